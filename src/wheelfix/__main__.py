@@ -1,0 +1,3 @@
+from wheelfix._cli.main import run
+
+run()

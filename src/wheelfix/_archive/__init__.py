@@ -1,0 +1,1 @@
+"""A wheel as a zip: reading, writing, install locations, WHEEL and RECORD."""

@@ -1,0 +1,82 @@
+"""Compressing new content. The bytes depend on the content and the level alone, never on the threads."""
+
+import hashlib
+import os
+
+from wheelfix._archive import codec
+from wheelfix._archive.codec import Bytes, CodecError
+from wheelfix._archive.zipread import DEFLATED, STORED
+from wheelfix._archive.zipwrite import Packed
+from wheelfix._errors import MachineError, doing
+from wheelfix._findings import error
+from wheelfix._run import Run
+from wheelfix._scratch import Scratch, discard, writing
+
+#: libdeflate needs a whole buffer, so anything larger is compressed as zlib pieces.
+LARGEST_WHOLE = 64 << 20
+_PIECE = 2 << 20
+_KEPT_IN_MEMORY = 4 << 10
+
+
+def level_of(run: Run) -> int:
+    level = run.options.zip_compression_level
+    return 6 if level is None or level < 0 else level
+
+
+def pack_bytes(data: Bytes, run: Run, scratch: Scratch) -> Packed:
+    level, crc = level_of(run), codec.crc32(data)
+    method, raw = STORED, data
+    if level and data and len(smaller := codec.deflate(data, level)) < len(data):
+        method, raw = DEFLATED, smaller
+    source = bytes(raw) if len(raw) <= _KEPT_IN_MEMORY else scratch.write(raw)
+    return _proved(Packed(method, crc, len(data), hashlib.sha256(data).digest(), len(raw), codec.crc32(raw), source))
+
+
+def pack_file(path: str, run: Run, scratch: Scratch) -> Packed:
+    with doing("read", path), open(path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > LARGEST_WHOLE:
+            return _pack_in_pieces(path, file.fileno(), size, run, scratch)
+        with run.buffers.hold(2 * size):
+            return pack_bytes(file.readall(), run, scratch)
+
+
+def _pack_in_pieces(path: str, fd: int, size: int, run: Run, scratch: Scratch) -> Packed:
+    level = level_of(run)
+
+    def compress(start: int) -> tuple[Bytes, Bytes]:
+        lead = min(start, codec.WINDOW)
+        data = memoryview(os.pread(fd, lead + _PIECE, start - lead))
+        return data[lead:], codec.deflate_piece(data[lead:], data[:lead], level) if level else b""
+
+    sha256, crc, raw_crc, target = hashlib.sha256(), 0, 0, scratch.path()
+    starts, step = range(0, size, _PIECE), min(4 * run.workers.jobs, 24)
+    with writing(target), open(target, "wb") as file:
+        for first in range(0, len(starts), step):
+            for data, raw in run.workers.map(compress, starts[first : first + step]):
+                sha256.update(data)
+                crc, raw_crc = codec.crc32(data, crc), codec.crc32(raw, raw_crc)
+                file.write(raw)
+        file.write(codec.END_OF_STREAM)
+        compressed_size = file.tell()
+    if level and compressed_size < size:
+        raw_crc = codec.crc32(codec.END_OF_STREAM, raw_crc)
+        return _proved(Packed(DEFLATED, crc, size, sha256.digest(), compressed_size, raw_crc, target))
+    discard(target)
+    return Packed(STORED, crc, size, sha256.digest(), size, crc, scratch.copy(path))
+
+
+def _proved(packed: Packed) -> Packed:
+    """Inflate what was just compressed, with another implementation where there is one."""
+    if packed.method == STORED:
+        return packed
+    crc = size = 0
+    try:
+        for piece in codec.inflate_stream(packed.chunks(), packed.size):
+            crc, size = codec.crc32(piece, crc), size + len(piece)
+    except CodecError:
+        size = -1
+    if (crc, size) != (packed.crc, packed.size):
+        remedy = "try again; if it recurs, suspect the disk, the memory or the deflate package"
+        raise MachineError(error("verify-failed", "compressed data did not read back", remedy=remedy))
+    return packed

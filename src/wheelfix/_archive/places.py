@@ -1,0 +1,36 @@
+"""Where a member of a wheel is installed."""
+
+import posixpath
+from typing import NamedTuple
+
+SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
+#: Stands for the .dist-info folder, which follows the wheel's root and is never moved.
+METADATA = "metadata"
+
+
+class Place(NamedTuple):
+    scheme: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.path if self.in_site else f"{self.scheme}:{self.path}"
+
+    @property
+    def in_site(self) -> bool:
+        return self.scheme in ("purelib", "platlib")
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def tree(self) -> str:
+        """Relative paths hold within a tree under every installer, and never between two."""
+        return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
+
+    def in_venv(self, python: str = "python3") -> str:
+        """The absolute path that it would have in a virtual environment at the root."""
+        if self.in_site:
+            return f"/lib/{python}/site-packages/{self.path}"
+        folder = {"scripts": "/bin", "data": "", "headers": f"/include/site/{python}/dist"}
+        return f"{folder.get(self.scheme, '/' + self.scheme)}/{self.path}"

@@ -1,0 +1,226 @@
+"""A wheel, read once: every member is inflated, checked, hashed and, if it is ELF, parsed."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import NamedTuple
+
+from wheelfix import _limits
+from wheelfix._archive import layout, metadata
+from wheelfix._archive.layout import File
+from wheelfix._archive.names import parse_name
+from wheelfix._archive.places import METADATA, Place
+from wheelfix._archive.record import check_record
+from wheelfix._archive.zipread import WHOLE, Entry, Unpacker, ZipError, ZipLimitError, ZipReader
+from wheelfix._archive.zipwrite import Packed
+from wheelfix._elf import facts
+from wheelfix._elf.image import MAGIC, ElfError, ElfLimitError, Image
+from wheelfix._errors import BadWheelError, doing
+from wheelfix._findings import Finding, error, some, warning
+from wheelfix._run import Run
+from wheelfix._scratch import Scratch, discard, writing
+
+_LINUX_MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
+_LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
+_TEST_FOLDER = re.compile(r"(?:^|/)_?(?:tests?|testing|test_?data|fixtures?|samples?|examples?|corpus)/")
+#: Small members are handed to threads in groups of about this cost.
+_GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
+
+
+class Member(NamedTuple):
+    file: File
+    packed: Packed
+    elf: facts.Elf | None
+    #: Why a file that starts like ELF could not be parsed.
+    damage: ElfError | None
+
+
+class Wheel:
+    """The members by install location, and what the metadata says. `findings` lists what was untidy."""
+
+    def __init__(self, path: str, reader: ZipReader, run: Run, scratch: Scratch, hashed: bool) -> None:
+        self.path, self.reader, self.scratch = path, reader, scratch
+        self._run, self._hashed = run, hashed
+        self.name, self.findings = parse_name(os.path.basename(path))
+        files, untidy = layout.list_files(reader, self.name)
+        self._entries = {file.name: file.entry for file in files}
+        self.info, odd_info = metadata.parse_wheel_info(self._required("WHEEL"), self._own("WHEEL"), self.name)
+        self.metadata = metadata.parse_fields(self._required("METADATA").decode("utf-8-sig", "replace"))
+        self.root = "purelib" if self.info.root_is_purelib else "platlib"
+        self.findings += untidy + odd_info
+
+        places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
+        self.members = self._without_duplicates(places, self._scan_all(files))
+        if hashed:
+            record = self.read_metadata("RECORD", _limits.RECORD_BYTES)
+            listed = {member.file: member.packed.sha256 for member in self.members.values()}
+            self.findings += check_record(record, self._own("RECORD"), listed, reader)
+        self.binaries = {place: member.elf for place, member in self.members.items() if member.elf}
+        self.findings += self._check_modes()
+        #: Whether a copy of the input is as good as a rewritten wheel.
+        self.tidy = not self.findings
+        self.findings += self._check_damage()
+
+    def read_metadata(self, path: str, limit: int = _limits.METADATA_BYTES) -> bytes | None:
+        entry = self._entries.get(self._own(path))
+        if entry and entry.size > limit:
+            raise ZipLimitError(f"has a {path} of {entry.size:,} bytes; the limit is {limit:,}")
+        return self.reader.read(entry) if entry else None
+
+    def extract(self, member: Member, path: str | None = None) -> str:
+        """Write a member to this path, or to a new temporary file."""
+        path = path or self.scratch.path()
+        with writing(path), open(path, "wb") as file:
+            for piece in Unpacker(self.reader, member.file.entry):
+                self._run.workers.check()
+                file.write(piece)
+        return path
+
+    def _own(self, path: str) -> str:
+        return f"{self.name.stem}.dist-info/{path}"
+
+    def _required(self, path: str) -> bytes:
+        data = self.read_metadata(path)
+        if data is None:
+            message = f"{self.name} has no {self._own(path)}"
+            raise BadWheelError(error("bad-metadata", message, file=self._own(path), remedy="rebuild the wheel"))
+        return data
+
+    def _scan_all(self, files: list[File]) -> list[Member]:
+        advance = self._run.progress(self.path, "reading", sum(file.entry.size for file in files))
+        groups: list[list[File]] = [[]]
+        cost = 0
+        for file in files:
+            if cost + file.entry.size > _GROUP_BYTES:
+                groups.append([])
+                cost = 0
+            groups[-1].append(file)
+            cost += file.entry.size + _COST_OF_A_MEMBER
+        scanned = self._run.workers.map(
+            lambda group: [self._scan(file, advance) for file in group],
+            groups,
+            lambda group: sum(file.entry.size for file in group),
+        )
+        return list(chain.from_iterable(scanned))
+
+    def _scan(self, file: File, advance: Callable[[int], None]) -> Member:
+        entry = file.entry
+        unpacker, sha256 = Unpacker(self.reader, entry), hashlib.sha256()
+
+        def pieces() -> Iterator[bytes | bytearray | memoryview]:
+            for piece in unpacker:
+                self._run.workers.check()
+                if self._hashed:
+                    sha256.update(piece)
+                advance(len(piece))
+                yield piece
+
+        stream, elf, damage = pieces(), None, None
+        first = next(stream, b"")
+        if first[:4] == MAGIC:
+            try:
+                elf = self._parse(entry, chain([first], stream))
+            except ElfError as problem:
+                damage = problem.with_traceback(None)
+        for _ in stream:
+            pass
+        packed = Packed(
+            entry.method, entry.crc, entry.size, sha256.digest(), entry.compressed_size, unpacker.raw_crc,
+            self.reader.fd, unpacker.offset,
+        )  # fmt: skip
+        return Member(file, packed, elf, damage)
+
+    def _parse(self, entry: Entry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
+        if entry.size <= WHOLE:
+            whole = list(pieces)
+            return facts.parse(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
+        path = self.scratch.path()
+        try:
+            with writing(path), open(path, "wb") as spool:
+                spool.writelines(pieces)
+            return facts.read_elf(path)
+        finally:
+            discard(path)
+
+    def _without_duplicates(self, places: list[Place], scanned: list[Member]) -> dict[Place, Member]:
+        members: dict[Place, Member] = {}
+        repeated = []
+        for place, member in zip(places, scanned, strict=True):
+            first = members.setdefault(place, member)
+            if first is not member:
+                names = " and ".join(dict.fromkeys([first.file.written, member.file.written]))
+                if content_of(first) != content_of(member):
+                    message = f"two members that differ are both installed as {place}: {names}"
+                    raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
+                repeated.append(member.file.name)
+        if clashes := layout.file_and_folder(members):
+            message = f"{clashes[0]} is both a file and a folder"
+            raise BadWheelError(error("duplicate-member", message, file=str(clashes[0]), remedy="rename one"))
+        if repeated:
+            message = f"PyPI rejects members that appear twice: {some(repeated)}"
+            self.findings.append(warning("repeated-member", message, file=repeated[0]))
+        return members
+
+    def _check_modes(self) -> list[Finding]:
+        programs = (place for place, elf in self.binaries.items() if elf.is_program)
+        names = [str(place) for place in programs if not self.members[place].file.entry.mode & 0o111]
+        message = f"programs lack the executable bit: {some(names)}"
+        return [warning("missing-mode", message, file=names[0])] if names else []
+
+    def _check_damage(self) -> list[Finding]:
+        """A broken file is test data only if nothing suggests that it is meant to be loaded or run."""
+        needed = {link.name for elf in self.binaries.values() for link in elf.links}
+        findings = []
+        for place, member in self.members.items():
+            if member.elf or place.scheme == METADATA or not (member.damage or place.path.endswith(".so")):
+                continue
+            is_module = bool(_LINUX_MODULE.search(place.path))
+            if not member.damage and not is_module:
+                continue
+            looks_live = _LIBRARY.search(place.path) or place.scheme == "scripts"
+            is_live = place.name in needed or is_module or (looks_live and not _TEST_FOLDER.search(place.path))
+            problem = f"{place} {member.damage or 'is named as an extension module but is no shared library'}"
+            if isinstance(member.damage, ElfLimitError):
+                findings.append(error("over-limit", problem, file=str(place), remedy="split the library"))
+            elif is_live:
+                findings.append(error("broken-elf", problem, file=str(place), remedy="rebuild the wheel"))
+            else:
+                findings.append(warning("broken-elf-data", f"{problem}; it is kept as data", file=str(place)))
+        if any(finding.severity == "error" for finding in findings):
+            raise BadWheelError(*findings)
+        return findings
+
+
+def content_of(member: Member) -> tuple[int, int, bytes]:
+    """Equal for members with equal bytes."""
+    return member.packed.size, member.packed.crc, member.packed.sha256
+
+
+@contextmanager
+def open_wheel(path: str, run: Run, hashed: bool = True) -> Iterator[Wheel]:
+    """Without `hashed`, CRCs are still checked, but nothing is hashed and RECORD goes unread."""
+    with ExitStack() as stack:
+        scratch = Scratch(run.scratch.parent)
+        stack.callback(scratch.close)
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as cause:
+            message = f"cannot read {path}: {cause.strerror}"
+            raise BadWheelError(error("unreadable", message, file=path, remedy="check the path")) from cause
+        stack.callback(os.close, fd)
+        try:
+            with doing("read", path):
+                if not stat.S_ISREG(os.fstat(fd).st_mode):
+                    raise ZipError("is not a regular file")
+                wheel = Wheel(path, ZipReader(fd), run, scratch, hashed)
+            yield wheel
+        except ZipLimitError as cause:
+            remedy = "split the wheel into several distributions"
+            raise BadWheelError(error("over-limit", f"{path} {cause}", file=path, remedy=remedy)) from cause
+        except ZipError as cause:
+            remedy = "build or download the wheel again"
+            raise BadWheelError(error("bad-zip", f"{path} {cause}", file=path, remedy=remedy)) from cause

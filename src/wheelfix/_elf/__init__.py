@@ -1,0 +1,1 @@
+"""Facts from an ELF file, and edits to one."""

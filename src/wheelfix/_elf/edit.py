@@ -1,0 +1,92 @@
+"""What is to change in one file, and the proof that exactly that changed."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from wheelfix._elf import image as elf
+from wheelfix._elf.facts import Elf, Link, parse
+from wheelfix._elf.image import Image
+
+#: No kernel has larger pages, so alignment past this is only padding.
+LARGEST_PAGE = 1 << 16
+
+
+class Edit(NamedTuple):
+    """None, False and () mean no change, except that a `search_path` of () removes it."""
+
+    soname: str | None = None
+    search_path: tuple[str, ...] | None = None
+    renames: tuple[tuple[str, str], ...] = ()
+    unlink: tuple[str, ...] = ()
+    interpreter: str | None = None
+    clear_execstack: bool = False
+    strip: bool = False
+
+    @property
+    def adds_text(self) -> bool:
+        """Whether the file must grow, which takes patchelf."""
+        return bool(self.soname or self.search_path or self.renames or self.interpreter)
+
+    def links(self, before: Elf) -> tuple[Link, ...]:
+        renames = dict(self.renames)
+        return tuple(Link(renames.get(name, name), tag) for name, tag in before.links if name not in self.unlink)
+
+
+NO_EDIT = Edit()
+
+
+def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
+    """Each way in which the edited file differs from what the edit should have made of the old one."""
+    after = parse(new)
+    if after is None:
+        yield "it is no longer a program or library"
+        return
+    renames = dict(edit.renames)
+    paths = (before.rpath, before.runpath) if edit.search_path is None else (edit.search_path or None, None)
+    needs = [n._replace(library=renames.get(n.library, n.library)) for n in before.version_needs]
+    imports = tuple(
+        symbol._replace(library=None, version=None)
+        if symbol.library in edit.unlink
+        else symbol._replace(library=renames[symbol.library])
+        if symbol.library in renames
+        else symbol
+        for symbol in before.symbols.imports
+    )
+    for what, found, planned in (
+        ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
+        ("SONAME", after.soname, edit.soname or before.soname),
+        ("NEEDED", after.links, edit.links(before)),
+        ("RPATH", (after.rpath, after.runpath), paths),
+        ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
+        ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
+        ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
+        ("list of imported symbols", after.symbols.imports, imports),
+        ("symbol table", after.symbols.same_as(before.symbols), True),
+        ("ISA note", after.isa_level, before.isa_level),
+        ("entry point", new.entry, old.entry),
+    ):
+        if found != planned:
+            yield f"its {what} is not as planned"
+    if after.alignment < min(before.alignment, LARGEST_PAGE):
+        yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
+    if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
+        yield "its segments overlap"
+    if not _same_code(old, new):
+        yield "its code or data changed"
+
+
+def _same_code(old: Image, new: Image) -> bool:
+    """Tables may move, but whatever the program itself addresses must stay where and what it was."""
+    interpreter = old.segment(elf.PT_INTERP)
+    for section in old.sections:
+        if section.type != elf.SHT_PROGBITS or not section.flags & elf.SHF_ALLOC or not section.size:
+            continue
+        if interpreter and section.address == interpreter.address:
+            continue
+        start = new.offset_of(section.address, "code or data")
+        for done in range(0, section.size, 1 << 18):
+            size = min(1 << 18, section.size - done)
+            if old.read(section.offset + done, size, "section") != new.read(start + done, size, "section"):
+                return False
+    return True

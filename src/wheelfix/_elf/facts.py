@@ -1,0 +1,158 @@
+"""Everything that the rest of wheelfix knows about an ELF file."""
+
+import os
+import struct
+from typing import NamedTuple
+
+from wheelfix._elf import image as elf
+from wheelfix._elf.arch import ARCHES, arch_name
+from wheelfix._elf.image import ElfError, Image, VersionNeed
+from wheelfix._elf.symbols import Symbols
+
+_DF_1_NODEFLIB, _DF_1_PIE = 0x800, 0x8000000
+_NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
+
+
+class Link(NamedTuple):
+    """A library that the loader loads for a file: DT_NEEDED, DT_FILTER or DT_AUXILIARY."""
+
+    name: str
+    tag: int = elf.DT_NEEDED
+
+    @property
+    def optional(self) -> bool:
+        return self.tag == elf.DT_AUXILIARY
+
+
+class Elf(NamedTuple):
+    """A program or shared library for a CPU."""
+
+    arch: str
+    is_program: bool
+    size: int
+    interpreter: str | None
+    soname: str | None
+    links: tuple[Link, ...]
+    rpath: tuple[str, ...] | None
+    runpath: tuple[str, ...] | None
+    no_default_directories: bool
+    version_needs: tuple[VersionNeed, ...]
+    symbols: Symbols
+    packed_relocations: bool
+    #: The x86 ISA level that a note demands: 1 is the baseline, 4 is x86-64-v4.
+    isa_level: int
+    executable_stack: bool
+    #: The largest page size under which every segment can be mapped.
+    alignment: int
+    has_sections: bool
+    has_static_symbols: bool
+    #: Bytes after the end of everything that the headers describe, padding aside.
+    payload: int
+
+    @property
+    def search_path(self) -> tuple[str, ...]:
+        """The entries that the loader heeds: a RUNPATH hides an RPATH."""
+        return self.runpath if self.runpath is not None else self.rpath or ()
+
+
+def read_elf(path: str) -> Elf | None:
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return parse(Image.of_descriptor(fd))
+    finally:
+        os.close(fd)
+
+
+def parse(image: Image) -> Elf | None:
+    """None for ELF that is only data: GPU code, an object file, a core dump, split debug information."""
+    arch = arch_name(image.machine, image.bits, image.big_endian, image.flags)
+    if arch is None or image.type not in (elf.ET_EXEC, elf.ET_DYN) or _is_debug_file(image):
+        return None
+    if not image.loads:
+        raise ElfError("has no loadable segment")
+    end = max(load.offset + load.file_size for load in image.loads)
+    image.read(end, 0, "last segment")
+
+    interpreter, flags = _interpreter(image), image.tags.get(elf.DT_FLAGS_1, 0)
+    soname = next(reversed(image.names(elf.DT_SONAME)), None)
+    # libc.so.6 and libcap.so.2 can be run, so an interpreter alone does not make a program.
+    is_program = image.type == elf.ET_EXEC or bool(flags & _DF_1_PIE or (interpreter and not soname))
+    stack = image.segment(elf.PT_GNU_STACK)
+    by_default = arch in ARCHES and ARCHES[arch].stack_executable_by_default
+    return Elf(
+        arch=arch,
+        is_program=is_program,
+        size=image.size,
+        interpreter=interpreter,
+        soname=soname,
+        links=tuple(Link(image.string(value), tag) for tag, value in image.dynamic if tag in elf.LINK_TAGS),
+        rpath=_entries(image, elf.DT_RPATH),
+        runpath=_entries(image, elf.DT_RUNPATH),
+        no_default_directories=bool(flags & _DF_1_NODEFLIB),
+        version_needs=tuple(need for record in image.need_records for need in record.needs),
+        symbols=Symbols(image, is_program),
+        packed_relocations=elf.DT_RELR in image.tags,
+        isa_level=_isa_level(image) if arch in ("x86_64", "i686") else 1,
+        executable_stack=bool(stack.flags & elf.PF_X) if stack else by_default,
+        alignment=min(map(_alignment, image.loads)),
+        has_sections=bool(image.sections),
+        has_static_symbols=any(section.type == elf.SHT_SYMTAB for section in image.sections),
+        payload=_payload(image, end),
+    )
+
+
+def _is_debug_file(image: Image) -> bool:
+    """A split debug file keeps the headers of the code and dynamic section, and none of their bytes."""
+    dynamic = image.segment(elf.PT_DYNAMIC)
+    if dynamic and not dynamic.file_size:
+        return True
+    code = [section for section in image.sections if section.flags & elf.SHF_EXECINSTR]
+    return bool(code) and all(section.type == elf.SHT_NOBITS for section in code)
+
+
+def _interpreter(image: Image) -> str | None:
+    segment = image.segment(elf.PT_INTERP)
+    if segment is None:
+        return None
+    text = image.read(segment.offset, min(segment.file_size, 4096), "interpreter name")
+    return text.partition(b"\0")[0].decode("utf-8", "surrogateescape")
+
+
+def _entries(image: Image, tag: int) -> tuple[str, ...] | None:
+    if tag not in image.tags:
+        return None
+    text = image.string(image.tags[tag])
+    return tuple(text.split(":")) if text else ()
+
+
+def _alignment(load: elf.Segment) -> int:
+    shift = load.address - load.offset
+    return min(max(load.align, 1), shift & -shift) if shift else max(load.align, 1)
+
+
+def _isa_level(image: Image) -> int:
+    properties = image.segment(elf.PT_GNU_PROPERTY)
+    notes = [properties] if properties else [s for s in image.segments if s.type == elf.PT_NOTE][:16]
+    step = image.bits // 8
+    for segment in notes:
+        data = image.read(segment.offset, min(segment.file_size, 1 << 16), "note")
+        start = data.find(struct.pack("<I4s", _NT_GNU_PROPERTY_TYPE_0, b"GNU"))
+        if start < 8:
+            continue
+        at = start + 8
+        end = min(len(data), at + struct.unpack_from("<I", data, start - 4)[0])
+        while at + 12 <= end:
+            kind, size, value = struct.unpack_from("<III", data, at)
+            if kind == _GNU_PROPERTY_X86_ISA_1_NEEDED:
+                return max(1, (value & 0xF).bit_length())
+            at += 8 + (size + step - 1) // step * step
+    return 1
+
+
+def _payload(image: Image, segments_end: int) -> int:
+    ends = [section.offset + section.size for section in image.sections if section.type != elf.SHT_NOBITS]
+    table_end = image.shoff + len(image.sections) * image.shentsize if image.sections else 0
+    end = max(segments_end, table_end, image.phoff + image.phnum * image.phentsize, *ends)
+    extra = max(0, image.size - end)
+    is_padding = extra <= 1 << 16 and not image.read(image.size - extra, extra, "end").strip(b"\0")
+    return 0 if is_padding else extra

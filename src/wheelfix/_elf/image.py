@@ -1,0 +1,239 @@
+"""The structure of an ELF file: headers, the dynamic section and the version tables.
+
+Everything that the loader uses is reached through program headers, since section headers may be absent.
+"""
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from wheelfix import _limits
+
+MAGIC = b"\x7fELF"
+ET_EXEC, ET_DYN = 2, 3
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
+PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
+PF_X, PF_W, PF_R = 1, 2, 4
+SHT_PROGBITS, SHT_SYMTAB, SHT_NOBITS = 1, 2, 8
+SHF_ALLOC, SHF_EXECINSTR = 2, 4
+DT_NULL, DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 0, 1, 2, 4, 5, 6, 7, 8
+DT_STRSZ, DT_SONAME, DT_RPATH, DT_REL, DT_RELSZ, DT_PLTREL, DT_JMPREL = 10, 14, 15, 17, 18, 20, 23
+DT_RUNPATH, DT_RELR = 29, 36
+DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
+DT_VERDEF, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFC, 0x6FFFFFFE, 0x6FFFFFFF
+DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
+DT_CONFIG, DT_DEPAUDIT, DT_AUDIT = 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC
+LINK_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
+STRING_TAGS = LINK_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUDIT, DT_AUDIT}
+
+
+class ElfError(Exception):
+    """The file starts like ELF but is damaged. The message completes "FILE ..."."""
+
+
+class ElfLimitError(ElfError):
+    """A table is larger than wheelfix agrees to read."""
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    align: int
+
+
+class Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    align: int
+    entry_size: int
+
+
+class VersionNeed(NamedTuple):
+    """One version that a file needs from one library. `number` is what its symbols carry."""
+
+    library: str
+    version: str
+    number: int
+    weak: bool
+
+
+class NeedRecord(NamedTuple):
+    """A Verneed entry, with its file offset and the string offsets that it uses."""
+
+    offset: int
+    needs: tuple[VersionNeed, ...]
+    library: str
+    strings: tuple[int, ...]
+
+
+class Image:
+    """Bounds-checked access to one ELF file. Tables are read when first asked for."""
+
+    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
+        self._read_at, self.size = read_at, size
+        self._string_budget = _limits.ELF_TABLE_BYTES
+        ident = self.read(0, 16, "header")
+        if ident[:4] != MAGIC or ident[4] not in (1, 2) or ident[5] not in (1, 2):
+            raise ElfError("has no valid ELF header")
+        self.bits, self.big_endian = ident[4] * 32, ident[5] == 2
+        self.order = ">" if self.big_endian else "<"
+        self.word = "Q" if self.bits == 64 else "I"
+        self.section_fields = f"II4{self.word}II2{self.word}"
+        header = self.unpack(f"HHI3{self.word}I6H", 16, "header")
+        self.type, self.machine, _, self.entry, self.phoff, self.shoff, self.flags = header[:7]
+        _, self.phentsize, self.phnum, self.shentsize, self.shnum, _ = header[7:]
+
+    @classmethod
+    def of_bytes(cls, data: bytes | bytearray | memoryview) -> "Image":
+        return cls(lambda offset, size: bytes(data[offset : offset + size]), len(data))
+
+    @classmethod
+    def of_descriptor(cls, fd: int) -> "Image":
+        return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if offset + size > self.size:
+            raise ElfError(f"is cut short: its {what} would end at byte {offset + size:,} of {self.size:,}")
+        if size > _limits.ELF_TABLE_BYTES:
+            raise ElfLimitError(f"has a {what} of {size:,} bytes; the limit is {_limits.ELF_TABLE_BYTES:,}")
+        data = self._read_at(offset, size)
+        if len(data) != size:
+            raise ElfError("shrank while it was being read")
+        return data
+
+    def unpack(self, fields: str, offset: int, what: str) -> tuple[int, ...]:
+        layout = self.order + fields
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+
+    def rows(self, fields: str, offset: int, number: int, what: str) -> Iterator[tuple[int, ...]]:
+        layout = self.order + fields
+        return struct.iter_unpack(layout, self.read(offset, struct.calcsize(layout) * number, what))
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        if self.phnum and self.phentsize != (56 if self.bits == 64 else 32):
+            raise ElfError("has program headers of the wrong size")
+        if self.bits == 64:
+            rows = self.rows("II6Q", self.phoff, self.phnum, "program header table")
+            return [Segment(*row[:4], *row[5:]) for row in rows]
+        rows = self.rows("8I", self.phoff, self.phnum, "program header table")
+        return [Segment(row[0], row[6], row[1], row[2], row[4], row[5], row[7]) for row in rows]
+
+    @cached_property
+    def loads(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.type == PT_LOAD]
+
+    def segment(self, kind: int) -> Segment | None:
+        # Where there are several, the loader keeps the last.
+        return next((segment for segment in reversed(self.segments) if segment.type == kind), None)
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        if not self.shoff or self.shentsize != (64 if self.bits == 64 else 40):
+            return []
+        rows = self.rows(self.section_fields, self.shoff, self.shnum, "section header table")
+        return [Section(*row) for row in rows]
+
+    def offset_of(self, address: int, what: str) -> int:
+        for load in reversed(self.loads):
+            if load.address <= address < load.address + load.file_size:
+                return address - load.address + load.offset
+        raise ElfError(f"has its {what} outside every loaded segment")
+
+    @cached_property
+    def dynamic_offset(self) -> int | None:
+        segment = self.segment(PT_DYNAMIC)
+        return None if segment is None else self.offset_of(segment.address, "dynamic section")
+
+    @cached_property
+    def dynamic(self) -> list[tuple[int, int]]:
+        """The (tag, value) entries before DT_NULL."""
+        segment = self.segment(PT_DYNAMIC)
+        if segment is None or self.dynamic_offset is None:
+            return []
+        number = self._bounded(segment.file_size // (self.bits // 4), "dynamic entries")
+        entries = []
+        for tag, value in self.rows(self.word * 2, self.dynamic_offset, number, "dynamic section"):
+            if tag == DT_NULL:
+                break
+            entries.append((tag, value))
+        return entries
+
+    @cached_property
+    def tags(self) -> dict[int, int]:
+        return dict(self.dynamic)
+
+    def table(self, tag: int, what: str) -> int:
+        """The file offset of the table that a dynamic entry points at."""
+        if tag not in self.tags:
+            raise ElfError(f"has no {what}")
+        return self.offset_of(self.tags[tag], what)
+
+    @cached_property
+    def strings(self) -> bytes:
+        if DT_STRTAB not in self.tags:
+            return b""
+        return self.read(self.table(DT_STRTAB, "string table"), self.tags.get(DT_STRSZ, 0), "string table")
+
+    def string(self, offset: int) -> str:
+        end = self.strings.find(b"\0", offset) if offset < len(self.strings) else -1
+        if end < 0:
+            raise ElfError("has a name outside its string table")
+        # Names may overlap, so a small table can spell out far more text than it holds.
+        self._string_budget -= end - offset
+        if self._string_budget < 0:
+            raise ElfLimitError(f"has names that add up to over {_limits.ELF_TABLE_BYTES:,} bytes, the limit")
+        return self.strings[offset:end].decode("utf-8", "surrogateescape")
+
+    def names(self, wanted: int) -> tuple[str, ...]:
+        return tuple(self.string(value) for tag, value in self.dynamic if tag == wanted)
+
+    @cached_property
+    def need_records(self) -> list[NeedRecord]:
+        if DT_VERNEED not in self.tags:
+            return []
+        records, seen = [], 0
+        for offset, (_, _, file, first, _) in self._chain("HHIII", self.table(DT_VERNEED, "version table")):
+            library, needs, strings = self.string(file), [], [file]
+            for _, (_, flags, number, name, _) in self._chain("IHHII", offset + first):
+                needs.append(VersionNeed(library, self.string(name), number & 0x7FFF, bool(flags & 2)))
+                strings.append(name)
+            seen = self._bounded(seen + len(needs), "version entries")
+            records.append(NeedRecord(offset, tuple(needs), library, tuple(strings)))
+        return records
+
+    @cached_property
+    def definitions(self) -> dict[int, int]:
+        """The string offset of each version that the file defines, by number. Number 1 is its own name."""
+        if DT_VERDEF not in self.tags:
+            return {}
+        chain = self._chain("HHHHIII", self.table(DT_VERDEF, "version table"))
+        return {row[2] & 0x7FFF: self.unpack("I", at + row[5], "version table")[0] for at, row in chain}
+
+    def _chain(self, fields: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Follow records whose last field is the distance to the next. The loader ignores their count."""
+        seen = 0
+        while True:
+            row = self.unpack(fields, offset, "version table")
+            yield offset, row
+            if not row[-1]:
+                return
+            offset, seen = offset + row[-1], self._bounded(seen + 1, "version entries")
+
+    @staticmethod
+    def _bounded(number: int, what: str) -> int:
+        if number > _limits.ELF_ENTRIES:
+            raise ElfLimitError(f"has over {_limits.ELF_ENTRIES:,} {what}, the limit")
+        return number

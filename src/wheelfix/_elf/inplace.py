@@ -1,0 +1,132 @@
+"""Small edits that need no new room in the file, and that patchelf gets wrong or does not offer."""
+
+import os
+import struct
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from wheelfix._elf import image as elf
+from wheelfix._elf.image import ElfError, Image, NeedRecord
+from wheelfix._elf.symbols import Symbols
+
+SHT_GNU_VERNEED = 0x6FFFFFFE
+Dynamic = list[tuple[int, int]]
+
+
+def _version_hash(name: str) -> int:
+    value = 0
+    for byte in name.encode("utf-8", "surrogateescape"):
+        value = (value << 4) + byte
+        value = (value ^ (value & 0xF0000000) >> 24) & 0x0FFFFFFF
+    return value
+
+
+def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
+    """A version-needs table. Each record's `strings` are the offsets of its library and its versions."""
+    table = bytearray()
+    for record in records:
+        following = 0 if record is records[-1] else 16 * (1 + len(record.needs))
+        table += struct.pack(order + "HHIII", 1, len(record.needs), record.strings[0], 16, following)
+        for row, (need, name) in enumerate(zip(record.needs, record.strings[1:], strict=True), 1):
+            step = 0 if row == len(record.needs) else 16
+            table += struct.pack(order + "IHHII", _version_hash(need.version), 2 * need.weak, need.number, name, step)
+    return bytes(table)
+
+
+class Editor:
+    """Edits an open file. `image` is read afresh each time, so it always shows the last edit."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    @property
+    def image(self) -> Image:
+        return Image.of_descriptor(self._fd)
+
+    def write(self, offset: int, data: bytes) -> None:
+        while data:
+            done = os.pwrite(self._fd, data, offset)
+            offset, data = offset + done, data[done:]
+
+    def change_dynamic(self, change: Callable[[Image, Dynamic], Dynamic]) -> None:
+        """Replace the dynamic entries with as many or fewer."""
+        image = self.image
+        entries = change(image, image.dynamic)
+        if entries != image.dynamic and image.dynamic_offset is not None:
+            entries += [(elf.DT_NULL, 0)] * (len(image.dynamic) - len(entries))
+            rows = (struct.pack(image.order + image.word * 2, *entry) for entry in entries)
+            self.write(image.dynamic_offset, b"".join(rows))
+
+    def drop_tags(self, tags: Collection[int]) -> None:
+        self.change_dynamic(lambda _, entries: [entry for entry in entries if entry[0] not in tags])
+
+    def retag_links(self, tags: Iterable[int]) -> None:
+        """Give the NEEDED, FILTER and AUXILIARY entries these tags, in order."""
+        new = iter(tags)
+        self.change_dynamic(
+            lambda _, entries: [(next(new, tag) if tag in elf.LINK_TAGS else tag, value) for tag, value in entries]
+        )
+
+    def unlink(self, libraries: Collection[str]) -> None:
+        """Remove NEEDED entries. The loader aborts on a version record whose library is not loaded."""
+        self._drop_version_needs(libraries)
+        self.change_dynamic(
+            lambda image, entries: [
+                (tag, value)
+                for tag, value in entries
+                if tag not in elf.LINK_TAGS or image.string(value) not in libraries
+            ]
+        )
+
+    def _drop_version_needs(self, libraries: Collection[str]) -> None:
+        image = self.image
+        kept = [record for record in image.need_records if record.library not in libraries]
+        if len(kept) == len(image.need_records):
+            return
+        start, table = image.need_records[0].offset, encode_needs(image.order, kept)
+        if any(not start <= r.offset < start + len(encode_needs(image.order, image.need_records)) for r in kept):
+            raise ElfError("has a scattered version table")
+        gone = {need.number for r in image.need_records if r.library in libraries for need in r.needs}
+        for row, number in enumerate(Symbols(image, False).version_numbers):
+            if number & 0x7FFF in gone:
+                self.write(image.table(elf.DT_VERSYM, "version table") + 2 * row, struct.pack(image.order + "H", 1))
+        self.write(start, table)
+        for row, section in enumerate(image.sections):
+            if section.type == SHT_GNU_VERNEED:
+                changed = section._replace(size=len(table), info=len(kept))
+                self.write(
+                    image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *changed)
+                )
+        self.change_dynamic(lambda _, entries: [(t, len(kept) if t == elf.DT_VERNEEDNUM else v) for t, v in entries])
+        if not kept:
+            # glibc follows DT_VERSYM into a table that it builds only when the file has some version.
+            self.drop_tags({elf.DT_VERNEED, elf.DT_VERNEEDNUM, *([] if image.definitions else [elf.DT_VERSYM])})
+
+    def clear_stack_flag(self) -> bool:
+        """False where there is no PT_GNU_STACK to clear, so that patchelf must add one."""
+        image = self.image
+        rows = [row for row, segment in enumerate(image.segments) if segment.type == elf.PT_GNU_STACK]
+        for row in rows:
+            offset = image.phoff + row * image.phentsize + (4 if image.bits == 64 else 24)
+            self.write(offset, struct.pack(image.order + "I", image.segments[row].flags & ~elf.PF_X))
+        return bool(rows)
+
+    def erase_strings(self, texts: Iterable[str]) -> None:
+        """Blank strings that nothing uses any more. Linkers share tails, so stop where a live one starts."""
+        image = self.image
+        wanted = (text.encode("utf-8", "surrogateescape") + b"\0" for text in texts if text)
+        spans = [(at, at + len(text) - 1) for text in wanted if (at := image.strings.find(b"\0" + text) + 1)]
+        if not spans:
+            return
+        live = {value for tag, value in image.dynamic if tag in elf.STRING_TAGS}
+        live.update(Symbols(image, False).name_offsets, image.definitions.values())
+        live.update(offset for record in image.need_records for offset in record.strings)
+        for start, end in spans:
+            end = next((offset for offset in range(start, end) if offset in live), end)
+            self.write(image.table(elf.DT_STRTAB, "string table") + start, b"X" * (end - start))
+
+
+@contextmanager
+def editing(path: str) -> Iterator[Editor]:
+    with open(path, "r+b", buffering=0) as file:
+        yield Editor(file.fileno())

@@ -1,0 +1,108 @@
+"""Carry out an edit on a copy of a file: strip, one call of patchelf, then read the result back."""
+
+import os
+
+from wheelfix._elf import image as elf
+from wheelfix._elf import tools
+from wheelfix._elf.edit import LARGEST_PAGE, Edit, surprises
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.inplace import editing
+from wheelfix._errors import MachineError, doing
+from wheelfix._findings import error
+from wheelfix._process import execute
+from wheelfix._run import Run
+from wheelfix._scratch import Scratch, discard, writing
+
+
+def patch(source: str, label: str, before: Elf, edit: Edit, run: Run, scratch: Scratch) -> str:
+    """The path of the edited copy. `source` is only read, and `before` is what the verdict rests on."""
+    job = _Job(source, label, run, scratch)
+    try:
+        with doing("read", source), open(source, "rb") as original:
+            old = Image.of_descriptor(original.fileno())
+            job.apply(before, edit)
+            with open(job.path, "rb") as result:
+                problems = list(surprises(old, Image.of_descriptor(result.fileno()), before, edit))
+    except ElfError as cause:
+        problems = [f"it {cause}"]
+    if problems:
+        remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
+        remedy = f"try without --strip, or {remedy}" if edit.strip else remedy
+        message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
+        raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
+    return job.path
+
+
+class _Job:
+    def __init__(self, source: str, label: str, run: Run, scratch: Scratch) -> None:
+        self.path = self._source = source
+        self._label, self._run, self._scratch = label, run, scratch
+        self.tool = "editing"
+
+    def apply(self, before: Elf, edit: Edit) -> None:
+        if edit.strip:
+            self._through(tools.strip(before.arch, self._run), ["--strip-all", "-o"])
+        dropped: set[int] = set()
+        if edit.search_path == ():
+            dropped = {elf.DT_RPATH, elf.DT_RUNPATH}
+        elif edit.search_path and before.rpath is not None and before.runpath is not None:
+            # patchelf would rewrite one of the two and leave the other.
+            dropped = {elf.DT_RPATH}
+        # patchelf renames only NEEDED entries, so filters pass for those while it runs.
+        tags = [link.tag for link in edit.links(before)]
+        disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
+        add_stack_header = False
+        if dropped or disguise or edit.unlink or edit.clear_execstack:
+            with writing(self._own_copy()), editing(self.path) as editor:
+                editor.drop_tags(dropped)
+                editor.unlink(edit.unlink)
+                editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
+                add_stack_header = edit.clear_execstack and not editor.clear_stack_flag()
+        if edit.adds_text or add_stack_header:
+            arguments = self._arguments(edit) + ["--clear-execstack"] * add_stack_header
+            page = max(4096, min(before.alignment, LARGEST_PAGE))
+            with self._run.patchelf_memory.hold(2 * before.size):
+                self._through(tools.patchelf(self._run), [*arguments, "--page-size", str(page), "--output"])
+        stale = [name for name in (*dict(edit.renames), *edit.unlink) if "/" in name]
+        stale += [before.soname] if edit.soname and before.soname and "/" in before.soname else []
+        if edit.search_path is not None:
+            stale += [":".join(entries) for entries in (before.rpath, before.runpath) if entries]
+        if stale or disguise:
+            with writing(self._own_copy()), editing(self.path) as editor:
+                editor.retag_links(tags)
+                editor.erase_strings(stale)
+
+    def _own_copy(self) -> str:
+        if self.path == self._source:
+            self.path = self._scratch.copy(self._source)
+        return self.path
+
+    def _arguments(self, edit: Edit) -> list[str]:
+        def value(text: str) -> str:
+            # patchelf reads an argument that starts with @ from the file of that name.
+            return "@" + self._scratch.write(os.fsencode(text)) if text.startswith("@") else text
+
+        arguments = ["--set-soname", value(edit.soname)] if edit.soname else []
+        if edit.search_path:
+            arguments += ["--force-rpath", "--set-rpath", value(":".join(edit.search_path))]
+        if edit.interpreter:
+            arguments += ["--set-interpreter", edit.interpreter]
+        for old, new in edit.renames:
+            arguments += ["--replace-needed", value(old), value(new)]
+        return arguments
+
+    def _through(self, tool: str, arguments: list[str]) -> None:
+        """Run a tool whose last arguments are the file to write and the file to read."""
+        self.tool, output = tool, self._scratch.path()
+        outcome = execute([tool, *arguments, output, self.path], self._run.environ)
+        if outcome.status:
+            message = f"{tool} failed on {self._label} while writing {output}: {outcome.reason}"
+            remedy = "check the space under TMPDIR and the free memory, or reinstall that tool"
+            raise MachineError(error("tool-failed", message, file=self._label, remedy=remedy))
+        if self.path != self._source:
+            discard(self.path)
+        self.path = output
+        # The copy may have taken a read-only mode from the original.
+        with writing(output):
+            os.chmod(output, 0o600)

@@ -1,0 +1,151 @@
+"""The dynamic symbol table, unpacked by column so that no Python loop visits every symbol."""
+
+import sys
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wheelfix._elf import image as elf
+from wheelfix._elf.image import ElfError, Image
+
+STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
+_EM_S390 = 22
+
+
+class Import(NamedTuple):
+    """A symbol that a file takes from elsewhere. `library` and `version` are None where it is unversioned."""
+
+    name: str
+    library: str | None
+    version: str | None
+    weak: bool
+
+
+class Export(NamedTuple):
+    name: str
+    version: str | None
+    #: False for an old version that only already linked files can bind to.
+    default: bool
+    binding: int
+
+
+def _numbers(code: str, data: bytes, image: Image) -> "array[int]":
+    values = array(code, data)
+    if image.big_endian != (sys.byteorder == "big"):
+        values.byteswap()
+    return values
+
+
+def _count_by_gnu_hash(image: Image) -> int:
+    offset = image.table(elf.DT_GNU_HASH, "hash table")
+    buckets, first, bloom_words, _ = image.unpack("4I", offset, "hash table")
+    offset += 16 + bloom_words * image.bits // 8
+    last = max(_numbers("I", image.read(offset, buckets * 4, "hash table"), image), default=0)
+    if not last or last < first:
+        return 0
+    offset += (buckets + last - first) * 4
+    while True:
+        size = max(4, min(4096, image.size - offset) // 4 * 4)
+        for value in _numbers("I", image.read(offset, size, "hash table"), image):
+            last += 1
+            if value & 1:
+                return last
+        offset += size
+
+
+def _count_by_relocations(image: Image) -> int:
+    plt_words = 3 if image.tags.get(elf.DT_PLTREL) == elf.DT_RELA else 2
+    highest = 0
+    for tag, size_tag, words in (
+        (elf.DT_RELA, elf.DT_RELASZ, 3),
+        (elf.DT_REL, elf.DT_RELSZ, 2),
+        (elf.DT_JMPREL, elf.DT_PLTRELSZ, plt_words),
+    ):
+        size = image.tags.get(size_tag, 0)
+        size -= size % (words * image.bits // 8)
+        if size and tag in image.tags:
+            data = image.read(image.table(tag, "relocation table"), size, "relocation table")
+            info = _numbers(image.word, data, image)[1::words]
+            highest = max(highest, max(info) >> (32 if image.bits == 64 else 8))
+    return highest + 1
+
+
+def symbol_count(image: Image) -> int:
+    """No header gives the table's length, so take it from the tables that index it."""
+    if elf.DT_SYMTAB not in image.tags:
+        return 0
+    if elf.DT_GNU_HASH in image.tags and (number := _count_by_gnu_hash(image)):
+        return number
+    if elf.DT_HASH in image.tags:
+        word = "Q" if image.machine == _EM_S390 and image.bits == 64 else "I"
+        return image.unpack(word * 2, image.table(elf.DT_HASH, "hash table"), "hash table")[1]
+    # A file that exports nothing has an empty GNU hash table, which says nothing of its imports.
+    return _count_by_relocations(image)
+
+
+class Symbols:
+    """What one file imports and exports. It keeps no reference to the file."""
+
+    def __init__(self, image: Image, is_program: bool) -> None:
+        number, size = symbol_count(image), 24 if image.bits == 64 else 16
+        start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
+        table = image.read(start, number * size, "symbol table")
+        info_at = 4 if image.bits == 64 else 12
+        self._strings = image.strings
+        self.name_offsets = _numbers("I", table, image)[:: size // 4]
+        self.infos = table[info_at::size]
+        self._sections = _numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
+        if number and max(self.name_offsets) >= max(1, len(self._strings)):
+            raise ElfError("has a name outside its string table")
+        if number and elf.DT_VERSYM in image.tags:
+            data = image.read(image.table(elf.DT_VERSYM, "version table"), number * 2, "version table")
+        else:
+            data = bytes(number * 2)
+        self.version_numbers = _numbers("H", data, image)
+        self.defined_versions = {n: image.string(at) for n, at in image.definitions.items() if n > 1}
+        self.imports = tuple(self._imports(image, is_program))
+
+    def _imports(self, image: Image, is_program: bool) -> Iterator[Import]:
+        needs = {need.number: need for record in image.need_records for need in record.needs}
+        rows = [row for row, section in enumerate(self._sections) if not section]
+        if is_program:
+            # A copy relocation defines a library's variable in the program, and still needs its version.
+            rows = sorted({*rows, *(row for row, n in enumerate(self.version_numbers) if n & 0x7FFF in needs)})
+        for row in rows:
+            binding = self.infos[row] >> 4
+            if binding != STB_LOCAL and self.name_offsets[row]:
+                name = image.string(self.name_offsets[row])
+                if need := needs.get(self.version_numbers[row] & 0x7FFF):
+                    yield Import(name, need.library, need.version, binding == STB_WEAK)
+                else:
+                    yield Import(name, None, None, binding == STB_WEAK)
+
+    def name(self, row: int) -> str:
+        start = self.name_offsets[row]
+        return self._strings[start : self._strings.find(b"\0", start)].decode("utf-8", "surrogateescape")
+
+    def exports(self) -> Iterator[Export]:
+        for row, section in enumerate(self._sections):
+            if section and (binding := self.infos[row] >> 4) != STB_LOCAL:
+                number = self.version_numbers[row]
+                version = self.defined_versions.get(number & 0x7FFF)
+                yield Export(self.name(row), version, not number & 0x8000, binding)
+
+    def defines(self, name: str) -> bool:
+        """Look one name up without decoding the table."""
+        wanted = name.encode("utf-8", "surrogateescape") + b"\0"
+        if wanted not in self._strings:
+            return False
+        matches = self._strings.startswith
+        return any(
+            matches(wanted, start) and section and info >> 4 != STB_LOCAL
+            for start, section, info in zip(self.name_offsets, self._sections, self.infos, strict=True)
+        )
+
+    def same_as(self, other: "Symbols") -> bool:
+        """Whether both tables hold the same names, kinds and defined versions, row for row."""
+        if (self.infos, self.defined_versions) != (other.infos, other.defined_versions):
+            return False
+        if self.name_offsets == other.name_offsets and other._strings.startswith(self._strings):
+            return True
+        return all(self.name(row) == other.name(row) for row in range(len(self.infos)))

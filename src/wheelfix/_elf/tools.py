@@ -1,0 +1,65 @@
+"""Finding patchelf and strip."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from wheelfix._elf.arch import ARCHES
+from wheelfix._errors import MachineError
+from wheelfix._findings import error
+from wheelfix._process import execute, which
+from wheelfix._run import Run
+
+OLDEST_PATCHELF = (0, 19, 3)
+_INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in wheelfix's environment"
+
+
+def patchelf(run: Run) -> str:
+    return run.memo.get("patchelf", lambda: _checked_patchelf(run))
+
+
+def _installed_patchelfs() -> Iterator[str]:
+    """Where the patchelf distribution put its program. PATH often has an older one first."""
+    for site in filter(None, sys.path):
+        with suppress(OSError):
+            for name in os.listdir(site):
+                if re.fullmatch(r"patchelf-[^-]+\.dist-info", name):
+                    # pip --target moves bin/ into the site folder, and leaves RECORD as it was.
+                    yield os.path.join(site, "bin", "patchelf")
+                    with open(os.path.join(site, name, "RECORD"), encoding="utf-8", errors="replace") as record:
+                        paths = [line.partition(",")[0] for line in record]
+                    yield from (os.path.join(site, path) for path in paths if path.endswith("bin/patchelf"))
+    yield os.path.join(os.path.dirname(sys.executable), "patchelf")
+    yield "patchelf"
+
+
+def _checked_patchelf(run: Run) -> str:
+    given = run.options.patchelf
+    candidates = _installed_patchelfs() if given is None else [os.fspath(given)]
+    path = next(filter(None, (which(candidate, run.environ) for candidate in candidates)), None)
+    if path is None:
+        message = "patchelf is not installed" if given is None else f"--patchelf {given} is not a program"
+        raise MachineError(error("tool-missing", message, remedy=_INSTALL))
+    outcome = execute([path, "--version"], run.environ)
+    match = re.match(r"patchelf (\d+(?:\.\d+)*)", outcome.stdout)
+    if outcome.status or match is None:
+        raise MachineError(error("tool-failed", f"{path} does not work: {outcome.reason}", file=path, remedy=_INSTALL))
+    if tuple(map(int, match[1].split("."))) < OLDEST_PATCHELF:
+        message = f"{path} is patchelf {match[1]}, which is too old: before 0.19.3 it damages some files"
+        raise MachineError(error("tool-too-old", message, file=path, remedy=_INSTALL))
+    return path
+
+
+def strip(arch: str, run: Run) -> str:
+    names = ["strip", "llvm-strip"]
+    if arch != os.uname().machine:
+        names = [f"{ARCHES[arch].triplet}-strip", "llvm-strip", "strip"]
+    if run.environ.get("STRIP"):
+        names = [run.environ["STRIP"]]
+    path = next(filter(None, (which(name, run.environ) for name in names)), None)
+    if path is None:
+        remedy = "install binutils, or name a strip program in STRIP"
+        raise MachineError(error("tool-missing", f"--strip needs {names[0]}, which is not on PATH", remedy=remedy))
+    return path

@@ -1,0 +1,10 @@
+"""Bounds on input, far above real use. docs/inputs.md lists them."""
+
+MEMBERS = 1_000_000
+CENTRAL_DIRECTORY_BYTES = 256 << 20
+UNPACKED_BYTES = 64 << 30
+METADATA_BYTES = 16 << 20
+RECORD_BYTES = 256 << 20
+LZMA_DICTIONARY_BYTES = 128 << 20
+ELF_TABLE_BYTES = 256 << 20
+ELF_ENTRIES = 65_536

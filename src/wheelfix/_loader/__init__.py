@@ -1,0 +1,1 @@
+"""Who loads whom, as glibc's and musl's loaders decide it."""

@@ -1,0 +1,152 @@
+"""The graph of who loads whom. Every later stage reads it, and none changes it."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from wheelfix._archive.places import Place
+from wheelfix._elf.facts import Elf
+
+
+class Binary(NamedTuple):
+    """One ELF file: the wheel's own, one on the host, or one that a rewrite made."""
+
+    #: Its identity: the install location for the wheel's own file, the real path for any other.
+    key: str
+    #: Its name in messages.
+    label: str
+    elf: Elf
+    #: Where it is installed, if it is the wheel's own.
+    place: Place | None = None
+    #: The file on disk, if it is not the wheel's own.
+    path: str | None = None
+    #: A rewritten copy that ships in its stead. `elf` describes that copy.
+    staged: str | None = None
+    #: The names of the rewrites made or due, such as "clear-execstack".
+    rewrites: tuple[str, ...] = ()
+    #: True where wheelfix built the file itself, so that no package owns it.
+    generated: bool = False
+
+
+class Kind(Enum):
+    """Where a needed library comes from."""
+
+    WHEEL = "wheel"
+    HOST = "host"
+    SYSTEM = "system"
+    DRIVER = "driver"
+    EXCLUDED = "excluded"
+    SHARED = "shared"
+    PYTHON = "python"
+    MISSING = "missing"
+
+
+class Step(NamedTuple):
+    """One place where the loader looks, and the rule that sends it there."""
+
+    rule: str
+    directory: str = ""
+    #: True where the real loader would not look.
+    last_resort: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.directory} ({self.rule})" if self.directory else self.rule
+
+
+#: The wheel holds the library, but no search path reaches it.
+HELD = Step("the wheel")
+#: An earlier repair left the library out on purpose.
+RECORDED = Step("an earlier repair")
+
+
+class Provider(NamedTuple):
+    """Another distribution that ships a library."""
+
+    distribution: str
+    #: The library's folders under site-packages. There are several only where the layout is a guess.
+    directories: tuple[str, ...]
+    #: The Requires-Dist lines that lead to it, from the wheel's own. Empty where the wheel names none.
+    requirements: tuple[str, ...] = ()
+    #: The installed file, where there is one.
+    path: str | None = None
+
+
+class Edge(NamedTuple):
+    """What became of one link of one file."""
+
+    name: str
+    kind: Kind
+    #: The key of the file that ships for it.
+    target: str | None = None
+    step: Step | None = None
+    #: The name that must stand in its place, where `name` is a path or an alias of a system library.
+    rename: str | None = None
+    optional: bool = False
+    provider: Provider | None = None
+    #: For a miss: every place tried, and what ended the search early.
+    tried: tuple[Step, ...] = ()
+    problem: str | None = None
+
+    @property
+    def library(self) -> str:
+        return self.rename or self.name
+
+
+class Graph(NamedTuple):
+    arch: str
+    #: "glibc" or "musl".
+    libc: str
+    binaries: Mapping[str, Binary]
+    edges: Mapping[str, tuple[Edge, ...]]
+    #: The keys of the wheel's own files, those that nothing else in it loads first.
+    own: tuple[str, ...]
+    #: Libraries that are opened by name and ship on request.
+    included: tuple[Edge, ...] = ()
+
+    def reach(self, starts: Iterable[str]) -> list[str]:
+        """These files and all the shipped files that they load, breadth-first."""
+        order = list(dict.fromkeys(starts))
+        seen = set(order)
+        for key in order:
+            for edge in self.edges[key]:
+                if edge.target is not None and edge.target not in seen:
+                    seen.add(edge.target)
+                    order.append(edge.target)
+        return order
+
+    def shipped(self) -> list[Binary]:
+        starts = [*self.own, *(edge.target for edge in self.included if edge.target)]
+        return [self.binaries[key] for key in self.reach(starts)]
+
+    def replaced(self, binaries: Iterable[Binary], edges: Mapping[str, tuple[Edge, ...]]) -> "Graph":
+        """The graph with these files and these files' edges changed or added."""
+        merged = {**self.binaries, **{binary.key: binary for binary in binaries}}
+        return self._replace(binaries=merged, edges={**self.edges, **edges})
+
+    def chains(self) -> Callable[[str], tuple[str, ...]]:
+        """A function that gives the shortest way from one of the wheel's own files to a file."""
+        parents: dict[str, tuple[str, Edge | None] | None] = dict.fromkeys(self.own)
+        for edge in self.included:
+            if edge.target:
+                parents.setdefault(edge.target, ("", edge))
+        queue = deque(parents)
+        while queue:
+            key = queue.popleft()
+            for edge in self.edges[key]:
+                if edge.target is not None and edge.target not in parents:
+                    parents[edge.target] = key, edge
+                    queue.append(edge.target)
+
+        def chain(key: str) -> tuple[str, ...]:
+            labels: list[str] = []
+            while key:
+                label = self.binaries[key].label
+                parent, edge = parents.get(key) or ("", None)
+                if edge and edge.step and edge.step.directory and not labels:
+                    label += f" ({edge.step.directory}, from {edge.step.rule})"
+                labels.append(label)
+                key = parent
+            return tuple(reversed(labels))
+
+        return chain

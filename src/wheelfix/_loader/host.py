@@ -1,0 +1,177 @@
+"""The machine on which libraries are looked for: this one, or a sysroot."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+from wheelfix._elf.arch import ARCHES
+from wheelfix._elf.facts import Elf, read_elf
+from wheelfix._elf.image import MAGIC, ElfError
+from wheelfix._errors import doing, usage
+from wheelfix._loader.ldcache import parse_cache
+from wheelfix._run import Run
+from wheelfix._workers import Memo
+
+_MOST_HOPS = 40
+
+
+class Candidate(NamedTuple):
+    """A file that has the wanted name. It has either `elf` or a `problem`, which completes "FILE ..."."""
+
+    #: The path as the loader sees it, which gives $ORIGIN.
+    path: str
+    #: The file on our disk, with symlinks resolved.
+    real: str
+    elf: Elf | None
+    problem: str | None = None
+
+
+class Host:
+    """Paths in and out are as a process inside the root would write them, except those called `real`."""
+
+    def __init__(self, sysroot: str | None = None) -> None:
+        if sysroot is not None and not os.path.isdir(sysroot):
+            raise usage(f"--sysroot {sysroot} is not a folder", "give the top of a root file system")
+        self.root = os.path.realpath(sysroot).rstrip("/") if sysroot else ""
+        self._spellings = (self.root, os.path.abspath(sysroot)) if sysroot and self.root else ()
+        self._files = Memo()
+
+    @classmethod
+    def of(cls, run: Run) -> "Host":
+        sysroot = run.options.sysroot
+        return run.memo.get("host", lambda: cls(None if sysroot is None else os.fspath(sysroot)))
+
+    def inside(self, path: str) -> str:
+        """An absolute path. Cross builds and users write paths that include the sysroot, so take it off."""
+        if not path.startswith("/"):
+            with doing("find", "the current folder"):
+                path = os.path.join(os.getcwd(), path) if path else os.getcwd()
+        for root in self._spellings:
+            if f"{path}/".startswith(f"{root}/"):
+                return path[len(root) :] or "/"
+        return path
+
+    def real(self, path: str) -> str | None:
+        """The file on our disk. No symlink and no `..` leads out of a sysroot."""
+        if not self.root:
+            return os.path.realpath(path) if os.path.exists(path) else None
+        done, todo, hops = self.root, path.split("/")[::-1], 0
+        while todo:
+            part = todo.pop()
+            if not os.path.isdir(done):
+                return None
+            if part == "..":
+                done = done if done == self.root else os.path.dirname(done)
+            elif part not in ("", "."):
+                if not os.path.islink(f"{done}/{part}"):
+                    done = f"{done}/{part}"
+                    continue
+                target, hops = os.readlink(f"{done}/{part}"), hops + 1
+                if hops > _MOST_HOPS:
+                    return None
+                done = self.root if target.startswith("/") else done
+                todo += target.split("/")[::-1]
+        return done if os.path.exists(done) else None
+
+    def read(self, path: str) -> bytes:
+        """A regular file's content, or nothing where it cannot be read."""
+        real = self.real(path)
+        if real and os.path.isfile(real):
+            with suppress(OSError), open(real, "rb") as file:
+                return file.read()
+        return b""
+
+    def listing(self, directory: str) -> list[str]:
+        real = self.real(directory)
+        with suppress(OSError):
+            return sorted(os.listdir(real)) if real else []
+        return []
+
+    def library(self, path: str, arch: str) -> Candidate | None:
+        """The file at this path, unless the loader would pass over it."""
+        real = self.real(path)
+        if real is None:
+            return None
+        elf, problem = self._files.get(real, lambda: _examine(real))
+        if problem is None and (elf is None or elf.arch != arch):
+            return None
+        if elf and elf.is_program:
+            elf, problem = None, "is a program, not a library"
+        return Candidate(path, real, elf, problem)
+
+    @cached_property
+    def cache(self) -> dict[str, list[str]]:
+        return parse_cache(self.read("/etc/ld.so.cache"))
+
+    @cached_property
+    def configured_directories(self) -> list[str]:
+        directories: list[str] = []
+        seen = set()
+
+        def follow(path: str) -> None:
+            if (real := self.real(path)) in seen:
+                return
+            seen.add(real)
+            for line in os.fsdecode(self.read(path)).splitlines():
+                words = line.partition("#")[0].split()
+                if words[:1] == ["include"]:
+                    for pattern in words[1:]:
+                        for included in self.glob(os.path.join(os.path.dirname(path), pattern)):
+                            follow(included)
+                elif words and words[0].startswith("/"):
+                    directories.append(line.partition("#")[0].strip())
+
+        follow("/etc/ld.so.conf")
+        return directories
+
+    def glob(self, pattern: str) -> list[str]:
+        paths = [""]
+        for part in filter(None, pattern.split("/")):
+            if set(part) & set("*?["):
+                paths = [f"{p}/{n}" for p in paths for n in self.listing(p or "/") if fnmatchcase(n, part)]
+            else:
+                paths = [f"{path}/{part}" for path in paths]
+        return [path for path in paths if self.real(path)]
+
+    def default_directories(self, arch: str, libc: str) -> list[str]:
+        known = ARCHES.get(arch)
+        if libc == "musl":
+            text = os.fsdecode(self.read(f"/etc/ld-musl-{known.musl_name}.path")) if known else ""
+            return list(filter(None, re.split("[:\n]", text))) or ["/lib", "/usr/local/lib", "/usr/lib"]
+        folder = self.lib_folder(arch)
+        return list(dict.fromkeys([f"/{folder}", f"/usr/{folder}", "/lib", "/usr/lib"]))
+
+    def lib_folder(self, arch: str) -> str:
+        """What this system's loader has for $LIB."""
+        known = ARCHES.get(arch)
+        if known and (self.real(f"/lib/{known.triplet}") or self.real(f"/usr/lib/{known.triplet}")):
+            return f"lib/{known.triplet}"
+        return "lib64" if known and known.bits == 64 else "lib"
+
+    def musl_minor(self, arch: str) -> int | None:
+        """The Y of musl 1.Y, from the version string in its loader."""
+        match = re.search(rb"\x001\.(\d)\.\d+(?:[-_][\w.-]+)?\x00", self.read(ARCHES[arch].musl_loader))
+        return int(match[1]) if match else None
+
+
+def _examine(real: str) -> tuple[Elf | None, str | None]:
+    try:
+        if not stat.S_ISREG(os.stat(real).st_mode):
+            return None, "is not a regular file"
+        with open(real, "rb") as file:
+            start = file.read(4096)
+        if not start.startswith(MAGIC):
+            is_script = re.search(rb"\b(?:GROUP|INPUT|OUTPUT_FORMAT)\s*\(", start)
+            return None, "is a linker script, not a library" if is_script else "is not an ELF file"
+        elf = read_elf(real)
+    except PermissionError:
+        return None, None
+    except OSError as cause:
+        return None, f"cannot be read: {cause.strerror}"
+    except ElfError as cause:
+        return None, str(cause)
+    return elf, None if elf else "is ELF, but not a shared library"

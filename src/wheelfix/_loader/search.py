@@ -1,0 +1,147 @@
+"""The order in which glibc's and musl's loaders look for a library."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple
+
+from wheelfix._elf.facts import Elf
+from wheelfix._loader.graph import Step
+from wheelfix._loader.host import Candidate, Host
+from wheelfix._options import Options
+
+_TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
+_ORIGIN = re.compile(r"\$(?:\{ORIGIN\}|ORIGIN(?!\w))")
+CACHE = Step("ld.so.cache")
+
+
+def after_origin(entry: str) -> str | None:
+    """What follows a leading $ORIGIN, or None where the entry does not start with one."""
+    match = _ORIGIN.match(entry)
+    return entry[match.end() :] if match else None
+
+
+class Scope(NamedTuple):
+    """The search paths that a file has by its own entries and by the files that loaded it."""
+
+    own: tuple[Step, ...] = ()
+    has_runpath: bool = False
+    no_defaults: bool = False
+    #: The same directories as `own`, as the files that this one loads see them.
+    bequest: tuple[Step, ...] = ()
+    inherited: tuple[Step, ...] = ()
+
+    @classmethod
+    def of(cls, elf: Elf, label: str, directories: Iterable[str], parent: "Scope | None", libc: str) -> "Scope":
+        rule = "RPATH" if elf.runpath is None else "RUNPATH"
+        own = tuple(Step(rule, directory) for directory in directories)
+        # glibc never hands a RUNPATH down, but builds that auditwheel repairs rely on it.
+        unused = rule == "RUNPATH" and libc == "glibc"
+        bequest = tuple(Step(f"{rule} of {label}", step.directory, unused) for step in own)
+        inherited = parent.inherited if parent else ()
+        if parent and parent.bequest:
+            nearest = {(step.directory, step.last_resort) for step in parent.bequest}
+            rest = (step for step in inherited if (step.directory, step.last_resort) not in nearest)
+            inherited = (*parent.bequest, *rest)
+        return cls(own, unused, elf.no_default_directories, bequest, inherited)
+
+    @property
+    def heeded_inheritance(self) -> list[Step]:
+        """A file with a RUNPATH ignores every inherited RPATH."""
+        return [] if self.has_runpath else [step for step in self.inherited if not step.last_resort]
+
+
+class Hit(NamedTuple):
+    candidate: Candidate
+    step: Step
+
+
+class Search:
+    """With `lenient`, it also looks where only auditwheel does: an ancestor's RUNPATH and ld.so.conf."""
+
+    def __init__(
+        self, host: Host, arch: str, libc: str, options: Options, environ: Mapping[str, str], lenient: bool
+    ) -> None:
+        self.host, self.arch, self.libc, self._lenient = host, arch, libc, lenient
+        self._first = [Step("--lib-dir", host.inside(os.fspath(path))) for path in options.lib_dir]
+        variables = ["AUDITWHEEL_LD_LIBRARY_PATH"] if lenient else []
+        # LD_LIBRARY_PATH describes this machine, not a sysroot.
+        variables += ["LD_LIBRARY_PATH"] if options.ldpaths is None and not host.root else []
+        self._environment = [
+            Step(variable, self.expand(entry, None) or "")
+            for variable in variables
+            if environ.get(variable)
+            for entry in re.split("[:;]" if libc == "glibc" else "[:\n]", environ[variable])
+            if not _ORIGIN.search(entry)
+        ]
+        self._replaced = None
+        if options.ldpaths is not None:
+            self._replaced = [Step("--ldpaths", host.inside(e)) for e in options.ldpaths.split(":") if e]
+        self._defaults = [Step("default directory", path) for path in host.default_directories(arch, libc)]
+        self._probes: dict[str, Candidate | None] = {}
+
+    def expand(self, entry: str, origin: str | None) -> str | None:
+        """An entry as a path on the host. None where it needs an $ORIGIN and the file has none there."""
+        if "$" in entry:
+            if origin is None and _ORIGIN.search(entry):
+                return None
+            values = {"ORIGIN": origin or "", "LIB": self.host.lib_folder(self.arch), "PLATFORM": self.arch}
+            entry = _TOKEN.sub(lambda match: values[match[1] or match[2]], entry)
+        return self.host.inside(entry)
+
+    def scope(self, elf: Elf, label: str, origin: str | None, parent: Scope | None) -> Scope:
+        directories = (self.expand(entry, origin) for entry in elf.search_path)
+        return Scope.of(elf, label, filter(None, directories), parent, self.libc)
+
+    def steps(self, scope: Scope) -> Iterator[Step]:
+        yield from self._first
+        if self.libc == "musl" or scope.has_runpath:
+            yield from chain(self._environment, scope.own, scope.heeded_inheritance)
+        else:
+            yield from chain(scope.own, scope.heeded_inheritance, self._environment)
+        uses_system = self._replaced is None and not scope.no_defaults
+        yield from self._replaced or ()
+        if uses_system:
+            yield from [CACHE, *self._defaults] if self.libc == "glibc" else self._defaults
+        if self._lenient:
+            unheeded = (step for step in scope.inherited if step.last_resort or scope.has_runpath)
+            yield from (step._replace(last_resort=True) for step in unheeded)
+            if uses_system and self.libc == "glibc":
+                yield from (Step("ld.so.conf", path, True) for path in self.host.configured_directories)
+
+    def hits(self, name: str, scope: Scope, origin: str | None) -> Iterator[Hit]:
+        """Every file of that name, in order. The loader takes the first, and fails if it has a problem."""
+        if "/" in name:
+            path = self.expand(name, origin)
+            if path and (candidate := self._probe(path)):
+                yield Hit(candidate, Step("its path", os.path.dirname(path)))
+            return
+        for step in self.steps(scope):
+            if step is CACHE:
+                for path in self.host.cache.get(name, ()):
+                    if candidate := self._probe(path):
+                        yield Hit(candidate, Step(CACHE.rule, os.path.dirname(path)))
+            elif candidate := self._probe(os.path.join(step.directory, name)):
+                yield Hit(candidate, step)
+
+    def find(self, name: str, scope: Scope, origin: str | None) -> Hit | None:
+        return next(self.hits(name, scope, origin), None)
+
+    def tried(self, name: str, scope: Scope) -> tuple[Step, ...]:
+        if "/" in name:
+            return (Step("its path", os.path.dirname(name)),)
+        first: dict[str, Step] = {}
+        for step in self.steps(scope):
+            first.setdefault(step.directory, step)
+        return tuple(first.values())
+
+    def names(self, scope: Scope) -> list[str]:
+        """Every name that a search from this scope could find."""
+        listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self.steps(scope))
+        return sorted({name for listing in listings for name in listing if ".so" in name})
+
+    def _probe(self, path: str) -> Candidate | None:
+        if path not in self._probes:
+            self._probes[path] = self.host.library(path, self.arch)
+        return self._probes[path]

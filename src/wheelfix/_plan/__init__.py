@@ -1,0 +1,1 @@
+"""The manifest of the finished wheel, and its execution."""

@@ -1,0 +1,36 @@
+"""The script that stands in bin/ for a program that moved to site-packages."""
+
+# Installers replace the first line with the environment's interpreter.
+_LAUNCHER = """\
+#!python
+# Written by wheelfix. The program lives in site-packages, beside the libraries that it needs.
+import os
+import sys
+
+PROGRAM = {program}
+
+here = os.path.dirname(os.path.realpath(__file__))
+sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
+import signal
+
+prefix = os.path.dirname(here)
+python = "python%d.%d%s" % (sys.version_info[:2] + ("t" * ("t" in getattr(sys, "abiflags", "")),))
+# The installation that holds this launcher comes first: a venv, --user or --prefix, then --target.
+near = [os.path.join(prefix, lib, python, "site-packages") for lib in ("lib", "lib64")] + [prefix]
+for folder in near + sys.path:
+    path = os.path.join(folder, PROGRAM)
+    if os.path.isfile(path):
+        # Python ignores these signals, and the program would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        try:
+            os.execv(path, sys.argv)
+        except OSError as error:
+            sys.exit("cannot run %r: %s" % (path, error.strerror))
+sys.exit("cannot find %r in site-packages; reinstall its package" % PROGRAM)
+"""
+
+
+def launcher(program: str) -> bytes:
+    """`program` is relative to site-packages. It enters the script as an ASCII literal, never as code."""
+    return _LAUNCHER.format(program=ascii(program)).encode()

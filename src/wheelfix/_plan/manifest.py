@@ -1,0 +1,96 @@
+"""The plan: every file of the finished wheel, by install location, and where its bytes come from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wheelfix._archive import layout
+from wheelfix._archive.metadata import SIGNATURES
+from wheelfix._archive.names import WheelName
+from wheelfix._archive.places import METADATA, Place
+from wheelfix._archive.wheel import Member, Wheel, content_of
+from wheelfix._archive.zipwrite import Stamp
+from wheelfix._elf.edit import NO_EDIT
+from wheelfix._findings import Finding, error
+from wheelfix._plan.launcher import launcher
+from wheelfix._plan.placement import Placed
+from wheelfix._plan.relocate import Relocation
+
+_WHEEL = Place(METADATA, "WHEEL")
+
+
+class Entry(NamedTuple):
+    #: A member to copy, a binary to patch, or bytes to write.
+    source: Member | Placed | bytes
+    mode: int
+    stamp: Stamp
+
+
+class Plan(NamedTuple):
+    name: WheelName
+    root: str
+    #: Everything but RECORD, in the order of the zip.
+    entries: dict[Place, Entry]
+    stamp: Stamp
+    #: True where a copy of the input is the result.
+    unchanged: bool
+
+
+def _stamp(member: Member) -> Stamp:
+    stamp = Stamp(member.file.entry.time, member.file.entry.date)
+    return stamp if stamp.valid else Stamp()
+
+
+def _mode(place: Place, member: Member) -> int:
+    mode = member.file.entry.mode & 0o777
+    runs = place.scheme == "scripts" or (member.elf and member.elf.is_program)
+    if not mode & 0o400:
+        return 0o755 if runs or member.elf else 0o644
+    return 0o755 if runs and not mode & 0o100 else mode
+
+
+def make_plan(
+    wheel: Wheel,
+    name: WheelName,
+    moved: Relocation,
+    placed: list[Placed],
+    paperwork: Mapping[Place, bytes],
+    epoch: int | None,
+) -> tuple[Plan, list[Finding]]:
+    """`paperwork` may replace members. Anything else that meets a member is a collision."""
+    stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else Stamp.at(epoch)
+    entries: dict[Place, Entry] = {}
+    origins: dict[Place, str] = {}
+    findings = []
+
+    def add(place: Place, entry: Entry, origin: str) -> None:
+        first = entries.setdefault(place, entry)
+        if first is not entry and not _same(first.source, entry.source):
+            message = f"{origin} would overwrite {origins[place]}, since both belong at {place} in {place.scheme}"
+            findings.append(error("file-collision", message, file=str(place), remedy="remove or rename one"))
+        origins.setdefault(place, origin)
+
+    changed = {i.binary.place: i for i in placed if not i.vendored and (i.edit != NO_EDIT or i.binary.staged)}
+    for place, member in wheel.members.items():
+        if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
+            entry = Entry(changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp)
+            add(moved(place), entry, member.file.name)
+    for place in moved.programs:
+        add(place, Entry(launcher(moved(place).path), 0o755, stamp), f"the launcher for {place.path}")
+    vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
+    for item in vendored:
+        add(item.place, Entry(item, 0o755, stamp), item.binary.path or item.binary.label)
+    written = {**paperwork, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
+    entries |= {place: Entry(data, 0o644, stamp) for place, data in written.items()}
+    for place in layout.file_and_folder(entries):
+        message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
+        findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
+
+    same_tags = set(name.tags) == set(wheel.name.tags)
+    unchanged = wheel.tidy and same_tags and not (changed or vendored or moved.moves or paperwork)
+    # The wheel format recommends .dist-info last.
+    ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
+    return Plan(name, moved.root, ordered, stamp, unchanged), findings
+
+
+def _same(one: Member | Placed | bytes, other: Member | Placed | bytes) -> bool:
+    return isinstance(one, Member) and isinstance(other, Member) and content_of(one) == content_of(other)

@@ -1,0 +1,1 @@
+"""What each tag allows, and the verdict on a wheel."""

@@ -1,0 +1,172 @@
+"""Which libraries are never copied, and the user's patterns that change that."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+
+from wheelfix._errors import usage
+from wheelfix._findings import Finding, error, note, some, warning
+from wheelfix._loader.graph import RECORDED, Edge, Graph, Kind
+from wheelfix._options import Options, flag, nearest
+from wheelfix._policy import tables
+from wheelfix._policy.sharing import Sharing
+from wheelfix._policy.target import Target
+from wheelfix._provenance.history import History
+
+_LIBPYTHON = re.compile(r"libpython\d(?:\.\d+)?[a-z]*\.so(?:\.\d+)*")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@cache
+def _drivers() -> list[tuple[str, str, str]]:
+    """Each row with its literal start, which spares compiling thirty patterns on every run."""
+    return [(re.split(r"[*?[]", pattern)[0], pattern, reason) for pattern, reason in tables.rows("drivers")[1:]]
+
+
+def driver_reason(name: str) -> str | None:
+    for start, pattern, reason in _drivers():
+        if name.startswith(start) and fnmatchcase(name, pattern):
+            return reason
+    return None
+
+
+def check_patterns(options: Options) -> None:
+    """Naming a library that can never be copied is wrong usage. A wildcard just passes over it."""
+    for option in ("vendor", "include", "keep_name"):
+        for pattern in getattr(options, option):
+            name = pattern.rpartition("/")[2].rstrip("*").rstrip(".")
+            reason = driver_reason(name)
+            if tables.is_libc(name):
+                reason = "part of the C library, which only works with the system's own loader"
+            elif _LIBPYTHON.fullmatch(name):
+                reason = "Python's own library, and a second copy would be a second interpreter"
+            if reason:
+                remedy = "to reach an older glibc, use --retarget" if tables.is_libc(name) else "drop the option"
+                raise usage(f"{flag(option)} {pattern} is not possible: it is {reason}", remedy)
+
+
+class Choices:
+    """The rules that `resolve` asks, for one wheel."""
+
+    def __init__(self, target: Target, options: Options, history: History, sharing: Sharing) -> None:
+        self._target, self._options, self._history, self.sharing = target, options, history, sharing
+        self._known: dict[str, Edge | None] = {}
+        self._excluded_paths: set[str] = set()
+
+    def is_libc(self, name: str) -> bool:
+        return tables.is_libc(name)
+
+    def left_out(self, name: str, path: str | None = None) -> Edge | None:
+        if name not in self._known:
+            self._known[name] = self._classify(name)
+        if path and not self._known[name] and matches(path, (p for p in self._options.exclude if "/" in p)):
+            self._excluded_paths.add(path)
+            return Edge(name, Kind.EXCLUDED)
+        return self._known[name]
+
+    def shared(self, name: str, found: str | None) -> Edge | None:
+        if matches(name, self._options.vendor):
+            return None
+        provider = self.sharing.provider(name, found)
+        return Edge(name, Kind.SHARED, provider=provider) if provider else None
+
+    def _classify(self, name: str) -> Edge | None:
+        arch, libc, wanted, _ = self._target
+        first = tables.first_allowing_library(arch, libc, name)
+        allowed = first is not None and not (wanted and wanted.libc and first > wanted.minor)
+        forced = matches(name, self._options.vendor)
+        # Excluding a system library changes nothing: what is needed of it still counts towards the tag.
+        if first is not None and (tables.is_libc(name) or (allowed and not forced)):
+            return Edge(name, Kind.SYSTEM)
+        if matches(name, self._options.exclude):
+            return Edge(name, Kind.EXCLUDED)
+        if driver_reason(name):
+            return Edge(name, Kind.DRIVER)
+        if name in self._history.left_out and not forced:
+            return Edge(name, Kind.EXCLUDED, step=RECORDED)
+        if tables.is_libc(name):
+            return Edge(name, Kind.SYSTEM)
+        return Edge(name, Kind.PYTHON) if _LIBPYTHON.fullmatch(name) else None
+
+    def review(self, graph: Graph, nearby: Sequence[str] = ()) -> Iterator[Finding]:
+        """Say what was left out and why, apply --deny, and point out patterns that did nothing."""
+        chains = graph.chains()
+        users: defaultdict[str, list[tuple[str, Edge]]] = defaultdict(list)
+        for binary in graph.shipped():
+            for edge in graph.edges[binary.key]:
+                users[edge.library.rpartition("/")[2]].append((binary.key, edge))
+        for name, uses in users.items():
+            key, edge = uses[0]
+            label = graph.binaries[key].label
+            soname = graph.binaries[edge.target].elf.soname if edge.target else None
+            if matches(name, self._options.deny) or (soname and matches(soname, self._options.deny)):
+                yield error(
+                    "denied-library", f"{name} is denied, but {label} needs it", file=label, library=name,
+                    chain=(*chains(key), name), remedy="build without it, or drop it from --deny",
+                )  # fmt: skip
+            if edge.kind is Kind.DRIVER:
+                message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
+                yield note("driver-left-out", message, file=label, library=name)
+            elif edge.kind is Kind.EXCLUDED:
+                reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
+                yield note("library-excluded", f"{name} is left out {reason}", file=label, library=name)
+            elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
+                message = f"{name} was found in {edge.step}, where the loader itself would not look"
+                yield note("last-resort", message, file=label, library=name, chain=chains(key))
+        yield from self.sharing.review(graph)
+        included = [edge.name for edge in graph.included]
+        for name in included:
+            if matches(name.rpartition("/")[2], self._options.deny):
+                yield error("denied-library", f"{name} is denied, but --include brings it", library=name)
+        earlier = [*self._history.left_out, *self._history.vendored]
+        known = [*users, *(name.rpartition("/")[2] for name in included), *earlier]
+        yield from self._idle_patterns(known, included, nearby)
+
+    def _idle_patterns(self, known: list[str], included: list[str], nearby: Sequence[str]) -> Iterator[Finding]:
+        for option in ("exclude", "vendor", "keep_name", "deny", "include"):
+            for pattern in getattr(self._options, option):
+                names = [*known, *self._excluded_paths]
+                if option == "include":
+                    names = [name.rpartition("/")[2] for name in included]
+                wanted = pattern.rpartition("/")[2] if option == "include" else pattern
+                if not any(fnmatchcase(name, wanted) for name in names):
+                    yield idle_pattern(option, pattern, [*known, *nearby] if option == "include" else known)
+
+
+def idle_pattern(option: str, pattern: str, names: Iterable[str]) -> Finding:
+    name = nearest(pattern, names, cutoff=0.3)
+    remedy = f"the nearest name is {name}" if name else None
+    return warning("unmatched-pattern", f"{flag(option)} {pattern} matches nothing", remedy=remedy)
+
+
+def libpython_users(graph: Graph) -> Iterator[Finding]:
+    """An extension gets Python's symbols from the interpreter. A program has no such source."""
+    linked = {
+        binary.key: edge.name
+        for binary in graph.shipped()
+        for edge in graph.edges[binary.key]
+        if edge.kind is Kind.PYTHON
+    }
+    if not linked:
+        return
+    for key in graph.own:
+        program = graph.binaries[key]
+        user = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
+        if user:
+            yield error(
+                "embeds-python",
+                f"the program {program.label} embeds Python through {linked[user]}, which is never vendored: "
+                "a copy would lack its standard library, and many Pythons have no such file",
+                file=program.label,
+                library=linked[user],
+                chain=graph._replace(own=(key,)).chains()(user),
+                remedy="make it an extension with a console script, or pass --exclude 'libpython*'",
+            )
+    labels = [graph.binaries[key].label for key in linked]
+    message = f"libpython is unlinked from {some(labels)}; the interpreter provides its symbols"
+    yield note("libpython-unlinked", message, file=labels[0], library=next(iter(linked.values())))

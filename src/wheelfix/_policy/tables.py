@@ -1,0 +1,109 @@
+"""The tables under data/, each read when first needed. docs/tags.md gives their sources."""
+
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+from wheelfix._elf.arch import ARCHES
+
+Version = tuple[int, ...]
+#: glibc's own libraries only work with the loader that they were built with.
+_GLIBC = re.compile(
+    r"(?:lib(?:c|m|dl|pthread|rt|util|resolv|anl|mvec|BrokenLocale|thread_db|c_malloc_debug"
+    r"|nss_(?:compat|db|dns|files|hesiod))\.so(?:\.\d+)?|libnsl\.so\.1|ld(?:64|-linux[\w-]*)?\.so\.\d)"
+)
+# musl's loader answers all of these names with itself.
+_MUSL = re.compile(r"lib(?:c|pthread|rt|m|dl|util|xnet)\.(?:so|musl-.*)|ld-musl-.*")
+_NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
+#: Markers newer than the table of ceilings, and the first glibc in which every build has them.
+_LATER_MARKERS = {"GLIBC_ABI_GNU2_TLS": 43, "GLIBC_ABI_GNU_TLS": 43, "GLIBC_ABI_DT_X86_64_PLT": 43}
+
+
+class Ceiling(NamedTuple):
+    """What one manylinux tag allows."""
+
+    minor: int
+    newest: dict[str, Version]
+    named: frozenset[str]
+
+
+@cache
+def rows(table: str) -> tuple[list[str], ...]:
+    """The rows of data/TABLE.tsv, its heading first."""
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{table}.tsv"), encoding="utf-8") as file:
+        return tuple(line.split("\t") for line in file.read().splitlines())
+
+
+def version_of(text: str) -> Version:
+    """Comparable numbers, in which 7.0.0 equals 7.0."""
+    numbers = [int(part) for part in text.split(".")]
+    while numbers and not numbers[-1]:
+        numbers.pop()
+    return tuple(numbers)
+
+
+def _minor(tag: str) -> int:
+    return int(tag.rpartition("_")[2])
+
+
+@cache
+def ceilings(arch: str) -> tuple[Ceiling, ...]:
+    """An architecture's tags, oldest first. A later tag allows all that an earlier one does."""
+    heading, *body = rows("tag-ceilings")
+    return tuple(
+        Ceiling(
+            _minor(row[1]),
+            {family: version_of(v) for family, v in zip(heading[3:-1], row[3:-1], strict=True) if v != "-"},
+            frozenset(row[-1].split()) - {"-"},
+        )
+        for row in body
+        if row[0] == arch
+    )
+
+
+@cache
+def first_allowing_version(arch: str, version: str) -> int | None:
+    """The oldest glibc minor whose tag allows this version of a system library, or None if none does."""
+    match = _NUMBERED.fullmatch(version)
+    if match is None:
+        return next((tag.minor for tag in ceilings(arch) if version in tag.named), _LATER_MARKERS.get(version))
+    family, number = match[1], version_of(match[2])
+    first = next((t.minor for t in ceilings(arch) if family in t.newest and number <= t.newest[family]), None)
+    if family == "GLIBC" and number[:1] == (2,) and len(number) > 1:
+        # PEP 600 defines a tag for every glibc release, whether or not the table has a row for it.
+        return number[1] if first is None else min(first, number[1])
+    return first
+
+
+@cache
+def system_libraries() -> dict[str, int]:
+    return {name: _minor(tag) for name, tag in rows("system-libraries")[1:]}
+
+
+def first_allowing_library(arch: str, libc: str, name: str) -> int | None:
+    """The oldest tag under which a wheel may leave this library to the system."""
+    if libc == "musl":
+        return 0 if name == "libz.so.1" or _MUSL.fullmatch(name) else None
+    return 0 if name == os.path.basename(ARCHES[arch].glibc_loader) else system_libraries().get(name)
+
+
+def is_libc(name: str) -> bool:
+    """Whether it belongs to glibc or to musl."""
+    return bool(_GLIBC.fullmatch(name) or _MUSL.fullmatch(name))
+
+
+@cache
+def unreliable_symbols() -> dict[str, dict[str, int | None]]:
+    """For each symbol that some distributions lack: its libraries, and the first tag that allows it."""
+    table: dict[str, dict[str, int | None]] = {}
+    for library, symbol, tag in rows("unreliable-symbols")[1:]:
+        table.setdefault(symbol, {})[library] = None if tag == "none" else _minor(tag)
+    return table
+
+
+@cache
+def first_versions(column: str) -> dict[str, str]:
+    """The release that brought each symbol: glibc's for an architecture, or "zlib". Old ones are absent."""
+    table = rows("symbol-releases")[1:]
+    return {symbol: version for name, version, symbols in table if name == column for symbol in symbols.split()}

@@ -1,0 +1,1 @@
+"""Who owns a library: packages, the SBOM and licences."""

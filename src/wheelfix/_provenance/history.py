@@ -1,0 +1,66 @@
+"""What an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from wheelfix._archive.wheel import Wheel
+from wheelfix._errors import BadWheelError
+from wheelfix._findings import error
+from wheelfix._options import Options
+
+SBOM_PATH = "sboms/wheelfix.cdx.json"
+FORMAT = "1"
+#: The names of the properties under the SBOM's `metadata`. docs/sbom.md describes them.
+FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
+#: The options whose effect must outlast the repair, and the finding that shows each to have had one.
+WAIVERS = {"allow_execstack": "executable-stack-waived", "disable_isa_ext_check": "isa-level-waived"}
+
+
+class History(NamedTuple):
+    #: Each library left out on purpose, and why: "excluded", "driver" or "shared".
+    left_out: Mapping[str, str] = MappingProxyType({})
+    #: The original names of the libraries that were vendored.
+    vendored: tuple[str, ...] = ()
+    waivers: tuple[str, ...] = ()
+    #: The whole SBOM, which a later repair extends.
+    document: Mapping[str, Any] | None = None
+
+    def applied_to(self, options: Options) -> Options:
+        """The options with the earlier waivers, unless the user now asks for the stack to be cleared."""
+        waived: dict[str, Any] = dict.fromkeys(self.waivers, True)
+        if options.clear_execstack:
+            waived.pop("allow_execstack", None)
+        return replace(options, **waived) if waived else options
+
+
+def read_history(wheel: Wheel) -> History:
+    data = wheel.read_metadata(SBOM_PATH)
+    if data is None:
+        return History()
+    import json
+
+    name = f"{wheel.name.stem}.dist-info/{SBOM_PATH}"
+    try:
+        document = json.loads(data)
+        properties = [(_text(p["name"]), _text(p["value"])) for p in document["metadata"]["properties"]]
+        version = dict(properties)[FORMAT_KEY]
+        if version != FORMAT:
+            message = f"{name} is in format {version}, and this wheelfix knows only {FORMAT}"
+            raise BadWheelError(error("bad-metadata", message, file=name, remedy="upgrade wheelfix"))
+        vendored = tuple(_text(component["name"]) for component in document.get("components", []))
+        for row in document.get("dependencies", []):
+            _text("".join([row["ref"], *row["dependsOn"]]))
+    except (ValueError, LookupError, TypeError, RecursionError) as cause:
+        message = f"{name} is not a record that wheelfix wrote"
+        raise BadWheelError(error("bad-metadata", message, file=name, remedy="repair the original wheel")) from cause
+    left_out = {value: key.removeprefix(LEFT_OUT_KEY) for key, value in properties if key.startswith(LEFT_OUT_KEY)}
+    waived = {value.replace("-", "_") for key, value in properties if key == WAIVER_KEY}
+    return History(left_out, vendored, tuple(name for name in WAIVERS if name in waived), document)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value

@@ -1,0 +1,91 @@
+"""The CycloneDX SBOM: what was vendored, and what was left out on purpose."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from wheelfix._archive.names import WheelName, canonical
+from wheelfix._loader.graph import RECORDED, Binary, Graph, Kind
+from wheelfix._provenance.history import FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, History
+from wheelfix._version import VERSION
+
+Property = tuple[str, str]
+
+
+class Shipped(NamedTuple):
+    """A vendored library."""
+
+    binary: Binary
+    #: Its name in the zip.
+    member: str
+    #: The hash of the file as it was found.
+    sha256: str
+
+
+def record_of(graph: Graph, waivers: Sequence[str]) -> list[Property]:
+    """The decisions that `check` and a later repair must know of."""
+    left_out = {
+        (LEFT_OUT_KEY + edge.kind.value, edge.library)
+        for binary in graph.shipped()
+        for edge in graph.edges[binary.key]
+        if edge.kind in (Kind.EXCLUDED, Kind.DRIVER, Kind.SHARED) and edge.step != RECORDED
+    }
+    return [*sorted(left_out), *((WAIVER_KEY, name.replace("_", "-")) for name in waivers)]
+
+
+def render_sbom(
+    name: WheelName, graph: Graph, shipped: Sequence[Shipped], record: Sequence[Property], history: History
+) -> bytes | None:
+    """None where there is nothing to say, or nothing to add to what an earlier repair said."""
+    earlier: Mapping[str, Any] = history.document or {}
+    known = [(p["name"], p["value"]) for p in earlier.get("metadata", {}).get("properties", [])]
+    fresh = [(key, value) for key, value in record if not (key.startswith(LEFT_OUT_KEY) and value in history.left_out)]
+    if not shipped and set(fresh) <= set(known):
+        return None
+    import json
+
+    own = f"pkg:pypi/{canonical(name.distribution)}@{name.version.replace('+', '%2B').replace('!', '%21')}"
+    refs = {item.binary.key: item.member for item in reversed(shipped)}
+
+    def children(keys: Sequence[str]) -> set[str]:
+        return {refs[edge.target] for key in keys for edge in graph.edges[key] if edge.target in refs}
+
+    edges = {item.member: children([item.binary.key]) for item in shipped}
+    edges[own] = children(graph.own) | {refs[edge.target] for edge in graph.included if edge.target in refs}
+    for row in earlier.get("dependencies", []):
+        edges.setdefault(row["ref"], set()).update(row["dependsOn"])
+    copied = {item.binary.label for item in shipped}
+    still_true = [(key, value) for key, value in known if not (key.startswith(LEFT_OUT_KEY) and value in copied)]
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "tools": {"components": [{"type": "application", "name": "wheelfix", "version": VERSION}]},
+            "component": {
+                "type": "library",
+                "bom-ref": own,
+                "name": name.distribution,
+                "version": name.version,
+                "purl": own,
+            },
+            "properties": _properties([(FORMAT_KEY, FORMAT), *still_true, *fresh]),
+        },
+        "components": [*earlier.get("components", []), *map(_component, shipped)],
+        "dependencies": [{"ref": ref, "dependsOn": sorted(edges[ref])} for ref in sorted(edges)],
+    }
+    return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def _properties(pairs: Sequence[Property]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in dict.fromkeys(pairs)]
+
+
+def _component(item: Shipped) -> dict[str, Any]:
+    rewrites = [("wheelfix:rewrite", name) for name in item.binary.rewrites]
+    return {
+        "type": "library",
+        "bom-ref": item.member,
+        "name": item.binary.label,
+        "hashes": [{"alg": "SHA-256", "content": item.sha256}],
+        "properties": _properties([("wheelfix:shipped-as", item.member), *rewrites]),
+    }

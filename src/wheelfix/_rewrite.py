@@ -1,0 +1,30 @@
+"""Changes to the binaries themselves, made only on request. The judge sees just their outcome."""
+
+from wheelfix._archive.wheel import Wheel
+from wheelfix._findings import Finding, warning
+from wheelfix._loader.graph import Graph
+from wheelfix._policy.target import Target
+from wheelfix._run import Run
+
+
+def rewrite(graph: Graph, wheel: Wheel, target: Target, run: Run) -> tuple[Graph, list[Finding]]:
+    findings: list[Finding] = []
+    if run.options.clear_execstack:
+        graph = _clear_execstack(graph, findings)
+    return graph, findings
+
+
+def _clear_execstack(graph: Graph, findings: list[Finding]) -> Graph:
+    """The flag itself changes later, with the file's other edits, and is read back with them."""
+    cleared = [
+        binary._replace(elf=binary.elf._replace(executable_stack=False), rewrites=(*binary.rewrites, "clear-execstack"))
+        for binary in graph.shipped()
+        if binary.elf.executable_stack and not binary.elf.is_program
+    ]
+    for binary in cleared:
+        message = (
+            f"{binary.label} loses its executable stack; it will crash if code does run there, "
+            "as with GCC's nested functions"
+        )
+        findings.append(warning("executable-stack-cleared", message, file=binary.label, remedy="run its tests"))
+    return graph.replaced(cleared, {})

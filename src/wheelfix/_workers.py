@@ -1,0 +1,183 @@
+"""Threads for work that releases the GIL: inflating, hashing, compressing, waiting for patchelf."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_MOST_THREADS = 16
+
+
+class Stopped(BaseException):
+    """Unwinds a worker once the run has been interrupted."""
+
+
+def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """The CPUs that this process may use, by its affinity and its control group's quota."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+    def words(*paths: str) -> list[str]:
+        found = []
+        for path in paths:
+            with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+                found += file.read().split()
+        return found
+
+    groups = {"/"}
+    for line in words(membership):
+        group = line.split(":", 2)[-1]
+        while group.startswith("/") and group not in groups:
+            groups.add(group)
+            group = os.path.dirname(group)
+    for group in groups:
+        version_1 = f"{cgroups}/cpu{group}/cpu.cfs_quota_us", f"{cgroups}/cpu{group}/cpu.cfs_period_us"
+        limit = words(f"{cgroups}{group}/cpu.max") or words(*version_1)
+        if len(limit) == 2 and all(word.isdigit() and int(word) for word in limit):
+            cpus = min(cpus, -(-int(limit[0]) // int(limit[1])))
+    return cpus
+
+
+class _Batch:
+    def __init__(self, task: Callable[[int], None], order: Sequence[int], parent: "_Batch | None") -> None:
+        self.task, self.pending, self.running = task, deque(order), 0
+        self.lineage: tuple[_Batch, ...] = (*parent.lineage, parent) if parent else ()
+        self.failures: dict[int, BaseException] = {}
+
+
+class Workers:
+    """A pool whose `map` may be called from inside a task: wheels, then members, then pieces of one.
+
+    concurrent.futures deadlocks on such nesting, since a waiting caller keeps its thread. Here the
+    caller works on its own batch, so `jobs` bounds the busy threads at every depth.
+    """
+
+    def __init__(self, jobs: int = 0) -> None:
+        self.jobs = jobs or min(available_cpus(), _MOST_THREADS)
+        self._changed = threading.Condition()
+        self._batches: list[_Batch] = []
+        self._threads: list[threading.Thread] = []
+        self._current = threading.local()
+        self._stopped = False
+
+    def map(
+        self, work: Callable[[Item], Value], items: Sequence[Item], size: Callable[[Item], int] | None = None
+    ) -> list[Value]:
+        """The results in the order of `items`. With `size`, the largest items start first."""
+        results: list[Any] = [None] * len(items)
+
+        def task(index: int) -> None:
+            results[index] = work(items[index])
+
+        order = sorted(range(len(items)), key=lambda index: -size(items[index]) if size else 0)
+        batch = _Batch(task, order, getattr(self._current, "batch", None))
+        try:
+            with self._changed:
+                self._batches.append(batch)
+                self._hire(len(items) - 1)
+                self._changed.notify_all()
+            self._serve(batch)
+        except BaseException:
+            # Only a signal gets here. Callers are about to close files that running tasks still read.
+            self.close()
+            raise
+        with self._changed:
+            self._batches.remove(batch)
+        if batch.failures:
+            raise batch.failures[min(batch.failures)]
+        return results
+
+    def check(self) -> None:
+        """Long loops call this, so that an interrupt does not wait for a whole file."""
+        if self._stopped:
+            raise Stopped
+
+    def close(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join()
+
+    def _hire(self, wanted: int) -> None:
+        for _ in range(min(wanted, self.jobs - 1 - len(self._threads))):
+            thread = threading.Thread(target=self._help, name="wheelfix", daemon=True)
+            # Under a limit on processes or memory, the threads that exist do the work.
+            with suppress(RuntimeError):
+                thread.start()
+                self._threads.append(thread)
+
+    def _help(self) -> None:
+        with suppress(Stopped):
+            self._serve(None)
+
+    def _serve(self, own: _Batch | None) -> None:
+        while True:
+            with self._changed:
+                while True:
+                    self.check()
+                    if own and not own.pending and not own.running:
+                        return
+                    # A caller helps only below its own batch: any other task might want a lock that it holds.
+                    allowed = (b for b in self._batches if own is None or b is own or own in b.lineage)
+                    if batch := next((b for b in allowed if b.pending), None):
+                        break
+                    self._changed.wait()
+                index = batch.pending.popleft()
+                batch.running += 1
+            self._run(batch, index)
+
+    def _run(self, batch: _Batch, index: int) -> None:
+        outer, self._current.batch = getattr(self._current, "batch", None), batch
+        try:
+            batch.task(index)
+        except Exception as failure:
+            with self._changed:
+                batch.failures[index] = failure
+                batch.pending.clear()
+        finally:
+            self._current.batch = outer
+            with self._changed:
+                batch.running -= 1
+                self._changed.notify_all()
+
+
+class Budget:
+    """Bounds the bytes that tasks hold at once. A task larger than the whole budget runs alone."""
+
+    def __init__(self, total: int) -> None:
+        self._total = self._free = total
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def hold(self, size: int) -> Iterator[None]:
+        size = min(size, self._total)
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= size)
+            self._free -= size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += size
+                self._changed.notify_all()
+
+
+class Memo:
+    """Computes each key's value once, however many threads ask."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if key not in self._values:
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._values:
+                    self._values[key] = compute()
+        value: Value = self._values[key]
+        return value
