@@ -14,6 +14,7 @@ SBOM_PATH = "sboms/wheelfix.cdx.json"
 FORMAT = "1"
 #: The names of the properties under the SBOM's `metadata`. docs/sbom.md describes them.
 FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
+DIFFERENCE_KEY = "wheelfix:retarget-difference"
 #: The options whose effect must outlast the repair, and the finding that shows each to have had one.
 WAIVERS = {"allow_execstack": "executable-stack-waived", "disable_isa_ext_check": "isa-level-waived"}
 
