@@ -1,19 +1,24 @@
-"""The public functions. They never print, exit or change directory, and threads may call them at once."""
+"""The public functions. They never print, exit or change directory, and threads may call them at once.
+
+The pipeline is imported at the first call, so that `import wheelfix` works on any system, as the build hooks need.
+"""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from wheelfix import _repair
-from wheelfix._batch import Failure, Input, attempt, repair_all
 from wheelfix._errors import usage
-from wheelfix._options import SPECS, Options, StrPath, nearest
-from wheelfix._policy.choices import check_patterns
+from wheelfix._options import SPECS, Options, Spec, StrPath, checked, nearest
 from wheelfix._results import CheckResult, RepairResult, ShowResult
-from wheelfix._run import Run
+
+if TYPE_CHECKING:
+    from wheelfix._batch import Failure
+    from wheelfix._run import Run
 
 Result = TypeVar("Result")
+_WHEEL = Spec("path", (), "")
 
 
 def repair(
@@ -25,39 +30,55 @@ def repair(
     """
     if wheel_dir is not None:
         overrides["wheel_dir"] = wheel_dir
-    with _run(options, overrides) as run:
-        (outcome,) = repair_all([Input(os.fspath(wheel))], run, lambda _: None)
+    with _start(options, overrides) as run:
+        from wheelfix._batch import Input, repair_all
+
+        (outcome,) = repair_all([Input(checked("wheel", _WHEEL, wheel))], run, lambda _: None)
     return _unwrapped(outcome)
 
 
 def show(wheel: StrPath, options: Options | None = None, **overrides: Any) -> ShowResult:
     """Tell what `repair` would do, and why the tag is no older. See `ok` for whether it would refuse."""
-    return _examine(_repair.show, wheel, options, overrides)
+    with _start(options, overrides) as run:
+        from wheelfix import _repair
+
+        return _examine(_repair.show, wheel, run)
 
 
 def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> CheckResult:
     """Tell whether `wheel`, as it stands, is true to its tags. A failed check is a result: see `ok`."""
-    from wheelfix import _check
+    with _start(options, overrides) as run:
+        from wheelfix import _check
 
-    return _examine(_check.check, wheel, options, overrides)
-
-
-def _examine(
-    work: Callable[[str, Run, bool], Result], wheel: StrPath, options: Options | None, overrides: dict[str, Any]
-) -> Result:
-    with _run(options, overrides) as run:
-        return _unwrapped(attempt(work, Input(os.fspath(wheel)), run))
+        return _examine(_check.check, wheel, run)
 
 
-def _run(options: Options | None, overrides: dict[str, Any]) -> Run:
-    for name in overrides.keys() - SPECS.keys():
+def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
+    if sys.platform != "linux":
+        raise usage("wheelfix reads and repairs wheels only on Linux")
+    from wheelfix._policy.choices import check_patterns
+    from wheelfix._policy.target import parse_plat
+    from wheelfix._run import Run
+
+    if not isinstance(options, Options | None):
+        raise usage(f"options must be a wheelfix.Options, not {options!r}", "or pass each option by keyword")
+    for name in sorted(overrides.keys() - SPECS.keys()):
         raise usage(f"{name} is not an option", f"the nearest is {nearest(name, SPECS)}")
     options = replace(options or Options(), **overrides)
+    parse_plat(options.plat, "--plat")
     check_patterns(options)
     return Run(options, os.environ)
 
 
-def _unwrapped(outcome: Result | Failure) -> Result:
+def _examine(work: "Callable[[str, Run, bool], Result]", wheel: StrPath, run: "Run") -> Result:
+    from wheelfix._batch import Input, attempt
+
+    return _unwrapped(attempt(work, Input(checked("wheel", _WHEEL, wheel)), run))
+
+
+def _unwrapped(outcome: "Result | Failure") -> Result:
+    from wheelfix._batch import Failure
+
     if isinstance(outcome, Failure):
         raise outcome.error
     return outcome

@@ -25,7 +25,7 @@ class Spec(NamedTuple):
 
 KINDS = {
     "flag": "true or false",
-    "count": "a whole number",
+    "count": "a whole number from 0",
     "number": "a whole number",
     "text": "a string",
     "texts": "a list of strings",
@@ -34,6 +34,8 @@ KINDS = {
     "search-path": "a string of folders joined by colons",
     "program": "a program's name or path",
 }
+#: Flags that cannot both be on.
+RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"))
 _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
 _WHEELS = ("repair", "show", "check")
@@ -132,10 +134,9 @@ class Options:
                 )
 
     def _check_contradictions(self) -> None:
-        if self.clear_execstack and self.allow_execstack:
-            raise usage("--clear-execstack contradicts --allow-execstack", "choose one")
-        if self.retarget and self.no_update_tags:
-            raise usage("--retarget contradicts --no-update-tags", "choose one")
+        for one, other in RIVALS:
+            if getattr(self, one) and getattr(self, other):
+                raise usage(f"{flag(one)} contradicts {flag(other)}", "choose one")
         for shipping in ("include", "vendor", "keep_name"):
             for barring in ("exclude", "deny"):
                 self._check_overlap(shipping, barring)
@@ -173,7 +174,7 @@ def checked(label: str, spec: Spec, value: object) -> Any:
         if isinstance(value, bool):
             return value
     elif spec.kind in ("number", "count"):
-        if isinstance(value, int) and not isinstance(value, bool):
+        if isinstance(value, int) and not isinstance(value, bool) and (spec.kind == "number" or value >= 0):
             return _chosen(label, spec, value)
     elif isinstance(value, str | os.PathLike):
         return _chosen(label, spec, _text(label, value))
