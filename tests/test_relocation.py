@@ -1,0 +1,136 @@
+"""Packages that move to platlib, programs in scripts, and libraries in data."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from lab import CP, INFO, MODULE, PYTHON, contents, dynamic, environment, runpath, sh, vendored
+
+PURE, PLAT, SCRIPTS, DATA = (f"pkg-1.0.data/{scheme}/" for scheme in ("purelib", "platlib", "scripts", "data"))
+OUTER = "int outer(void) { return 42; }"
+TOOL = """#include <stdio.h>
+int outer(void);
+int main(int argc, char **argv) { while (argc == 1) puts("y"); printf("%d %s", outer(), argv[1]); return argc == 3; }"""
+
+
+@pytest.mark.parametrize(
+    "code_in, binary_in, pure_root",
+    [("", "", True), (PURE, PURE, False), (PURE, PURE, True), (PURE, "", False), ("", PLAT, True), (PLAT, PLAT, True)],
+)
+def test_a_package_with_a_binary_ends_up_whole_in_platlib(lab, code_in, binary_in, pure_root):
+    files = {f"{code_in}pkg/__init__.py": "", f"{code_in}pkg/deep/one.py": "ONE = 1", binary_in + MODULE: lab.chain()}
+    repaired = lab.repair(lab.wheel(files, pure=pure_root))
+    assert (
+        lab.answer(repaired, code="from pkg import native; from pkg.deep import one; print(native.value() + one.ONE)")
+        == "43"
+    )
+    assert not (lab.purelib / "pkg").exists()
+    assert b"Root-Is-Purelib: false" in contents(repaired)[f"{INFO}/WHEEL"]
+
+
+def test_an_unrelated_package_in_purelib_stays(lab):
+    repaired = lab.repair(lab.wheel({PURE + MODULE: lab.chain(), f"{PURE}other/__init__.py": ""}))
+    lab.assert_said("pkg/ from purelib to platlib")
+    lab.install(repaired)
+    assert (lab.purelib / "other/__init__.py").exists() and (lab.platlib / MODULE).exists()
+
+
+def test_a_move_onto_a_different_file_is_refused_and_onto_an_equal_one_is_not(lab):
+    files = {PURE + MODULE: lab.chain(), f"{PURE}pkg/__init__.py": "A = 1"}
+    lab.refuse(lab.wheel({**files, "pkg/__init__.py": "A = 2"}), naming=[f"{PURE}pkg/__init__.py", "overwrite"])
+    lab.refuse(lab.wheel({**files, "pkg": "a file"}), naming=["needs a folder"])
+    assert lab.answer(lab.repair(lab.wheel({**files, "pkg/__init__.py": "A = 1"}))) == "42"
+
+
+@pytest.mark.parametrize(
+    "names, metadata, expected",
+    [
+        ([MODULE], "", f"{CP}-{CP}"),
+        (["m.cpython-37m-x86_64-linux-gnu.so"], "", "cp37-cp37m"),
+        (["m.cpython-313t-x86_64-linux-gnu.so"], "", "cp313-cp313t"),
+        (["m.pypy310-pp73-x86_64-linux-gnu.so"], "", "pp310-pypy310_pp73"),
+        (["m.abi3.so"], "Requires-Python: >=3.9\n", "cp39-abi3"),
+        (["m.abi3.so", "n.cpython-312-x86_64-linux-gnu.so"], "", "cp312-cp312"),
+        (["libplain.so"], "", "py3-none"),
+    ],
+)
+def test_a_generic_interpreter_tag_is_corrected_from_the_suffix(lab, names, metadata, expected):
+    wheel = lab.wheel(dict.fromkeys(names, lab.extension("42")), tag="py3-none-any", pure=True, metadata=metadata)
+    assert lab.repair(wheel).name.startswith(f"pkg-1.0-{expected}-manylinux")
+
+
+def tool_wheel(lab, name="tool"):
+    outer = lab.library("lib/libouter.so.1", OUTER)
+    return lab.wheel({SCRIPTS + name: lab.compile("tool", TOOL, outer, runpath(outer.parent))})
+
+
+@pytest.mark.parametrize("mode", ["venv", "--user", "--prefix", "--target"])
+def test_a_program_in_scripts_runs_however_it_is_installed(lab, mode):
+    repaired = lab.repair(tool_wheel(lab))
+    lab.deploy()
+    base = getattr(sys, "_base_executable", sys.executable)
+    pip = [sys.executable, "-m", "pip", "--python"]
+    if mode == "venv":
+        sh(sys.executable, "-m", "venv", "--without-pip", lab.prefix)
+        sh(*pip, lab.prefix / "bin/python", "install", "--no-index", repaired)
+    elif mode == "--user":
+        env = {"PYTHONUSERBASE": lab.prefix, "PIP_BREAK_SYSTEM_PACKAGES": 1}
+        sh(*pip, base, "install", "--no-index", "--user", repaired, env=env)
+    else:
+        sh(*pip, sys.executable, "install", "--no-index", mode, lab.prefix, repaired)
+    assert sh(lab.prefix / "bin/tool", "a b") == "42 a b"
+
+
+def test_the_launcher_passes_on_the_exit_status_and_default_signals(lab):
+    lab.deploy(lab.repair(tool_wheel(lab)))
+    link = lab.folder / "link"
+    link.symlink_to(lab.prefix / "bin/tool")
+    assert subprocess.run([link, "a", "b"], capture_output=True, env=environment()).returncode == 1
+    with subprocess.Popen([link], stdout=subprocess.PIPE, env=environment()) as endless:
+        assert endless.stdout.read(2) == b"y\n"
+        endless.stdout.close()
+        assert endless.wait(timeout=60) == -signal.SIGPIPE
+
+
+def test_a_programs_name_stays_text_in_its_launcher(lab):
+    name = 'it\'s "{odd}" %s é'
+    lab.deploy(lab.repair(tool_wheel(lab, name)))
+    assert sh(lab.prefix / "bin" / name, "x") == "42 x"
+
+
+def test_a_program_that_needs_only_the_system_stays_in_scripts(lab):
+    program = lab.compile("tool", "int main(void) {}")
+    assert contents(lab.repair(lab.wheel({f"{SCRIPTS}tool": program})))[f"{SCRIPTS}tool"] == program.read_bytes()
+
+
+def test_a_program_in_scripts_uses_the_packages_own_library(lab):
+    outer = lab.library("libouter.so.1", OUTER)
+    repaired = lab.repair(lab.wheel({f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer), "pkg/libouter.so.1": outer}))
+    lab.deploy(repaired)
+    assert vendored(repaired) == [] and sh(lab.prefix / "bin/tool", "x") == "42 x"
+
+
+def test_a_program_and_its_library_in_the_prefix_need_no_launcher(lab):
+    lab.chain()
+    outer = lab.build / "lib/libouter.so.1"
+    lab.deploy(
+        lab.repair(lab.wheel({f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer), f"{DATA}lib/{outer.name}": outer}))
+    )
+    assert dynamic(lab.prefix / "bin/tool", "RPATH") == ["$ORIGIN/../lib"]
+    assert sh(lab.prefix / "bin/tool", "x") == "42 x"
+
+
+def test_each_scheme_gets_its_own_copy_of_what_it_needs(lab):
+    module = lab.chain()
+    outer = lab.build / "lib/libouter.so.1"
+    repaired = lab.repair(lab.wheel({MODULE: module, f"{DATA}share/pkg/{outer.name}": outer}))
+    assert lab.answer(repaired) == "42"
+    (lab.prefix / "lib64" / PYTHON).rename(lab.folder / "elsewhere")
+    assert lab.python(f"import ctypes; print(ctypes.CDLL('{lab.prefix}/share/pkg/{outer.name}').outer())") == "42"
+
+
+def test_a_folder_that_a_search_path_cannot_spell_is_refused(lab):
+    outer = lab.library("libouter.so", OUTER)
+    lab.refuse(lab.wheel({MODULE: lab.extension("outer()", outer), "pkg/a:b/libouter.so": outer}), naming=["a:b"])

@@ -1,0 +1,310 @@
+"""Vendoring, patching, retagging and writing."""
+
+import re
+import zipfile
+
+import pytest
+
+from lab import (
+    CP,
+    INFO,
+    MODULE,
+    SUFFIX,
+    contents,
+    dynamic,
+    need,
+    platforms,
+    rpath,
+    runpath,
+    sh,
+    vendored,
+    write_zip,
+)
+
+OLDEST = ["manylinux1_x86_64", "manylinux_2_5_x86_64"]
+OUTER = "int outer(void) { return 42; }"
+THROUGH = "int inner(void); int outer(void) { return inner(); }"
+
+
+def libs(lab):
+    return sorted((lab.platlib / "pkg.libs").iterdir())
+
+
+def test_the_closure_is_vendored_under_hashed_names(lab):
+    repaired = lab.repair(lab.wheel(lab.chain()))
+    assert lab.answer(repaired) == "42"
+    inner, outer = libs(lab)
+    assert re.fullmatch(r"libinner-[0-9a-f]{12}\.so\.2", inner.name)
+    assert dynamic(inner, "SONAME", "RPATH", "RUNPATH") == [inner.name]
+    assert inner.name in dynamic(outer, "NEEDED") and dynamic(outer, "RPATH") == ["$ORIGIN"]
+    assert dynamic(lab.platlib / MODULE, "RPATH") == ["$ORIGIN/../pkg.libs"]
+    assert dynamic(lab.platlib / MODULE, "RUNPATH") == []
+
+
+@pytest.mark.parametrize("glibc", ["2.17", "2.28"])
+def test_the_result_works_in_a_bare_old_root(lab, old_root, glibc):
+    lab.deploy(lab.repair(lab.wheel(lab.chain())))
+    assert lab.answer_in(old_root(glibc)) == "42"
+    assert lab.answer_in(old_root(glibc), "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))") == f"glibc {glibc}"
+
+
+def test_the_name_and_wheel_file_carry_the_tag_and_its_alias(lab):
+    repaired = lab.repair(lab.wheel(lab.chain()))
+    assert platforms(repaired) == OLDEST
+    assert re.findall("Tag: (.*)", contents(repaired)[f"{INFO}/WHEEL"].decode()) == [f"{CP}-{CP}-{p}" for p in OLDEST]
+    lab.assert_said("libouter.so.1 and 1 library that it needs", "manylinux_2_5_x86_64", repaired)
+
+
+def test_system_libraries_stay_with_the_system_whatever_the_link_calls_them(lab):
+    alias = lab.compile("lib/libz.so", "", "-shared")
+    module = lab.extension("42", f"-L{alias.parent}", "-lz", "-lstdc++", runpath(alias.parent))
+    alias.unlink()
+    alias.symlink_to(sh("gcc", "-print-file-name=libz.so.1"))
+    repaired = lab.repair(lab.wheel(module))
+    assert vendored(repaired) == [] and lab.answer(repaired) == "42"
+    assert "libz.so.1" in dynamic(lab.platlib / MODULE, "NEEDED")
+
+
+def test_no_trace_of_the_build_folder_is_shipped(lab):
+    plain = lab.compile("a/plain.so", OUTER, "-shared", runpath(lab.build / "unused"))
+    files = {MODULE: lab.extension("outer()", plain, rpath(lab.build / "b"))}
+    files["pkg/libidle.so"] = lab.library("libidle.so", "", runpath(lab.build / "c"))
+    repaired = lab.repair(lab.wheel(files))
+    assert [name for name, data in contents(repaired).items() if bytes(lab.build) in data] == []
+    assert lab.answer(repaired) == "42"
+
+
+def test_erasing_a_search_path_spares_a_symbol_that_shares_its_tail(lab):
+    module = lab.extension("outer()", lab.library("libouter.so", OUTER), runpath("$ORIGIN", "/build/outer"))
+    assert module.read_bytes().count(b"outer\0") == 2, "the linker no longer shares the tail"
+    assert lab.answer(lab.repair(lab.wheel({MODULE: module, "pkg/libouter.so": lab.build / "libouter.so"}))) == "42"
+
+
+def test_origin_entries_stay_and_others_go_unless_kept(lab):
+    wheel = lab.wheel(lab.extension("42", runpath("/ci/lib", "$ORIGIN/../neighbour", "/opt/site/lib", "relative", "")))
+    lab.install(lab.repair(wheel, "--keep-rpath", "/opt/*"))
+    assert dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == ["$ORIGIN/../neighbour:/opt/site/lib"]
+
+
+def test_dropping_the_entry_that_found_an_excluded_library_is_a_warning(lab):
+    wheel = lab.wheel(lab.chain())
+    lab.repair(wheel, "--exclude", "libouter*")
+    lab.assert_said("warning", f"--keep-rpath {lab.build / 'lib'}")
+    lab.install(lab.repair(wheel, "--exclude", "libouter*", "--keep-rpath", lab.build / "lib"))
+    assert "warning" not in lab.said and lab.python() == "42"
+
+
+def test_a_name_changes_with_anything_that_its_library_reaches(lab):
+    def names(value, *arguments):
+        inner = lab.library("lib/libinner.so", f"int inner(void) {{ return {value}; }}")
+        outer = lab.library("lib/libouter.so", THROUGH, inner, runpath("$ORIGIN"))
+        repaired = lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(outer.parent))), *arguments)
+        return {name for name in contents(repaired) if name.startswith("pkg.libs/libouter")}
+
+    assert len(names(1) | names(1) | names(2) | names(1, "--strip") | names(1, "--exclude", "libinner.so")) == 4
+
+
+def test_names_within_a_cycle_cover_the_whole_cycle(lab):
+    def repaired(value):
+        stub = lab.library("lib/libouter.so")
+        inner = lab.library("lib/libinner.so", f"int inner(void) {{ return {value}; }}", stub, runpath("$ORIGIN"))
+        outer = lab.library("lib/libouter.so", THROUGH, inner, runpath("$ORIGIN"))
+        module = lab.extension("outer()", outer, runpath(outer.parent))
+        return lab.keep(lab.repair(lab.wheel(module, name=f"p{value}")))
+
+    code = "import p1.native, p2.native; print(p1.native.value(), p2.native.value())"
+    assert lab.answer(repaired(1), repaired(2), code=code) == "1 2"
+
+
+def test_one_library_under_two_names_is_shipped_once(lab):
+    counter = lab.compile("lib/libcount.so", "static int n; int outer(void) { return ++n; }", "-shared")
+    (counter.parent / "libalias.so").symlink_to(counter.name)
+    link = [f"-L{counter.parent}", runpath(counter.parent)]
+    files = {
+        f"{name}/native{SUFFIX}": lab.extension("outer()", *link, f"-l{name}", name=name) for name in ("count", "alias")
+    }
+    repaired = lab.repair(lab.wheel(files))
+    code = "import count.native, alias.native; print(count.native.value(), alias.native.value())"
+    assert len(vendored(repaired)) == 1 and lab.answer(repaired, code=code) == "1 2"
+
+
+@pytest.mark.parametrize("name", ["libpython3.so", "libpython3.7m.so.1.0", "libpython3.13td.so.1.0"])
+def test_libpython_is_unlinked_from_extensions_and_their_libraries(lab, name):
+    python = lab.library(f"python/{name}")
+    outer = lab.library("lib/libouter.so", OUTER, python)
+    repaired = lab.repair(lab.wheel(lab.extension("outer()", outer, python, runpath(outer.parent))))
+    assert vendored(repaired) == ["libouter.so"] and lab.answer(repaired) == "42"
+
+
+def test_a_program_that_embeds_python_is_refused_unless_libpython_is_excluded(lab):
+    python = lab.library("lib/libpython3.12.so.1.0")
+    outer = lab.library("lib/libouter.so", OUTER, python, runpath("$ORIGIN"))
+    wheel = lab.wheel({"pkg/tool": lab.compile("tool", "int main(void) {}", outer, runpath(outer.parent))})
+    lab.refuse(wheel, naming=["pkg/tool", "embeds Python", python.name])
+    lab.install(lab.repair(wheel, "--exclude", "libpython*"))
+    assert python.name in dynamic(*libs(lab), "NEEDED")
+
+
+def test_a_private_loader_is_replaced_by_the_systems(lab):
+    program = lab.compile(
+        "tool", 'int main(void) { puts("ran"); }', "-include", "stdio.h", "-Wl,-I/nix/ld-linux-x86-64.so.2"
+    )
+    lab.deploy(lab.repair(lab.wheel({"pkg/tool": program})))
+    assert sh(lab.platlib / "pkg/tool") == "ran"
+
+
+def test_a_failure_names_every_missing_library_its_user_and_the_places_tried(lab):
+    deep = lab.library("gone/libdeep.so.3")
+    outer = lab.library("lib/libouter.so", OUTER, deep, runpath("/first"))
+    module = lab.extension("outer()", outer, lab.library("gone/libnear.so"), runpath(outer.parent))
+    naming = ["libnear.so is missing", MODULE, "libdeep.so.3 is missing", "needed by libouter.so"]
+    naming += ["/first (RUNPATH)", "/second (LD_LIBRARY_PATH)", "ld.so.cache", "--lib-dir"]
+    lab.refuse(lab.wheel(module), naming=naming, env={"LD_LIBRARY_PATH": "/second"})
+
+
+def test_a_copy_that_lacks_a_needed_version_is_refused(lab):
+    def versioned(folder, version):
+        (lab.folder / "map").write_text(f"{version} {{ outer; }};")
+        return lab.library(f"{folder}/libouter.so", OUTER, f"-Wl,--version-script={lab.folder}/map")
+
+    old, new = versioned("old", "OUTER_1"), versioned("new", "OUTER_2")
+    wheel = lab.wheel(lab.extension("outer()", new, runpath(old.parent)))
+    lab.refuse(wheel, naming=["OUTER_2", old])
+    assert lab.answer(lab.repair(wheel, "--lib-dir", new.parent)) == "42"
+
+
+def test_unchanged_members_keep_their_compressed_bytes(lab):
+    wheel = lab.wheel({MODULE: lab.chain(), "pkg/words.txt": "".join(f"word {n}\n" for n in range(9000))})
+    files = contents(wheel)
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+
+    def size(path):
+        with zipfile.ZipFile(path) as archive:
+            return archive.getinfo("pkg/words.txt").compress_size
+
+    assert size(lab.repair(wheel)) == size(wheel) > size(lab.repair(wheel, "-z", "9"))
+    assert size(lab.repair(wheel, env={"AUDITWHEEL_ZIP_COMPRESSION_LEVEL": 0})) == len(files["pkg/words.txt"])
+    assert size(lab.repair(write_zip(wheel, files, zipfile.ZIP_STORED))) < len(files["pkg/words.txt"]) / 2
+
+
+def test_the_bytes_depend_on_neither_threads_nor_environment(lab):
+    wheel = lab.wheel(lab.chain())
+    first = lab.repair(wheel, "-j", "1", env={"PYTHONHASHSEED": 1, "TZ": "UTC"}).read_bytes()
+    for library in (lab.build / "lib").iterdir():
+        library.touch()
+        library.chmod(0o444)
+    assert lab.repair(wheel, "-j", "7", env={"PYTHONHASHSEED": 2, "TZ": "Asia/Tokyo"}, umask=0o77).read_bytes() == first
+
+
+def test_source_date_epoch_dates_every_member(lab):
+    wheel = lab.wheel(lab.chain())
+    with zipfile.ZipFile(lab.repair(wheel, env={"SOURCE_DATE_EPOCH": 1700000000})) as archive:
+        assert {info.date_time for info in archive.infolist()} == {(2023, 11, 14, 22, 13, 20)}
+    assert lab.run("repair", wheel, env={"SOURCE_DATE_EPOCH": "yesterday"}).returncode == 2
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], ["--strip"], ["--plat", "manylinux_2_28_x86_64", "--only-plat"], ["-z", "9"]]
+)
+def test_a_second_repair_changes_nothing(lab, arguments):
+    once = lab.keep(lab.repair(lab.wheel(lab.chain()), *arguments))
+    lab.deploy(once)
+    twice = lab.repair(once, *arguments)
+    assert (twice.name, twice.read_bytes()) == (once.name, once.read_bytes())
+
+
+def test_neither_the_input_nor_a_library_is_touched(lab):
+    wheel = lab.wheel(lab.chain())
+    watched = [wheel, *(lab.build / "lib").iterdir()]
+    before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in watched]
+    lab.repair(wheel, "--strip")
+    assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in watched] == before
+
+
+def test_patchelf_runs_once_for_each_file_and_is_not_taken_from_path(lab):
+    wheel = lab.wheel(lab.chain())
+    decoy = lab.folder / "bin/patchelf"
+    decoy.parent.mkdir()
+    decoy.write_text(f'#!/bin/sh\necho "$1" >>{lab.folder}/calls\nexec {need("patchelf")} "$@"\n')
+    decoy.chmod(0o755)
+    lab.repair(wheel, env={"PATH": decoy.parent})
+    assert not (lab.folder / "calls").exists()
+    lab.repair(wheel, "--patchelf", decoy)
+    assert len((lab.folder / "calls").read_text().splitlines()) == 1 + 3
+
+
+def test_signatures_of_the_old_record_go(lab):
+    wheel = lab.wheel(lab.chain())
+    repaired = lab.repair(write_zip(wheel, contents(wheel) | {f"{INFO}/RECORD.jws": b"{}"}))
+    assert [name for name in contents(repaired) if "RECORD" in name] == [f"{INFO}/RECORD"]
+
+
+class TestAuditwheelCommandLines:
+    def test_plat_adds_the_better_tag_unless_only_plat(self, lab):
+        wheel = lab.wheel(lab.chain())
+        wanted = ["manylinux2014_x86_64", "manylinux_2_17_x86_64"]
+        assert platforms(lab.repair(wheel, "--plat", "manylinux2014_x86_64", "--only-plat")) == wanted
+        assert platforms(lab.repair(wheel, env={"AUDITWHEEL_PLAT": wanted[1]})) == sorted(wanted + OLDEST)
+        lab.assert_said("comes from AUDITWHEEL_PLAT")
+        assert platforms(lab.repair(wheel, "--plat", "auto", env={"AUDITWHEEL_PLAT": wanted[1]})) == OLDEST
+
+    def test_plat_fixes_the_vendored_set(self, lab):
+        expat = lab.library("lib/libexpat.so.1", OUTER)
+        wheel = lab.wheel(lab.extension("outer()", expat, runpath(expat.parent)))
+        best = lab.repair(wheel)
+        assert vendored(best) == [] and "manylinux_2_12_x86_64" in platforms(best)
+        oldest = lab.repair(wheel, "--plat", "manylinux1_x86_64")
+        assert vendored(oldest) == ["libexpat.so.1"] and platforms(oldest) == OLDEST
+
+    def test_a_linux_tag_can_be_kept_or_asked_for(self, lab):
+        wheel = lab.wheel(lab.chain())
+        for arguments in (["--no-update-tags"], ["--plat", "linux_x86_64"]):
+            repaired = lab.repair(wheel, *arguments)
+            assert repaired.name == wheel.name and len(vendored(repaired)) == 2
+
+    def test_no_update_tags_never_keeps_a_false_tag(self, lab):
+        wheel = lab.wheel(lab.referring_to("statx"), tag=f"{CP}-{CP}-manylinux1_x86_64")
+        lab.refuse(wheel, "--no-update-tags", naming=["statx", "--no-update-tags"])
+
+    @pytest.mark.parametrize("suffix, folder", [(".deps", "pkg.deps"), ("/.libs", "pkg/.libs")])
+    def test_lib_sdir(self, lab, suffix, folder):
+        assert lab.answer(lab.repair(lab.wheel(lab.chain()), "-L", suffix)) == "42"
+        assert len(list((lab.platlib / folder).iterdir())) == 2
+
+    def test_strip_reaches_vendored_and_untouched_files(self, lab):
+        wheel = lab.wheel({MODULE: lab.chain(), "pkg/libidle.so": lab.library("libidle.so")})
+        assert lab.answer(lab.repair(wheel, "--strip")) == "42"
+        for path in [*libs(lab), lab.platlib / MODULE, lab.platlib / "pkg/libidle.so"]:
+            assert ".symtab" not in sh("readelf", "--sections", path)
+
+    def test_patcher_none_only_retags(self, lab):
+        lab.refuse(lab.wheel(lab.chain()), env={"AUDITWHEEL_PATCHER": "none"}, naming=["--patcher none", MODULE])
+        assert platforms(lab.repair(lab.wheel(lab.extension("42")), "--patcher", "none")) == OLDEST
+
+    def test_a_pure_wheel_needs_its_flag(self, lab):
+        wheel = lab.wheel({"pkg.py": ""}, tag="py3-none-any", pure=True)
+        lab.refuse(wheel, naming=["no binaries", "--allow-pure-python-wheel"])
+        assert lab.repair(wheel, "--allow-pure-python-wheel").read_bytes() == wheel.read_bytes()
+
+    def test_options_may_stand_anywhere_and_the_default_folder_is_wheelhouse(self, lab):
+        wheels = [lab.wheel(lab.chain(), name=name) for name in ("one", "two")]
+        assert lab.run("-v", "repair", wheels[0], "--strip", wheels[1]).returncode == 0
+        assert len(list((lab.folder / "wheelhouse").iterdir())) == 2
+        assert re.fullmatch(r"wheelfix \d+\.\d+\.\d+\n", lab.run("-V").stdout)
+
+    @pytest.mark.parametrize(
+        "arguments",
+        [
+            ["--plat", "manylinux_x"],
+            ["-z", "12"],
+            ["-L", "/../x"],
+            ["--frobnicate"],
+            ["-j", "-1"],
+            ["--sysroot", "none"],
+        ],
+    )
+    def test_wrong_usage_exits_2(self, lab, arguments):
+        assert lab.run("repair", lab.wheel(lab.extension("42")), *arguments).returncode == 2
+        lab.assert_said(arguments[-1])
