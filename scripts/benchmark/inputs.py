@@ -1,0 +1,78 @@
+"""The benchmark's inputs: real wheels as their builds leave them, made here from PyPI's releases."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Package(NamedTuple):
+    title: str
+    requirement: str
+    #: Debian packages to compile against. With none, the published wheel is taken and its repair undone.
+    headers: tuple[str, ...] = ()
+    #: What auditwheel must be told to leave alone, since it does not find these inside the wheel.
+    auditwheel_excludes: tuple[str, ...] = ()
+
+
+PACKAGES = {
+    "pyyaml": Package("PyYAML", "pyyaml==6.0.5", ("libyaml-dev",)),
+    "cffi": Package("cffi", "cffi==2.1.1", ("libffi-dev",)),
+    "psycopg2": Package("psycopg2", "psycopg2==2.9.13", ("libpq-dev",)),
+    "lxml": Package("lxml", "lxml==6.2.1", ("libxml2-dev", "libxslt1-dev")),
+    "pillow": Package(
+        "Pillow",
+        "pillow==13.0.0",
+        ("libjpeg-dev", "libtiff-dev", "libwebp-dev", "libfreetype-dev", "liblcms2-dev", "libopenjp2-7-dev"),
+    ),
+    "h5py": Package("h5py", "h5py==3.16.0", ("libhdf5-dev",)),
+    "av": Package("PyAV", "av==12.3.0", ("libavcodec-dev", "libavformat-dev", "libavdevice-dev", "libavfilter-dev")),
+    "scipy": Package("SciPy", "scipy==1.17.1"),
+    "torch": Package(
+        "torch", "torch==2.13.0", (), ("lib*torch*", "libc10*", "libshm*", "libgomp*", "libbackend*", "libjit*")
+    ),
+}
+
+
+def tool(*words: object, **env: str) -> None:
+    subprocess.run([sys.executable, "-m", *map(str, words)], check=True, env=os.environ | env, stdout=sys.stderr)
+
+
+def wheel_of(name: str, store: Path) -> Path:
+    """STORE/NAME/*.whl, built if it is not there. Libraries that Debian lacks lie in libs/ beside it."""
+    folder, package = store / name, PACKAGES[name]
+    if not folder.exists():
+        store.mkdir(parents=True, exist_ok=True)
+        print(f"building {package.requirement}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=store) as scratch:
+            result = Path(scratch, "result")
+            result.mkdir()
+            if package.headers:
+                # Optimising would only make the build slower: the repair's work is in the libraries.
+                arguments = ["--no-deps", "--no-binary", name, "--wheel-dir", result, package.requirement]
+                tool("pip", "wheel", "--quiet", *arguments, CFLAGS="-O0 -g0")
+            else:
+                _unrepair(name, package.requirement, Path(scratch), result)
+            result.rename(folder)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def _unrepair(name: str, requirement: str, scratch: Path, result: Path) -> None:
+    tool("pip", "download", "--quiet", "--no-deps", "--only-binary", name, "--dest", scratch, requirement)
+    tool("wheel", "tags", "--remove", "--platform-tag", "linux_x86_64", *scratch.glob("*.whl"))
+    tool("wheel", "unpack", "--dest", scratch / "unpacked", *scratch.glob("*.whl"))
+    (tree,) = (scratch / "unpacked").iterdir()
+    if (tree / f"{name}.libs").exists():
+        shutil.move(tree / f"{name}.libs", result / "libs")
+    tool("wheel", "pack", "--dest-dir", result, tree)
+
+
+def siblings(wheel: Path, number: int, folder: Path) -> list[Path]:
+    """Copies under different build tags: as many wheels as one release has, all with the same libraries."""
+    for build in range(1, number + 1):
+        tool("wheel", "tags", "--remove", "--build", build, shutil.copy(wheel, folder))
+    return sorted(folder.glob("*.whl"))

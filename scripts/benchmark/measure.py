@@ -1,0 +1,101 @@
+"""Time wheelfix against auditwheel on real wheels, in turn and as whole processes, and print the ratios."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from chart import draw
+from inputs import PACKAGES, siblings, wheel_of
+
+BATCH = 10
+
+
+class Sample(NamedTuple):
+    seconds: float
+    #: The peak of the largest process, which may be patchelf.
+    mebibytes: float
+    #: The output's size, without the licence texts that wheelfix adds.
+    size: float
+
+
+def measure(command: Sequence[object], wheels: Sequence[Path], libraries: Path) -> Sample:
+    env = os.environ | {"LD_LIBRARY_PATH": str(libraries)}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        with subprocess.Popen([*map(str, command), *wheels], cwd=folder, env=env, stdout=log, stderr=log) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - start
+        if status:
+            log.seek(0)
+            raise SystemExit(f"{command} failed on {wheels[0]}:\n{log.read().decode(errors='replace')[-2000:]}")
+        outputs = Path(folder).glob("wheelhouse/*.whl")
+        size = sum(path.stat().st_size - licence_bytes(path) + licence_bytes(wheels[0]) for path in outputs)
+    return Sample(seconds, usage.ru_maxrss / 1024, size)
+
+
+def licence_bytes(wheel: Path) -> int:
+    with zipfile.ZipFile(wheel) as archive:
+        texts = [info for info in archive.infolist() if ".dist-info/licenses/" in info.filename and not info.is_dir()]
+    # Each member also has a local header of 30 bytes and a directory entry of 46, both with its name.
+    return sum(info.compress_size + 76 + 2 * len(info.filename) for info in texts)
+
+
+def race(commands: Sequence[Sequence[object]], wheel: Path, runs: int) -> list[Sample]:
+    """Each command's medians. They take turns, so that a busy moment does not fall on one of them."""
+    rounds = [[measure(command, [wheel], wheel.parent / "libs") for command in commands] for _ in range(runs)]
+    return [Sample(*map(statistics.median, zip(*samples, strict=True))) for samples in zip(*rounds, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark/run", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(PACKAGES)}; all by default")
+    parser.add_argument("-n", "--runs", type=int, default=3, help="runs of each command (default 3)")
+    parser.add_argument("--store", type=Path, default=Path.home() / ".cache/wheelfix/benchmark", help="built inputs")
+    parser.add_argument("--chart", type=Path, help="write the chart to this SVG file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - PACKAGES.keys():
+        parser.error(f"no such input: {', '.join(sorted(unknown))}")
+    wheels = {name: wheel_of(name, arguments.store.absolute()) for name in arguments.names or PACKAGES}
+    # Both tools start from compiled bytecode and a warm page cache. Neither keeps a cache of its own.
+    race([["auditwheel", "repair"], ["wheelfix", "repair"]], min(wheels.values(), key=os.path.getsize), 1)
+
+    print(
+        "| Wheel | `repair`: auditwheel | wheelfix | Ratio | Peak MiB | Size | `show`: auditwheel | wheelfix | Ratio |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    ratios = {}
+    for name, wheel in wheels.items():
+        excludes = [word for pattern in PACKAGES[name].auditwheel_excludes for word in ("--exclude", pattern)]
+        peer, ours = race([["auditwheel", "repair", *excludes], ["wheelfix", "repair"]], wheel, arguments.runs)
+        peer_show, our_show = race([["auditwheel", "show"], ["wheelfix", "show"]], wheel, arguments.runs)
+        repair, show = ratios[PACKAGES[name].title] = peer.seconds / ours.seconds, peer_show.seconds / our_show.seconds
+        print(
+            f"| {PACKAGES[name].title} | {peer.seconds:.2f} s | {ours.seconds:.2f} s | {repair:.1f}x "
+            f"| {peer.mebibytes:.0f} → {ours.mebibytes:.0f} | {ours.size / peer.size:.3f} "
+            f"| {peer_show.seconds:.2f} s | {our_show.seconds:.2f} s | {show:.1f}x |",
+            flush=True,
+        )
+    repair, show = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
+    print(f"| Geometric mean | | | **{repair:.1f}x** | | | | | **{show:.1f}x** |")
+
+    print(f"\n| Wheel | {BATCH} separate runs | One run of {BATCH} | Share |\n|---|--:|--:|--:|")
+    for name in [name for name in ("psycopg2", "h5py", "av") if name in wheels]:
+        with tempfile.TemporaryDirectory() as folder:
+            copies, libraries = siblings(wheels[name], BATCH, Path(folder)), wheels[name].parent / "libs"
+            apart = sum(measure(["wheelfix", "repair"], [copy], libraries).seconds for copy in copies)
+            together = measure(["wheelfix", "repair"], copies, libraries).seconds
+        print(f"| {PACKAGES[name].title} | {apart:.2f} s | {together:.2f} s | {together / apart:.0%} |", flush=True)
+    if arguments.chart:
+        arguments.chart.write_text(draw(ratios))
+
+
+if __name__ == "__main__":
+    main()
