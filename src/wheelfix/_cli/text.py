@@ -1,18 +1,18 @@
 """Findings as lines for people. Unless asked for everything, a long list is cut to what decides the matter."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from wheelfix._cli.console import Line
 from wheelfix._findings import Finding, count, some
 from wheelfix._process import execute, which
 
-Demangle = Callable[[Sequence[str]], list[str]]
 #: These follow the refusal or the false tag that they explain, as its evidence.
 _EVIDENCE = {"too-new-version", "unversioned-symbol", "unreliable-symbol", "packed-relocations", "library-not-allowed"}
 #: Every one of these is a separate thing to put right.
 _NEVER_CUT = {"missing-library", "unusable-library", "denied-library", "cannot-retarget", "usage"}
-_OF_A_KIND, _DETAILS, _SYMBOLS = 4, 8, 4
+_OF_A_KIND, _DETAILS, _ASIDES, _SYMBOLS = 4, 8, 1, 4
 
 
 class Style:
@@ -38,17 +38,20 @@ class Style:
     def evidence(self, finding: Finding, indent: str) -> Iterator[Line]:
         if len(finding.chain) > 1:
             yield Line(indent, " -> ".join(finding.chain))
-        whole = self.verbose or finding.code in _NEVER_CUT or len(finding.details) <= _DETAILS + 1
-        shown = finding.details if whole else finding.details[:_DETAILS]
-        yield from (Line(indent, detail) for detail in shown)
-        if not whole:
-            yield Line(indent, f"and {len(finding.details) - len(shown)} more (-v lists them)")
+        details = finding.details
+        limit = _DETAILS if finding.severity == "error" else _ASIDES
+        if self.verbose or finding.code in _NEVER_CUT or len(details) <= limit + 1:
+            limit = len(details)
+        yield from (Line(indent, detail) for detail in details[:limit])
+        if details[limit:]:
+            yield Line(indent, f"and {len(details) - limit} more (-v lists them)")
 
     def findings(self, findings: Iterable[Finding], indent: str = "") -> Iterator[Line]:
         findings = list(findings)
         totals = Counter((finding.code, finding.severity) for finding in findings)
         seen: Counter[tuple[str, str]] = Counter()
         hints: dict[str, None] = {}
+        tried: tuple[str, ...] = ()
         for finding in findings:
             kind = (finding.code, finding.severity)
             seen[kind] += 1
@@ -62,7 +65,12 @@ class Style:
                 continue
             lead = "  " if is_evidence else f"{finding.severity}: "
             yield Line(indent + lead, self.headline(finding), finding.severity)
-            yield from self.evidence(finding, indent + ("    " if is_evidence else "  "))
+            if finding.code == "missing-library" and finding.details and finding.details == tried:
+                yield from islice(self.evidence(finding, indent + "  "), len(finding.chain) > 1)
+                yield Line(indent + "  ", "tried the same places")
+            else:
+                yield from self.evidence(finding, indent + ("    " if is_evidence else "  "))
+            tried = finding.details
             if finding.remedy and finding.severity != "error":
                 yield Line(indent + "  hint: ", finding.remedy, "dim")
         yield from (Line(indent + "hint: ", hint, "note") for hint in hints)
