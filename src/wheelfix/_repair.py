@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from wheelfix._plan.apply import Draft, apply, copy_through
 from wheelfix._plan.manifest import Plan, make_plan
 from wheelfix._plan.placement import Placed, place_binaries
 from wheelfix._plan.relocate import Relocation, relocate
+from wheelfix._policy.hazards import hazards
 from wheelfix._policy.tags import Tag, parse_tag
 from wheelfix._provenance.paperwork import paperwork
 from wheelfix._provenance.sbom import Shipped
@@ -42,7 +42,7 @@ def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Dr
             return _result(wheel, wheel.name, draft, run, [reason], status="unchanged"), draft
         seen = survey(wheel, run)
         refuse_on_errors(seen.findings)
-        plan, moved, placed, findings = _plan(wheel, seen, run, lambda file: _sha256(file, run))
+        plan, moved, placed, findings = _plan(wheel, seen, run, in_full=True)
         refuse_on_errors(findings)
         unchanged = plan.unchanged and run.options.zip_compression_level is None
         name = wheel.name if unchanged else plan.name
@@ -62,13 +62,13 @@ def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Dr
 
 
 def show(path: str, run: Run, listed: bool = False) -> ShowResult:
-    """Everything but the writing. No name is shown, so no library is hashed."""
+    """Everything but the writing."""
     with open_wheel(path, run, hashed=False) as wheel:
         if reason := _needs_nothing(wheel, run, listed):
             return ShowResult(input=Path(path), status="unchanged", findings=(reason,))
         seen = survey(wheel, run)
-        planned = None if has_errors(seen.findings) else _plan(wheel, seen, run, lambda file: file)
-    findings = planned.findings if planned else seen.findings
+        planned = None if has_errors(seen.findings) else _plan(wheel, seen, run, in_full=False)
+    findings = planned.findings if planned else [*seen.findings, *hazards(seen.graph, run)]
     refused = has_errors(findings)
     incomplete = any(finding.code in ("missing-library", "unusable-library") for finding in findings)
     tag = None if incomplete else seen.verdict.best if refused else _best(seen.name)
@@ -103,8 +103,12 @@ def _needs_nothing(wheel: Wheel, run: Run, listed: bool) -> Finding | None:
     return note("pure-wheel", message)
 
 
-def _plan(wheel: Wheel, seen: Survey, run: Run, digest: Callable[[str], str]) -> Planned:
+def _plan(wheel: Wheel, seen: Survey, run: Run, in_full: bool) -> Planned:
+    """A report shows neither new names nor paperwork, so for one no library is hashed or traced to a package."""
     graph = seen.graph
+
+    def digest(file: str) -> str:
+        return _sha256(file, run) if in_full else file
 
     def of(binary: Binary, file: str | None) -> str:
         return wheel.members[binary.place].packed.sha256.hex() if binary.place and not file else digest(file or "")
@@ -117,7 +121,7 @@ def _plan(wheel: Wheel, seen: Survey, run: Run, digest: Callable[[str], str]) ->
     shipped = [
         Shipped(item.binary, name_of(item.place, wheel.name.stem, moved.root), of(item.binary, item.binary.path))
         for item in placed
-        if item.vendored
+        if item.vendored and in_full
     ]
     papers, remarks = paperwork(wheel, graph, shipped, seen.findings, seen.history, run)
     plan, collisions = make_plan(wheel, seen.name, moved, placed, papers, _epoch(run))
@@ -129,7 +133,8 @@ def _plan(wheel: Wheel, seen: Survey, run: Run, digest: Callable[[str], str]) ->
         )
         for place in moved.programs
     ]
-    return Planned(plan, moved, placed, [*seen.findings, *launchers, *placing, *remarks, *collisions])
+    findings = [*seen.findings, *launchers, *placing, *hazards(graph, run), *remarks, *collisions]
+    return Planned(plan, moved, placed, findings)
 
 
 def _write(wheel: Wheel, plan: Plan | None, name: WheelName, run: Run) -> Draft | None:

@@ -16,10 +16,16 @@ from wheelfix._policy.target import Target
 from wheelfix._provenance.history import History
 
 _LIBPYTHON = re.compile(r"libpython\d(?:\.\d+)?[a-z]*\.so(?:\.\d+)*")
+_HASH = re.compile(r"[-.][0-9a-f]{8,}(?=[-.])")
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def unhashed(name: str) -> str:
+    """The name that a library had before wheelfix, auditwheel or PyTorch's tools vendored it."""
+    return _HASH.sub("", name)
 
 
 @cache
@@ -45,6 +51,8 @@ def check_patterns(options: Options) -> None:
                 reason = "part of the C library, which only works with the system's own loader"
             elif _LIBPYTHON.fullmatch(name):
                 reason = "Python's own library, and a second copy would be a second interpreter"
+            if "/" in pattern and matches(name, options.exclude):
+                raise usage(f"{flag(option)} {pattern} contradicts --exclude", "drop one of them")
             if reason:
                 remedy = "to reach an older glibc, use --retarget" if tables.is_libc(name) else "drop the option"
                 raise usage(f"{flag(option)} {pattern} is not possible: it is {reason}", remedy)
@@ -104,7 +112,7 @@ class Choices:
             key, edge = uses[0]
             label = graph.binaries[key].label
             soname = graph.binaries[edge.target].elf.soname if edge.target else None
-            if matches(name, self._options.deny) or (soname and matches(soname, self._options.deny)):
+            if self._is_denied(name) or (soname and self._is_denied(soname)):
                 yield error(
                     "denied-library", f"{name} is denied, but {label} needs it", file=label, library=name,
                     chain=(*chains(key), name), remedy="build without it, or drop it from --deny",
@@ -113,19 +121,44 @@ class Choices:
                 message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
                 yield note("driver-left-out", message, file=label, library=name)
             elif edge.kind is Kind.EXCLUDED:
-                reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
-                yield note("library-excluded", f"{name} is left out {reason}", file=label, library=name)
+                fate = "left out by --exclude"
+                if edge.step == RECORDED:
+                    shared = self._history.left_out.get(name) == Kind.SHARED.value
+                    fate = f"{'shared with another distribution' if shared else 'left out'}, as the wheel's record says"
+                yield note("library-excluded", f"{name} is {fate}", file=label, library=name)
             elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
                 message = f"{name} was found in {edge.step}, where the loader itself would not look"
                 yield note("last-resort", message, file=label, library=name, chain=chains(key))
-        yield from self.sharing.review(graph)
+        yield from self.sharing.review(graph, Kind.SHARED.value in self._history.left_out.values())
         included = [edge.name for edge in graph.included]
-        for name in included:
-            if matches(name.rpartition("/")[2], self._options.deny):
-                yield error("denied-library", f"{name} is denied, but --include brings it", library=name)
+        linked = {*users, *map(unhashed, users)} if self._options.deny else set()
+        for names, cause in ((included, "--include brings it"), (self._history.vendored, "the wheel has a copy")):
+            for name in names:
+                if name not in linked and self._is_denied(name.rpartition("/")[2]):
+                    yield error("denied-library", f"{name} is denied, but {cause}", library=name)
         earlier = [*self._history.left_out, *self._history.vendored]
         known = [*users, *(name.rpartition("/")[2] for name in included), *earlier]
         yield from self._idle_patterns(known, included, nearby)
+        yield from self._powerless_patterns(graph, [edge for uses in users.values() for _, edge in uses])
+
+    def _is_denied(self, name: str) -> bool:
+        """A hash in its name does not hide a library."""
+        deny = self._options.deny
+        return bool(deny) and (matches(name, deny) or matches(unhashed(name), deny))
+
+    def _powerless_patterns(self, graph: Graph, edges: list[Edge]) -> Iterator[Finding]:
+        """Patterns that ask for a copy, but match only libraries that are not copied."""
+        for option in ("vendor", "keep_name", "include"):
+            for pattern in getattr(self._options, option):
+                among = graph.included if option == "include" else [*edges, *graph.included]
+                wanted = pattern.rpartition("/")[2]
+                hits = [edge for edge in among if fnmatchcase(edge.library.rpartition("/")[2], wanted)]
+                if hits and not any(edge.target or edge.kind is Kind.MISSING for edge in hits):
+                    names = list(dict.fromkeys(edge.library for edge in hits))
+                    message = f"{flag(option)} {pattern} does nothing: it matches only {some(names)}, not copied"
+                    possible = [e.library for e in hits if e.kind in (Kind.SYSTEM, Kind.SHARED)]
+                    name = next((name for name in possible if not tables.is_libc(name)), None)
+                    yield warning("unmatched-pattern", message, remedy=f"add --vendor {name}" if name else None)
 
     def _idle_patterns(self, known: list[str], included: list[str], nearby: Sequence[str]) -> Iterator[Finding]:
         for option in ("exclude", "vendor", "keep_name", "deny", "include"):
@@ -134,6 +167,8 @@ class Choices:
                 if option == "include":
                     names = [name.rpartition("/")[2] for name in included]
                 wanted = pattern.rpartition("/")[2] if option == "include" else pattern
+                if option == "deny":
+                    names += map(unhashed, known)
                 if not any(fnmatchcase(name, wanted) for name in names):
                     yield idle_pattern(option, pattern, [*known, *nearby] if option == "include" else known)
 

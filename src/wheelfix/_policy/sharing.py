@@ -10,7 +10,6 @@ from wheelfix._archive.metadata import values
 from wheelfix._archive.names import canonical
 from wheelfix._archive.wheel import Wheel
 from wheelfix._elf.facts import Elf
-from wheelfix._errors import RefusedError
 from wheelfix._findings import Finding, error, note, some, warning
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
@@ -19,7 +18,12 @@ from wheelfix._provenance.environment import Distribution, Environment, Requirem
 from wheelfix._run import Run
 from wheelfix._scratch import same_bytes
 
-_HASHED = re.compile(r"-[0-9a-f]{8,}[.-]")
+
+def _changes(name: str) -> str | None:
+    """Why the next release of its distribution will call this library something else."""
+    if re.search(r"[-.][0-9a-f]{8,}[.-]", name):
+        return "a hashed name"
+    return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
 
 
 def _known(library: str) -> Iterator[tuple[list[str], str, bool]]:
@@ -31,19 +35,25 @@ def _known(library: str) -> Iterator[tuple[list[str], str, bool]]:
 
 
 class Sharing:
-    """Without `look`, only the wheel, the options and the table of well-known providers count."""
+    """Without `look` or --python, only the wheel, the options and the table of well-known providers count."""
 
     def __init__(self, wheel: Wheel, arch: str, run: Run, look: bool) -> None:
-        self._arch, self._run, self._look = arch, run, look
+        self._arch, self._run, self._look = arch, run, look or run.options.python is not None
         self._own = canonical(wheel.name.distribution)
         self._direct = [r for r in map(Requirement.parse, values(wheel.metadata, "Requires-Dist")) if r]
         self._given = [(canonical(v.partition(":")[0]), v.partition(":")[2]) for v in run.options.provided_by]
         self._answers: dict[tuple[str, str | None], Provider | None] = {}
         self._notes: dict[str, Finding] = {}
+        #: The site-packages folders in which the search has come upon a provider.
+        self._met: dict[str, Environment] = {}
 
     @property
     def _environment(self) -> Environment:
         return Environment.of(self._run)
+
+    def _installed(self, name: str) -> Distribution | None:
+        found = (environment.get(name) for environment in (*self._met.values(), self._environment))
+        return next(filter(None, found), None)
 
     @cached_property
     def _required(self) -> dict[str, tuple[Requirement, ...]]:
@@ -60,28 +70,35 @@ class Sharing:
 
     def _find(self, name: str, found: str | None) -> Provider | None:
         owner = owner_of(found, self._run) if found else None
-        if owner and found:
-            chains = self._required | self._required_in(owner.environment)
-            if owner.name in chains or any(owner.name == given for given, _ in self._given):
-                folder = os.path.relpath(os.path.dirname(found), owner.site)
-                return _provider(owner.name, folder, chains.get(owner.name, ()), found)
         named = [given for given, _ in self._given]
+        # A symlink outside the distribution may have supplied the name, and users will not have that.
+        if owner and found and name in owner.libraries:
+            environment = self._met.get(owner.site) or owner.environment
+            chains = self._required_in(environment)
+            if owner.name in (*chains, *self._required, *named):
+                # That is the build's environment, so it knows the other requirements too.
+                self._met[owner.site] = environment
+                self._required.update(chains)
+                return self._in(owner, name, os.path.relpath(os.path.dirname(found), owner.site))
         for distribution in [*named, *(self._required if self._look else ())]:
-            installed = self._environment.get(distribution)
-            if installed and (provider := self._in(installed, name)):
+            installed = self._installed(distribution)
+            if installed and (provider := self._in(installed, name, dict(self._given).get(distribution))):
                 return provider if distribution in named or self._worth_it(provider, name, found) else None
         for distributions, folder, _ in _known(name):
             for distribution in [*named, *self._required]:
-                # What is installed knows better than the table.
-                absent = not (self._look and self._environment.get(distribution))
-                if absent and any(fnmatchcase(distribution, pattern) for pattern in distributions):
+                if not any(fnmatchcase(distribution, pattern) for pattern in distributions):
+                    continue
+                # What is installed knows better than the table. In a cross build it has the name, for another CPU.
+                installed = self._installed(distribution) if self._look else None
+                if installed is None or name in installed.libraries:
+                    folder = dict(self._given).get(distribution) or folder
                     provider = _provider(distribution, folder, self._required.get(distribution, ()), None)
                     return provider if distribution in named or self._worth_it(provider, name, found) else None
         return self._on_trust(name, found)
 
     def _on_trust(self, name: str, found: str | None) -> Provider | None:
         """DIST:DIR for a distribution that is not here: it has what is missing, or lies in a folder so named."""
-        absent = [(dist, folder) for dist, folder in self._given if folder and not self._environment.get(dist)]
+        absent = [(dist, folder) for dist, folder in self._given if folder and not self._installed(dist)]
         if found:
             here = os.path.dirname(found)
             absent = [(dist, folder) for dist, folder in absent if here.endswith(f"/{folder.strip('/')}")]
@@ -91,8 +108,10 @@ class Sharing:
         provider = _provider(distribution, "", self._required.get(distribution, ()), found)
         return provider._replace(directories=tuple(folder for _, folder in absent))
 
-    def _in(self, distribution: Distribution, name: str) -> Provider | None:
-        for relative in distribution.libraries.get(name, ()):
+    def _in(self, distribution: Distribution, name: str, folder: str | None = None) -> Provider | None:
+        """Of several copies, that in `folder` comes first."""
+        preferred = os.path.normpath(os.path.join(folder or "", name))
+        for relative in sorted(distribution.libraries.get(name, ()), key=lambda path: path != preferred):
             path = os.path.join(distribution.site, relative)
             if self._elf(path):
                 chain = self._required.get(distribution.name, ())
@@ -108,7 +127,7 @@ class Sharing:
         if found is None or any(must_share for _, _, must_share in _known(name)):
             return True
         chain = self._required[provider.distribution]
-        if _HASHED.search(name) and not chain[-1].pinned:
+        if _changes(name) and not chain[-1].pinned:
             reason = "under a name that changes between its releases"
         elif any(link.marker for link in chain) and provider.path and not same_bytes(found, provider.path):
             reason = "but may not be installed"
@@ -124,24 +143,33 @@ class Sharing:
         owners = [distributions[0] for distributions, _, _ in _known(name)]
         if self._look:
             owners = [d.name for d in self._environment.all() if d.name != self._own and self._in(d, name)] or owners
-        return f"the distribution {owners[0]} ships it: {_choices(owners[0], name)}" if owners else None
+        return f"the distribution {owners[0]} ships it: {_choices(owners[0], [name])}" if owners else None
 
-    def review(self, graph: Graph) -> Iterator[Finding]:
+    def review(self, graph: Graph, shared_before: bool = False) -> Iterator[Finding]:
+        """`shared_before` means that an earlier repair did the sharing, which leaves --provided-by nothing to do."""
         shared: dict[str, dict[str, Edge]] = {}
+        copied: dict[str, list[str]] = {}
         for binary in graph.shipped():
             for edge in graph.edges[binary.key]:
                 if edge.provider:
                     shared.setdefault(edge.provider.distribution, {})[edge.library] = edge
                     yield from self._absent_versions(binary.label, binary.elf, edge, edge.provider)
-            if binary.path and not binary.generated:
-                yield from self._copied_from_distribution(binary.label, binary.path)
+            if binary.path and not binary.generated and (owner := self._unasked_owner(binary.label, binary.path)):
+                copied.setdefault(owner, []).append(binary.label)
+        included = {edge.name.rpartition("/")[2] for edge in graph.included}
+        for distribution, names in copied.items():
+            if distribution not in self._required and (names := [name for name in names if name not in included]):
+                yield _unrequired(distribution, names)
         for distribution, edges in shared.items():
             yield from self._terms(distribution, edges)
         yield from self._notes.values()
         for distribution, folder in self._given:
-            if not any(distribution in sharer.split(" or ") for sharer in shared):
-                is_here = folder or self._environment.get(distribution)
-                remedy = None if is_here else f"it is not installed; say where its libraries lie: {distribution}:DIR"
+            if not shared_before and not any(distribution in sharer.split(" or ") for sharer in shared):
+                remedy = f"it is not installed; say where its libraries lie: {distribution}:DIR"
+                if self._installed(distribution):
+                    remedy = "it is installed, but its RECORD lists none of them under site-packages"
+                elif folder:
+                    remedy = f"it stands for libraries that are missing here, or found in a folder called {folder}"
                 message = f"--provided-by {distribution} provides no library that is needed"
                 yield warning("unmatched-pattern", message, remedy=remedy)
 
@@ -157,19 +185,12 @@ class Sharing:
                     remedy=f"build against that copy, or ship your own with --vendor {edge.name}",
                 )  # fmt: skip
 
-    def _copied_from_distribution(self, name: str, path: str) -> Iterator[Finding]:
+    def _unasked_owner(self, name: str, path: str) -> str | None:
+        """The distribution that a vendored library is taken from, unless the user chose that or has been told."""
+        if name in self._notes or any(fnmatchcase(name, pattern) for pattern in self._run.options.vendor):
+            return None
         owner = owner_of(path, self._run)
-        if owner is None or owner.name == self._own or name in self._notes:
-            return
-        if any(fnmatchcase(name, pattern) for pattern in self._run.options.vendor):
-            return
-        message = f"{name} belongs to the installed distribution {owner.name}, which the wheel does not require"
-        if any(must_share for _, _, must_share in _known(name)):
-            message += ", and a second copy in one process breaks it"
-            raise RefusedError(error("unrequired-provider", message, library=name, remedy=_choices(owner.name, name)))
-        yield warning(
-            "unrequired-provider", f"{message}; it is copied", library=name, remedy=_choices(owner.name, name)
-        )
+        return owner.name if owner and owner.name != self._own else None
 
     def _terms(self, distribution: str, edges: dict[str, Edge]) -> Iterator[Finding]:
         names = sorted(edges)
@@ -185,9 +206,9 @@ class Sharing:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
             yield warning("provider-optional", message, library=names[0], remedy=remedy)
-        hashed = [name for name in names if _HASHED.search(name)]
+        hashed = [name for name in names if _changes(name)]
         if hashed and not (chain and all(link.pinned for link in chain)):
-            message = f"{some(hashed)} has a hashed name, which another release of {distribution} will not have"
+            message = f"{hashed[0]} has {_changes(hashed[0])}, which another release of {distribution} will not have"
             remedy = f"pin {distribution} with ==, or copy the library with --vendor {hashed[0]}"
             yield warning("provider-unpinned", message, library=hashed[0], remedy=remedy)
 
@@ -196,8 +217,18 @@ def _provider(name: str, folder: str, chain: tuple[Requirement, ...], path: str 
     return Provider(name, (folder,), tuple(link.text for link in chain), path)
 
 
-def _choices(distribution: str, name: str) -> str:
+def _unrequired(distribution: str, names: list[str]) -> Finding:
+    verb = "belongs" if len(names) == 1 else "belong"
+    message = f"{some(names)} {verb} to the installed distribution {distribution}, which the wheel does not require"
+    evidence = {"library": names[0], "remedy": _choices(distribution, names)}
+    if any(must_share for name in names for _, _, must_share in _known(name)):
+        return error("unrequired-provider", f"{message}, and a second copy in one process breaks it", **evidence)
+    return warning("unrequired-provider", f"{message}, so the wheel gets a copy", **evidence)
+
+
+def _choices(distribution: str, names: list[str]) -> str:
+    which = names[0] if len(names) == 1 else "NAME for each"
     return (
-        f"to share it, add {distribution} to the dependencies or pass --provided-by {distribution}; "
-        f"to copy it, pass --vendor {name}; to leave it out, --exclude {name}"
+        f"to share, add {distribution} to the dependencies or pass --provided-by {distribution}; "
+        f"to copy, pass --vendor {which}; to leave out, --exclude {which}"
     )

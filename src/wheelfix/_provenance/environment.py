@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelfix._archive.metadata import parse_fields, values
+from wheelfix._archive.metadata import Fields, parse_fields, values
 from wheelfix._archive.names import canonical
 from wheelfix._errors import usage
 from wheelfix._process import execute, which
@@ -40,13 +40,19 @@ class Requirement(NamedTuple):
     def under_extras(self) -> set[str]:
         return set(map(canonical, re.findall(r"""extra\s*==\s*["']([^"']*)""", self.marker)))
 
+    def with_extra_granted(self) -> "Requirement":
+        """Once its extra is asked for, a requirement with no other condition is certain."""
+        if re.fullmatch(r"""extra\s*==\s*["'][^"']*["']""", self.marker):
+            return self._replace(text=self.text.partition(";")[0].strip(), marker="")
+        return self
+
 
 class Distribution:
     def __init__(self, name: str, site: str, folder: str) -> None:
-        self.name, self.site, self._folder = name, site, os.path.join(site, folder)
+        self.name, self.site, self.folder = name, site, os.path.join(site, folder)
 
     def _read(self, name: str) -> str:
-        with suppress(OSError), open(os.path.join(self._folder, name), "rb") as file:
+        with suppress(OSError), open(os.path.join(self.folder, name), "rb") as file:
             return file.read().decode("utf-8", "replace")
         return ""
 
@@ -55,8 +61,15 @@ class Distribution:
         return Environment([self.site])
 
     @cached_property
+    def _metadata(self) -> Fields:
+        return parse_fields(self._read("METADATA"))
+
+    def field(self, key: str) -> str:
+        return next(iter(values(self._metadata, key)), "")
+
+    @cached_property
     def requirements(self) -> list[Requirement]:
-        lines = values(parse_fields(self._read("METADATA")), "Requires-Dist")
+        lines = values(self._metadata, "Requires-Dist")
         return [requirement for requirement in map(Requirement.parse, lines) if requirement]
 
     @cached_property
@@ -134,7 +147,7 @@ def required(direct: Iterable[Requirement], environment: Environment) -> dict[st
         seen.add((last.name, last.extras))
         for requirement in distribution.requirements:
             if not requirement.under_extras or requirement.under_extras & last.extras:
-                longer = (*chain, requirement)
+                longer = (*chain, requirement.with_extra_granted())
                 (doubtful if any(link.marker for link in longer) else certain).append(longer)
     return chains
 
@@ -143,6 +156,9 @@ def owner_of(path: str, run: Run) -> Distribution | None:
     """The distribution whose RECORD, in a folder above this file, lists it."""
     site = path
     while (site := os.path.dirname(site)) != os.path.dirname(site):
+        # The system's library folders are long to list, and never a site-packages.
+        if site.endswith("-linux-gnu") or site in ("/usr", "/usr/lib", "/usr/lib64"):
+            continue
         here = run.memo.get(("site", site), lambda: Environment([site]))
         relative = os.path.relpath(path, site) if here.all() else ""
         # Most distributions are named after their top folder, which spares reading every RECORD.

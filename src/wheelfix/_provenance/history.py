@@ -51,6 +51,8 @@ def read_history(wheel: Wheel) -> History:
             message = f"{name} is in format {version}, and this wheelfix knows only {FORMAT}"
             raise BadWheelError(error("bad-metadata", message, file=name, remedy="upgrade wheelfix"))
         vendored = tuple(_text(component["name"]) for component in document.get("components", []))
+        for component in document.get("components", []):
+            _text(component.get("bom-ref", ""))
         for row in document.get("dependencies", []):
             _text("".join([row["ref"], *row["dependsOn"]]))
     except (ValueError, LookupError, TypeError, RecursionError) as cause:

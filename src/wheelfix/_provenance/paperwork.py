@@ -6,6 +6,7 @@ from wheelfix._archive.places import METADATA, Place
 from wheelfix._archive.wheel import Wheel
 from wheelfix._findings import Finding
 from wheelfix._loader.graph import Graph
+from wheelfix._loader.host import Host
 from wheelfix._provenance.history import DIFFERENCE_KEY, SBOM_PATH, WAIVERS, History
 from wheelfix._provenance.sbom import Shipped, record_of, render_sbom
 from wheelfix._run import Run
@@ -18,5 +19,26 @@ def paperwork(
     codes = {finding.code for finding in findings}
     waivers = [option for option, code in WAIVERS.items() if code in codes]
     differences = [(DIFFERENCE_KEY, f.message) for f in findings if f.code == "retarget-difference"]
-    sbom = render_sbom(wheel.name, graph, shipped, [*record_of(graph, waivers), *differences], history)
-    return ({Place(METADATA, SBOM_PATH): sbom} if sbom else {}), []
+    shipped, papers, remarks = _traced(wheel, shipped, run) if shipped else ([], {}, [])
+    if sbom := render_sbom(wheel.name, graph, shipped, [*record_of(graph, waivers), *differences], history):
+        papers[Place(METADATA, SBOM_PATH)] = sbom
+    return papers, remarks
+
+
+def _traced(
+    wheel: Wheel, shipped: Sequence[Shipped], run: Run
+) -> tuple[list[Shipped], dict[Place, bytes], list[Finding]]:
+    """The libraries with their packages and licences, the licence files, and what to say about them."""
+    from wheelfix._provenance.licences import Licences
+    from wheelfix._provenance.owners import owners
+
+    # A copy of the wheel's own file and the retargeting shim have no other owner.
+    foreign = {i.binary.key: i.binary.path for i in shipped if i.binary.path and not i.binary.generated}
+    packages = owners(foreign.values(), run)
+    licences = Licences(wheel, Host.of(run))
+    traced = []
+    for item in shipped:
+        package = packages[foreign[item.binary.key]] if item.binary.key in foreign else None
+        traced.append(item._replace(package=package, licence_files=licences.add(package)) if package else item)
+    libraries = {item.binary.label: item.package for item in traced if item.binary.key in foreign}
+    return traced, licences.files, list(licences.review(libraries))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from wheelfix._archive.names import WheelName, canonical
 from wheelfix._loader.graph import RECORDED, Binary, Graph, Kind
 from wheelfix._provenance.history import FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, History
+from wheelfix._provenance.package import Package, purl
 from wheelfix._version import VERSION
 
 Property = tuple[str, str]
@@ -19,6 +20,9 @@ class Shipped(NamedTuple):
     member: str
     #: The hash of the file as it was found.
     sha256: str
+    package: Package | None = None
+    #: The paths of its licence texts, under .dist-info.
+    licence_files: tuple[str, ...] = ()
 
 
 def record_of(graph: Graph, waivers: Sequence[str]) -> list[Property]:
@@ -43,14 +47,21 @@ def render_sbom(
         return None
     import json
 
-    own = f"pkg:pypi/{canonical(name.distribution)}@{name.version.replace('+', '%2B').replace('!', '%21')}"
-    refs = {item.binary.key: item.member for item in reversed(shipped)}
+    own = purl("pypi", "", canonical(name.distribution), name.version)
+    members = {item.member for item in shipped}
+    kept = [part for part in earlier.get("components", []) if part.get("bom-ref") not in members]
+    # What an earlier repair vendored is now among the wheel's own files, but keeps its place in the graph.
+    listed = {part.get("bom-ref") for part in kept}
+    old = {key: graph.binaries[key].label for key in graph.own if graph.binaries[key].label in listed}
+    refs = old | {item.binary.key: item.member for item in reversed(shipped)}
 
     def children(keys: Sequence[str]) -> set[str]:
         return {refs[edge.target] for key in keys for edge in graph.edges[key] if edge.target in refs}
 
     edges = {item.member: children([item.binary.key]) for item in shipped}
-    edges[own] = children(graph.own) | {refs[edge.target] for edge in graph.included if edge.target in refs}
+    edges |= {ref: children([key]) for key, ref in old.items()}
+    edges[own] = children([key for key in graph.own if key not in old])
+    edges[own] |= {refs[edge.target] for edge in graph.included if edge.target in refs}
     for row in earlier.get("dependencies", []):
         edges.setdefault(row["ref"], set()).update(row["dependsOn"])
     copied = {item.binary.label for item in shipped}
@@ -70,7 +81,7 @@ def render_sbom(
             },
             "properties": _properties([(FORMAT_KEY, FORMAT), *still_true, *fresh]),
         },
-        "components": [*earlier.get("components", []), *map(_component, shipped)],
+        "components": [*kept, *map(_component, shipped)],
         "dependencies": [{"ref": ref, "dependsOn": sorted(edges[ref])} for ref in sorted(edges)],
     }
     return json.dumps(document, indent=1).encode() + b"\n"
@@ -81,11 +92,17 @@ def _properties(pairs: Sequence[Property]) -> list[dict[str, str]]:
 
 
 def _component(item: Shipped) -> dict[str, Any]:
-    rewrites = [("wheelfix:rewrite", name) for name in item.binary.rewrites]
-    return {
-        "type": "library",
-        "bom-ref": item.member,
-        "name": item.binary.label,
-        "hashes": [{"alg": "SHA-256", "content": item.sha256}],
-        "properties": _properties([("wheelfix:shipped-as", item.member), *rewrites]),
-    }
+    component: dict[str, Any] = {"type": "library", "bom-ref": item.member, "name": item.binary.label}
+    if item.binary.generated:
+        component |= {"version": VERSION, "publisher": "wheelfix", "licenses": [{"license": {"id": "MIT"}}]}
+    if item.package and item.package.purl:
+        component |= {"version": item.package.version or "", "purl": item.package.purl}
+    if item.package and item.package.licence:
+        # A name, since `id` and `expression` must be SPDX, and Debian's and older RPMs' words are not.
+        component["licenses"] = [{"license": {"name": item.package.licence}}]
+    properties = [
+        ("wheelfix:shipped-as", item.member),
+        *(("wheelfix:rewrite", name) for name in item.binary.rewrites),
+        *(("wheelfix:licence-file", path) for path in item.licence_files),
+    ]
+    return component | {"hashes": [{"alg": "SHA-256", "content": item.sha256}], "properties": _properties(properties)}

@@ -1,0 +1,140 @@
+"""dpkg's database, read directly: one `dpkg -S` takes longer than the whole repair of a small wheel."""
+
+import hashlib
+import os
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from wheelfix._loader.host import Host
+from wheelfix._provenance.package import Package, is_file, purl, system_of
+
+DATABASE = "/var/lib/dpkg"
+#: Only for the first guess, which spares listing thousands of files.
+_ARCHES = {"x86_64-linux-gnu": "amd64", "aarch64-linux-gnu": "arm64"}
+
+
+def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
+    info = host.real(f"{DATABASE}/info")
+    if info is None:
+        return {}
+    claims = _Claims(host, info, paths)
+    for path in paths:
+        claims.read(_by_policy(path), [os.fsencode(os.path.basename(path))])
+    lists = sorted(name[:-5] for name in _listing(info) if name[-5:] == ".list") if claims.wanted else []
+    # Most other packages have a name that sorts next to their library's.
+    for name in list(claims.wanted):
+        at = bisect_left(lists, _stem(os.fsdecode(name)))
+        claims.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
+    claims.read(sorted(lists, key=lambda one: "lib" not in one), list(claims.wanted))
+    found = {path: owner for path, owner in claims.found.items() if not _replaced(host, f"{info}/{owner}", path)}
+    packages = _describe(host, set(found.values())) if found else {}
+    return {path: packages[owner] for path, owner in found.items() if owner in packages}
+
+
+def _stem(name: str) -> str:
+    return name.partition(".so")[0].lower().replace("_", "-")
+
+
+def _by_policy(path: str) -> list[str]:
+    """The name that Debian's policy gives a library's package: libyaml-0.so.2.0.9 is in libyaml-0-2."""
+    folder, name = os.path.split(path)
+    stem, major = _stem(name), name.partition(".so.")[2].partition(".")[0]
+    package = f"{stem}-{major}" if stem[-1:].isdigit() and major else stem + major
+    arch = _ARCHES.get(os.path.basename(folder))
+    return [f"{package}:{arch}", f"{package}t64:{arch}"] if arch else []
+
+
+def _listing(folder: str) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(folder)
+    return []
+
+
+def _read(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+class _Claims:
+    """Which package, spelt NAME or NAME:ARCH, lists each file."""
+
+    def __init__(self, host: Host, info: str, paths: Sequence[str]) -> None:
+        self._host, self._info = host, info
+        self.found: dict[str, str] = {}
+        self.wanted: dict[bytes, list[str]] = {}
+        for path in paths:
+            self.wanted.setdefault(os.fsencode(os.path.basename(path)), []).append(path)
+        lines = os.fsdecode(host.read(f"{DATABASE}/diversions")).split("\n")
+        #: Two packages list a diverted path, and the file there is that of the one which diverted it.
+        self._diverted = dict(zip(lines[::3], lines[2::3], strict=False))
+
+    def read(self, packages: Iterable[str], names: list[bytes]) -> None:
+        """Read these packages' lists until none of the names is wanted any more."""
+        for package in packages:
+            names = [name for name in names if name in self.wanted]
+            if not names:
+                return
+            data = _read(f"{self._info}/{package}.list")
+            if any(name in data for name in names):
+                for line in data.split(b"\n"):
+                    if (name := line.rpartition(b"/")[2]) in self.wanted:
+                        self._claim(package, os.fsdecode(line), name)
+
+    def _claim(self, package: str, listed: str, name: bytes) -> None:
+        if self._diverted.get(listed) not in (None, package.partition(":")[0]):
+            return
+        self.found |= {path: package for path in self.wanted[name] if is_file(self._host, listed, path)}
+        if all(path in self.found for path in self.wanted[name]):
+            del self.wanted[name]
+
+
+def _replaced(host: Host, entry: str, path: str) -> bool:
+    """Whether `make install` has overwritten the package's file. Only one newer than its list is hashed."""
+    with suppress(OSError):
+        if os.stat(path).st_mtime > os.stat(f"{entry}.list").st_mtime:
+            rows = (line.partition("  ") for line in os.fsdecode(_read(f"{entry}.md5sums")).splitlines())
+            name = os.path.basename(path)
+            sums = [md5 for md5, _, listed in rows if listed.endswith(name) and is_file(host, f"/{listed}", path)]
+            return bool(sums) and hashlib.md5(_read(path), usedforsecurity=False).hexdigest() not in sums
+    return False
+
+
+def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
+    status = b"\n" + host.read(f"{DATABASE}/status") + b"\n\n"
+    vendor, distro = system_of(host, "debian")
+    packages, start = {}, 0
+    # The file is sorted by name, so each search goes on from the one before.
+    for name, _, arch in sorted(owner.partition(":") for owner in owners):
+        heading = os.fsencode(f"\nPackage: {name}\n")
+        at = status.find(heading, start)
+        at = start = at if at >= 0 else status.find(heading)
+        while at >= 0:
+            stanza = status[at : status.find(b"\n\n", at) + 1]
+            version, built_for = _field(stanza, b"\nVersion:"), _field(stanza, b"\nArchitecture:")
+            if version and arch in ("", built_for):
+                text = host.real(f"/usr/share/doc/{name}/copyright")
+                packages[f"{name}:{arch}" if arch else name] = Package(
+                    name,
+                    version,
+                    purl("deb", vendor, name, version, arch=built_for, distro=distro),
+                    _main_licence(_read(text)) if text and os.path.isfile(text) else "",
+                    (text,) if text else (),
+                )
+                break
+            at = status.find(heading, at + 1)
+        start = max(start, 0)
+    return packages
+
+
+def _field(stanza: bytes, key: bytes) -> str:
+    return stanza.partition(key)[2].partition(b"\n")[0].strip().decode("utf-8", "replace")
+
+
+def _main_licence(text: bytes) -> str:
+    """What a machine-readable copyright file says of `Files: *`."""
+    for paragraph in text.split(b"\nFiles:")[1:]:
+        if paragraph.split(None, 1)[:1] == [b"*"]:
+            return _field(paragraph.partition(b"\n\n")[0], b"\nLicense:")
+    return ""

@@ -1,0 +1,70 @@
+"""What is known of the package that a library came from, whichever tool installed it."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from wheelfix._loader.host import Host
+
+_UNRESERVED = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789.-_~:"
+_LICENCE_WORDS = ("licen", "copying", "copyright", "notice", "unlicense", "eula")
+_NOT_TEXT = (".py", ".pyc", ".c", ".h", ".cpp", ".sh", ".cmake", ".in", ".o", ".so", ".gz", ".json", ".spdx")
+
+
+class Package(NamedTuple):
+    name: str
+    #: Both are None for a library that was built by hand.
+    version: str | None = None
+    purl: str | None = None
+    #: The licence in the package's own words, which need not be SPDX.
+    licence: str = ""
+    #: Its licence files on our disk.
+    texts: tuple[str, ...] = ()
+
+
+def purl(kind: str, namespace: str, name: str, version: str, **qualifiers: str) -> str:
+    """A package URL in its canonical form. Empty parts are left out."""
+    path = "/".join(_quote(part) for part in (namespace, name) if part)
+    query = "&".join(f"{key}={_quote(value)}" for key, value in sorted(qualifiers.items()) if value)
+    return f"pkg:{kind}/{path}" + (f"@{_quote(version)}" if version else "") + (f"?{query}" if query else "")
+
+
+def _quote(text: str) -> str:
+    if not os.fsencode(text).translate(None, _UNRESERVED):
+        return text
+    return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in os.fsencode(text))
+
+
+def system_of(host: Host, usual_vendor: str) -> tuple[str, str]:
+    """A purl's namespace and its `distro`, such as debian and debian-12."""
+    text = (host.read("/etc/os-release") or host.read("/usr/lib/os-release")).decode("utf-8", "replace")
+    fields = {key: value.strip("\"' ") for key, _, value in (line.partition("=") for line in text.splitlines())}
+    vendor, release = fields.get("ID", "").lower(), fields.get("VERSION_ID")
+    return vendor or usual_vendor, f"{vendor}-{release}" if vendor and release else ""
+
+
+def is_file(host: Host, listed: str, real: str) -> bool:
+    """Whether a database's path means this file. With a merged /usr, it may say /lib for /usr/lib."""
+    folder, _, name = listed.rpartition("/")
+    return host.root + listed == real or f"{host.real(folder or '/')}/{name}" == real
+
+
+def is_licence_name(name: str) -> bool:
+    name = name.lower()
+    return (name.startswith(_LICENCE_WORDS) or name.endswith((".license", ".licence"))) and not name.endswith(_NOT_TEXT)
+
+
+def files(host: Host, paths: Iterable[str], depth: int = 4) -> tuple[str, ...]:
+    """The regular files at or under these paths, on our disk."""
+    found: list[str] = []
+    for path in paths:
+        real = host.real(path)
+        if real and os.path.isfile(real):
+            found.append(real)
+        elif real and depth:
+            found += files(host, (f"{path}/{name}" for name in host.listing(path)), depth - 1)
+    return tuple(dict.fromkeys(found))
+
+
+def licences_in(host: Host, folder: str) -> tuple[str, ...]:
+    return files(host, (f"{folder}/{name}" for name in host.listing(folder) if is_licence_name(name)))
