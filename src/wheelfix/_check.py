@@ -7,10 +7,12 @@ from pathlib import Path
 
 from wheelfix._archive.wheel import Wheel, open_wheel
 from wheelfix._elf.arch import ARCHES
-from wheelfix._errors import RefusedError
+from wheelfix._errors import MachineError, RefusedError
+from wheelfix._excuses import Preloads, supplied_by_others
 from wheelfix._findings import Finding, error, has_errors, note, some, warning
 from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
-from wheelfix._loader.resolve import is_extension, resolve
+from wheelfix._loader.host import Host
+from wheelfix._loader.resolve import resolve
 from wheelfix._loader.search import after_origin
 from wheelfix._policy.choices import Choices
 from wheelfix._policy.faults import load_faults
@@ -29,6 +31,9 @@ _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --excl
 
 
 def check(path: str, run: Run, listed: bool = False) -> CheckResult:
+    if run.options.load:
+        # A wrong --sysroot is wrong usage, whether or not this wheel has anything to load.
+        Host.of(run)
     with open_wheel(path, run) as wheel:
         findings = [
             replace(finding, severity="error", remedy="a repair corrects this")
@@ -39,11 +44,14 @@ def check(path: str, run: Run, listed: bool = False) -> CheckResult:
         best, loaded = None, False
         if wheel.name.for_other_system:
             findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
+            if run.options.load:
+                message = "the load check could not run: the wheel is not for Linux"
+                findings.append(error("load-impossible", message, remedy="check this wheel without --load"))
         elif wheel.binaries:
             try:
                 best, loaded = _check_binaries(wheel, run, findings)
-            except RefusedError as refusal:
-                findings += refusal.findings
+            except RefusedError as failure:
+                findings += failure.findings
     return CheckResult(
         input=Path(path),
         status="failed" if has_errors(findings) else "passed",
@@ -66,14 +74,28 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
         Sharing(wheel, target.arch, run, look=False),
     )
     graph, ambiguities = resolve(wheel, target.arch, target.libc, choices, None)
+    findings += choices.review(graph)
+    # wheelfix records all that it leaves out, so what one of its own wheels misses has no excuse.
+    graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
+    preloads = Preloads(wheel, graph)
     claimed = [tag for tag in dict.fromkeys(map(parse_tag, wheel.name.platforms)) if tag]
     verdict = judge(graph, wheel.name, options, min((t.minor for t in claimed if t.libc == "musl"), default=2))
     faults = list(
         load_faults(graph, graph.chains(), lambda name: choices.sharing.remedy_for_missing(name) or _LEFT_OUT)
     )
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
-    findings += [*unserved(wheel, target.arch), *_layout_faults(wheel, graph), *choices.review(graph)]
-    return (None if faults else verdict.best), False
+    findings += [*unserved(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
+    loaded = False
+    if options.load:
+        from wheelfix._load.trial import load_check
+
+        try:
+            loaded, bound = load_check(wheel, graph, preloads, claimed, run)
+        except MachineError as failure:
+            bound = list(failure.findings)
+        known = {(finding.code, finding.file, finding.version) for finding in faults}
+        findings += [finding for finding in bound if (finding.code, finding.file, finding.version) not in known]
+    return (None if faults else verdict.best), loaded
 
 
 def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[Finding]:
@@ -91,23 +113,20 @@ def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[
     yield from verdict.against(oldest) if oldest else ()
 
 
-def _layout_faults(wheel: Wheel, graph: Graph) -> Iterator[Finding]:
+def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[Finding]:
     """What goes wrong once the files are installed."""
     if pure := sorted(str(place) for place in wheel.binaries if place.scheme == "purelib"):
         message = f"binaries belong in platlib, but purelib holds {some(pure)}"
         yield error("binary-in-purelib", message, file=pure[0], remedy="a repair moves them")
-    binaries = graph.shipped()
-    modules = [binary.key for binary in binaries if binary.place and is_extension(binary.place, binary.elf)]
-    imported = set(graph.reach(modules))
     loader = ARCHES[graph.arch].loader(graph.libc)
     outside: defaultdict[str, list[str]] = defaultdict(list)
-    for binary in binaries:
+    for binary in graph.shipped():
         label, elf = binary.label, binary.elf
         if elf.is_program and elf.interpreter not in (None, loader):
             message = f"the program {label} asks for the loader {elf.interpreter}, not {loader}"
             yield error("foreign-loader", message, file=label, remedy="a repair corrects this")
         for edge in graph.edges[binary.key]:
-            if finding := _link_fault(graph, binary, edge, imported):
+            if finding := _link_fault(graph, binary, edge, preloads):
                 yield finding
         for entry in elf.search_path:
             if after_origin(entry) is None:
@@ -118,7 +137,7 @@ def _layout_faults(wheel: Wheel, graph: Graph) -> Iterator[Finding]:
         yield warning("build-path", message, file=next(iter(outside.values()))[0], details=details)
 
 
-def _link_fault(graph: Graph, binary: Binary, edge: Edge, imported: set[str]) -> Finding | None:
+def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
     label, name = binary.label, edge.name
     evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
     if edge.kind is Kind.PYTHON:
@@ -130,10 +149,8 @@ def _link_fault(graph: Graph, binary: Binary, edge: Edge, imported: set[str]) ->
         return None
     if edge.step == HELD:
         message = f"{label} needs {name}, but its search path does not reach {target.label}"
-        # A plugin is opened by code that is already running, and the loader reuses what that has loaded.
-        is_plugin = not binary.elf.is_program and binary.key not in imported
-        if is_plugin and target.key in imported and name == target.elf.soname:
-            return warning("unreachable-library", f"{message}; it loads only after that library", **evidence)
+        if opener := preloads.loader_of(binary, edge):
+            return warning("unreachable-library", f"{message}; it loads only once {opener} has opened that", **evidence)
         return error("unreachable-library", message, **evidence)
     if target.place.tree != binary.place.tree:
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"

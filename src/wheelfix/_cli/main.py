@@ -38,6 +38,10 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
         style = Style(bool(output["verbose"]), environ)
         session = Session(options, origins, environ, console, style, bool(output["json"]), quiet)
+        if command in ("doctor", "lddtree"):
+            from wheelfix._cli import files
+
+            return files.run_command(command, operands, session)
         return wheels.run_command(command, operands, session)
     except WheelfixError as failure:
         if output["json"]:

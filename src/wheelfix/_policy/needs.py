@@ -87,9 +87,13 @@ class _Survey:
         """Symbols whose version does not tell the whole story, or that have none."""
         arch, unreliable = self.graph.arch, tables.unreliable_symbols()
         groups: defaultdict[Need, list[str]] = defaultdict(list)
+        optional = {(need.library, need.version) for need in binary.elf.version_needs if need.weak}
         for name, library, version, weak in binary.elf.symbols.imports:
             # Code tests a weak, unversioned symbol before it calls it. Rust's output is full of them.
             if version is None and (weak or name.startswith(("Py", "_Py"))):
+                continue
+            # So it does where the version is weak too, as lld makes it.
+            if weak and (library, version) in optional:
                 continue
             found = []
             if name in unreliable:

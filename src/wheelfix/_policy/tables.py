@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -41,6 +42,16 @@ def version_of(text: str) -> Version:
     while numbers and not numbers[-1]:
         numbers.pop()
     return tuple(numbers)
+
+
+def newest_version(names: Iterable[str]) -> str:
+    """Among version names such as GLIBCXX_3.4.9 and GLIBCXX_3.4.30."""
+    return max(names, key=lambda name: [int(number) for number in re.findall(r"\d{1,9}", name)])
+
+
+def glibc_minor(defined: Iterable[str]) -> int | None:
+    """The release of a libc.so.6 that defines these versions. One that added no symbol passes for the one before."""
+    return max((int(match[1]) for name in defined if (match := re.match(r"GLIBC_2\.(\d{1,4})", name))), default=None)
 
 
 def _minor(tag: str) -> int:

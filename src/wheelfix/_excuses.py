@@ -1,0 +1,142 @@
+"""Why a library that no search path reaches may be there all the same. Each reason rests on the wheel's own evidence.
+
+Such a wheel works for its users and cannot be proved to, so `check` warns rather than fails.
+"""
+
+import re
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from wheelfix._archive.layout import folders_of
+from wheelfix._archive.metadata import values
+from wheelfix._archive.names import canonical
+from wheelfix._archive.places import Place
+from wheelfix._archive.wheel import Wheel
+from wheelfix._archive.zipread import Unpacker
+from wheelfix._findings import Finding, some, warning
+from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
+from wheelfix._loader.installed import Installed
+from wheelfix._loader.resolve import is_extension
+from wheelfix._policy.tables import rows
+from wheelfix._provenance.environment import Requirement
+
+_OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
+_HASHED = re.compile(r"-[0-9a-f]{8,}[.-]")
+_LARGEST_SOURCE = 4 << 20
+
+
+def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]]:
+    """The graph in which libraries that seem to come with a required distribution are left out, not missing."""
+    if not any(map(_is_unreached, (edge for edges in graph.edges.values() for edge in edges))):
+        return graph, []
+    neighbours = _Neighbours(wheel)
+    changed: dict[str, tuple[Edge, ...]] = {}
+    users: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for binary in graph.shipped():
+        edges = list(graph.edges[binary.key])
+        for index, edge in enumerate(edges):
+            if _is_unreached(edge) and (reason := _with_torch(edge, edges) or neighbours.reason(binary, edge)):
+                edges[index] = Edge(edge.name, Kind.EXCLUDED)
+                users[edge.name, reason].append(binary.label)
+                changed[binary.key] = tuple(edges)
+    findings = [
+        warning(
+            "unproven-library", f"{name}, needed by {some(labels)}, is taken to come {reason}", file=labels[0],
+            library=name, remedy="if it does, say so with --provided-by or --exclude",
+        )
+        for (name, reason), labels in users.items()
+    ]  # fmt: skip
+    return graph.replaced((), changed), findings
+
+
+def _is_unreached(edge: Edge) -> bool:
+    return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.step == HELD)
+
+
+def _with_torch(edge: Edge, siblings: list[Edge]) -> str | None:
+    """`import torch` has loaded CUDA's libraries by the time that anything can link against torch's CUDA part."""
+    if not any(other.provider and other.name in ("libtorch_cuda.so", "libc10_cuda.so") for other in siblings):
+        return None
+    patterns = (pattern for row in rows("providers")[1:] if row[0].startswith("nvidia") for pattern in row[1].split())
+    return "with torch's CUDA build" if any(fnmatchcase(edge.name, pattern) for pattern in patterns) else None
+
+
+class _Neighbours:
+    """Search paths that lead to a folder which the wheel lacks, under the name of a distribution that it requires."""
+
+    def __init__(self, wheel: Wheel) -> None:
+        python = wheel.name.python_folder
+        self._installed: Installed[None] = Installed({}, wheel.members, python)
+        self._site = Place("platlib", "").in_venv(python)
+        self._own_folders = folders_of(place.in_venv(python) for place in wheel.members)
+        requirements = filter(None, map(Requirement.parse, values(wheel.metadata, "Requires-Dist")))
+        self._required = [requirement.name for requirement in requirements]
+
+    def reason(self, binary: Binary, edge: Edge) -> str | None:
+        # A name with a hash is a vendored library that got lost.
+        if binary.place is None or edge.step == HELD or _HASHED.search(edge.name):
+            return None
+        for folder in self._installed.directories(binary.elf.search_path, binary.place):
+            if folder.startswith(self._site) and folder not in self._own_folders:
+                folder = folder.removeprefix(self._site)
+                top = canonical(folder.partition("/")[0]).partition("-")[0]
+                if owners := [name for name in self._required if name.partition("-")[0] == top]:
+                    return f"from {folder}/, which may belong to {some(owners)}"
+        return None
+
+
+class Preloads:
+    """The loader reuses a library that is already loaded, so a wheel's code may open it first by its path."""
+
+    def __init__(self, wheel: Wheel, graph: Graph) -> None:
+        self._wheel, self._graph = wheel, graph
+        self._openers: dict[str, str | None] = {}
+        self.modules = [b.key for b in graph.shipped() if b.place and is_extension(b.place, b.elf)]
+        self._imported = set(graph.reach(self.modules))
+        self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
+
+    def loader_of(self, user: Binary, edge: Edge) -> str | None:
+        """What may have loaded this edge's library before its user, in words."""
+        target = self._graph.binaries[edge.target or ""]
+        if user.key in self._run or edge.name != target.elf.soname or target.place is None:
+            return None
+        stem = re.escape(re.sub(r"\.so(\.\d+)*$", "", target.place.name).encode("utf-8", "surrogateescape"))
+        if source := next((name for name, text in self._sources if re.search(stem + rb"\b", text)), None):
+            return source
+        if user.key in self._imported:
+            return None
+        # A plugin is opened by code that is already running.
+        if target.key in self._imported:
+            return "an extension module"
+        if target.key not in self._openers:
+            self._openers[target.key] = self._binary_naming(target.place.name, edge.name)
+        return self._openers[target.key]
+
+    def may_bind_late(self, key: str) -> bool:
+        """Whether this file may take symbols from one that it does not link: as a plugin, or under RTLD_GLOBAL."""
+        if key in self._imported:
+            return any(b"RTLD_GLOBAL" in text for _, text in self._sources)
+        return not self._graph.binaries[key].elf.is_program
+
+    @cached_property
+    def _sources(self) -> list[tuple[str, bytes]]:
+        """The Python files that open libraries."""
+        members = self._wheel.members
+        entries = ((place, members[place].file.entry) for place in sorted(members) if place.path.endswith(".py"))
+        texts = ((str(p), self._wheel.reader.read(entry)) for p, entry in entries if entry.size <= _LARGEST_SOURCE)
+        return [(name, text) for name, text in texts if _OPENS.search(text)]
+
+    def _binary_naming(self, filename: str, soname: str) -> str | None:
+        """A binary that calls dlopen and holds the library's name, although it does not link it."""
+        wanted = filename.encode("utf-8", "surrogateescape") + b"\0"
+        for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
+            elf = binary.elf
+            is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.links)
+            if binary.place and not is_linked and any(symbol.name == "dlopen" for symbol in elf.symbols.imports):
+                tail = b""
+                for piece in Unpacker(self._wheel.reader, self._wheel.members[binary.place].file.entry):
+                    tail = tail[-len(wanted) :] + piece
+                    if wanted in tail:
+                        return binary.label
+        return None
