@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from wheelfix._run import Run
 
 Result = TypeVar("Result")
-_WHEEL = Spec("path", (), "")
 
 
 def repair(
@@ -33,7 +32,7 @@ def repair(
     with _start(options, overrides) as run:
         from wheelfix._batch import Input, repair_all
 
-        (outcome,) = repair_all([Input(checked("wheel", _WHEEL, wheel))], run, lambda _: None)
+        (outcome,) = repair_all([Input(_path(wheel))], run, lambda _: None)
     return _unwrapped(outcome)
 
 
@@ -70,10 +69,17 @@ def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
     return Run(options, os.environ)
 
 
+def _path(wheel: StrPath) -> str:
+    path: str = checked("wheel", Spec("path", (), ""), wheel)
+    if os.path.isdir(path):
+        raise usage(f"{path} is a folder, and a call takes one wheel", 'loop over Path(folder).glob("*.whl")')
+    return path
+
+
 def _examine(work: "Callable[[str, Run, bool], Result]", wheel: StrPath, run: "Run") -> Result:
     from wheelfix._batch import Input, attempt
 
-    return _unwrapped(attempt(work, Input(checked("wheel", _WHEEL, wheel)), run))
+    return _unwrapped(attempt(work, Input(_path(wheel)), run))
 
 
 def _unwrapped(outcome: "Result | Failure") -> Result:
