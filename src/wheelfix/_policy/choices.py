@@ -99,6 +99,8 @@ class Choices:
             return Edge(name, Kind.EXCLUDED, step=RECORDED)
         if tables.is_libc(name):
             return Edge(name, Kind.SYSTEM)
+        if provider := self.sharing.already_loaded(name):
+            return Edge(name, Kind.SHARED, provider=provider)
         return Edge(name, Kind.PYTHON) if _LIBPYTHON.fullmatch(name) else None
 
     def review(self, graph: Graph, nearby: Sequence[str] = ()) -> Iterator[Finding]:
@@ -108,6 +110,7 @@ class Choices:
         for binary in graph.shipped():
             for edge in graph.edges[binary.key]:
                 users[edge.library.rpartition("/")[2]].append((binary.key, edge))
+        shared = []
         for name, uses in users.items():
             key, edge = uses[0]
             label = graph.binaries[key].label
@@ -120,16 +123,18 @@ class Choices:
             if edge.kind is Kind.DRIVER:
                 message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
                 yield note("driver-left-out", message, file=label, library=name)
+            elif edge.step == RECORDED and self._history.left_out.get(name) == Kind.SHARED.value:
+                shared.append(name)
             elif edge.kind is Kind.EXCLUDED:
-                fate = "left out by --exclude"
-                if edge.step == RECORDED:
-                    shared = self._history.left_out.get(name) == Kind.SHARED.value
-                    fate = f"{'shared with another distribution' if shared else 'left out'}, as the wheel's record says"
-                yield note("library-excluded", f"{name} is {fate}", file=label, library=name)
+                reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
+                yield note("library-excluded", f"{name} is left out {reason}", file=label, library=name)
             elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
                 message = f"{name} was found in {edge.step}, where the loader itself would not look"
                 yield note("last-resort", message, file=label, library=name, chain=chains(key))
-        yield from self.sharing.review(graph, Kind.SHARED.value in self._history.left_out.values())
+        if shared:
+            message = f"the wheel's own record says that it shares {some(shared)} with another distribution"
+            yield note("library-shared", message, library=shared[0])
+        yield from self.sharing.review(graph, bool(shared))
         included = [edge.name for edge in graph.included]
         linked = {*users, *map(unhashed, users)} if self._options.deny else set()
         for names, cause in ((included, "--include brings it"), (self._history.vendored, "the wheel has a copy")):

@@ -13,7 +13,7 @@ from wheelfix._elf.facts import Elf
 from wheelfix._findings import Finding, error, note, some, warning
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
-from wheelfix._policy.tables import rows
+from wheelfix._policy.providers import known, loader_of, must_share
 from wheelfix._provenance.environment import Distribution, Environment, Requirement, owner_of, required
 from wheelfix._run import Run
 from wheelfix._scratch import same_bytes
@@ -26,19 +26,12 @@ def _changes(name: str) -> str | None:
     return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
 
 
-def _known(library: str) -> Iterator[tuple[list[str], str, bool]]:
-    """The well-known distributions that ship this library, its folder, and whether a copy is fatal."""
-    for distributions, patterns, folder, must_share in rows("providers")[1:]:
-        for pattern in patterns.split():
-            if library.startswith(pattern.partition("*")[0]) and fnmatchcase(library, pattern):
-                yield distributions.split(), folder, must_share == "yes"
-
-
 class Sharing:
     """Without `look` or --python, only the wheel, the options and the table of well-known providers count."""
 
     def __init__(self, wheel: Wheel, arch: str, run: Run, look: bool) -> None:
         self._arch, self._run, self._look = arch, run, look or run.options.python is not None
+        self._wheel, self._as_it_stands = wheel, not look
         self._own = canonical(wheel.name.distribution)
         self._direct = [r for r in map(Requirement.parse, values(wheel.metadata, "Requires-Dist")) if r]
         self._given = [(canonical(v.partition(":")[0]), v.partition(":")[2]) for v in run.options.provided_by]
@@ -84,17 +77,35 @@ class Sharing:
             installed = self._installed(distribution)
             if installed and (provider := self._in(installed, name, dict(self._given).get(distribution))):
                 return provider if distribution in named or self._worth_it(provider, name, found) else None
-        for distributions, folder, _ in _known(name):
+        for row in known(name):
             for distribution in [*named, *self._required]:
-                if not any(fnmatchcase(distribution, pattern) for pattern in distributions):
+                if not row.is_called(distribution):
                     continue
                 # What is installed knows better than the table. In a cross build it has the name, for another CPU.
                 installed = self._installed(distribution) if self._look else None
                 if installed is None or name in installed.libraries:
-                    folder = dict(self._given).get(distribution) or folder
+                    folder = dict(self._given).get(distribution) or row.folder
                     provider = _provider(distribution, folder, self._required.get(distribution, ()), None)
                     return provider if distribution in named or self._worth_it(provider, name, found) else None
-        return self._on_trust(name, found)
+        companion = self._companion(name)
+        return companion if companion and not self._installed(companion.distribution) else self._on_trust(name, found)
+
+    @cached_property
+    def _linked(self) -> set[str]:
+        return {link.name for elf in self._wheel.binaries.values() for link in elf.links}
+
+    def _companion(self, name: str) -> Provider | None:
+        """A wheel that links torch's CUDA build can count on the CUDA libraries which that build requires."""
+        distribution = loader_of(name, self._linked)
+        if distribution is None or not (distribution in self._required or distribution in dict(self._given)):
+            return None
+        provider = _provider(distribution, "", self._required.get(distribution, ()), None)
+        folders = tuple(dict.fromkeys(row.folder for row in known(name)))
+        return provider._replace(directories=folders) if folders else None
+
+    def already_loaded(self, name: str) -> Provider | None:
+        """For `check`: the provider's copy is in the process first, so one that the wheel cannot reach is no fault."""
+        return self._companion(name) if self._as_it_stands and (self._direct or self._given) else None
 
     def _on_trust(self, name: str, found: str | None) -> Provider | None:
         """DIST:DIR for a distribution that is not here: it has what is missing, or lies in a folder so named."""
@@ -124,7 +135,7 @@ class Sharing:
 
     def _worth_it(self, provider: Provider, name: str, found: str | None) -> bool:
         """Prefer the build's own copy to one that users may not have, unless two copies are fatal."""
-        if found is None or any(must_share for _, _, must_share in _known(name)):
+        if found is None or must_share(name) or self._companion(name):
             return True
         chain = self._required[provider.distribution]
         if _changes(name) and not chain[-1].pinned:
@@ -140,7 +151,7 @@ class Sharing:
 
     def remedy_for_missing(self, name: str) -> str | None:
         """Point at a distribution that has the library, although the wheel does not require it."""
-        owners = [distributions[0] for distributions, _, _ in _known(name)]
+        owners = [row.distributions[0] for row in known(name)]
         if self._look:
             owners = [d.name for d in self._environment.all() if d.name != self._own and self._in(d, name)] or owners
         return f"the distribution {owners[0]} ships it: {_choices(owners[0], [name])}" if owners else None
@@ -199,10 +210,12 @@ class Sharing:
         chain = [r for r in map(Requirement.parse, provider.requirements) if r]
         message = f"{some(names)} {'is' if len(names) == 1 else 'are'} shared with {distribution}, not copied"
         yield note("library-shared", message, library=names[0], details=provider.requirements[1:])
+        # torch asks for its CUDA libraries under a marker, yet the build that the wheel links cannot lack them.
+        certain = len(chain) > 1 and not chain[0].marker and all(map(self._companion, names))
         if not chain:
             message = f"the wheel does not require {distribution}, so users must install it themselves"
             yield warning("provider-optional", message, library=names[0], remedy="add it to the dependencies")
-        elif conditional := next((link for link in chain if link.marker), None):
+        elif (conditional := next((link for link in chain if link.marker), None)) and not certain:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
             yield warning("provider-optional", message, library=names[0], remedy=remedy)
@@ -221,7 +234,7 @@ def _unrequired(distribution: str, names: list[str]) -> Finding:
     verb = "belongs" if len(names) == 1 else "belong"
     message = f"{some(names)} {verb} to the installed distribution {distribution}, which the wheel does not require"
     evidence = {"library": names[0], "remedy": _choices(distribution, names)}
-    if any(must_share for name in names for _, _, must_share in _known(name)):
+    if any(map(must_share, names)):
         return error("unrequired-provider", f"{message}, and a second copy in one process breaks it", **evidence)
     return warning("unrequired-provider", f"{message}, so the wheel gets a copy", **evidence)
 
