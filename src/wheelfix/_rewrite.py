@@ -9,9 +9,19 @@ from wheelfix._run import Run
 
 def rewrite(graph: Graph, wheel: Wheel, target: Target, run: Run) -> tuple[Graph, list[Finding]]:
     findings: list[Finding] = []
+    if run.options.retarget or _vendors_a_runtime(graph):
+        from wheelfix._retarget.steps import rewrite_tables
+
+        graph, findings = rewrite_tables(graph, wheel, target.wanted if run.options.retarget else None, run)
+    # This comes last: it only marks files, and a staged copy is read afresh.
     if run.options.clear_execstack:
         graph = _clear_execstack(graph, findings)
     return graph, findings
+
+
+def _vendors_a_runtime(graph: Graph) -> bool:
+    copies = (binary for binary in graph.binaries.values() if binary.path)
+    return graph.libc == "glibc" and any(copy.elf.soname in ("libstdc++.so.6", "libgcc_s.so.1") for copy in copies)
 
 
 def _clear_execstack(graph: Graph, findings: list[Finding]) -> Graph:

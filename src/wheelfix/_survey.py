@@ -1,10 +1,11 @@
 """From a wheel to a verdict: resolve, rewrite, judge. `show` and `repair` share it, so they cannot disagree."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._archive.names import WheelName
 from wheelfix._archive.wheel import Wheel
-from wheelfix._findings import Finding, has_errors
+from wheelfix._findings import Finding, has_errors, note
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.host import Host
 from wheelfix._loader.resolve import resolve
@@ -20,6 +21,8 @@ from wheelfix._provenance.history import History, read_history
 from wheelfix._rewrite import rewrite
 from wheelfix._run import Run
 
+_OLDEST_RETARGET = 17
+
 
 class Survey(NamedTuple):
     graph: Graph
@@ -30,7 +33,8 @@ class Survey(NamedTuple):
     findings: list[Finding]
 
 
-def survey(wheel: Wheel, run: Run) -> Survey:
+def survey(wheel: Wheel, run: Run, *, hints: bool = False) -> Survey:
+    """With `hints`, say what --retarget would gain even where nothing is refused."""
     history = read_history(wheel)
     options, host = history.applied_to(run.options), Host.of(run)
     target, findings = aim(wheel, run)
@@ -49,7 +53,28 @@ def survey(wheel: Wheel, run: Run) -> Survey:
     name, corrections = corrected_name(wheel, target.arch)
     verdict = judge(graph, name, options, _musl_minor(wheel, target, host))
     name, judged = retag(verdict, name, target, options)
+    if options.retarget and has_errors(findings):
+        # Nothing was lowered, so the judge's list of all that is too new would bury the real obstacles.
+        judged = [finding for finding in verdict.findings if not finding.version]
+    elif not options.retarget and not has_errors(findings) and (hints or has_errors(judged)):
+        judged = _with_hint(judged, verdict, target, hints)
     return Survey(graph, verdict, name, history, [*wheel.findings, *findings, *corrections, *judged])
+
+
+def _with_hint(judged: list[Finding], verdict: Verdict, target: Target, always: bool) -> list[Finding]:
+    """Say what --retarget would do, as the remedy of a refusal for a tag or else in a note."""
+    if verdict.graph.libc != "glibc" or not any(need.blocks(_OLDEST_RETARGET) for need in verdict.needs):
+        return judged
+    from wheelfix._retarget.hints import hint
+
+    wanted = target.wanted
+    missed = wanted if wanted and wanted.libc and any(need.blocks(wanted.minor) for need in verdict.needs) else None
+    advice = hint(verdict, missed)
+    if advice and missed and judged and judged[0].code == "tag-out-of-reach":
+        return [replace(judged[0], remedy=advice), *judged[1:]]
+    if advice and (always or any(need.minor is None for need in verdict.needs)):
+        return [*judged, note("retarget-hint", advice)]
+    return judged
 
 
 def _musl_minor(wheel: Wheel, target: Target, host: Host) -> int:
