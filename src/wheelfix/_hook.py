@@ -21,8 +21,8 @@ from wheelfix._options import Options
 from wheelfix._settings import Settings, combine, load_settings
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
-#: The project whose wheel a hook further up the stack is going to repair.
-_claimed: ContextVar[str | None] = ContextVar("claimed", default=None)
+#: True while a hook further up the stack is going to repair the wheel: the backend may wrap the command.
+_claimed = ContextVar("claimed", default=False)
 
 
 def project_settings() -> Settings:
@@ -58,7 +58,7 @@ class Hook(NamedTuple):
         """A folder to build in. The unrepaired wheel is never where a user would look, even after a kill."""
         with failing_the_build(), doing("create", "a temporary folder", "point TMPDIR at another folder"):
             folder = tempfile.TemporaryDirectory(prefix="wheelfix-", ignore_cleanup_errors=True)
-        token = _claimed.set(self.settings.path)
+        token = _claimed.set(True)
         try:
             with folder:
                 yield folder.name
@@ -95,7 +95,7 @@ class Hook(NamedTuple):
 
 def active_hook() -> Hook | None:
     """None where the wheel passes through. Wrong settings end the build here, before anything is compiled."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or _claimed.get():
         return None
     with failing_the_build():
         text = os.environ.get("WHEELFIX_HOOK", "").strip()
@@ -105,8 +105,6 @@ def active_hook() -> Hook | None:
         if requested is False:
             return None
         settings = project_settings()
-        if _claimed.get() == settings.path:
-            return None
         if settings.values.get("hook") == "on-request" and not requested:
             if not settings.values.get("quiet"):
                 _say(Line("wheelfix: ", "this wheel is not repaired; WHEELFIX_HOOK=1 makes it portable", "note"))
