@@ -123,6 +123,10 @@ class Choices:
             if edge.kind is Kind.DRIVER:
                 message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
                 yield note("driver-left-out", message, file=label, library=name)
+            elif edge.kind is Kind.WHEEL and (reason := driver_reason(unhashed(name))):
+                message = f"{label} loads the wheel's own copy of {unhashed(name)}, {reason}"
+                remedy = "take that file out of the build, or repair the wheel as it was before another tool copied it"
+                yield warning("driver-in-wheel", message, file=label, library=name, remedy=remedy)
             elif edge.step == RECORDED and self._history.left_out.get(name) == Kind.SHARED.value:
                 shared.append(name)
             elif edge.kind is Kind.EXCLUDED:

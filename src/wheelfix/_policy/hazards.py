@@ -154,8 +154,9 @@ def _paths_holding(data: mmap.mmap, marker: bytes) -> Iterator[str]:
         if end < 0:
             return
         if end - start < 4096:
-            # Some are lists, joined by colons.
+            # Some are lists, joined by colons. What follows the colon of a URL is no path.
             for entry in data[start:end].split(b":"):
-                if entry.startswith(b"/") and marker in entry[1:] and (text := os.fsdecode(entry)).isprintable():
+                text = os.fsdecode(entry)
+                if text[:1] == "/" and text[:2] != "//" and marker in entry[1:] and text.isprintable():
                     yield text
         at = data.find(marker, end)

@@ -1,0 +1,72 @@
+"""Warnings about libraries that vendor well and then misbehave."""
+
+import os
+
+import pytest
+from papers import findings
+
+from lab import MODULE, runpath
+
+
+def wheel_with(lab, *libraries):
+    return lab.wheel(lab.extension("1", *libraries, runpath(lab.build)))
+
+
+def test_a_vendored_openmp_runtime_is_a_second_one_and_each_way_out_works(lab):
+    wheel = wheel_with(lab, "-lgomp")
+    for command in ("repair", "show"):
+        assert lab.codes(command, wheel, severity="warning") == {"second-openmp"}
+    for option in ("--keep-name", "--exclude"):
+        assert lab.codes("show", wheel, option, "libgomp.so.1", severity="warning") == set()
+
+
+def test_two_openmp_runtimes_are_named_even_if_neither_is_copied(lab):
+    wheel = wheel_with(lab, "-lgomp", lab.library("libiomp5-0123abcd.so"))
+    (found,) = findings(lab.report("show", wheel, "--exclude", "lib*omp*"), "second-openmp")
+    assert "libgomp.so.1, libiomp5-0123abcd.so" in found["message"]
+
+
+def test_mpi_and_its_fabric_get_one_warning_whose_remedy_works(lab):
+    mpi = lab.library("libmpi.so.40", "", lab.library("libfabric.so.1"), runpath("$ORIGIN"))
+    wheel = wheel_with(lab, mpi, lab.library("libmpir.so.23"))
+    (found,) = findings(lab.report("repair", wheel), "cluster-library")
+    assert "libmpi.so.40, libfabric.so.1 may" in found["message"]
+    assert found["remedy"].endswith("with --exclude libmpi.so.40")
+    assert "cluster-library" not in lab.codes("repair", wheel, "--exclude", "libmpi.so.40")
+
+
+OPENS = "#include <dlfcn.h>\nvoid *load(char *name) { return dlopen(name, 2); }\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "path", "expected"),
+    [
+        ("libsasl2.so.2", "", "/opt/x/lib/sasl2", "plugin-path"),
+        ("libsasl2.so.2", "", "sasl2", None),
+        ("libcurl.so.4", "", "/etc/pki/tls/certs/ca-bundle.crt", "certificate-path"),
+        ("libcurl.so.4", "", "https://example.org/cacert.pem", None),
+        ("libours.so", "", "/etc/ssl/certs/ca-certificates.crt", "certificate-path"),
+        ("libours.so", OPENS, "/opt/ours/lib/plugins", "plugin-path"),
+        ("libours.so", "", "/opt/ours/lib/plugins", None),
+        ("libours.so", OPENS, "/src/ours/plugins/load.c", None),
+        ("libours.so", OPENS, "/proc/modules", None),
+    ],
+)
+def test_a_compiled_in_path_is_reported_with_the_path(lab, name, code, path, expected):
+    # The debug information names a plugins folder too, which must not count.
+    debug = ["-g", f"-fdebug-prefix-map={os.getcwd()}=/src/ours/plugins"]
+    entry = lab.report("show", wheel_with(lab, lab.library(name, f'{code}const char *path = "{path}";', *debug)))
+    warnings = [finding for finding in entry["findings"] if finding["severity"] == "warning"]
+    assert [finding["code"] for finding in warnings] == ([expected] if expected else [])
+    assert all(finding["details"][0].startswith(f"{name}: {path}") and finding["remedy"] for finding in warnings)
+
+
+def test_show_says_nothing_of_licences(lab):
+    wheel = lab.wheel(lab.chain())
+    assert lab.codes("repair", wheel) - lab.codes("show", wheel) == {"no-licence"}
+
+
+def test_a_wheel_past_pypis_limit_gets_a_warning(lab):
+    wheel = lab.wheel({MODULE: lab.extension("1"), "pkg/blob": bytes(101 << 20)})
+    assert "over-pypi-limit" not in lab.codes("repair", wheel)
+    assert "over-pypi-limit" in lab.codes("repair", wheel, "-z", "0")
