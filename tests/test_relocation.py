@@ -131,6 +131,11 @@ def test_each_scheme_gets_its_own_copy_of_what_it_needs(lab):
     assert lab.python(f"import ctypes; print(ctypes.CDLL('{lab.prefix}/share/pkg/{outer.name}').outer())") == "42"
 
 
+def test_a_chain_of_libraries_for_the_data_scheme_shares_one_folder(lab):
+    repaired = lab.repair(lab.wheel({f"{DATA}lib/libtop.so": lab.chain()}))
+    assert {name.rpartition("/")[0] for name in contents(repaired) if ".libs" in name} == {f"{DATA}lib/pkg.libs"}
+
+
 def test_a_folder_that_a_search_path_cannot_spell_is_refused(lab):
     outer = lab.library("libouter.so", OUTER)
     lab.refuse(lab.wheel({MODULE: lab.extension("outer()", outer), "pkg/a:b/libouter.so": outer}), naming=["a:b"])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from wheelfix._batch import Failure
 from wheelfix._cli.console import Line
@@ -11,7 +12,7 @@ from wheelfix._findings import Finding, count, size_text, some
 from wheelfix._results import CheckResult, Library, RepairResult, Rung, ShowResult
 
 Outcome = RepairResult | ShowResult | CheckResult | Failure
-_LIBRARIES, _RUNGS = 4, 4
+_LIBRARIES, _RUNGS = 2, 3
 
 
 def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
@@ -89,7 +90,12 @@ def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
         yield from _rung(rung, style)
     if not whole:
         yield field("", more(len(result.ladder) - _RUNGS, "older tag"))
-    yield from style.findings(finding for finding in result.findings if finding.severity != "note")
+    warnings = [finding for finding in result.findings if finding.severity == "warning"]
+    if style.verbose or len(warnings) < 2:
+        yield from style.findings(warnings)
+    else:
+        yield from style.findings(replace(finding, details=(), chain=(), remedy=None) for finding in warnings)
+    yield from style.findings(finding for finding in result.findings if finding.severity == "error")
 
 
 def _rung(rung: Rung, style: Style) -> Iterator[Line]:

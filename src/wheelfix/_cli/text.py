@@ -11,7 +11,14 @@ from wheelfix._process import execute, which
 #: These follow the refusal or the false tag that they explain, as its evidence.
 _EVIDENCE = {"too-new-version", "unversioned-symbol", "unreliable-symbol", "packed-relocations", "library-not-allowed"}
 #: Every one of these is a separate thing to put right.
-_NEVER_CUT = {"missing-library", "unusable-library", "denied-library", "cannot-retarget", "usage"}
+_NEVER_CUT = {
+    "missing-library",
+    "unusable-library",
+    "denied-library",
+    "cannot-retarget",
+    "retarget-difference",
+    "usage",
+}
 _OF_A_KIND, _DETAILS, _ASIDES, _SYMBOLS = 4, 8, 1, 4
 
 

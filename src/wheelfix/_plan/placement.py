@@ -51,9 +51,10 @@ class _Placer:
         kept = kept_names(graph, options)
         names = vendored_names(graph, [key for key, _ in copies], kept, digests, options)
         folder = (wheel.name.distribution + options.lib_sdir).strip("/")
+        libs = {tree: self._libs(tree, folder) for tree in {tree for _, tree in copies}}
         taken = {moved(place) for place in wheel.members}
         for key, tree in copies:
-            places = [self._libs(tree, folder, name) for name in names[key]]
+            places = [Place(libs[tree].scheme, f"{libs[tree].path}/{name}") for name in names[key]]
             self.homes[key, tree] = places[0]
             # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
             self.items += [Placed(graph.binaries[key], p, True) for p in places if key in kept or p not in taken]
@@ -77,13 +78,14 @@ class _Placer:
             self.findings.append(note("copied-across-schemes", message, file=twice[0]))
         return copies
 
-    def _libs(self, tree: str, folder: str, name: str) -> Place:
+    def _libs(self, tree: str, name: str) -> Place:
+        """The folder for a tree's vendored libraries."""
         if tree == "site":
-            return Place("platlib", f"{folder}/{name}")
+            return Place("platlib", name)
         # Beside the files that need it, since pip --target keeps only some folders of the prefix.
         users = [item.place for item in self.items if item.place.tree == tree and item.place.scheme != "scripts"]
         beside = min(users, key=lambda place: (place.path.startswith("bin/"), place), default=Place("data", "share/"))
-        return Place(beside.scheme, posixpath.join(posixpath.dirname(beside.path), folder, name))
+        return Place(beside.scheme, posixpath.join(posixpath.dirname(beside.path), name))
 
     def edit(self, item: Placed) -> Edit:
         binary, elf = item.binary, item.binary.elf
