@@ -66,7 +66,7 @@ def show(path: str, run: Run, listed: bool = False) -> ShowResult:
     with open_wheel(path, run, hashed=False) as wheel:
         if reason := _needs_nothing(wheel, run, listed):
             return ShowResult(input=Path(path), status="unchanged", findings=(reason,))
-        seen = survey(wheel, run)
+        seen = survey(wheel, run, hints=True)
         planned = None if has_errors(seen.findings) else _plan(wheel, seen, run, in_full=False)
     findings = planned.findings if planned else [*seen.findings, *hazards(seen.graph, run)]
     refused = has_errors(findings)
