@@ -25,7 +25,7 @@ def test_the_wheel_is_pure_and_holds_every_file_of_the_package(shelf):
     names = {name for name in contents(shelf.wheel) if ".dist-info/" not in name}
     assert shelf.wheel.name.endswith("-py3-none-any.whl")
     assert names == files_under(PROJECT / "src/wheelfix")
-    assert {"wheelfix/py.typed", "wheelfix/_policy/data/tag-ceilings.tsv"} <= names
+    assert {"wheelfix/py.typed", "wheelfix/_policy/data/tag-ceilings.tsv", "wheelfix/_retarget/c/shim.h"} <= names
 
 
 def test_the_sdist_can_be_tested_and_holds_no_binary(shelf):
