@@ -128,7 +128,7 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
         for edge in graph.edges[binary.key]:
             if finding := _link_fault(graph, binary, edge, preloads):
                 yield finding
-        for entry in elf.search_path:
+        for entry in dict.fromkeys(elf.search_path):
             if after_origin(entry) is None:
                 outside[entry].append(label)
     if outside:
@@ -149,8 +149,8 @@ def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) ->
         return None
     if edge.step == HELD:
         message = f"{label} needs {name}, but its search path does not reach {target.label}"
-        if opener := preloads.loader_of(binary, edge):
-            return warning("unreachable-library", f"{message}; it loads only once {opener} has opened that", **evidence)
+        if excuse := preloads.excuse(binary, edge):
+            return warning("unreachable-library", f"{message}; it loads only {excuse}", **evidence)
         return error("unreachable-library", message, **evidence)
     if target.place.tree != binary.place.tree:
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"

@@ -5,10 +5,8 @@ Such a wheel works for its users and cannot be proved to, so `check` warns rathe
 
 import re
 from collections import defaultdict
-from fnmatch import fnmatchcase
 from functools import cached_property
 
-from wheelfix._archive.layout import folders_of
 from wheelfix._archive.metadata import values
 from wheelfix._archive.names import canonical
 from wheelfix._archive.places import Place
@@ -18,10 +16,10 @@ from wheelfix._findings import Finding, some, warning
 from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
 from wheelfix._loader.installed import Installed
 from wheelfix._loader.resolve import is_extension
-from wheelfix._policy.tables import rows
 from wheelfix._provenance.environment import Requirement
 
 _OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
+_SETS_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
 _HASHED = re.compile(r"-[0-9a-f]{8,}[.-]")
 _LARGEST_SOURCE = 4 << 20
 
@@ -36,7 +34,7 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
     for binary in graph.shipped():
         edges = list(graph.edges[binary.key])
         for index, edge in enumerate(edges):
-            if _is_unreached(edge) and (reason := _with_torch(edge, edges) or neighbours.reason(binary, edge)):
+            if _is_unreached(edge) and (reason := neighbours.reason(binary, edge)):
                 edges[index] = Edge(edge.name, Kind.EXCLUDED)
                 users[edge.name, reason].append(binary.label)
                 changed[binary.key] = tuple(edges)
@@ -50,39 +48,39 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
     return graph.replaced((), changed), findings
 
 
+def _bytes(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
 def _is_unreached(edge: Edge) -> bool:
     return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.step == HELD)
 
 
-def _with_torch(edge: Edge, siblings: list[Edge]) -> str | None:
-    """`import torch` has loaded CUDA's libraries by the time that anything can link against torch's CUDA part."""
-    if not any(other.provider and other.name in ("libtorch_cuda.so", "libc10_cuda.so") for other in siblings):
-        return None
-    patterns = (pattern for row in rows("providers")[1:] if row[0].startswith("nvidia") for pattern in row[1].split())
-    return "with torch's CUDA build" if any(fnmatchcase(edge.name, pattern) for pattern in patterns) else None
-
-
 class _Neighbours:
-    """Search paths that lead to a folder which the wheel lacks, under the name of a distribution that it requires."""
+    """Search paths that lead to a folder in which the wheel has nothing, and a requirement whose name fits it."""
 
     def __init__(self, wheel: Wheel) -> None:
         python = wheel.name.python_folder
         self._installed: Installed[None] = Installed({}, wheel.members, python)
         self._site = Place("platlib", "").in_venv(python)
-        self._own_folders = folders_of(place.in_venv(python) for place in wheel.members)
+        self._own_folders = {self._installed.origin(place) for place in wheel.members}
         requirements = filter(None, map(Requirement.parse, values(wheel.metadata, "Requires-Dist")))
-        self._required = [requirement.name for requirement in requirements]
+        names = (requirement.name for requirement in requirements if "extra" not in requirement.text.partition(";")[2])
+        self._required = [name for name in dict.fromkeys(names) if name != canonical(wheel.name.distribution)]
 
     def reason(self, binary: Binary, edge: Edge) -> str | None:
         # A name with a hash is a vendored library that got lost.
         if binary.place is None or edge.step == HELD or _HASHED.search(edge.name):
             return None
         for folder in self._installed.directories(binary.elf.search_path, binary.place):
-            if folder.startswith(self._site) and folder not in self._own_folders:
-                folder = folder.removeprefix(self._site)
-                top = canonical(folder.partition("/")[0]).partition("-")[0]
-                if owners := [name for name in self._required if name.partition("-")[0] == top]:
-                    return f"from {folder}/, which may belong to {some(owners)}"
+            if folder in self._own_folders or not (folder == "/lib" or folder.startswith(self._site)):
+                continue
+            # All distributions share the environment's lib/, so there only the library's name tells.
+            where = "the environment's lib" if folder == "/lib" else folder.removeprefix(self._site)
+            clue = edge.name.removeprefix("lib") if folder == "/lib" else where.partition("/")[0]
+            first_word = canonical(clue).partition("-")[0]
+            if owners := [name for name in self._required if name.partition("-")[0] == first_word]:
+                return f"from {where}/, which may belong to {some(owners)}"
         return None
 
 
@@ -96,14 +94,21 @@ class Preloads:
         self._imported = set(graph.reach(self.modules))
         self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
 
-    def loader_of(self, user: Binary, edge: Edge) -> str | None:
-        """What may have loaded this edge's library before its user, in words."""
+    def excuse(self, user: Binary, edge: Edge) -> str | None:
+        """Completes "it loads only ...", for a library that the wheel holds out of its user's reach."""
         target = self._graph.binaries[edge.target or ""]
+        if user.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:
+            return f"under the LD_LIBRARY_PATH that {self._launcher} sets"
+        opener = self._opener(user, edge, target)
+        return f"once {opener} has opened that" if opener else None
+
+    def _opener(self, user: Binary, edge: Edge, target: Binary) -> str | None:
         if user.key in self._run or edge.name != target.elf.soname or target.place is None:
             return None
-        stem = re.escape(re.sub(r"\.so(\.\d+)*$", "", target.place.name).encode("utf-8", "surrogateescape"))
-        if source := next((name for name, text in self._sources if re.search(stem + rb"\b", text)), None):
-            return source
+        stem = re.escape(_bytes(re.sub(r"\.so(\.\d+)*$", "", target.place.name)))
+        for name, text in self._sources:
+            if _OPENS.search(text) and re.search(stem + rb"\b", text):
+                return name
         if user.key in self._imported:
             return None
         # A plugin is opened by code that is already running.
@@ -120,16 +125,30 @@ class Preloads:
         return not self._graph.binaries[key].elf.is_program
 
     @cached_property
+    def _launcher(self) -> str | None:
+        """A script that names one of the wheel's programs, and sets LD_LIBRARY_PATH."""
+        programs = [_bytes(place.name) for place, elf in self._wheel.binaries.items() if elf.is_program]
+        setters = ((name, text) for name, text in (self._sources if programs else ()) if _SETS_PATH.search(text))
+        return next((name for name, text in setters if any(program in text for program in programs)), None)
+
+    @cached_property
     def _sources(self) -> list[tuple[str, bytes]]:
-        """The Python files that open libraries."""
-        members = self._wheel.members
-        entries = ((place, members[place].file.entry) for place in sorted(members) if place.path.endswith(".py"))
-        texts = ((str(p), self._wheel.reader.read(entry)) for p, entry in entries if entry.size <= _LARGEST_SOURCE)
-        return [(name, text) for name, text in texts if _OPENS.search(text)]
+        """The Python files and scripts that have a hand in loading."""
+        sources = []
+        for place, member in sorted(self._wheel.members.items()):
+            entry = member.file.entry
+            is_source = place.path.endswith((".py", ".sh")) or entry.mode & 0o111 or place.scheme == "scripts"
+            if is_source and not member.elf and entry.size <= _LARGEST_SOURCE:
+                text = self._wheel.reader.read(entry)
+                if (place.path.endswith(".py") or text[:2] == b"#!") and (
+                    _OPENS.search(text) or _SETS_PATH.search(text)
+                ):
+                    sources.append((str(place), text))
+        return sources
 
     def _binary_naming(self, filename: str, soname: str) -> str | None:
         """A binary that calls dlopen and holds the library's name, although it does not link it."""
-        wanted = filename.encode("utf-8", "surrogateescape") + b"\0"
+        wanted = _bytes(filename) + b"\0"
         for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
             elf = binary.elf
             is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.links)

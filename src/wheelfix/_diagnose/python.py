@@ -31,14 +31,14 @@ def find(name):
         if spec is None:
             return None, path
         path = spec.submodule_search_locations
-        path = None if path is None else list(path)
+        path = None if path is None else list(map(str, path))
         # The finder of a nested namespace package asks for its parent.
         sys.modules.setdefault(prefix, type(sys)(prefix)).__path__ = path
-    return spec.origin or "", path
+    return str(spec.origin or ""), path
 
 origin, folders = find(sys.argv[1]) if sys.argv[1] else (None, None)
 facts = (
-    posix.readlink("/proc/self/exe"), _imp.extension_suffixes(), list(sys.path),
+    posix.readlink("/proc/self/exe"), _imp.extension_suffixes(), list(map(str, sys.path)),
     sys.version_info[1], dict(posix.environ), origin, folders or [],
 )
 sys.stdout.write("\0wheelfix\0" + ascii(facts) + "\n")

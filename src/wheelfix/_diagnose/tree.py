@@ -6,11 +6,15 @@ from typing import Literal
 
 from wheelfix._diagnose.process import Link, Loaded, Process, read_binary
 from wheelfix._diagnose.symptoms import missing_libraries
-from wheelfix._findings import Finding, has_errors
+from wheelfix._errors import RefusedError
+from wheelfix._findings import Finding, error, has_errors
 from wheelfix._loader.host import Host
 from wheelfix._loader.search import Search
 from wheelfix._policy.target import libc_of
 from wheelfix._run import Run
+
+#: A report nests, and so does the code that writes it.
+_DEEPEST = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +57,10 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
     )
 
 
-def _branch(process: Process, link: Link) -> Branch:
+def _branch(process: Process, link: Link, depth: int = 1) -> Branch:
+    if depth > _DEEPEST:
+        message = f"{link.name} lies at the end of a chain of over {_DEEPEST} libraries, the limit"
+        raise RefusedError(error("over-limit", message, library=link.name, remedy="start from a later library"))
     target = link.target
     is_first = target is not None and target.cause is link
     others = {hit.candidate.real: hit for hit in reversed(process.copies(link))} if is_first else {}
@@ -68,7 +75,7 @@ def _branch(process: Process, link: Link) -> Branch:
             for real, hit in reversed(others.items())
             if target and real != target.real
         ),
-        needs=tuple(_branch(process, inner) for inner in target.links) if target and is_first else (),
+        needs=tuple(_branch(process, inner, depth + 1) for inner in target.links) if target and is_first else (),
     )
 
 

@@ -31,10 +31,14 @@ class _Process(NamedTuple):
     root: Binary
     #: What the stand-in for the interpreter loads, ending with the root. Empty for a program.
     opened: list[str]
+    #: The wheel's folders that its own code takes libraries from, although no search path leads there.
+    folders: list[str]
     #: The file for each library from outside the wheel, or None where an empty one stands in.
     outside: dict[str, str | None]
     #: The system libraries that this system lacks.
     lacking: list[str]
+    #: The libraries that it must load without.
+    optional: list[str]
 
 
 def load_check(
@@ -87,7 +91,7 @@ class _Trial:
     def plan(self, root: Binary) -> _Process:
         """Breadth-first as the loader goes, since the first file to ask for a name decides where it comes from."""
         graph, system = self._graph, self._system
-        process = _Process(root, [], {}, [])
+        process = _Process(root, [], [], {}, [], [])
         queue: list[Binary | Candidate] = []
         seen = {os.path.basename(system.loader.path)}
 
@@ -124,26 +128,35 @@ class _Trial:
                     from_system(edge.name, None)
                 elif edge.name not in seen:
                     seen.add(edge.name)
-                    if edge.target and edge.step != HELD:
-                        queue.append(graph.binaries[edge.target])
-                    elif not edge.optional:
+                    target = graph.binaries[edge.target] if edge.target else None
+                    if target and edge.step != HELD:
+                        queue.append(target)
+                    elif target and target.place and self._preloads.excuse(item, edge):
+                        process.folders.append(os.path.dirname(self._stage.path(target.place)))
+                        queue.append(target)
+                    else:
                         process.outside[edge.name] = None
+                        process.optional.extend([edge.name] * edge.optional)
         return process
 
     def _opened_first(self, root: Binary) -> list[Binary]:
+        """The libraries that the wheel's code opens beforehand, under a file name that no search would find."""
         graph = self._graph
         edges = ((graph.binaries[key], edge) for key in reversed(graph.reach([root.key])) for edge in graph.edges[key])
-        first = (e.target for user, e in edges if e.target and e.step == HELD and self._preloads.loader_of(user, e))
-        return [graph.binaries[key] for key in dict.fromkeys(first) if key != root.key]
+        held = ((user, edge, graph.binaries[edge.target]) for user, edge in edges if edge.target and edge.step == HELD)
+        return [
+            target
+            for user, edge, target in held
+            if target.place and target.place.name != edge.name and self._preloads.excuse(user, edge)
+        ]
 
     def load(self, process: _Process) -> Transcript:
         self._run.workers.check()
         stage, place = self._stage, process.root.place
         assert place is not None
         program = stage.opener(process.opened) if process.opened else stage.path(place)
-        said = read_transcript(
-            self._system.bind(program, stage.libraries(process.outside), stage.folder), self._graph.libc
-        )
+        libraries = ":".join(dict.fromkeys([stage.libraries(process.outside), *process.folders]))
+        said = read_transcript(self._system.bind(program, libraries, stage.folder), self._graph.libc)
         # Silence proves nothing: the loader must list the module, or the program's libraries.
         has_listed = process.root in map(stage.binary, said.loaded) if process.opened else bool(said.loaded)
         if not has_listed and not said.complaints:
@@ -153,7 +166,9 @@ class _Trial:
     def review(self, process: _Process, said: Transcript) -> None:
         root, system = process.root, self._system
         for name in process.lacking:
-            message = f"the load check is incomplete: {system.name} has no {name} for {system.arch.name}"
+            message = (
+                f"the load check is incomplete: {system.name} has no {name} for {system.libc} on {system.arch.name}"
+            )
             remedy = "the tag lets a wheel rely on it; install it there, or pass over its symbols with --exclude"
             self._add(error("load-impossible", message, library=name, remedy=remedy))
         ignores_relr = system.libc == "glibc" and (system.minor or 0) < _FIRST_RELR
@@ -191,7 +206,7 @@ class _Trial:
     def _verdict(self, symbol: Unbound, process: _Process) -> str | None:
         """What to make of a symbol that the loader could not bind. None where the interpreter has it."""
         root, binary = process.root, self._stage.binary(symbol.file)
-        stand_ins = [name for name, file in process.outside.items() if file is None]
+        stand_ins = [name for name, file in process.outside.items() if file is None and name not in process.optional]
         if symbol.version and binary:
             owners = {need.library for need in binary.elf.version_needs if need.version == symbol.version}
             stand_ins = [name for name in stand_ins if name in owners]
@@ -201,7 +216,7 @@ class _Trial:
         if stand_ins:
             self._stand_ins.update(dict.fromkeys(stand_ins))
             return "trusted"
-        if self._preloads.may_bind_late(root.key) and symbol.name in self._exports:
+        if not symbol.version and self._preloads.may_bind_late(root.key) and symbol.name in self._exports:
             return "late"
         return "python" if is_python else "undefined"
 

@@ -7,9 +7,12 @@ from collections import defaultdict
 from wheelfix._archive.metadata import values
 from wheelfix._archive.names import WheelName
 from wheelfix._archive.wheel import Wheel
+from wheelfix._elf.arch import ARCHES
 from wheelfix._findings import Finding, error, note, some
+from wheelfix._loader.resolve import is_extension
 
 _SUFFIX = re.compile(r"(.+)\.(?:cpython-(\d{2,3})([a-z]*)|pypy(\d{2,3})-(pp\d+)|(abi3))(?:-[\w-]+)?\.so")
+_PROCESSOR = re.compile(r"(.+\.cpython-\w+-)(\w+)(-linux-\w+\.so)")
 _ABI3 = ("", "abi3")
 
 
@@ -34,6 +37,29 @@ def _serves(builds: dict[tuple[str, str], str], interpreter: str, abi: str) -> b
 
 def unserved(wheel: Wheel, arch: str) -> list[Finding]:
     """The modules that some Python would not import, although the wheel's tags admit that Python."""
+    return _for_other_pythons(wheel, arch) + _for_other_processors(wheel, arch)
+
+
+def _for_other_processors(wheel: Wheel, arch: str) -> list[Finding]:
+    """A cross build often gives a module the suffix of the Python that ran the build."""
+    processor = ARCHES[arch].triplet.partition("-")[0]
+    files = [
+        str(place)
+        for place, elf in sorted(wheel.binaries.items())
+        if elf.arch == arch
+        and (match := _PROCESSOR.fullmatch(place.path))
+        and match[2] != processor
+        and not any(other.path.startswith(f"{match[1]}{processor}-") for other in wheel.binaries)
+        and is_extension(place, elf)
+    ]
+    if not files:
+        return []
+    message = f"no Python on {arch} imports {some(files)}: the suffix names another processor"
+    remedy = f"build it with the target's EXT_SUFFIX, which has {processor}-linux in it"
+    return [error("wrong-interpreter", message, file=files[0], remedy=remedy)]
+
+
+def _for_other_pythons(wheel: Wheel, arch: str) -> list[Finding]:
     name = wheel.name
     # In a tag set such as cp310.cp311-cp310.cp311, no interpreter matches the mixed pairs.
     pairs = [(i, a) for i in name.interpreters for a in name.abis if not a.startswith("cp") or a.startswith(i)]
@@ -53,7 +79,8 @@ def unserved(wheel: Wheel, arch: str) -> list[Finding]:
 def corrected_name(wheel: Wheel, arch: str) -> tuple[WheelName, list[Finding]]:
     """Narrow a generic tag such as py3-none to what the suffixes say. A specific, wrong one is an error."""
     name, wrong = wheel.name, unserved(wheel, arch)
-    if not wrong or name.abis != ("none",) or not all(tag.startswith("py") for tag in name.interpreters):
+    is_generic = name.abis == ("none",) and all(tag.startswith("py") for tag in name.interpreters)
+    if not (is_generic and _for_other_pythons(wheel, arch)):
         return name, wrong
     modules = list(_modules(wheel, arch).values())
     candidates = {pair for builds in modules for pair in builds if pair != _ABI3}
@@ -66,7 +93,8 @@ def corrected_name(wheel: Wheel, arch: str) -> tuple[WheelName, list[Finding]]:
         return name, wrong
     interpreters, abis = (tuple(sorted(set(column))) for column in zip(*pairs, strict=True))
     message = f"{'.'.join(name.interpreters)}-none becomes {'.'.join(interpreters)}-{'.'.join(abis)}, from {reason}"
-    return name._replace(interpreters=interpreters, abis=abis), [note("interpreter-corrected", message)]
+    findings = [note("interpreter-corrected", message), *_for_other_processors(wheel, arch)]
+    return name._replace(interpreters=interpreters, abis=abis), findings
 
 
 def _oldest_python(wheel: Wheel) -> tuple[int, str]:

@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
             return tag.libc is None
         if tag.libc != self.graph.libc:
             # A static program is as good on musl as on glibc.
-            return not any(binary.elf.links or binary.elf.interpreter for binary in self.graph.shipped())
+            return not any(b.elf.links or b.elf.interpreter or "-linux-musl" in b.label for b in self.graph.shipped())
         return not any(need.blocks(tag.minor) for need in self.needs)
 
     def explain(self, needs: Iterable[Need], severity: Severity) -> list[Finding]:

@@ -11,6 +11,9 @@ from wheelfix._elf.symbols import Symbols
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._policy import tables
 
+_OLDEST = 5
+#: Before glibc 2.30, a versioned symbol that its library lacks stops the load, however weak it and its version are.
+_WEAK_VERSIONS_WORK = 30
 _RELR = "GLIBC_ABI_DT_RELR"
 _MUSL_1_2 = {"_Fork", "gettid", "preadv2", "pthread_getname_np", "pwritev2", "qsort_r", "reallocarray", "statx"}
 _MUSL_1_2 |= {"tcgetwinsize", "tcsetwinsize"}
@@ -36,7 +39,9 @@ def needs_of(graph: Graph) -> list[Need]:
     """The needs of everything shipped. Those that every tag meets are left out."""
     survey = _Survey(graph)
     floor = tables.ceilings(graph.arch)[0].minor if graph.libc == "glibc" else 1
-    return [need for binary in graph.shipped() for need in survey.needs(binary) if need.blocks(floor)]
+    needs = (need for binary in graph.shipped() for need in survey.needs(binary))
+    # A wheel may claim a tag below the table's first row. There, glibc's own versions alone can judge it.
+    return [need for need in needs if need.blocks(_OLDEST if (need.version or "").startswith("GLIBC_2") else floor)]
 
 
 class _Survey:
@@ -72,9 +77,11 @@ class _Survey:
             if library is None and need.library not in linked and tables.is_libc(need.library):
                 library = need.library
             symbols = users[need.library, need.version]
-            if library is None or (need.weak and all(symbol.weak for symbol in symbols)):
+            if library is None or (need.weak and not symbols):
                 continue
             minor = tables.first_allowing_version(self.graph.arch, need.version)
+            if need.weak and all(symbol.weak for symbol in symbols):
+                minor = min(minor or _WEAK_VERSIONS_WORK, _WEAK_VERSIONS_WORK)
             code, what = "too-new-version" if minor is not None else "unknown-version", need.version
             if need.version == _RELR:
                 code, what = "packed-relocations", f"packed relocations ({_RELR})"
@@ -87,13 +94,9 @@ class _Survey:
         """Symbols whose version does not tell the whole story, or that have none."""
         arch, unreliable = self.graph.arch, tables.unreliable_symbols()
         groups: defaultdict[Need, list[str]] = defaultdict(list)
-        optional = {(need.library, need.version) for need in binary.elf.version_needs if need.weak}
         for name, library, version, weak in binary.elf.symbols.imports:
             # Code tests a weak, unversioned symbol before it calls it. Rust's output is full of them.
             if version is None and (weak or name.startswith(("Py", "_Py"))):
-                continue
-            # So it does where the version is weak too, as lld makes it.
-            if weak and (library, version) in optional:
                 continue
             found = []
             if name in unreliable:
@@ -114,7 +117,14 @@ class _Survey:
         return (need._replace(symbols=tuple(sorted(names))) for need, names in groups.items())
 
     def _musl(self, binary: Binary) -> Iterator[Need]:
-        strong = (symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak)
+        strong = [symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak]
+        # zlib's internals are as absent on musl as under every manylinux tag.
+        unreliable = tables.unreliable_symbols()
+        hidden = [name for name in strong if unreliable.get(name, {}).get("libz.so.1", 0) is None]
+        if hidden and self._takes_from(binary, "libz.so.1", None):
+            what = "symbols that some distributions' libz.so.1 lacks"
+            if names := sorted(name for name in hidden if not self._defined_nearby(binary, name)):
+                yield Need(binary.key, "unreliable-symbol", None, what, "libz.so.1", None, tuple(names))
         newer = (name for name in strong if name in _MUSL_1_2 or (name[:2] == "__" and name.endswith("time64")))
         if names := sorted(name for name in newer if not self._defined_nearby(binary, name)):
             yield Need(binary.key, "unversioned-symbol", 2, "musl 1.2", "libc.so", None, tuple(names))

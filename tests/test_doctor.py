@@ -1,0 +1,271 @@
+"""`doctor` and `lddtree`. Each verdict is held against the real loader's."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from lab import SUFFIX, environment, need, rpath, runpath, sh
+
+OPEN = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+
+
+def succeeds(*command, env=None):
+    return subprocess.run(command, env=environment(env), capture_output=True, check=False).returncode == 0
+
+
+def loads(lab, library, env=None, python=sys.executable):
+    """doctor's verdict on a library, which must be the loader's too."""
+    status = lab.run("doctor", library, "--python", python, env=env).returncode
+    assert status == int(not succeeds(python, "-c", OPEN, library, env=env)), lab.said
+    return status == 0
+
+
+def runs(lab, program, env=None):
+    status = lab.run("doctor", program, env=env).returncode
+    assert status == int(not succeeds(program, env={"LD_BIND_NOW": "1", **(env or {})})), lab.said
+    return status == 0
+
+
+def outer(lab, folder, version=None, symbol="outer", **options):
+    script = lab.folder / "versions.map"
+    script.write_text(f"{version} {{ {symbol}; }};")
+    flags = [f"-Wl,--version-script={script}"] if version else []
+    return lab.library(f"{folder}/libouter.so.1", f"int {symbol}(void) {{ return 0; }}", *flags, **options)
+
+
+def place(lab, module, name=f"pkg/sub/native{SUFFIX}"):
+    """Install a module under a package whose own code must not run."""
+    path = lab.folder / "site" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (lab.folder / "site/pkg/__init__.py").write_text(f"open({str(lab.folder / 'imported')!r}, 'w')")
+    shutil.copy(module, path)
+    return {"PYTHONPATH": lab.folder / "site"}
+
+
+def test_a_missing_library_comes_with_its_chain_and_the_places_tried(lab):
+    module = lab.chain()
+    assert loads(lab, module)
+    (lab.build / "lib/libinner.so.2").unlink()
+    assert not loads(lab, module)
+    library = lab.build / "lib/libouter.so.1"
+    lab.assert_said(
+        "libinner.so.2 is missing", f"{module} -> {library}", f"tried {library.parent} (RUNPATH)", "ld.so.cache"
+    )
+
+
+@pytest.mark.parametrize("link", [rpath, runpath])
+def test_a_copy_that_an_ancestors_runpath_does_not_hand_down_is_pointed_out(lab, link):
+    inner = lab.library("lib/libinner.so.2")
+    module = lab.extension("1", lab.library("lib/libouter.so.1", "", inner), link(inner.parent))
+    assert loads(lab, module) == (link is rpath)
+    if link is runpath:
+        lab.assert_said(f"not searched: {inner} (RUNPATH of {module})", f"put {inner.parent} first in LD_LIBRARY_PATH")
+        assert loads(lab, module, {"LD_LIBRARY_PATH": inner.parent})
+
+
+@pytest.mark.parametrize("lack", ["version", "versioned symbol", "symbol"])
+def test_the_entry_that_chose_a_bad_copy_is_named_with_the_copy_that_it_shadows(lab, lack):
+    versions = {"version": ("OUTER_1", "OUTER_2"), "versioned symbol": ("OUTER_2", "OUTER_2")}.get(lack, (None, None))
+    old, new = outer(lab, "old", versions[0], "other"), outer(lab, "new", versions[1])
+    module = lab.extension("outer()", new)
+    assert not loads(lab, module, {"LD_LIBRARY_PATH": f"{old.parent}:{new.parent}"})
+    lab.assert_said(
+        "define: outer",
+        f"taken: {old}, chosen by {old.parent} (LD_LIBRARY_PATH)",
+        f"shadowed: {new} (LD_LIBRARY_PATH)",
+        f"put {new.parent} before {old.parent} in LD_LIBRARY_PATH",
+    )
+    assert loads(lab, module, {"LD_LIBRARY_PATH": f"{new.parent}:{old.parent}"})
+
+
+@pytest.mark.parametrize("link", [rpath, runpath])
+def test_ld_library_path_outranks_a_runpath_but_not_an_rpath(lab, link):
+    old, new = outer(lab, "old", "OUTER_1"), outer(lab, "new", "OUTER_2")
+    module = lab.extension("outer()", new, link(old.parent))
+    assert loads(lab, module, {"LD_LIBRARY_PATH": new.parent}) == (link is runpath)
+    if link is rpath:
+        lab.assert_said("cannot outrank an RPATH", f"LD_PRELOAD={new}")
+        assert loads(lab, module, {"LD_PRELOAD": new})
+
+
+def test_the_runtime_beside_a_compiler_on_path_is_found(lab):
+    old, new = outer(lab, "old", "OUTER_1"), outer(lab, "gcc/lib64", "OUTER_2")
+    module = lab.extension("outer()", new, runpath(old.parent))
+    assert not loads(lab, module, {"PATH": f"{lab.build}/gcc/bin:{os.environ['PATH']}"})
+    lab.assert_said("its newest is OUTER_1", f"not searched: {new}", f"put {new.parent} first in LD_LIBRARY_PATH")
+
+
+def test_the_interpreters_own_rpath_picks_an_old_libstdcxx_as_in_conda(lab, old_root):
+    prefix = lab.folder / "conda"
+    for folder in ("bin", "lib", "conda-meta"):
+        (prefix / folder).mkdir(parents=True)
+    python = shutil.copy(os.path.realpath(sys.executable), prefix / "bin/python")
+    (prefix / "pyvenv.cfg").write_text(f"home = {os.path.dirname(os.path.realpath(sys.executable))}\n")
+    entries = f"$ORIGIN/../lib:{sys.base_prefix}/lib:{sysconfig.get_config_var('LIBDIR')}"
+    sh(need("patchelf"), "--force-rpath", "--set-rpath", entries, python)
+    for libpython in (prefix.joinpath(sys.base_prefix) / "lib").glob("libpython3*"):
+        (prefix / "lib" / libpython.name).symlink_to(libpython)
+    shutil.copy(old_root("2.28") / "lib64/libstdc++.so.6", prefix / "lib")
+    module = lab.referring_to("_ZSt28__throw_bad_array_new_lengthv", "-lstdc++")
+
+    assert not loads(lab, module, python=python)
+    lab.assert_said("GLIBCXX_3.4.29", f"{prefix}/bin/../lib (RPATH of {python})", "conda install", "shadowed: ")
+    (better,) = re.findall(r"LD_PRELOAD=(\S+)", lab.said)
+    assert not loads(lab, module, {"LD_LIBRARY_PATH": os.path.dirname(better)}, python)
+    assert loads(lab, module, {"LD_PRELOAD": better}, python)
+
+
+def test_a_library_that_is_already_loaded_beats_the_files_own_rpath(lab):
+    old, new = outer(lab, "old", "OUTER_1"), outer(lab, "new", "OUTER_2")
+    assert not loads(lab, lab.extension("outer()", new, rpath(new.parent)), {"LD_PRELOAD": old})
+    lab.assert_said("already loaded", "take it out of LD_PRELOAD", f"shadowed: {new}")
+
+
+def test_a_glibc_that_is_too_old_points_to_retargeting(lab):
+    (lab.folder / "map").write_text("GLIBC_2.99 { future; };")
+    libm = lab.library("libm.so.6", "int future;", "-nostdlib", f"-Wl,--version-script={lab.folder}/map")
+    assert not loads(lab, lab.referring_to("future", libm))
+    lab.assert_said("GLIBC_2.99", "future", "--retarget")
+
+
+@pytest.mark.parametrize(
+    ("symbol", "hint"), [("nowhere", "link it against"), ("PyString_FromString", "another Python")]
+)
+def test_a_symbol_that_nothing_defines(lab, symbol, hint):
+    assert not loads(lab, lab.referring_to(symbol))
+    lab.assert_said(symbol, hint)
+
+
+def test_weak_symbols_and_the_interpreters_libraries_are_no_fault(lab):
+    prelude = 'extern char absent __attribute__((weak)); extern char cos_ __asm__("cos");'
+    assert loads(lab, lab.extension("&absent - &cos_", "-nostdlib", prelude=prelude))
+
+
+def test_a_linker_script_stops_the_search_and_a_file_of_another_class_does_not(lab):
+    good = outer(lab, "good")
+    first = outer(lab, "first", cc="i686-linux-gnu-gcc")
+    module = lab.extension("outer()", good, rpath(first.parent, good.parent))
+    assert loads(lab, module)
+    first.write_text("GROUP ( libouter.a )\n" * 9)
+    assert not loads(lab, module)
+    lab.assert_said("is a linker script", f"shadowed: {good}")
+
+
+@pytest.mark.parametrize(
+    ("cc", "word"), [("aarch64-linux-gnu-gcc", "built for aarch64"), ("musl-gcc", "built for musl")]
+)
+def test_a_file_for_another_platform(lab, cc, word):
+    assert not loads(lab, lab.library("liba.so", cc=cc))
+    lab.assert_said(word)
+
+
+@pytest.mark.parametrize("cc", ["gcc", "musl-gcc"])
+def test_a_program_is_judged_without_python_and_from_where_its_symlink_leads(lab, cc):
+    library = outer(lab, "app/lib", cc=cc)
+    program = lab.compile("app/bin/tool", "int main() { return outer(); }", library, runpath("$ORIGIN/../lib"), cc=cc)
+    (lab.folder / "tool").symlink_to(program)
+    assert runs(lab, lab.folder / "tool")
+    outer(lab, "app/lib", symbol="other", cc=cc)
+    assert not runs(lab, lab.folder / "tool")
+
+
+def test_a_program_whose_loader_is_absent(lab):
+    assert lab.run("doctor", lab.compile("tool", "int main() {}", "-Wl,--dynamic-linker=/absent/ld.so")).returncode == 1
+    lab.assert_said("/absent/ld.so")
+
+
+@pytest.mark.parametrize("name", ["pkg.sub.native", "pkg"])
+def test_a_module_is_found_without_running_any_of_its_code(lab, name):
+    env = place(lab, lab.chain())
+    assert lab.run("doctor", name, env=env).returncode == 0, lab.said
+    (lab.build / "lib/libinner.so.2").unlink()
+    assert lab.run("doctor", name, env=env).returncode == 1
+    lab.assert_said(f"site/pkg/sub/native{SUFFIX}", "libinner.so.2 is missing")
+    assert not (lab.folder / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("filename", "name", "code"),
+    [
+        ("native.cpython-38-x86_64-linux-gnu.so", "pkg.native", "wrong-interpreter"),
+        ("native.cpython-38-x86_64-linux-gnu.so", "pkg", "wrong-interpreter"),
+        (f"renamed{SUFFIX}", "pkg.renamed", "missing-entry-point"),
+        (f"native{SUFFIX}", "pkg.absent", "module-not-found"),
+    ],
+)
+def test_a_module_that_python_would_not_import(lab, filename, name, code):
+    done = lab.run("doctor", "--json", name, env=place(lab, lab.extension("1"), f"pkg/{filename}"))
+    assert (done.returncode, [f["code"] for f in json.loads(done.stdout)["files"][0]["findings"]]) == (1, [code])
+
+
+def test_real_packages_that_import_are_found_sound(lab):
+    for name in ("_ctypes", "_ssl", "_sqlite3", "rpds"):
+        is_built_in = name in sys.builtin_module_names
+        assert lab.run("doctor", name).returncode == (2 if is_built_in else 0), lab.said
+
+
+@pytest.mark.parametrize("command", ["doctor", "lddtree"])
+def test_what_is_no_binary_gets_a_clear_error(lab, command):
+    (lab.folder / "text.so").write_text("text")
+    (lab.folder / "short.so").write_bytes(lab.library("liba.so").read_bytes()[:200])
+    os.mkfifo(lab.folder / "pipe.so")
+    expected = {
+        "text.so": "not an ELF file",
+        "short.so": "cut short",
+        "pipe.so": "not a regular",
+        "no.so": "No such file",
+    }
+    for name, words in expected.items():
+        assert lab.run(command, name).returncode == 1
+        lab.assert_said(name, words)
+
+
+def test_a_python_that_is_none_and_a_module_without_a_binary_are_wrong_usage(lab):
+    assert lab.run("doctor", "json").returncode == 2
+    assert lab.run("doctor", "_ssl", "--python", need("false")).returncode == 2
+
+
+def links(branches):
+    for branch in branches:
+        yield branch
+        yield from links(branch["needs"])
+
+
+def tree(lab, *arguments, **options):
+    return list(links(json.loads(lab.run("lddtree", "--json", *arguments, **options).stdout)["files"][0]["needs"]))
+
+
+def test_lddtree_finds_the_files_that_ldd_finds_and_names_each_rule(lab):
+    deep, far = lab.library("lib/libdeep.so"), lab.library("far/libfar.so")
+    shadowed = shutil.copy(deep, far.parent)
+    module = lab.extension("1", lab.library("lib/libouter.so.1", "", deep, far), "-lz", rpath("$ORIGIN/lib"))
+    env = {"LD_LIBRARY_PATH": far.parent}
+    found = {link["name"]: link for link in reversed(tree(lab, module, env=env))}
+    theirs = dict(re.findall(r"(\S+) => (\S+)", sh(need("ldd"), module, env=env)))
+    assert {name: link["path"] for name, link in found.items() if not name.startswith("ld-")} == theirs
+    rules = [found[name]["rule"] for name in ("libouter.so.1", "libdeep.so", "libfar.so", "libz.so.1")]
+    assert rules == ["RPATH", f"RPATH of {module}", "LD_LIBRARY_PATH", "ld.so.cache"]
+    assert found["libdeep.so"]["shadows"] == [f"{shadowed} (LD_LIBRARY_PATH)"]
+    assert f"|   |-- libfar.so => {far} (LD_LIBRARY_PATH)" in lab.run("lddtree", module, env=env).stdout
+
+
+def test_lddtree_prints_a_cycle_once_and_a_miss_with_the_places_tried(lab):
+    b = lab.library("libb.so", "", lab.library("liba.so"), lab.library("gone/libgone.so"), rpath("$ORIGIN"))
+    a = lab.library("liba.so", "", b, rpath("$ORIGIN"))
+    assert lab.run("lddtree", a).returncode == 1
+    lab.assert_said(f"liba.so => {a} (already loaded)", "libgone.so => not found", f"tried {lab.build} (RPATH)")
+
+
+def test_lddtree_stays_inside_a_sysroot(lab):
+    cc, root = "s390x-linux-gnu-gcc", lab.build / "root"
+    library = lab.library("root/opt/liba.so", "", outer(lab, "root/opt/lib", cc=cc), rpath("$ORIGIN/lib"), cc=cc)
+    (root / "liba.so").symlink_to("/opt/liba.so")
+    for name in (library, "/opt/liba.so"):
+        paths = {link["name"]: link["path"] for link in tree(lab, name, "--sysroot", root)}
+        assert paths == {"libouter.so.1": "/opt/lib/libouter.so.1", "libc.so.6": None}
