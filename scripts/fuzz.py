@@ -144,6 +144,7 @@ def elf_target(folder: Path) -> Target:
             editor = Editor(refill(fd, data))
             editor.unlink([link.name for link in elf.links[:1]])
             editor.clear_stack_flag()
+            editor.place_sections()
             editor.erase_strings(elf.search_path)
             list(surprises(Image.of_bytes(data), editor.image, elf, NO_EDIT))
 

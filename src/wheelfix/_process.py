@@ -1,10 +1,12 @@
 """Running other programs. Arguments are always a list: no shell ever sees a user's text."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._errors import doing
+
+_PATIENCE = 0.2
 
 
 class Outcome(NamedTuple):
@@ -32,9 +34,26 @@ def which(program: str, environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def execute(command: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"") -> Outcome:
-    import subprocess
+def execute(
+    command: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", check: Callable[[], None] | None = None
+) -> Outcome:
+    """`check` is called while the program runs, and ends it by raising: a signal reaches only the main thread.
 
-    with doing("run", command[0]):
-        done = subprocess.run(command, env=environ, input=stdin, capture_output=True, check=False)
-    return Outcome(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+    With `check`, `stdin` must fit in a pipe, since subprocess does not resume writing.
+    """
+    from subprocess import PIPE, Popen, TimeoutExpired
+
+    with doing("run", command[0]), Popen(command, env=environ, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        try:
+            while True:
+                try:
+                    stdout, stderr = process.communicate(stdin, _PATIENCE if check else None)
+                    return Outcome(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+                except TimeoutExpired:
+                    stdin = b""
+                    if check:
+                        check()
+        finally:
+            # It must be gone before its temporary files are removed.
+            process.kill()
+            process.wait()

@@ -67,6 +67,14 @@ class Scratch:
         if not self._used:
             return
         try:
+            self._remove()
+        except BaseException:
+            # A signal came during the removal. Further ones are ignored, so this time it finishes.
+            self._remove()
+            raise
+
+    def _remove(self) -> None:
+        try:
             for name in os.listdir(self._folder):
                 os.unlink(os.path.join(self._folder, name))
             os.rmdir(self._folder)

@@ -101,15 +101,17 @@ class Workers:
             self._changed.notify_all()
         if threading.current_thread() not in self._threads:
             for thread in self._threads:
-                thread.join()
+                if thread.is_alive():
+                    thread.join()
 
     def _hire(self, wanted: int) -> None:
         for _ in range(min(wanted, self.jobs - 1 - len(self._threads))):
             thread = threading.Thread(target=self._help, name="wheelfix", daemon=True)
+            # Listed first, since a signal may come while it starts.
+            self._threads.append(thread)
             # Under a limit on processes or memory, the threads that exist do the work.
             with suppress(RuntimeError):
                 thread.start()
-                self._threads.append(thread)
 
     def _help(self) -> None:
         with suppress(Stopped):

@@ -16,13 +16,15 @@ from wheelfix._archive.zipwrite import Stamp
 from wheelfix._errors import BadWheelError
 from wheelfix._findings import Finding, error, note, some, warning
 
-_ODD_NAME = re.compile(r"[\\\0-\x1f\x7f\x85\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
+_ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
 _MOST_HOPS = 40
 _UNTIDY = {
     "backslash-names": (warning, "backslashes in names are read as slashes"),
     "untidy-names": (note, "./ and // in names are dropped"),
+    "folder-entries": (warning, "installers take a folder entry without a final slash for a file"),
     "control-characters": (warning, "PyPI rejects control characters in names"),
     "name-encoding": (warning, "names that the zip does not mark as UTF-8 are read as UTF-8"),
+    "unicode-path": (warning, "only some installers read names from a Unicode Path field"),
     "zip-features": (note, "PyPI rejects data descriptors, bzip2 and LZMA"),
     "bad-dates": (note, "impossible dates are read as 1980-01-01"),
     "symlink-entries": (warning, "installers write a symlink as a text file, so it stands for a copy"),
@@ -47,17 +49,23 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
     links: dict[str, str] = {}
     files, stamps = [], {}
     for entry in reader.entries:
+        if len(entry.name) > _limits.NAME_DEPTH:
+            _check_length(entry.name)
         name = _tidy_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
+        if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
+            untidy["zip-features"].append(name)
         if entry.name.endswith(("/", "\\")) or (stat.S_ISDIR(entry.mode) and not entry.size):
             if entry.size:
                 raise _bad("bad-member", f"{entry.name} is named as a folder but has content", entry.name)
+            if not entry.name.endswith(("/", "\\")):
+                untidy["folder-entries"].append(name)
             continue
         if not name:
             raise _bad("bad-member", f"the member {entry.name!r} has no name", entry.name)
-        if not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
+        if entry.offset in reader.renamed:
+            untidy["unicode-path"].append(name)
+        elif not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
             untidy["name-encoding"].append(name)
-        if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
-            untidy["zip-features"].append(name)
         if (stamp := (entry.time, entry.date)) not in stamps:
             stamps[stamp] = Stamp(*stamp).valid
         if not stamps[stamp]:
@@ -74,7 +82,16 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
     findings = [
         _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {some(names)}", file=names[0]) for code, names in untidy.items()
     ]
+    if reader.stray_bytes:
+        message = f"{reader.stray_bytes:,} bytes stand before or after the zip, which strict installers reject"
+        findings.append(warning("stray-bytes", message, file=str(wheel)))
     return _respell(files, wheel, findings), findings
+
+
+def _check_length(name: str) -> None:
+    if len(name.encode()) > _limits.NAME_BYTES or name.count("/") + name.count("\\") > _limits.NAME_DEPTH:
+        limits = f"{_limits.NAME_BYTES:,} bytes and {_limits.NAME_DEPTH} folders"
+        raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {limits}")
 
 
 def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
@@ -88,7 +105,7 @@ def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
         untidy["backslash-names"].append(written)
     elif name != written.rstrip("/"):
         untidy["untidy-names"].append(written)
-    if not name.isprintable():
+    if re.search(r"[\0-\x1f\x7f-\x9f]", name):
         untidy["control-characters"].append(name)
     return name
 
@@ -128,6 +145,7 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
     work: list[tuple[str, str, tuple[str, ...]]] = [(link, link, ()) for link in reversed(links)]
     while work:
         name, source, through = work.pop()
+        _check_length(name)
         if source in links:
             if source in through:
                 raise refusal(source, "is a loop")
@@ -177,13 +195,17 @@ def place_of(name: str, stem: str, root: str) -> Place:
     if scheme not in SCHEMES or not path:
         remedy = f"move it under one of {', '.join(SCHEMES)}"
         raise _bad("bad-member", f"{name} is in no folder that installers know", name, remedy)
+    if scheme in ("purelib", "platlib") and path.startswith(f"{stem}.dist-info/"):
+        raise _bad("bad-member", f"{name} would be installed into the wheel's own .dist-info folder", name)
     return Place(scheme, path)
 
 
 def name_of(place: Place, stem: str, root: str) -> str:
     if place.scheme == METADATA:
         return f"{stem}.dist-info/{place.path}"
-    return place.path if place.scheme == root else f"{stem}.data/{place.scheme}/{place.path}"
+    # At the top of the zip, installers would take such a folder for the wheel's own.
+    is_reserved = place.path.partition("/")[0].endswith((".dist-info", ".data")) and "/" in place.path
+    return place.path if place.scheme == root and not is_reserved else f"{stem}.data/{place.scheme}/{place.path}"
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from wheelfix import _limits
 from wheelfix._archive.names import WheelName
 from wheelfix._errors import BadWheelError
 from wheelfix._findings import Finding, error, warning
@@ -34,6 +35,14 @@ def values(fields: Fields, key: str) -> list[str]:
     return [value for name, value in fields if name.lower() == key.lower()]
 
 
+def header_lines(data: bytes, whole: bool) -> int:
+    """How many lines there are to parse, counted without parsing them. WHEEL is parsed `whole`."""
+    if whole:
+        return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    blank = re.search(rb"\n\r?\n", data)
+    return data.count(b"\n", 0, blank.start() if blank else None)
+
+
 def parse_fields(text: str) -> Fields:
     """The header of an email-style file, with folded lines joined."""
     header = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
@@ -45,13 +54,16 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
     def bad(problem: str, remedy: str = "rebuild the wheel, or correct that file") -> BadWheelError:
         return BadWheelError(error("bad-metadata", f"{member} {problem}", file=member, remedy=remedy))
 
+    # PowerShell's > writes UTF-16.
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         raise bad("is not UTF-8") from None
     # Tags that a script appended after a blank line are still meant as tags.
-    written = parse_fields("\n".join(line for line in text.splitlines() if line.strip()))
-    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in written)
+    lines = re.split(r"\r\n?|\n", text.rstrip())
+    written = parse_fields("\n".join(filter(str.strip, lines)))
+    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in written if re.fullmatch("[!-~]+", key))
     versions = set(values(fields, "Wheel-Version"))
     if len(versions) != 1:
         raise bad("needs exactly one Wheel-Version")
@@ -63,10 +75,13 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
         raise bad(f"has Root-Is-Purelib: {', '.join(roots)}, which is not one of true and false")
 
     findings = []
-    if data.startswith(b"\xef\xbb\xbf"):
+    if is_wide or data.startswith(b"\xef\xbb\xbf"):
         findings.append(warning("wheel-bom", f"{member} starts with a BOM, which pip rejects", file=member))
     if roots not in (["true"], ["false"]):
         message = f"{member} does not say Root-Is-Purelib plainly as true or false, so installers disagree"
+        findings.append(warning("wheel-file-untidy", message, file=member))
+    if not all(re.match(r"[!-9;-~]+:|[ \t]+\S", line) for line in lines):
+        message = f"{member} has a line that is no field, and installers stop reading there"
         findings.append(warning("wheel-file-untidy", message, file=member))
     if (tags := set(values(fields, "Tag"))) != set(name.tags):
         message = f"{member} and the file name give different tags; installers go by the name"
@@ -83,11 +98,15 @@ def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
 
 def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
     """Each path's hash and size, or None where the file is not a RECORD at all."""
+    rows: dict[str, tuple[str, str]] = {}
     try:
-        rows = [row for row in csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")) if row]
+        for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))):
+            if len(row) != 3 or len(rows) > _limits.MEMBERS:
+                return None
+            rows[row[0]] = row[1], row[2]
     except (UnicodeDecodeError, csv.Error):
         return None
-    return {row[0]: (row[1], row[2]) for row in rows} if all(len(row) == 3 for row in rows) else None
+    return rows
 
 
 def render_record(rows: Iterable[tuple[str, bytes, int]], own_name: str) -> bytes:

@@ -5,7 +5,7 @@ import os
 
 from wheelfix._archive import codec
 from wheelfix._archive.codec import Bytes, CodecError
-from wheelfix._archive.zipread import DEFLATED, STORED
+from wheelfix._archive.zipread import DEFLATED, STORED, ZipError
 from wheelfix._archive.zipwrite import Packed
 from wheelfix._errors import MachineError, doing
 from wheelfix._findings import error
@@ -29,24 +29,43 @@ def pack_bytes(data: Bytes, run: Run, scratch: Scratch) -> Packed:
     if level and data and len(smaller := codec.deflate(data, level)) < len(data):
         method, raw = DEFLATED, smaller
     source = bytes(raw) if len(raw) <= _KEPT_IN_MEMORY else scratch.write(raw)
-    return _proved(Packed(method, crc, len(data), hashlib.sha256(data).digest(), len(raw), codec.crc32(raw), source))
+    return _proved(
+        Packed(method, crc, len(data), hashlib.sha256(data).digest(), len(raw), codec.crc32(raw), source), run
+    )
 
 
 def pack_file(path: str, run: Run, scratch: Scratch) -> Packed:
     with doing("read", path), open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         if size > LARGEST_WHOLE:
-            return _pack_in_pieces(path, file.fileno(), size, run, scratch)
+            packed = _pack_in_pieces(file.fileno(), 0, size, run, scratch)
+            # Callers discard the file.
+            return packed if packed.method == DEFLATED else packed._replace(source=scratch.copy(path))
         with run.buffers.hold(2 * size):
             return pack_bytes(file.readall(), run, scratch)
 
 
-def _pack_in_pieces(path: str, fd: int, size: int, run: Run, scratch: Scratch) -> Packed:
+def pack_stored(stored: Packed, run: Run, scratch: Scratch) -> Packed:
+    """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
+    assert isinstance(stored.source, int)
+    if not level_of(run):
+        return stored
+    if stored.size > LARGEST_WHOLE:
+        packed = _pack_in_pieces(stored.source, stored.offset, stored.size, run, scratch)
+    else:
+        with run.buffers.hold(2 * stored.size):
+            packed = pack_bytes(os.pread(stored.source, stored.size, stored.offset), run, scratch)
+    if packed.sha256 != stored.sha256:
+        raise ZipError("changed while it was being read")
+    return packed
+
+
+def _pack_in_pieces(fd: int, offset: int, size: int, run: Run, scratch: Scratch) -> Packed:
     level = level_of(run)
 
     def compress(start: int) -> tuple[Bytes, Bytes]:
         lead = min(start, codec.WINDOW)
-        data = memoryview(os.pread(fd, lead + _PIECE, start - lead))
+        data = memoryview(os.pread(fd, lead + min(_PIECE, size - start), offset + start - lead))
         return data[lead:], codec.deflate_piece(data[lead:], data[:lead], level) if level else b""
 
     sha256, crc, raw_crc, target = hashlib.sha256(), 0, 0, scratch.path()
@@ -61,18 +80,19 @@ def _pack_in_pieces(path: str, fd: int, size: int, run: Run, scratch: Scratch) -
         compressed_size = file.tell()
     if level and compressed_size < size:
         raw_crc = codec.crc32(codec.END_OF_STREAM, raw_crc)
-        return _proved(Packed(DEFLATED, crc, size, sha256.digest(), compressed_size, raw_crc, target))
+        return _proved(Packed(DEFLATED, crc, size, sha256.digest(), compressed_size, raw_crc, target), run)
     discard(target)
-    return Packed(STORED, crc, size, sha256.digest(), size, crc, scratch.copy(path))
+    return Packed(STORED, crc, size, sha256.digest(), size, crc, fd, offset)
 
 
-def _proved(packed: Packed) -> Packed:
+def _proved(packed: Packed, run: Run) -> Packed:
     """Inflate what was just compressed, with another implementation where there is one."""
     if packed.method == STORED:
         return packed
     crc = size = 0
     try:
         for piece in codec.inflate_stream(packed.chunks(), packed.size):
+            run.workers.check()
             crc, size = codec.crc32(piece, crc), size + len(piece)
     except CodecError:
         size = -1

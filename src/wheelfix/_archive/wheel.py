@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import re
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from wheelfix import _limits
 from wheelfix._archive import layout, metadata
+from wheelfix._archive.damage import judge_damage
 from wheelfix._archive.layout import File
 from wheelfix._archive.names import parse_name
 from wheelfix._archive.places import METADATA, Place
@@ -18,15 +19,12 @@ from wheelfix._archive.record import check_record
 from wheelfix._archive.zipread import WHOLE, Entry, Unpacker, ZipError, ZipLimitError, ZipReader
 from wheelfix._archive.zipwrite import Packed
 from wheelfix._elf import facts
-from wheelfix._elf.image import MAGIC, ElfError, ElfLimitError, Image
+from wheelfix._elf.image import MAGIC, ElfError, Image
 from wheelfix._errors import BadWheelError, doing
-from wheelfix._findings import Finding, error, some, warning
+from wheelfix._findings import Finding, error, has_errors, some, warning
 from wheelfix._run import Run
 from wheelfix._scratch import Scratch, discard, writing
 
-_LINUX_MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
-_LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
-_TEST_FOLDER = re.compile(r"(?:^|/)_?(?:tests?|testing|test_?data|fixtures?|samples?|examples?|corpus)/")
 #: Small members are handed to threads in groups of about this cost.
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
 
@@ -45,6 +43,7 @@ class Wheel:
     def __init__(self, path: str, reader: ZipReader, run: Run, scratch: Scratch, hashed: bool) -> None:
         self.path, self.reader, self.scratch = path, reader, scratch
         self._run, self._hashed = run, hashed
+        self._table_bytes, self._lock = 0, threading.Lock()
         self.name, self.findings = parse_name(os.path.basename(path))
         files, untidy = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
@@ -52,11 +51,16 @@ class Wheel:
         self.metadata = metadata.parse_fields(self._required("METADATA").decode("utf-8-sig", "replace"))
         self.root = "purelib" if self.info.root_is_purelib else "platlib"
         self.findings += untidy + odd_info
+        record_limit = min(_limits.METADATA_BYTES + _limits.RECORD_BYTES_A_MEMBER * len(files), _limits.RECORD_BYTES)
+        self._within("RECORD", record_limit)
 
         places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
         self.members = self._without_duplicates(places, self._scan_all(files))
+        if stale := sorted(reader.stale_headers):
+            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {some(stale)}"
+            self.findings.append(warning("stale-header", message, file=stale[0]))
         if hashed:
-            record = self.read_metadata("RECORD", _limits.RECORD_BYTES)
+            record = self.read_metadata("RECORD", record_limit)
             listed = {member.file: member.packed.sha256 for member in self.members.values()}
             self.findings += check_record(record, self._own("RECORD"), listed, reader)
         self.binaries = {place: member.elf for place, member in self.members.items() if member.elf}
@@ -66,10 +70,14 @@ class Wheel:
         self.findings += self._check_damage()
 
     def read_metadata(self, path: str, limit: int = _limits.METADATA_BYTES) -> bytes | None:
+        entry = self._within(path, limit)
+        return self.reader.read(entry) if entry else None
+
+    def _within(self, path: str, limit: int) -> Entry | None:
         entry = self._entries.get(self._own(path))
         if entry and entry.size > limit:
             raise ZipLimitError(f"has a {path} of {entry.size:,} bytes; the limit is {limit:,}")
-        return self.reader.read(entry) if entry else None
+        return entry
 
     def extract(self, member: Member, path: str | None = None) -> str:
         """Write a member to this path, or to a new temporary file."""
@@ -88,6 +96,8 @@ class Wheel:
         if data is None:
             message = f"{self.name} has no {self._own(path)}"
             raise BadWheelError(error("bad-metadata", message, file=self._own(path), remedy="rebuild the wheel"))
+        if metadata.header_lines(data, whole=path == "WHEEL") > _limits.HEADER_LINES:
+            raise ZipLimitError(f"has a {path} with over {_limits.HEADER_LINES:,} header lines, the limit")
         return data
 
     def _scan_all(self, files: list[File]) -> list[Member]:
@@ -125,7 +135,10 @@ class Wheel:
             try:
                 elf = self._parse(entry, chain([first], stream))
             except ElfError as problem:
-                damage = problem.with_traceback(None)
+                # Its traceback would keep the whole member in memory.
+                damage = type(problem)(*problem.args)
+        if elf:
+            self._count_tables(elf)
         for _ in stream:
             pass
         packed = Packed(
@@ -133,6 +146,13 @@ class Wheel:
             self.reader.fd, unpacker.offset,
         )  # fmt: skip
         return Member(file, packed, elf, damage)
+
+    def _count_tables(self, elf: facts.Elf) -> None:
+        limit = _limits.ELF_TABLE_BYTES_A_WHEEL
+        with self._lock:
+            self._table_bytes += elf.symbols.weight
+            if self._table_bytes > limit:
+                raise ZipLimitError(f"has binaries whose symbol tables add up to over {limit:,} bytes, the limit")
 
     def _parse(self, entry: Entry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
         if entry.size <= WHOLE:
@@ -157,40 +177,36 @@ class Wheel:
                     message = f"two members that differ are both installed as {place}: {names}"
                     raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
                 repeated.append(member.file.name)
-        if clashes := layout.file_and_folder(members):
-            message = f"{clashes[0]} is both a file and a folder"
-            raise BadWheelError(error("duplicate-member", message, file=str(clashes[0]), remedy="rename one"))
+        if clashes := layout.file_and_folder({*members, Place(METADATA, "RECORD")}):
+            message = f"{min(clashes)} is both a file and a folder"
+            raise BadWheelError(error("duplicate-member", message, file=str(min(clashes)), remedy="rename one"))
         if repeated:
             message = f"PyPI rejects members that appear twice: {some(repeated)}"
             self.findings.append(warning("repeated-member", message, file=repeated[0]))
         return members
 
     def _check_modes(self) -> list[Finding]:
-        programs = (place for place, elf in self.binaries.items() if elf.is_program)
-        names = [str(place) for place in programs if not self.members[place].file.entry.mode & 0o111]
+        runnable = [
+            (place, member.file.entry.mode)
+            for place, member in self.members.items()
+            if (member.elf.is_program if member.elf else place.scheme == "scripts")
+        ]
+        # pip heeds the bit only beside the one that marks a regular file.
+        names = [str(place) for place, mode in runnable if not (stat.S_ISREG(mode) and mode & 0o111)]
         message = f"programs lack the executable bit: {some(names)}"
         return [warning("missing-mode", message, file=names[0])] if names else []
 
     def _check_damage(self) -> list[Finding]:
-        """A broken file is test data only if nothing suggests that it is meant to be loaded or run."""
-        needed = {link.name for elf in self.binaries.values() for link in elf.links}
-        findings = []
-        for place, member in self.members.items():
-            if member.elf or place.scheme == METADATA or not (member.damage or place.path.endswith(".so")):
-                continue
-            is_module = bool(_LINUX_MODULE.search(place.path))
-            if not member.damage and not is_module:
-                continue
-            looks_live = _LIBRARY.search(place.path) or place.scheme == "scripts"
-            is_live = place.name in needed or is_module or (looks_live and not _TEST_FOLDER.search(place.path))
-            problem = f"{place} {member.damage or 'is named as an extension module but is no shared library'}"
-            if isinstance(member.damage, ElfLimitError):
-                findings.append(error("over-limit", problem, file=str(place), remedy="split the library"))
-            elif is_live:
-                findings.append(error("broken-elf", problem, file=str(place), remedy="rebuild the wheel"))
-            else:
-                findings.append(warning("broken-elf-data", f"{problem}; it is kept as data", file=str(place)))
-        if any(finding.severity == "error" for finding in findings):
+        suspects = {
+            place: member.damage
+            for place, member in self.members.items()
+            if not member.elf and (member.damage or place.path.endswith(".so"))
+        }
+        # On macOS, NAME.abi3.so is rightly no ELF file.
+        if not suspects or self.name.for_other_system:
+            return []
+        findings = list(judge_damage(suspects, self.binaries))
+        if has_errors(findings):
             raise BadWheelError(*findings)
         return findings
 

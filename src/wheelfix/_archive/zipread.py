@@ -18,6 +18,7 @@ END = struct.Struct("<4s4H2IH")
 END_64 = struct.Struct("<4sQ2H2I4Q")
 LOCATOR_64 = struct.Struct("<4sIQI")
 OVERFLOW = 0xFFFFFFFF
+_ZIP64, _UNICODE_PATH = b"\1\0", b"up"
 #: Members up to this size are inflated in one piece.
 WHOLE = 8 << 20
 
@@ -48,11 +49,18 @@ class Entry(NamedTuple):
 class ZipReader:
     def __init__(self, fd: int) -> None:
         self.fd, self.size = fd, os.fstat(fd).st_size
+        #: How many bytes precede the first member or follow the end record.
+        self.stray_bytes = 0
+        #: The offsets of the entries that take another name from a Unicode Path field.
+        self.renamed: set[int] = set()
+        #: The members read so far whose own header has another CRC or size than the directory.
+        self.stale_headers: set[str] = set()
         start, size, shift = self._find_directory()
         self.entries = list(self._read_directory(self._read(start, size), shift))
         offsets = sorted(entry.offset for entry in self.entries)
         if len(set(offsets)) < len(offsets):
             raise ZipError("has members that overlap")
+        self.stray_bytes += offsets[0] if offsets else 0
         self._ends = dict(zip(offsets, [*offsets[1:], start], strict=False))
         if (total := sum(entry.size for entry in self.entries)) > _limits.UNPACKED_BYTES:
             raise ZipLimitError(f"unpacks to {total:,} bytes; the limit is {_limits.UNPACKED_BYTES:,}")
@@ -72,7 +80,8 @@ class ZipReader:
             if self._read(0, min(2, self.size)) == b"PK":
                 raise ZipError("is cut short: the zip's directory is missing from its end")
             raise ZipError("is not a zip file" if self.size else "is empty")
-        _, disk, _, _, number, size, start, _ = END.unpack_from(tail, at)
+        _, disk, _, _, number, size, start, comment_size = END.unpack_from(tail, at)
+        self.stray_bytes = max(0, length - at - END.size - comment_size)
         end = self.size - length + at
         if end >= LOCATOR_64.size + END_64.size and self._read(end - LOCATOR_64.size, 4) == b"PK\6\7":
             end -= LOCATOR_64.size + END_64.size
@@ -105,12 +114,15 @@ class ZipReader:
             attributes, offset = row[15:]
             at += CENTRAL.size + name_size
             raw_name = data[at - name_size : at]
+            name, extra = _decode(raw_name, flags), data[at : at + extra_size]
             if OVERFLOW in (size, packed, offset):
-                size, packed, offset = _widen(data[at : at + extra_size], [size, packed, offset])
+                size, packed, offset = _widen(extra, [size, packed, offset])
+            if _UNICODE_PATH in extra and (meant := _unicode_path(extra, raw_name)) not in ("", name):
+                name = meant
+                self.renamed.add(offset + shift)
             at += extra_size + row[12]
             number += 1
             self._check_count(number)
-            name = _decode(raw_name, flags)
             mode = attributes >> 16
             yield Entry(name, raw_name, flags, method, time, date, crc, packed, size, mode, offset + shift)
         # Some writers let the 16-bit count wrap, or stick at its largest value.
@@ -122,10 +134,14 @@ class ZipReader:
         if entry.flags & ENCRYPTED:
             raise ZipError(f"has an encrypted member, {entry.name}")
         header = self._read(entry.offset, LOCAL.size + len(entry.raw_name))
-        magic, _, _, method, _, _, _, _, _, name_size, extra_size = LOCAL.unpack_from(header)
+        magic, _, flags, method, _, _, crc, packed, size, name_size, extra_size = LOCAL.unpack_from(header)
         agrees = (method, name_size, header[LOCAL.size :]) == (entry.method, len(entry.raw_name), entry.raw_name)
         if magic != b"PK\3\4" or not agrees:
             raise _damaged(entry, "its header contradicts the zip's directory")
+        # An installer that streams the zip goes by this header, and one that seeks goes by the directory.
+        sizes_agree = packed in (entry.compressed_size, OVERFLOW) and size in (entry.size, OVERFLOW)
+        if not entry.flags & DATA_DESCRIPTOR and (flags & DATA_DESCRIPTOR or crc != entry.crc or not sizes_agree):
+            self.stale_headers.add(entry.name)
         start: int = entry.offset + LOCAL.size + name_size + extra_size
         if start + entry.compressed_size > self._ends[entry.offset]:
             raise _damaged(entry, "it overlaps what follows it")
@@ -179,7 +195,7 @@ class Unpacker:
             return codec.inflate_stream(self._raw(), entry.size)
         if entry.method in (BZIP2, LZMA):
             return _unpack_slowly(self._raw(), entry)
-        raise ZipError(f"has a member, {entry.name}, packed by method {entry.method}, which pip cannot read")
+        raise ZipError(f"has a member, {entry.name}, packed by method {entry.method}, which wheelfix cannot unpack")
 
 
 def _unpack_slowly(chunks: Iterator[bytes], entry: Entry) -> Iterator[bytes]:
@@ -230,15 +246,28 @@ def _decode(name: bytes, flags: int) -> str:
         return name.decode("cp437")
 
 
+def _extra_field(extra: bytes, kind: bytes) -> bytes:
+    at = 0
+    while at + 4 <= len(extra):
+        end = at + 4 + int.from_bytes(extra[at + 2 : at + 4], "little")
+        if extra.startswith(kind, at):
+            return extra[at + 4 : end]
+        at = end
+    return b""
+
+
+def _unicode_path(extra: bytes, raw_name: bytes) -> str:
+    """Windows tools write a name in the local code page, and the real one here. A stale field is void."""
+    field = _extra_field(extra, _UNICODE_PATH)
+    return _decode(field[5:], UTF8) if field.startswith(struct.pack("<BI", 1, codec.crc32(raw_name))) else ""
+
+
 def _widen(extra: bytes, values: list[int]) -> list[int]:
     """Replace overflowed fields from the ZIP64 extra field."""
     wanted = [index for index, value in enumerate(values) if value == OVERFLOW]
-    at = 0
-    while at + 4 <= len(extra):
-        kind, size = struct.unpack_from("<HH", extra, at)
-        if kind == 1 and len(wanted) * 8 <= min(size, len(extra) - at - 4):
-            for index, value in zip(wanted, struct.unpack_from(f"<{len(wanted)}Q", extra, at + 4), strict=True):
-                values[index] = value
-            return values
-        at += 4 + size
-    raise ZipError("has a damaged ZIP64 field")
+    field = _extra_field(extra, _ZIP64)
+    if len(field) < 8 * len(wanted):
+        raise ZipError("has a damaged ZIP64 field")
+    for index, value in zip(wanted, struct.unpack_from(f"<{len(wanted)}Q", field), strict=True):
+        values[index] = value
+    return values

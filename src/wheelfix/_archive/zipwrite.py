@@ -118,3 +118,5 @@ def verify_zip(fd: int, items: list[Item]) -> None:
         found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
         if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
             raise ZipError(f"does not hold the planned bytes for {item.name}")
+    if reader.stale_headers or reader.stray_bytes:
+        raise ZipError("has headers that disagree")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from wheelfix._elf import image as elf
 from wheelfix._elf.facts import Elf, Link, parse
 from wheelfix._elf.image import Image
+from wheelfix._elf.intact import damage
 
 #: No kernel has larger pages, so alignment past this is only padding.
 LARGEST_PAGE = 1 << 16
@@ -36,6 +36,17 @@ class Edit(NamedTuple):
 NO_EDIT = Edit()
 
 
+def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
+    """Each symbol's version number, once these libraries are gone."""
+    numbers = facts.symbols.version_numbers[:]
+    if gone := {need.number for need in facts.version_needs if need.library in unlinked}:
+        for row, number in enumerate(numbers):
+            numbers[row] = 1 if number & 0x7FFF in gone else number
+    # Where no version is left, the table itself goes.
+    is_needed = facts.symbols.defined_versions or any(need.library not in unlinked for need in facts.version_needs)
+    return numbers.tobytes() if is_needed else b""
+
+
 def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
     """Each way in which the edited file differs from what the edit should have made of the old one."""
     after = parse(new)
@@ -63,6 +74,7 @@ def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
         ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
         ("list of imported symbols", after.symbols.imports, imports),
         ("symbol table", after.symbols.same_as(before.symbols), True),
+        ("list of symbol versions", _versions(after, ()), _versions(before, edit.unlink)),
         ("ISA note", after.isa_level, before.isa_level),
         ("entry point", new.entry, old.entry),
     ):
@@ -72,21 +84,4 @@ def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
         yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
     if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
         yield "its segments overlap"
-    if not _same_code(old, new):
-        yield "its code or data changed"
-
-
-def _same_code(old: Image, new: Image) -> bool:
-    """Tables may move, but whatever the program itself addresses must stay where and what it was."""
-    interpreter = old.segment(elf.PT_INTERP)
-    for section in old.sections:
-        if section.type != elf.SHT_PROGBITS or not section.flags & elf.SHF_ALLOC or not section.size:
-            continue
-        if interpreter and section.address == interpreter.address:
-            continue
-        start = new.offset_of(section.address, "code or data")
-        for done in range(0, section.size, 1 << 18):
-            size = min(1 << 18, section.size - done)
-            if old.read(section.offset + done, size, "section") != new.read(start + done, size, "section"):
-                return False
-    return True
+    yield from damage(old, new)

@@ -72,6 +72,9 @@ def parse(image: Image) -> Elf | None:
         raise ElfError("has no loadable segment")
     end = max(load.offset + load.file_size for load in image.loads)
     image.read(end, 0, "last segment")
+    if image.segment(elf.PT_DYNAMIC) and not image.dynamic:
+        # An interrupted copy can leave a file of full length that ends in zeros.
+        raise ElfError("has an empty dynamic section")
 
     interpreter, flags = _interpreter(image), image.tags.get(elf.DT_FLAGS_1, 0)
     soname = next(reversed(image.names(elf.DT_SONAME)), None)
@@ -105,6 +108,10 @@ def _is_debug_file(image: Image) -> bool:
     """A split debug file keeps the headers of the code and dynamic section, and none of their bytes."""
     dynamic = image.segment(elf.PT_DYNAMIC)
     if dynamic and not dynamic.file_size:
+        return True
+    # eu-strip leaves the program headers as they were.
+    hollow = (s.address for s in image.sections if s.type == elf.SHT_NOBITS and s.size and not s.flags & elf.SHF_TLS)
+    if dynamic and dynamic.address in hollow:
         return True
     code = [section for section in image.sections if section.flags & elf.SHF_EXECINSTR]
     return bool(code) and all(section.type == elf.SHT_NOBITS for section in code)

@@ -13,11 +13,11 @@ from wheelfix import _limits
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
-PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
+PT_GNU_EH_FRAME, PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E550, 0x6474E551, 0x6474E553
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_PROGBITS, SHT_SYMTAB, SHT_NOBITS = 1, 2, 8
-SHF_ALLOC, SHF_EXECINSTR = 2, 4
+SHF_ALLOC, SHF_EXECINSTR, SHF_TLS = 2, 4, 0x400
 DT_NULL, DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 0, 1, 2, 4, 5, 6, 7, 8
 DT_STRSZ, DT_SONAME, DT_RPATH, DT_REL, DT_RELSZ, DT_PLTREL, DT_JMPREL = 10, 14, 15, 17, 18, 20, 23
 DT_RUNPATH, DT_RELR = 29, 36
@@ -125,6 +125,8 @@ class Image:
     def segments(self) -> list[Segment]:
         if self.phnum and self.phentsize != (56 if self.bits == 64 else 32):
             raise ElfError("has program headers of the wrong size")
+        if self.phnum > _limits.ELF_SEGMENTS and self.phoff + self.phnum * self.phentsize <= self.size:
+            raise ElfLimitError(f"has over {_limits.ELF_SEGMENTS:,} program headers, the limit")
         if self.bits == 64:
             rows = self.rows("II6Q", self.phoff, self.phnum, "program header table")
             return [Segment(*row[:4], *row[5:]) for row in rows]
@@ -150,6 +152,11 @@ class Image:
         for load in reversed(self.loads):
             if load.address <= address < load.address + load.file_size:
                 return address - load.address + load.offset
+        # Old patchelf followed by strip leaves tables just past a segment. They load, since whole pages are mapped.
+        for load in reversed(self.loads):
+            end = load.address + load.file_size
+            if load.file_size == load.memory_size and end <= address < end + -end % 4096:
+                return address - load.address + load.offset
         raise ElfError(f"has its {what} outside every loaded segment")
 
     @cached_property
@@ -163,12 +170,13 @@ class Image:
         segment = self.segment(PT_DYNAMIC)
         if segment is None or self.dynamic_offset is None:
             return []
-        number = self._bounded(segment.file_size // (self.bits // 4), "dynamic entries")
+        number = min(segment.file_size // (self.bits // 4), _limits.ELF_ENTRIES + 1)
         entries = []
         for tag, value in self.rows(self.word * 2, self.dynamic_offset, number, "dynamic section"):
             if tag == DT_NULL:
                 break
             entries.append((tag, value))
+        self._bounded(len(entries), "dynamic entries")
         return entries
 
     @cached_property
@@ -196,6 +204,11 @@ class Image:
         if self._string_budget < 0:
             raise ElfLimitError(f"has names that add up to over {_limits.ELF_TABLE_BYTES:,} bytes, the limit")
         return self.strings[offset:end].decode("utf-8", "surrogateescape")
+
+    @property
+    def spelt_bytes(self) -> int:
+        """The length of all the names that were asked for."""
+        return _limits.ELF_TABLE_BYTES - self._string_budget
 
     def names(self, wanted: int) -> tuple[str, ...]:
         return tuple(self.string(value) for tag, value in self.dynamic if tag == wanted)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, Image, NeedRecord
+from wheelfix._elf.image import ElfError, Image, NeedRecord, Section
 from wheelfix._elf.symbols import Symbols
 
 SHT_GNU_VERNEED = 0x6FFFFFFE
@@ -33,6 +33,20 @@ def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
     return bytes(table)
 
 
+def misplaced_sections(image: Image) -> dict[int, Section]:
+    """The sections without content that mold puts at offset 0, each as it would be in its segment.
+
+    patchelf goes by offsets, so it takes such a .bss to be in the way of the headers, and moves it or fails.
+    """
+    return {
+        row: section._replace(offset=load.offset + min(section.address - load.address, load.file_size))
+        for row, section in enumerate(image.sections)
+        if section.type == elf.SHT_NOBITS and not section.offset
+        for load in image.loads
+        if load.address <= section.address <= load.address + load.memory_size
+    }
+
+
 class Editor:
     """Edits an open file. `image` is read afresh each time, so it always shows the last edit."""
 
@@ -47,6 +61,14 @@ class Editor:
         while data:
             done = os.pwrite(self._fd, data, offset)
             offset, data = offset + done, data[done:]
+
+    def _write_section(self, image: Image, row: int, section: Section) -> None:
+        self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
+
+    def place_sections(self) -> None:
+        image = self.image
+        for row, section in misplaced_sections(image).items():
+            self._write_section(image, row, section)
 
     def change_dynamic(self, change: Callable[[Image, Dynamic], Dynamic]) -> None:
         """Replace the dynamic entries with as many or fewer."""
@@ -93,10 +115,7 @@ class Editor:
         self.write(start, table)
         for row, section in enumerate(image.sections):
             if section.type == SHT_GNU_VERNEED:
-                changed = section._replace(size=len(table), info=len(kept))
-                self.write(
-                    image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *changed)
-                )
+                self._write_section(image, row, section._replace(size=len(table), info=len(kept)))
         self.change_dynamic(lambda _, entries: [(t, len(kept) if t == elf.DT_VERNEEDNUM else v) for t, v in entries])
         if not kept:
             # glibc follows DT_VERSYM into a table that it builds only when the file has some version.

@@ -7,7 +7,7 @@ from wheelfix._elf import tools
 from wheelfix._elf.edit import LARGEST_PAGE, Edit, surprises
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.inplace import editing
+from wheelfix._elf.inplace import editing, misplaced_sections
 from wheelfix._errors import MachineError, doing
 from wheelfix._findings import error
 from wheelfix._process import execute
@@ -21,7 +21,7 @@ def patch(source: str, label: str, before: Elf, edit: Edit, run: Run, scratch: S
     try:
         with doing("read", source), open(source, "rb") as original:
             old = Image.of_descriptor(original.fileno())
-            job.apply(before, edit)
+            job.apply(before, edit, bool(misplaced_sections(old)))
             with open(job.path, "rb") as result:
                 problems = list(surprises(old, Image.of_descriptor(result.fileno()), before, edit))
     except ElfError as cause:
@@ -40,7 +40,7 @@ class _Job:
         self._label, self._run, self._scratch = label, run, scratch
         self.tool = "editing"
 
-    def apply(self, before: Elf, edit: Edit) -> None:
+    def apply(self, before: Elf, edit: Edit, has_misplaced_sections: bool) -> None:
         if edit.strip:
             self._through(tools.strip(before.arch, self._run), ["--strip-all", "-o"])
         dropped: set[int] = set()
@@ -53,8 +53,9 @@ class _Job:
         tags = [link.tag for link in edit.links(before)]
         disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
         add_stack_header = False
-        if dropped or disguise or edit.unlink or edit.clear_execstack:
+        if dropped or disguise or edit.unlink or edit.clear_execstack or has_misplaced_sections:
             with writing(self._own_copy()), editing(self.path) as editor:
+                editor.place_sections()
                 editor.drop_tags(dropped)
                 editor.unlink(edit.unlink)
                 editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
@@ -80,7 +81,7 @@ class _Job:
 
     def _arguments(self, edit: Edit) -> list[str]:
         def value(text: str) -> str:
-            # patchelf reads an argument that starts with @ from the file of that name.
+            # patchelf reads a SONAME or RPATH that starts with @ from the file of that name.
             return "@" + self._scratch.write(os.fsencode(text)) if text.startswith("@") else text
 
         arguments = ["--set-soname", value(edit.soname)] if edit.soname else []
@@ -89,15 +90,16 @@ class _Job:
         if edit.interpreter:
             arguments += ["--set-interpreter", edit.interpreter]
         for old, new in edit.renames:
-            arguments += ["--replace-needed", value(old), value(new)]
+            arguments += ["--replace-needed", old, new]
         return arguments
 
     def _through(self, tool: str, arguments: list[str]) -> None:
         """Run a tool whose last arguments are the file to write and the file to read."""
         self.tool, output = tool, self._scratch.path()
-        outcome = execute([tool, *arguments, output, self.path], self._run.environ)
-        if outcome.status:
-            message = f"{tool} failed on {self._label} while writing {output}: {outcome.reason}"
+        outcome = execute([tool, *arguments, output, self.path], self._run.environ, check=self._run.workers.check)
+        if outcome.status or not os.path.isfile(output):
+            reason = outcome.reason if outcome.status else "it reported success and wrote nothing"
+            message = f"{tool} failed on {self._label} while writing {output}: {reason}"
             remedy = "check the space under TMPDIR and the free memory, or reinstall that tool"
             raise MachineError(error("tool-failed", message, file=self._label, remedy=remedy))
         if self.path != self._source:

@@ -5,11 +5,14 @@ from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from wheelfix import _limits
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.image import ElfError, ElfLimitError, Image
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _EM_S390 = 22
+#: About what Python needs for a row of the columns, and for a record with its name.
+_ROW_BYTES, _RECORD_BYTES = 9, 150
 
 
 class Import(NamedTuple):
@@ -44,13 +47,14 @@ def _count_by_gnu_hash(image: Image) -> int:
     if not last or last < first:
         return 0
     offset += (buckets + last - first) * 4
-    while True:
+    while last <= _limits.ELF_SYMBOLS:
         size = max(4, min(4096, image.size - offset) // 4 * 4)
         for value in _numbers("I", image.read(offset, size, "hash table"), image):
             last += 1
             if value & 1:
                 return last
         offset += size
+    return last
 
 
 def _count_by_relocations(image: Image) -> int:
@@ -89,6 +93,8 @@ class Symbols:
     def __init__(self, image: Image, is_program: bool) -> None:
         number, size = symbol_count(image), 24 if image.bits == 64 else 16
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
+        if number > _limits.ELF_SYMBOLS and start + number * size <= image.size:
+            raise ElfLimitError(f"has over {_limits.ELF_SYMBOLS:,} dynamic symbols, the limit")
         table = image.read(start, number * size, "symbol table")
         info_at = 4 if image.bits == 64 else 12
         self._strings = image.strings
@@ -104,6 +110,10 @@ class Symbols:
         self.version_numbers = _numbers("H", data, image)
         self.defined_versions = {n: image.string(at) for n, at in image.definitions.items() if n > 1}
         self.imports = tuple(self._imports(image, is_program))
+        records = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
+        records += sum(len(record.needs) for record in image.need_records)
+        #: About how much memory the file's facts take.
+        self.weight = len(self._strings) + image.spelt_bytes + _ROW_BYTES * number + _RECORD_BYTES * records
 
     def _imports(self, image: Image, is_program: bool) -> Iterator[Import]:
         needs = {need.number: need for record in image.need_records for need in record.needs}
@@ -111,6 +121,8 @@ class Symbols:
         if is_program:
             # A copy relocation defines a library's variable in the program, and still needs its version.
             rows = sorted({*rows, *(row for row, n in enumerate(self.version_numbers) if n & 0x7FFF in needs)})
+        if len(rows) > _limits.ELF_IMPORTS:
+            raise ElfLimitError(f"imports over {_limits.ELF_IMPORTS:,} symbols, the limit")
         for row in rows:
             binding = self.infos[row] >> 4
             if binding != STB_LOCAL and self.name_offsets[row]:

@@ -42,7 +42,7 @@ def _checked_patchelf(run: Run) -> str:
     if path is None:
         message = "patchelf is not installed" if given is None else f"--patchelf {given} is not a program"
         raise MachineError(error("tool-missing", message, remedy=_INSTALL))
-    outcome = execute([path, "--version"], run.environ)
+    outcome = execute([path, "--version"], run.environ, check=run.workers.check)
     match = re.match(r"patchelf (\d+(?:\.\d+)*)", outcome.stdout)
     if outcome.status or match is None:
         raise MachineError(error("tool-failed", f"{path} does not work: {outcome.reason}", file=path, remedy=_INSTALL))

@@ -10,7 +10,7 @@ from wheelfix._archive.layout import name_of
 from wheelfix._archive.metadata import render_record
 from wheelfix._archive.places import METADATA, Place
 from wheelfix._archive.wheel import Member, Wheel
-from wheelfix._archive.zipread import DEFLATED, WHOLE, ZipError
+from wheelfix._archive.zipread import DEFLATED, STORED, WHOLE, ZipError
 from wheelfix._archive.zipwrite import Item, Packed, verify_zip, write_zip
 from wheelfix._elf.edit import NO_EDIT
 from wheelfix._elf.patch import patch
@@ -138,6 +138,8 @@ def _pack_all(plan: Plan, wheel: Wheel, run: Run) -> dict[Place, Packed]:
 
 
 def _repack(member: Member, wheel: Wheel, run: Run) -> Packed:
+    if member.packed.method == STORED:
+        return pack.pack_stored(member.packed, run, wheel.scratch)
     if member.packed.size <= WHOLE:
         return pack.pack_bytes(wheel.reader.read(member.file.entry), run, wheel.scratch)
     path = wheel.extract(member)

@@ -1,0 +1,100 @@
+"""Is what an edit has no business with still as it was? Tools may move the loader's tables, and nothing else."""
+
+from collections.abc import Iterator
+
+from wheelfix._elf import image as elf
+from wheelfix._elf.image import Image, Section, Segment
+from wheelfix._elf.symbols import symbol_count
+
+#: PROGBITS, the three arrays of constructors and destructors, and unwind tables: the program addresses these.
+_FIXED_SECTIONS = frozenset({elf.SHT_PROGBITS, 14, 15, 16, 0x70000001})
+_FIXED_SEGMENTS = frozenset({elf.PT_TLS, elf.PT_GNU_EH_FRAME})
+#: Tables that may move but not change.
+_MOVABLE = frozenset({elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_RELA, elf.DT_REL, elf.DT_JMPREL, elf.DT_RELR})
+#: Entries that are compared by what they mean, not by their value.
+_EDITABLE = elf.STRING_TAGS | {
+    elf.DT_STRTAB, elf.DT_STRSZ, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, elf.DT_VERNEEDNUM,
+}  # fmt: skip
+_STEP = 1 << 18
+
+
+def damage(old: Image, new: Image) -> Iterator[str]:
+    interpreter = old.segment(elf.PT_INTERP)
+    mapped = [s for s in old.sections if s.flags & elf.SHF_ALLOC and s.size]
+    fixed = [s for s in mapped if s.type in _FIXED_SECTIONS and not (interpreter and s.address == interpreter.address)]
+    zeroed = [s for s in mapped if s.type == elf.SHT_NOBITS and not s.flags & elf.SHF_TLS]
+    if not all(_same_bytes(old, section, new, section.address) for section in fixed):
+        yield "its code or data changed"
+    if any(_rights(old, section) & ~_rights(new, section) for section in (*fixed, *zeroed)):
+        yield "its code or data is no longer mapped as it was"
+    if _settings(old) != _settings(new) or _fixed_segments(old) != _fixed_segments(new):
+        yield "its instructions to the loader changed"
+        return
+    tables = {s.address: s for s in mapped if s.type != elf.SHT_NOBITS}
+    for tag in _MOVABLE & old.tags.keys():
+        if (table := tables.get(old.tags[tag])) and not _same_bytes(old, table, new, new.tags[tag]):
+            yield "its relocations or hash tables changed"
+            break
+    if not _same_addresses(old, new, list(set(mapped) - {*fixed, *zeroed})):
+        yield "its symbols' addresses changed"
+    headers = new.segment(elf.PT_PHDR)
+    if headers and _headers_are_mapped(old) and not _headers_are_mapped(new):
+        yield "its program headers are not where it says"
+
+
+def _same_bytes(old: Image, section: Section, new: Image, address: int) -> bool:
+    start = new.offset_of(address, "code or data")
+    if new.offset_of(address + section.size - 1, "code or data") != start + section.size - 1:
+        return False
+    for done in range(0, section.size, _STEP):
+        size = min(_STEP, section.size - done)
+        if old.read(section.offset + done, size, "section") != new.read(start + done, size, "section"):
+            return False
+    return True
+
+
+def _rights(image: Image, section: Section) -> int:
+    """What the segment that holds a section permits."""
+    end = section.address + section.size
+    holders = (s for s in image.loads if s.address <= section.address and end <= s.address + s.memory_size)
+    return next((load.flags for load in holders), 0)
+
+
+def _settings(image: Image) -> dict[int, int | None]:
+    return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in _EDITABLE}
+
+
+def _fixed_segments(image: Image) -> list[Segment]:
+    return sorted(s._replace(offset=0, flags=0) for s in image.segments if s.type in _FIXED_SEGMENTS and s.memory_size)
+
+
+def _headers_are_mapped(image: Image) -> bool:
+    headers = image.segment(elf.PT_PHDR)
+    return headers is not None and any(
+        load.address <= headers.address < load.address + load.file_size
+        and headers.address - load.address + load.offset == image.phoff
+        for load in image.loads
+    )
+
+
+def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
+    """Only a symbol that points into one of the loader's tables, such as _DYNAMIC, may have another value."""
+    fields, size = ("6xHQQ", 24) if old.bits == 64 else ("4xII2xH", 16)
+    number = symbol_count(old)
+    if not number:
+        return True
+    one, other = old.table(elf.DT_SYMTAB, "symbol table"), new.table(elf.DT_SYMTAB, "symbol table")
+    for done in range(0, number, _STEP // size):
+        rows, at = min(_STEP // size, number - done), done * size
+        if old.read(one + at, rows * size, "symbol table") == new.read(other + at, rows * size, "symbol table"):
+            continue
+        tables = old.rows(fields, one + at, rows, "symbol table"), new.rows(fields, other + at, rows, "symbol table")
+        for was, now in zip(*tables, strict=True):
+            if old.bits == 32:
+                was, now = (was[2], *was[:2]), (now[2], *now[:2])
+            # Sections are numbered afresh, but 0 still means undefined.
+            if bool(was[0]) != bool(now[0]) or was[2] != now[2]:
+                return False
+            if was[1] != now[1] and not any(s.address <= was[1] <= s.address + s.size for s in movable):
+                return False
+    return True
