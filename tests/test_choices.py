@@ -96,10 +96,10 @@ def test_a_pattern_that_matches_nothing_gets_the_nearest_name(lab):
 
 @pytest.mark.parametrize("option", ["--include", "--keep-name"])
 def test_a_pattern_that_matches_only_a_system_library_is_pointed_out(lab, option):
-    wheel = lab.wheel(lab.extension("1", "-lgcc_s"))
-    assert vendored(lab.repair(wheel, option, "libgcc_s.so.1")) == []
-    lab.assert_said("does nothing", "add --vendor libgcc_s.so.1")
-    assert vendored(lab.repair(wheel, option, "libgcc_s.so.1", "--vendor", "libgcc_s.so.1")) == ["libgcc_s.so.1"]
+    wheel = lab.wheel(lab.extension("1", "-l:libz.so.1"))
+    assert vendored(lab.repair(wheel, option, "libz.so.1")) == []
+    lab.assert_said("does nothing", "add --vendor libz.so.1")
+    assert vendored(lab.repair(wheel, option, "libz.so.1", "--vendor", "libz.so.1")) == ["libz.so.1"]
     assert "does nothing" not in lab.said
 
 
