@@ -6,11 +6,11 @@ The pipeline is imported at the first call, so that `import wheelfix` works on a
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wheelfix._errors import usage
 from wheelfix._options import SPECS, Options, Spec, StrPath, checked, nearest
+from wheelfix._record import replace
 from wheelfix._results import CheckResult, RepairResult, ShowResult
 
 if TYPE_CHECKING:

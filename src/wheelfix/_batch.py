@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +11,7 @@ from wheelfix._archive.names import canonical, parse_name
 from wheelfix._errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
 from wheelfix._findings import error, warning
 from wheelfix._plan.apply import Draft
+from wheelfix._record import replace
 from wheelfix._repair import prepare
 from wheelfix._results import RepairResult
 from wheelfix._run import Run

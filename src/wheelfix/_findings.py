@@ -1,14 +1,14 @@
 """A finding is one thing that wheelfix has to say about a wheel, as data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from wheelfix._record import Record
 
 Severity = Literal["error", "warning", "note"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+class Finding(Record):
     """One fact about a wheel, with its evidence. `code` is stable; the wording is not."""
 
     code: str

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from wheelfix._cli.console import Console, Line
 from wheelfix._cli.text import Style
 from wheelfix._errors import UsageError, WheelfixError, doing, usage
 from wheelfix._options import Options
+from wheelfix._record import replace
 from wheelfix._settings import Settings, combine, load_settings
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}

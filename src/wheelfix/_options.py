@@ -1,12 +1,12 @@
 """Every option, once. The command line, the settings file and the reference page are made from this."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from wheelfix._errors import usage
+from wheelfix._record import Record
 
 StrPath = str | os.PathLike[str]
 
@@ -40,14 +40,25 @@ _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
 _WHEELS = ("repair", "show", "check")
 _SEARCH = ("repair", "show", "lddtree")
+SPECS: dict[str, Spec] = {}
+
+
+class _Declared:
+    """Stands in the class body until it learns its name; then it files its Spec and leaves the default."""
+
+    def __init__(self, default: Any, spec: Spec) -> None:
+        self._default, self._spec = default, spec
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        SPECS[name] = self._spec
+        setattr(owner, name, self._default)
 
 
 def _option(default: Any, kind: str, commands: tuple[str, ...], help: str, *spelling: Any, **more: Any) -> Any:
-    return field(default=default, metadata={"spec": Spec(kind, commands, help, *spelling, **more)})
+    return _Declared(default, Spec(kind, commands, help, *spelling, **more))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Record):
     """What to do with a wheel. Each field has its flag's name; docs/options.md describes them."""
 
     wheel_dir: StrPath = _option("wheelhouse", "path", _REPAIR, "where to write repaired wheels", "DIR", "-w")
@@ -112,7 +123,7 @@ class Options:
     def __post_init__(self) -> None:
         for name, spec in SPECS.items():
             value = getattr(self, name)
-            if value is not None or _DEFAULTS[name] is not None:
+            if value is not None or getattr(Options, name) is not None:
                 object.__setattr__(self, name, checked(flag(name), spec, value))
         self._check_values()
         self._check_contradictions()
@@ -148,10 +159,6 @@ class Options:
             for rival in getattr(self, other):
                 if fnmatchcase(pattern, rival):
                     raise usage(f"{flag(one)} {pattern} contradicts {flag(other)} {rival}", "drop one of them")
-
-
-SPECS: Mapping[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
-_DEFAULTS = {option.name: option.default for option in fields(Options)}
 
 
 def flag(name: str) -> str:

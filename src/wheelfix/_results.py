@@ -1,14 +1,13 @@
 """What the public functions return. The JSON reports are these records, field for field."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from wheelfix._findings import Finding
+from wheelfix._record import Record
 
 
-@dataclass(frozen=True, kw_only=True)
-class Library:
+class Library(Record):
     """A library that a repair copies into the wheel."""
 
     name: str
@@ -20,16 +19,14 @@ class Library:
     chain: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rung:
+class Rung(Record):
     """A tag that is false of the wheel, with what blocks it and no later tag."""
 
     tag: str
     blockers: tuple[Finding, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class RepairResult:
+class RepairResult(Record):
     input: Path
     status: Literal["repaired", "unchanged"]
     #: Under `dry_run`, where the wheel would be written.
@@ -48,8 +45,7 @@ class RepairResult:
     findings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class ShowResult:
+class ShowResult(Record):
     input: Path
     #: What a repair with the same options would do.
     status: Literal["repairable", "unchanged", "refused"]
@@ -67,8 +63,7 @@ class ShowResult:
         return self.status != "refused"
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckResult:
+class CheckResult(Record):
     input: Path
     status: Literal["passed", "failed"]
     #: The best tag that is true of the wheel as it stands, whatever it claims.

@@ -4,12 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wheelfix._errors import UsageError, usage
 from wheelfix._findings import Finding
 from wheelfix._options import RIVALS, SPECS, Options, Spec, checked, flag, nearest
+from wheelfix._record import replace
 
 COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
 #: Options of the command line alone.

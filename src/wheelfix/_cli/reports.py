@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from wheelfix._batch import Failure
 from wheelfix._cli.console import Line
 from wheelfix._cli.text import Style, field, more
 from wheelfix._findings import Finding, count, size_text, some
+from wheelfix._record import replace
 from wheelfix._results import CheckResult, Library, RepairResult, Rung, ShowResult
 
 Outcome = RepairResult | ShowResult | CheckResult | Failure
