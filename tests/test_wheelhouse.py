@@ -75,6 +75,14 @@ def test_repairing_a_folder_into_itself_is_repeatable(lab):
     assert snapshot(folder) == once
 
 
+def test_in_a_folder_a_true_tag_is_good_enough_but_a_false_or_distant_one_is_not(lab):
+    true = lab.wheel(lab.extension("42"), name="a", tag=f"{CP}-{CP}-manylinux_2_28_x86_64")
+    lab.wheel(lab.referring_to("statx"), name="b", tag=f"{CP}-{CP}-manylinux_2_27_x86_64")
+    assert statuses(lab.run("repair", "in", "--json")) == ["unchanged", "repaired"]
+    assert lab.report("repair", true)["tag"] == "manylinux_2_5_x86_64"
+    assert statuses(lab.run("repair", "in", "--json", "--plat", "manylinux_2_17_x86_64")) == ["repaired", "failed"]
+
+
 def test_an_input_is_never_replaced_with_other_bytes(lab):
     wheel = lab.wheel(lab.chain())
     (lab.folder / "link").symlink_to("in")

@@ -30,7 +30,8 @@ def repair(
     if wheel_dir is not None:
         overrides["wheel_dir"] = wheel_dir
     with _start(options, overrides) as run:
-        from wheelfix._batch import Input, repair_all
+        from wheelfix._batch import Input
+        from wheelfix._wheelhouse import repair_all
 
         (outcome,) = repair_all([Input(_path(wheel))], run, lambda _: None)
     return _unwrapped(outcome)
@@ -39,9 +40,9 @@ def repair(
 def show(wheel: StrPath, options: Options | None = None, **overrides: Any) -> ShowResult:
     """Tell what `repair` would do, and why the tag is no older. See `ok` for whether it would refuse."""
     with _start(options, overrides) as run:
-        from wheelfix import _repair
+        from wheelfix import _show
 
-        return _examine(_repair.show, wheel, run)
+        return _examine(_show.show, wheel, run)
 
 
 def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> CheckResult:

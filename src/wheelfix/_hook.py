@@ -67,9 +67,10 @@ class Hook(NamedTuple):
 
     def deliver(self, wheel: str, destination: str) -> str:
         """Repair a staged wheel into `destination` and return its name there, or end the build."""
-        from wheelfix._batch import Failure, Input, repair_all
+        from wheelfix._batch import Failure, Input
         from wheelfix._cli.reports import repair_report
         from wheelfix._run import Run
+        from wheelfix._wheelhouse import repair_all
 
         name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
         style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")

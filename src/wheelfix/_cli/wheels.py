@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from wheelfix import _repair
-from wheelfix._batch import Failure, examine_all, expand, repair_all
+from wheelfix._batch import Failure, examine_all, expand
 from wheelfix._cli import reports
 from wheelfix._cli.console import Line
 from wheelfix._cli.reports import Outcome, findings_of, status_of
@@ -32,9 +31,13 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
         with Run(session.options, session.environ, origins=session.origins) as run:
             run.progress = bars.stage if bars else run.progress
             if command == "repair":
+                from wheelfix._wheelhouse import repair_all
+
                 outcomes = repair_all(inputs, run, done)
             elif command == "show":
-                outcomes = examine_all(_repair.show, inputs, run, done)
+                from wheelfix._show import show
+
+                outcomes = examine_all(show, inputs, run, done)
             else:
                 from wheelfix._check import check
 

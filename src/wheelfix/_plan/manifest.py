@@ -9,7 +9,6 @@ from wheelfix._archive.names import WheelName
 from wheelfix._archive.places import METADATA, Place
 from wheelfix._archive.wheel import Member, Wheel, content_of
 from wheelfix._archive.zipwrite import Stamp
-from wheelfix._elf.edit import NO_EDIT
 from wheelfix._findings import Finding, error
 from wheelfix._plan.launcher import launcher
 from wheelfix._plan.placement import Placed
@@ -31,8 +30,8 @@ class Plan(NamedTuple):
     #: Everything but RECORD, in the order of the zip.
     entries: dict[Place, Entry]
     stamp: Stamp
-    #: True where a copy of the input is the result.
-    unchanged: bool
+    #: True where the input is tidy, and no file but the metadata changes or moves.
+    same_files: bool
 
 
 def _stamp(member: Member) -> Stamp:
@@ -69,7 +68,7 @@ def make_plan(
             findings.append(error("file-collision", message, file=str(place), remedy="remove or rename one"))
         origins.setdefault(place, origin)
 
-    changed = {i.binary.place: i for i in placed if not i.vendored and (i.edit != NO_EDIT or i.binary.staged)}
+    changed = {item.binary.place: item for item in placed if item.changes and not item.vendored}
     for place, member in wheel.members.items():
         if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
             entry = Entry(changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp)
@@ -85,11 +84,10 @@ def make_plan(
         message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
         findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
 
-    same_tags = set(name.tags) == set(wheel.name.tags)
-    unchanged = wheel.tidy and same_tags and not (changed or vendored or moved.moves or paperwork)
+    same_files = wheel.tidy and not (changed or vendored or moved.moves)
     # The wheel format recommends .dist-info last.
     ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
-    return Plan(name, moved.root, ordered, stamp, unchanged), findings
+    return Plan(name, moved.root, ordered, stamp, same_files), findings
 
 
 def _same(one: Member | Placed | bytes, other: Member | Placed | bytes) -> bool:

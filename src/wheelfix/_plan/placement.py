@@ -25,6 +25,10 @@ class Placed(NamedTuple):
     vendored: bool
     edit: Edit = NO_EDIT
 
+    @property
+    def changes(self) -> bool:
+        return self.edit != NO_EDIT or self.binary.staged is not None
+
 
 def place_binaries(
     wheel: Wheel, graph: Graph, moved: Relocation, digests: Mapping[str, str], options: Options
@@ -168,7 +172,7 @@ class _Placer:
 def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
     """Why a file that must change cannot be changed safely."""
     elf, label, edit = item.binary.elf, item.binary.label, item.edit
-    if edit == NO_EDIT and not item.binary.staged:
+    if not item.changes:
         return
     if options.patcher == "none":
         message = f"{label} must be patched, and --patcher none forbids that"
