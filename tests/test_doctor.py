@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_the_interpreters_own_rpath_picks_an_old_libstdcxx_as_in_conda(lab, old_
     (prefix / "pyvenv.cfg").write_text(f"home = {os.path.dirname(os.path.realpath(sys.executable))}\n")
     entries = f"$ORIGIN/../lib:{sys.base_prefix}/lib:{sysconfig.get_config_var('LIBDIR')}"
     sh(need("patchelf"), "--force-rpath", "--set-rpath", entries, python)
-    for libpython in (prefix.joinpath(sys.base_prefix) / "lib").glob("libpython3*"):
+    for libpython in Path(sys.base_prefix, "lib").glob("libpython3*"):
         (prefix / "lib" / libpython.name).symlink_to(libpython)
     shutil.copy(old_root("2.28") / "lib64/libstdc++.so.6", prefix / "lib")
     module = lab.referring_to("_ZSt28__throw_bad_array_new_lengthv", "-lstdc++")
@@ -145,6 +146,23 @@ def test_a_symbol_that_nothing_defines(lab, symbol, hint):
 def test_weak_symbols_and_the_interpreters_libraries_are_no_fault(lab):
     prelude = 'extern char absent __attribute__((weak)); extern char cos_ __asm__("cos");'
     assert loads(lab, lab.extension("&absent - &cos_", "-nostdlib", prelude=prelude))
+
+
+@pytest.mark.parametrize(
+    ("size", "flag", "words"),
+    [
+        (8, "-ftls-model=initial-exec", None),
+        (9000, "-ftls-model=global-dynamic", None),
+        (9000, "-ftls-model=initial-exec", "9,000 bytes of static thread-local storage"),
+        (8, "-Wl,-z,nodlopen", "not to be opened"),
+    ],
+)
+def test_what_loads_at_start_up_but_not_through_dlopen(lab, size, flag, words):
+    library = lab.library("liba.so", f"__thread char a[{size}]; char *get() {{ return a; }}", flag)
+    assert loads(lab, library) == (words is None)
+    if words:
+        lab.assert_said(words, f"LD_PRELOAD={library}")
+        assert loads(lab, library, {"LD_PRELOAD": library})
 
 
 def test_a_linker_script_stops_the_search_and_a_file_of_another_class_does_not(lab):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from wheelfix._diagnose.elsewhere import Elsewhere
-from wheelfix._diagnose.machine import machine_faults, runs_here
+from wheelfix._diagnose.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._diagnose.process import Process, family, read_binary
 from wheelfix._diagnose.python import Python, ask_python, start_python
 from wheelfix._diagnose.symptoms import Binder, Tables, missing_libraries
@@ -103,7 +103,7 @@ def _program(given: str, elf: Elf, run: Run) -> Report:
         binder = Binder(process, process.files, elsewhere, Tables())
         findings = list(missing_libraries(process, program, elsewhere))
         for file in family(program):
-            findings += [*binder.faults(file), *machine_faults(process, file, is_opened=False)]
+            findings += [*binder.faults(file), *machine_faults(process, file)]
     if not os.access(real, os.X_OK):
         findings.append(error("missing-mode", f"{given} may not be run", file=given, remedy="give it the x bit"))
     return report(given, process, program, findings)
@@ -122,7 +122,7 @@ class _Clinic:
         except RefusedError as refusal:
             return Report(input=given, path=path, status="failed", python=python.name, findings=refusal.findings)
         process, program = start_python(python, self._host)
-        resident = list(process.files)
+        resident = {file.real for file in process.files}
         file = process.open(path, os.path.realpath(path), elf, os.path.dirname(path), program)
         findings = list(self._misfits(path, elf, process))
         if not findings:
@@ -130,8 +130,9 @@ class _Clinic:
             binder = Binder(process, process.files, elsewhere, self._tables)
             findings += missing_libraries(process, file, elsewhere)
             for member in family(file):
-                if member not in resident:
-                    findings += [*binder.faults(member), *machine_faults(process, member, is_opened=True)]
+                if member.real not in resident:
+                    findings += [*binder.faults(member), *machine_faults(process, member)]
+                    findings += dlopen_faults(process, member, python.environ.get("GLIBC_TUNABLES", ""))
         if must_import and not _has_entry_point(path, elf):
             message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
             remedy = "give the file the name that it was built under"

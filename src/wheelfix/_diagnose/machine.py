@@ -1,9 +1,13 @@
 """What a file asks of this processor, kernel and glibc, besides libraries and symbols."""
 
 import os
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 from wheelfix._diagnose.process import Loaded, Process
+from wheelfix._elf import image as elf_format
+from wheelfix._elf.image import ElfError, Image
 from wheelfix._findings import Finding, error
 from wheelfix._policy.tables import glibc_minor
 
@@ -13,6 +17,11 @@ _LEVELS = {
     3: "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     4: "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+_DF_1_NOOPEN = 0x40
+#: The relocation of an initial-exec variable, on x86_64 and aarch64.
+_STATIC_TLS_RELOCATION = {62: 18, 183: 1030}
+#: glibc reserves under 2 KB of static TLS for all the libraries that are opened later.
+_BEYOND_THE_RESERVE = 2048
 _ALSO_RUNS = {"x86_64": "i686", "aarch64": "armv7l", "armv8l": "armv7l"}
 
 
@@ -21,21 +30,14 @@ def runs_here(arch: str) -> bool:
     return arch in (machine, _ALSO_RUNS.get(machine))
 
 
-def machine_faults(process: Process, file: Loaded, is_opened: bool) -> Iterator[Finding]:
-    """`is_opened` means that dlopen loads the file, not the start of a program."""
+def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
     elf, path = file.elf, file.path
     evidence = {"file": path, "chain": file.chain}
     if elf.alignment < (page := os.sysconf("SC_PAGESIZE")):
         message = f"{path} is aligned for pages of {elf.alignment:,} bytes, and this kernel's have {page:,}"
         yield error("page-alignment", message, remedy=f"link it with -Wl,-z,max-page-size={page}", **evidence)
-    libc = next((other for other in process.files if other.elf.soname == "libc.so.6"), None)
-    minor = glibc_minor(libc.elf.symbols.defined_versions.values()) if libc else None
-    if minor is None:
+    if (minor := _glibc_of(process)) is None:
         return
-    if elf.executable_stack and is_opened and minor >= 41:
-        message = f"{path} asks for an executable stack, so glibc 2.{minor} will not dlopen it"
-        remedy = "run `patchelf --clear-execstack` on it, if no code runs on its stack"
-        yield error("executable-stack", message, remedy=remedy, **evidence)
     if elf.packed_relocations and minor < 36:
         message = f"{path} has packed relocations, which glibc 2.{minor} does not apply"
         yield error("packed-relocations", message, remedy="link it with -Wl,-z,nopack-relative-relocs", **evidence)
@@ -45,3 +47,42 @@ def machine_faults(process: Process, file: Loaded, is_opened: bool) -> Iterator[
         if flags and (lacking := [flag for flag in needed if flag not in flags]):
             message = f"{path} needs x86-64-v{elf.isa_level}, and this processor lacks {', '.join(lacking)}"
             yield error("isa-level", message, remedy="rebuild it with -march=x86-64", **evidence)
+
+
+def dlopen_faults(process: Process, file: Loaded, tunables: str) -> Iterator[Finding]:
+    """What glibc accepts when a program starts, and refuses later. `tunables` is GLIBC_TUNABLES."""
+    if (minor := _glibc_of(process)) is None:
+        return
+    path, evidence = file.path, {"file": file.path, "chain": file.chain}
+    if file.elf.executable_stack and minor >= 41 and "glibc.rtld.execstack=2" not in tunables:
+        message = f"{path} asks for an executable stack, so glibc 2.{minor} will not dlopen it"
+        remedy = "run `patchelf --clear-execstack` on it, if no code runs on its stack"
+        yield error("executable-stack", message, remedy=remedy, **evidence)
+    preload = f"or run with LD_PRELOAD={shlex.quote(path)}"
+    with suppress(ElfError), open(file.real, "rb") as stream:
+        image = Image.of_descriptor(stream.fileno())
+        if image.tags.get(elf_format.DT_FLAGS_1, 0) & _DF_1_NOOPEN:
+            message = f"{path} is marked as not to be opened with dlopen"
+            yield error("no-dlopen", message, remedy=f"link it without -z nodlopen, {preload}", **evidence)
+        if "glibc.rtld.optional_static_tls" not in tunables and (size := _excess_static_tls(image)):
+            message = f"{path} needs {size:,} bytes of static thread-local storage, more than glibc keeps for dlopen"
+            yield error("static-tls", message, remedy=f"build it without the initial-exec model, {preload}", **evidence)
+
+
+def _glibc_of(process: Process) -> int | None:
+    libc = next((file for file in process.files if file.elf.soname == "libc.so.6"), None)
+    return glibc_minor(libc.elf.symbols.defined_versions.values()) if libc else None
+
+
+def _excess_static_tls(image: Image) -> int | None:
+    """One initial-exec variable puts all of a file's thread-local storage into the reserve."""
+    block, kind = image.segment(elf_format.PT_TLS), _STATIC_TLS_RELOCATION.get(image.machine)
+    if not (block and kind and block.memory_size > _BEYOND_THE_RESERVE and elf_format.DT_RELA in image.tags):
+        return None
+    table, symbols = image.table(elf_format.DT_RELA, "relocations"), image.table(elf_format.DT_SYMTAB, "symbols")
+    for _, info, _ in image.rows("3Q", table, image.tags.get(elf_format.DT_RELASZ, 0) // 24, "relocations"):
+        row = info >> 32
+        # It is the file's own if it has no name, or a name with a section.
+        if info & 0xFFFFFFFF == kind and (not row or image.unpack("H", symbols + row * 24 + 6, "symbols")[0]):
+            return block.memory_size
+    return None

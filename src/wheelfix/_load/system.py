@@ -1,7 +1,9 @@
 """The real loader and the system libraries that go with it: this machine's, or a sysroot's."""
 
 import os
-import subprocess
+import re
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._errors import MachineError, doing
@@ -11,11 +13,11 @@ from wheelfix._loader.search import Scope, Search
 from wheelfix._options import Options
 from wheelfix._policy.tables import glibc_minor
 from wheelfix._policy.target import libc_of
-from wheelfix._process import Outcome, which
+from wheelfix._process import Outcome, execute, which
 from wheelfix._run import Run
 
 _QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
-_SECONDS = 300
+_SECONDS = 120
 
 
 def impossible(reason: str, remedy: str) -> MachineError:
@@ -24,7 +26,7 @@ def impossible(reason: str, remedy: str) -> MachineError:
 
 class System:
     def __init__(self, arch: str, libc: str, run: Run) -> None:
-        self.arch, self.libc = ARCHES[arch], libc
+        self.arch, self.libc, self._check = ARCHES[arch], libc, run.workers.check
         self._host, self.loader = _find_loader(self.arch, libc, run)
         self.name = self._host.root or "this machine"
         # No variable and no option adds to the places where the system keeps its libraries.
@@ -35,7 +37,9 @@ class System:
             found = self.library("libc.so.6")
             if found is None or found.elf is None:
                 raise impossible(f"{self.name} has no libc.so.6 for {arch}", "give a whole root to --sysroot")
-            self.minor = glibc_minor(found.elf.symbols.defined_versions.values())
+            # The banner knows best: RHEL 7's glibc 2.17 defines GLIBC_2.18 on aarch64.
+            banner = re.search(rb"release version 2\.(\d{1,4})", self._host.read(found.path))
+            self.minor = int(banner[1]) if banner else glibc_minor(found.elf.symbols.defined_versions.values())
 
     def library(self, name: str, user: Candidate | None = None) -> Candidate | None:
         origin = os.path.dirname(user.path) if user else None
@@ -55,14 +59,20 @@ class System:
             # In its environment, the variables would act on the emulator's own loader.
             settings = [word for name in variables for word in ("-E", f"{name}=1")]
             command, variables = [self._emulator, *settings, *command], {}
-        try:
-            with doing("run", command[0]):
-                done = subprocess.run(
-                    command, env=variables, cwd=folder, input=b"", capture_output=True, timeout=_SECONDS, check=False
-                )
-        except subprocess.TimeoutExpired:
-            return Outcome(1, "", f"the loader did not finish in {_SECONDS} seconds")
-        return Outcome(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+        with (
+            doing("run", command[0]),
+            Popen(command, env=variables, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process,
+        ):
+            try:
+                # A damaged hash table can send a loader round in circles.
+                for _ in range(_SECONDS):
+                    with suppress(TimeoutExpired):
+                        stdout, stderr = process.communicate(timeout=1)
+                        return Outcome(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+                    self._check()
+            finally:
+                process.kill()
+        return Outcome(1, "", f"the loader did not finish in {_SECONDS} seconds")
 
 
 def _find_loader(arch: Arch, libc: str, run: Run) -> tuple[Host, Candidate]:
@@ -88,8 +98,8 @@ def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
     if os.uname().machine == arch.name:
         return None
     try:
-        subprocess.run([loader], env={}, input=b"", capture_output=True, check=False)
-    except OSError:
+        execute([loader], {}, check=run.workers.check)
+    except MachineError:
         name = f"qemu-{_QEMU_NAMES.get(arch.name, arch.name)}"
         if found := which(f"{name}-static", run.environ) or which(name, run.environ):
             return found
