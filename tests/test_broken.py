@@ -6,9 +6,9 @@ import random
 import zipfile
 
 import pytest
-from zips import METADATA, WHEEL, link, member, raw_zip, rewrite, simple_wheel
 
 from lab import INFO, MODULE, Lab, contents, need, sh, write_zip
+from zips import METADATA, WHEEL, link, member, raw_zip, rewrite, simple_wheel
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +88,11 @@ BROKEN = {
     "duplicates": (plus(member("pkg/__init__.py", b"x")), "duplicate-member", "pkg/__init__.py"),
     "duplicates-by-spelling": (plus(member("./pkg/__init__.py", b"x")), "duplicate-member", "./pkg/__init__.py"),
     "duplicates-by-scheme": (plus(member("pkg-1.0.data/platlib/pkg/__init__.py", b"x")), "duplicate-member", "platlib"),
+    "duplicates-in-a-venv": (
+        plus(member("a.py"), member("pkg-1.0.data/purelib/a.py", b"x")),
+        "duplicate-member",
+        "a.py",
+    ),
     "file-and-folder": (plus(member("pkg/__init__.py/a")), "duplicate-member", "both a file and a folder"),
     "link-out": (plus(link("pkg/a", "../../a")), "bad-symlink", "pkg/a -> ../../a"),
     "link-absolute": (plus(link("pkg/a", "/usr/lib/a")), "bad-symlink", "pkg/a -> /usr/lib/a"),

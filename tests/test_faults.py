@@ -10,9 +10,9 @@ import sys
 import time
 
 import pytest
-from zips import simple_wheel
 
 from lab import WHEELFIX, Lab, contents, environment, need, sh, write_zip
+from zips import simple_wheel
 
 EARLIER = b"an earlier output"
 
@@ -109,6 +109,12 @@ def test_a_read_only_folder(lab, scene, folder):
 
 def test_an_output_folder_that_is_a_file(lab, good, scene):
     fail(lab, *scene[:-1], lab.out / good[1].name / "below", naming=["below", "Not a directory"])
+
+
+def test_a_current_folder_that_is_gone(lab, scene):
+    script = 'mkdir gone; cd gone; rmdir ../gone; TMPDIR=tmp "$@" 2>&1 || echo "status $?"'
+    lab.said = sh("sh", "-c", script, "sh", *WHEELFIX, *scene, cwd=lab.folder)
+    lab.assert_said("cannot create a temporary folder in tmp: No such file or directory", "status 1")
 
 
 def test_an_output_name_that_is_a_folder(lab, good):

@@ -6,11 +6,11 @@ import struct
 import zipfile
 
 import pytest
-from zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
 
 from wheelfix import _limits
 
 from lab import MODULE, Lab, need, sh
+from zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
 
 STRSZ, HASH = 10, 4
 

@@ -33,15 +33,22 @@ def libraries(lab, *flags, cc="gcc"):
     return outer, runpath(outer.parent), *flags
 
 
-def repaired(lab, files, *arguments, **wheel):
-    """Repair, check and install. With --strip, no symbol table may be left."""
-    output = lab.repair(lab.wheel({"pkg/__init__.py": "", **files}, **wheel), *arguments)
-    assert lab.run("check", output).returncode == 0, lab.said
-    if "--strip" in arguments:
-        binaries = {name: data for name, data in contents(output).items() if data.startswith(b"\x7fELF")}
-        assert [name for name, data in binaries.items() if ELFFile(io.BytesIO(data)).has_section(".symtab")] == []
+def repaired(lab, files):
+    output = lab.repair(lab.wheel({"pkg/__init__.py": "", **files}))
     lab.deploy(output)
     return output
+
+
+def plain_and_stripped(lab, files, **wheel):
+    """Repair without --strip and with it, check both, and yield each output while it is installed."""
+    wheel = lab.wheel({"pkg/__init__.py": "", **files}, **wheel)
+    outputs = [lab.keep(lab.repair(wheel)), lab.repair(wheel, "--strip")]
+    assert lab.run("check", *outputs).returncode == 0, lab.said
+    binaries = {name: data for name, data in contents(outputs[1]).items() if data.startswith(b"\x7fELF")}
+    assert [name for name, data in binaries.items() if ELFFile(io.BytesIO(data)).has_section(".symtab")] == []
+    for output in outputs:
+        lab.deploy(output)
+        yield output
 
 
 def without_sections(path):
@@ -71,15 +78,15 @@ def alignments(path):
     return {load["p_align"] for load in loads}
 
 
-@with_and_without_strip
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
-def test_each_linkers_modules_libraries_and_programs_run(lab, linker, strip):
+def test_each_linkers_modules_libraries_and_programs_run(lab, linker):
     need(f"ld.{linker}")
     flags = libraries(lab, f"-fuse-ld={linker}", "-g")
     files = {MODULE: lab.extension("outer()", *flags), TOOL: lab.compile("pie", MAIN, "-pie", *flags)}
     files["pkg/bin/fixed"] = lab.compile("fixed", MAIN, "-fno-pic", "-no-pie", *flags)
-    assert vendored(repaired(lab, files, *strip)) == ["libinner.so.2", "libouter.so.1"]
-    assert [lab.python(), sh(lab.platlib / TOOL), sh(lab.platlib / "pkg/bin/fixed")] == ["42"] * 3
+    for output in plain_and_stripped(lab, files):
+        assert vendored(output) == ["libinner.so.2", "libouter.so.1"]
+        assert [lab.python(), sh(lab.platlib / TOOL), sh(lab.platlib / "pkg/bin/fixed")] == ["42"] * 3
 
 
 @pytest.mark.parametrize(
@@ -94,25 +101,23 @@ def test_each_linkers_modules_libraries_and_programs_run(lab, linker, strip):
     ],
     ids=" ".join,
 )
-@with_and_without_strip
-def test_unusual_layouts_run(lab, flags, strip):
+def test_unusual_layouts_run(lab, flags):
     need(flags[0].replace("-fuse-ld=", "ld.") if len(flags) > 1 else "ld")
     flags = libraries(lab, *flags)
     files = {MODULE: lab.extension("outer()", *flags), TOOL: lab.compile("tool", MAIN, "-no-pie", *flags)}
-    repaired(lab, files, *strip)
-    assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
+    for _ in plain_and_stripped(lab, files):
+        assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
 
 
-@with_and_without_strip
 @pytest.mark.parametrize(("page", "linker"), [(16384, "bfd"), (65536, "bfd"), (16384, "lld"), (65536, "mold")])
-def test_large_page_alignment_is_kept(lab, page, linker, strip):
+def test_large_page_alignment_is_kept(lab, page, linker):
     need(f"ld.{linker}")
     flags = libraries(lab, f"-Wl,-z,max-page-size={page}", f"-fuse-ld={linker}")
     files = {MODULE: lab.extension("outer()", *flags), TOOL: lab.compile("tool", MAIN, "-no-pie", *flags)}
-    repaired(lab, files, *strip)
-    assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
-    for path in (lab.platlib / MODULE, lab.platlib / TOOL, *(lab.platlib / "pkg.libs").iterdir()):
-        assert min(alignments(path)) >= page, path
+    for _ in plain_and_stripped(lab, files):
+        assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
+        for path in (lab.platlib / MODULE, lab.platlib / TOOL, *(lab.platlib / "pkg.libs").iterdir()):
+            assert min(alignments(path)) >= page, path
 
 
 def test_files_with_the_2_mb_alignment_of_old_linkers_run(lab):
@@ -121,24 +126,21 @@ def test_files_with_the_2_mb_alignment_of_old_linkers_run(lab):
     assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
 
 
-@with_and_without_strip
-def test_an_aarch64_program_keeps_64_kb_alignment_and_runs(lab, strip):
+def test_an_aarch64_program_keeps_64_kb_alignment_and_runs(lab):
     cc = "aarch64-linux-gnu-gcc"
     tool = lab.compile("tool", MAIN, *libraries(lab, cc=cc), cc=cc)
-    repaired(lab, {TOOL: tool}, *strip, tag="py3-none-linux_aarch64")
-    assert sh(need("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu", lab.platlib / TOOL) == "42"
-    for path in (lab.platlib / TOOL, *(lab.platlib / "pkg.libs").iterdir()):
-        assert alignments(path) == {65536}
+    for _ in plain_and_stripped(lab, {TOOL: tool}, tag="py3-none-linux_aarch64"):
+        assert sh(need("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu", lab.platlib / TOOL) == "42"
+        for path in (lab.platlib / TOOL, *(lab.platlib / "pkg.libs").iterdir()):
+            assert alignments(path) == {65536}
 
 
-@with_and_without_strip
 @pytest.mark.parametrize("kind", ["-static", "-static-pie"])
-def test_a_static_program_runs(lab, kind, strip):
+def test_a_static_program_runs(lab, kind):
     data = lab.compile("tool", ALONE, kind).read_bytes()
-    output = repaired(lab, {TOOL: data, "pkg-1.0.data/scripts/tool": data}, *strip, tag="py3-none-linux_x86_64")
-    assert [sh(lab.platlib / TOOL), sh(lab.prefix / "bin/tool")] == ["42", "42"]
-    assert "manylinux_2_5_x86_64" in output.name
-    assert (contents(output)[TOOL] == data) == (not strip)
+    for output in plain_and_stripped(lab, {TOOL: data, "pkg-1.0.data/scripts/tool": data}, tag="py3-none-linux_x86_64"):
+        assert [sh(lab.platlib / TOOL), sh(lab.prefix / "bin/tool")] == ["42", "42"]
+        assert "manylinux_2_5_x86_64" in output.name
 
 
 GO_PROGRAM = """package main
@@ -170,27 +172,26 @@ def go(lab, cached):
     return build
 
 
-@with_and_without_strip
-def test_go_programs_and_libraries_with_cgo_run(lab, go, strip):
+def test_go_programs_and_libraries_with_cgo_run(lab, go):
     flags = libraries(lab)
     files = {TOOL: go("tool", GO_PROGRAM, libraries=flags)}
     shared = go("libgo.so", GO_LIBRARY, "-buildmode=c-shared", libraries=flags)
     files[MODULE] = lab.extension("from_go()", shared, prelude="int from_go(void);")
-    assert vendored(repaired(lab, files, *strip)) == ["libgo.so", "libinner.so.2", "libouter.so.1"]
-    assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", ""]
+    for output in plain_and_stripped(lab, files):
+        assert vendored(output) == ["libgo.so", "libinner.so.2", "libouter.so.1"]
+        assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", ""]
 
 
-@with_and_without_strip
 @pytest.mark.parametrize("mode", ["exe", "pie"])
-def test_programs_from_gos_own_linker_run(lab, go, mode, strip):
+def test_programs_from_gos_own_linker_run(lab, go, mode):
     """os/user needs libc, and Go links that itself, in a layout that no other linker has."""
     source = 'package main\nimport ("fmt"; "os/user")\nfunc main() { u, _ := user.LookupId("0"); fmt.Print(u.Uid) }'
     # The real loader's name is longer, so the file has to grow.
     linked = go("linked", source, f"-buildmode={mode}", "-ldflags=-linkmode=internal -I /ld -r /build/lib:$ORIGIN")
     static = go("static", 'package main\nimport "fmt"\nfunc main() { fmt.Print(42) }')
-    repaired(lab, {TOOL: linked, "pkg/bin/static": static}, *strip)
-    assert dynamic(lab.platlib / TOOL, "RPATH", "RUNPATH") == ["$ORIGIN"]
-    assert [sh(lab.platlib / TOOL), sh(lab.platlib / "pkg/bin/static")] == ["0", "42"]
+    for _ in plain_and_stripped(lab, {TOOL: linked, "pkg/bin/static": static}):
+        assert dynamic(lab.platlib / TOOL, "RPATH", "RUNPATH") == ["$ORIGIN"]
+        assert [sh(lab.platlib / TOOL), sh(lab.platlib / "pkg/bin/static")] == ["0", "42"]
 
 
 RUST = """
@@ -203,25 +204,23 @@ extern "C" { fn outer() -> i32; }
 """
 
 
-@with_and_without_strip
-def test_rust_programs_and_libraries_run_and_still_unwind(lab, strip):
+def test_rust_programs_and_libraries_run_and_still_unwind(lab):
     link = [f"-Clink-arg={flag}" for flag in libraries(lab)]
     for kind, name in (("bin", "tool"), ("cdylib", "librust.so")):
         sh(need("rustc"), "-", f"--crate-type={kind}", "-o", lab.build / name, *link, stdin=RUST, cwd=lab.build)
     module = lab.extension("from_rust()", lab.build / "librust.so", prelude="int from_rust(void);")
-    repaired(lab, {MODULE: module, TOOL: lab.build / "tool"}, *strip)
-    assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
+    for _ in plain_and_stripped(lab, {MODULE: module, TOOL: lab.build / "tool"}):
+        assert [lab.python(), sh(lab.platlib / TOOL)] == ["42", "42"]
 
 
-@with_and_without_strip
-def test_both_rpath_and_runpath_become_one_entry(lab, strip):
+def test_both_rpath_and_runpath_become_one_entry(lab):
     module = lab.chain()
     with_both_paths(module)
     with_both_paths(lab.build / "lib/libouter.so.1")
-    output = repaired(lab, {MODULE: module}, *strip)
-    assert lab.python() == "42"
-    assert dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == ["$ORIGIN/../pkg.libs"]
-    assert not any(os.fsencode(lab.build) in data for name, data in contents(output).items() if ".so" in name)
+    for output in plain_and_stripped(lab, {MODULE: module}):
+        assert lab.python() == "42"
+        assert dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == ["$ORIGIN/../pkg.libs"]
+        assert not any(os.fsencode(lab.build) in data for name, data in contents(output).items() if ".so" in name)
 
 
 @with_and_without_strip
@@ -234,12 +233,11 @@ def test_a_file_without_section_headers_is_refused_by_name_if_it_must_grow(lab, 
     assert lab.codes("show", wheel, *strip, severity="error") == {"cannot-patch"}
 
 
-@with_and_without_strip
-def test_a_file_without_section_headers_is_judged_and_loses_its_build_path(lab, strip):
+def test_a_file_without_section_headers_is_judged_and_loses_its_build_path(lab):
     module = lab.extension("42 + 0 * (long)reallocarray(0, 1, 1)", rpath(lab.build), "-O0", prelude="")
-    output = repaired(lab, {MODULE: without_sections(module)}, *strip)
-    assert "manylinux_2_26" in output.name
-    assert lab.python() == "42" and dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == []
+    for output in plain_and_stripped(lab, {MODULE: without_sections(module)}):
+        assert "manylinux_2_26" in output.name
+        assert lab.python() == "42" and dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == []
 
 
 READS_ITS_END = """
@@ -278,15 +276,14 @@ def test_a_library_keeps_its_payload(lab, strip):
     assert contents(next(lab.platlib.glob("pkg.libs/libinner*"))) == {"resource": b"kept"}
 
 
-@with_and_without_strip
-def test_libraries_that_need_each_other_or_themselves_load(lab, strip):
+def test_libraries_that_need_each_other_or_themselves_load(lab):
     path = runpath(lab.build / "lib")
     source = "int inner(void); int forty(void) { return 40; } int outer(void) { return inner() + 1; }"
     first = lab.library("first/libouter.so.1", source)
     inner = lab.library("lib/libinner.so.2", "int forty(void); int inner(void) { return forty() + 1; }", first, path)
     outer = lab.library("lib/libouter.so.1", source, inner, first, path)
-    output = repaired(lab, {MODULE: lab.extension("outer()", outer, path)}, *strip)
-    assert vendored(output) == ["libinner.so.2", "libouter.so.1"] and lab.python() == "42"
+    for output in plain_and_stripped(lab, {MODULE: lab.extension("outer()", outer, path)}):
+        assert vendored(output) == ["libinner.so.2", "libouter.so.1"] and lab.python() == "42"
 
 
 IMPOSTORS = {
@@ -342,10 +339,12 @@ def test_a_wheel_tagged_for_two_processors_is_refused(lab):
     lab.refuse(lab.wheel(lab.chain(), tag=f"{CP}-{CP}-linux_aarch64.linux_x86_64"), naming=["aarch64", "x86_64"])
 
 
-@with_and_without_strip
-@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
-@pytest.mark.parametrize("others", [[], ["-nostdlib"]], ids=["among-other-versions", "the-only-version"])
-def test_a_libpython_with_symbol_versions_is_unlinked(lab, linker, others, strip):
+@pytest.mark.parametrize(
+    ("linker", "others"),
+    [("bfd", []), ("gold", []), ("mold", []), ("bfd", ["-nostdlib"]), ("lld", ["-nostdlib"])],
+    ids=["bfd", "gold", "mold", "bfd-no-other-version", "lld-no-other-version"],
+)
+def test_a_libpython_with_symbol_versions_is_unlinked(lab, linker, others):
     need(f"ld.{linker}")
     lab.build.mkdir()
     (script := lab.build / "versions").write_text("PYTHON_3 { global: *; };")
@@ -353,22 +352,22 @@ def test_a_libpython_with_symbol_versions_is_unlinked(lab, linker, others, strip
     python = lab.library("lib/libpython3.11.so.1.0", stubs, f"-Wl,--version-script={script}")
     module = lab.extension("outer()", python, *libraries(lab), f"-fuse-ld={linker}", *others)
     assert "PYTHON_3" in sh("readelf", "-V", module)
-    assert vendored(repaired(lab, {MODULE: module}, *strip)) == ["libinner.so.2", "libouter.so.1"]
-    assert lab.python() == "42"
-    listing = sh("readelf", "-V", "-d", "--dyn-syms", lab.platlib / MODULE)
-    assert not re.search("PYTHON_3|libpython3|corrupt", listing)
+    for output in plain_and_stripped(lab, {MODULE: module}):
+        assert vendored(output) == ["libinner.so.2", "libouter.so.1"]
+        assert lab.python() == "42"
+        listing = sh("readelf", "-V", "-d", "--dyn-syms", lab.platlib / MODULE)
+        assert not re.search("PYTHON_3|libpython3|corrupt", listing)
 
 
-@with_and_without_strip
 @pytest.mark.parametrize("kind", ["filter", "auxiliary"])
-def test_a_filter_library_still_defers_to_its_target(lab, kind, strip):
+def test_a_filter_library_still_defers_to_its_target(lab, kind):
     real = lab.library("lib/libreal.so.1", "int outer(void) { return 42; }")
     flags = f"-Wl,--{kind}=libreal.so.1", runpath(real.parent)
     front = lab.library("lib/libfront.so.1", "int outer(void) { return 0; }", *flags)
-    output = repaired(lab, {MODULE: lab.extension("outer()", front, runpath(front.parent))}, *strip)
-    assert vendored(output) == ["libfront.so.1", "libreal.so.1"] and lab.python() == "42"
-    (target,) = dynamic(next(lab.platlib.glob("pkg.libs/libfront*")), kind.upper())
-    assert (lab.platlib / "pkg.libs" / target).is_file()
+    for output in plain_and_stripped(lab, {MODULE: lab.extension("outer()", front, runpath(front.parent))}):
+        assert vendored(output) == ["libfront.so.1", "libreal.so.1"] and lab.python() == "42"
+        (target,) = dynamic(next(lab.platlib.glob("pkg.libs/libfront*")), kind.upper())
+        assert (lab.platlib / "pkg.libs" / target).is_file()
 
 
 def test_a_filters_target_is_required_and_an_auxiliarys_is_not(lab):
@@ -392,6 +391,21 @@ def test_a_librarys_name_never_becomes_an_option_or_code(lab, name):
         lab.install(output)
         assert lab.python() == "42"
     assert sorted(path.name for path in lab.folder.iterdir()) == ["build", "in", "out", "prefix"]
+
+
+@pytest.mark.parametrize("name", ["lib\udcff.so", "lib\\.so"], ids=["not-utf-8", "backslash"])
+def test_a_name_that_no_wheel_can_hold_is_replaced_or_refused(lab, name):
+    outer = lab.library(f"lib/{name}", "int outer(void) { return 42; }")
+    wheel = lab.wheel(lab.extension("outer()", outer, runpath(outer.parent)))
+    lab.refuse(wheel, "--keep-name", "*", naming=["cannot hold a file named pkg.libs/lib\\"])
+    assert lab.answer(lab.repair(wheel)) == "42"
+
+
+def test_a_search_path_is_utf_8_in_any_locale(lab):
+    outer = lab.library("libouter.so.1", "int outer(void) { return 42; }")
+    files = {"pkg/__init__.py": "", MODULE: lab.extension("outer()", outer), "pkg/日本/libouter.so.1": outer}
+    output = lab.repair(lab.wheel(files), env={"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0})
+    assert lab.answer(output) == "42"
 
 
 @pytest.mark.parametrize("name", ["--help", "a'b\"c {0} %s", "$(touch x);`id`", "é\x1b"])

@@ -5,9 +5,9 @@ import sys
 import zipfile
 
 import pytest
-from zips import RECORD
 
 from lab import ASK, MODULE, Lab, contents, need, sh, write_zip
+from zips import RECORD
 
 NAMES = ["a,b.txt", 'say "hi".txt', "it's.txt", " space ", "é/日本語.txt", "😀", "-rf", "100%", "[x]*?"]
 

@@ -6,9 +6,11 @@ import zipfile
 import zlib
 
 import pytest
-from zips import METADATA, RECORD, WHEEL, link, member, modes, raw_zip, rewrite, simple_wheel
+
+import wheelfix
 
 from lab import CP, INFO, SUFFIX, Lab, contents, need, runpath, sh, write_zip
+from zips import METADATA, RECORD, WHEEL, link, member, modes, raw_zip, rewrite, simple_wheel
 
 SCRIPT = "pkg-1.0.data/scripts/hello"
 TAG = f"{CP}-{CP}-manylinux1_x86_64.manylinux_2_5_x86_64"
@@ -129,17 +131,17 @@ UNTIDY = {
 def test_an_untidy_wheel_gives_the_clean_result(lab, clean, kind):
     spoil, code = UNTIDY[kind]
     spoil(wheel := lab.folder / clean.name, contents(clean))
-    report = lab.report("repair", wheel, "-w", lab.out)
-    assert code is None or code in {finding["code"] for finding in report["findings"]}, lab.said
+    result = wheelfix.repair(wheel, lab.out)
+    assert code is None or code in {finding.code for finding in result.findings}
     (output,) = lab.out.iterdir()
     assert output.name == clean.name
     found, wanted = contents(output), contents(clean)
     for files in (found, wanted):
         files[RECORD] = sorted(files[RECORD].splitlines())
     assert found == wanted
-    assert report["status"] == "repaired" or output.read_bytes() == wheel.read_bytes()
+    assert result.status == "repaired" or output.read_bytes() == wheel.read_bytes()
     lab.install(output)
-    assert lab.report("check", output)["findings"] == []
+    assert wheelfix.check(output).findings == ()
 
 
 def test_show_and_check_read_every_untidy_wheel(lab, clean):

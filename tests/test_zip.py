@@ -12,7 +12,6 @@ import zlib
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from zips import simple_wheel
 
 from wheelfix._archive import codec, pack
 from wheelfix._archive.zipread import DEFLATED, STORED, ZipError, ZipReader
@@ -21,6 +20,7 @@ from wheelfix._options import Options
 from wheelfix._run import Run
 
 from lab import contents, need, sh
+from zips import simple_wheel
 
 names = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="/\\"), min_size=1, max_size=30)
 bodies = st.builds(lambda data, times: data * times, st.binary(max_size=200), st.sampled_from([1, 2, 100]))

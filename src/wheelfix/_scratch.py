@@ -32,7 +32,10 @@ def same_bytes(one: str, other: str) -> bool:
 class Scratch:
     def __init__(self, parent: str) -> None:
         self.parent = parent
-        self._folder = os.path.join(os.path.abspath(parent), f"wheelfix-{os.urandom(8).hex()}")
+        # The current folder may be gone, which matters only once a temporary file is needed.
+        with suppress(OSError):
+            parent = os.path.abspath(parent)
+        self._folder = os.path.join(parent, f"wheelfix-{os.urandom(8).hex()}")
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._used = False

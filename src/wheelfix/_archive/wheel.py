@@ -172,11 +172,13 @@ class Wheel:
         for place, member in zip(places, scanned, strict=True):
             first = members.setdefault(place, member)
             if first is not member:
-                names = " and ".join(dict.fromkeys([first.file.written, member.file.written]))
-                if content_of(first) != content_of(member):
-                    message = f"two members that differ are both installed as {place}: {names}"
-                    raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
+                _require_equal(place, first, member)
                 repeated.append(member.file.name)
+        # In a virtual environment, purelib and platlib are one folder.
+        other = "platlib" if self.root == "purelib" else "purelib"
+        for place, member in members.items():
+            if place.scheme == other and (twin := members.get(Place(self.root, place.path))):
+                _require_equal(place, twin, member)
         if clashes := layout.file_and_folder({*members, Place(METADATA, "RECORD")}):
             message = f"{min(clashes)} is both a file and a folder"
             raise BadWheelError(error("duplicate-member", message, file=str(min(clashes)), remedy="rename one"))
@@ -214,6 +216,13 @@ class Wheel:
 def content_of(member: Member) -> tuple[int, int, bytes]:
     """Equal for members with equal bytes."""
     return member.packed.size, member.packed.crc, member.packed.sha256
+
+
+def _require_equal(place: Place, one: Member, other: Member) -> None:
+    if content_of(one) != content_of(other):
+        names = " and ".join(dict.fromkeys([one.file.written, other.file.written]))
+        message = f"two members that differ would overwrite each other at {place}: {names}"
+        raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
 
 
 @contextmanager

@@ -82,7 +82,7 @@ class _Job:
     def _arguments(self, edit: Edit) -> list[str]:
         def value(text: str) -> str:
             # patchelf reads a SONAME or RPATH that starts with @ from the file of that name.
-            return "@" + self._scratch.write(os.fsencode(text)) if text.startswith("@") else text
+            return "@" + self._scratch.write(text.encode("utf-8", "surrogateescape")) if text.startswith("@") else text
 
         arguments = ["--set-soname", value(edit.soname)] if edit.soname else []
         if edit.search_path:
@@ -91,7 +91,8 @@ class _Job:
             arguments += ["--set-interpreter", edit.interpreter]
         for old, new in edit.renames:
             arguments += ["--replace-needed", old, new]
-        return arguments
+        # Names are UTF-8 in a wheel and in ELF, whatever the locale.
+        return [os.fsdecode(argument.encode("utf-8", "surrogateescape")) for argument in arguments]
 
     def _through(self, tool: str, arguments: list[str]) -> None:
         """Run a tool whose last arguments are the file to write and the file to read."""

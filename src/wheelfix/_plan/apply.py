@@ -1,6 +1,7 @@
 """Carry out a plan: patch and compress what changes, copy the rest, and verify the result."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -14,7 +15,7 @@ from wheelfix._archive.zipread import DEFLATED, STORED, WHOLE, ZipError
 from wheelfix._archive.zipwrite import Item, Packed, verify_zip, write_zip
 from wheelfix._elf.edit import NO_EDIT
 from wheelfix._elf.patch import patch
-from wheelfix._errors import MachineError, doing
+from wheelfix._errors import MachineError, RefusedError, doing
 from wheelfix._findings import error
 from wheelfix._plan.manifest import Plan
 from wheelfix._plan.placement import Placed
@@ -22,6 +23,8 @@ from wheelfix._run import Run
 from wheelfix._scratch import Scratch, discard, same_bytes
 
 _NO_ROOM = "make room there, or choose another folder with -w"
+#: A library that keeps its name may bring a backslash, a line break, or bytes that are not UTF-8.
+_UNWRITABLE = re.compile(r"[\\\n\r\udc80-\udcff]")
 
 
 class Draft:
@@ -81,6 +84,10 @@ def apply(plan: Plan, wheel: Wheel, draft: Draft, run: Run) -> None:
         Item(name_of(place, plan.name.stem, plan.root), entry.mode, entry.stamp, packed[place])
         for place, entry in plan.entries.items()
     ]
+    for item in items:
+        if _UNWRITABLE.search(item.name):
+            message = f"a wheel cannot hold a file named {item.name}"
+            raise RefusedError(error("bad-member", message, file=item.name, remedy="rename that library"))
     name = name_of(Place(METADATA, "RECORD"), plan.name.stem, plan.root)
     record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
     items.append(Item(name, 0o644, plan.stamp, pack.pack_bytes(record, run, wheel.scratch)))
