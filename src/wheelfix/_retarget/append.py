@@ -9,7 +9,7 @@ from wheelfix._elf.inplace import Editor
 from wheelfix._findings import size_text
 
 _HEADER = struct.Struct("<II6Q")
-_E_PHOFF, _E_PHNUM = 32, 56
+_E_PHOFF, _E_PHNUM, _E_SHSTRNDX = 32, 56, 62
 #: patchelf adds its own headers to the table where it stands.
 _SPARE_HEADERS = 6
 #: The loader writes to the dynamic section.
@@ -32,6 +32,11 @@ class Tables:
         self.sections = list(self.image.sections)
         self._strings = bytearray(self.image.strings)
         self._moved: dict[int, tuple[bytes, int | None]] = {}
+        (self._names_row,) = self.image.unpack("H", _E_SHSTRNDX, "header")
+        self._names = b""
+        if 0 < self._names_row < len(self.sections):
+            names = self.sections[self._names_row]
+            self._names = self.image.read(names.offset, names.size, "table of section names")
 
     def string(self, text: str) -> int:
         wanted = text.encode("utf-8", "surrogateescape") + b"\0"
@@ -55,6 +60,14 @@ class Tables:
         rows = [row for row, s in enumerate(self.image.sections) if s.address == address and s.flags & elf.SHF_ALLOC]
         # .tbss takes no room, so it too starts where the next section does.
         return next((r for r in rows if self.sections[r].size and self.sections[r].type != elf.SHT_NOBITS), None)
+
+    def section_named(self, name: bytes) -> int | None:
+        return next((row for row, s in enumerate(self.sections) if self._names.startswith(name + b"\0", s.name)), None)
+
+    def rename(self, row: int, name: bytes) -> None:
+        if self._names:
+            self.sections[row] = self.sections[row]._replace(name=len(self._names))
+            self._names += name + b"\0"
 
     def move(self, tag: int, data: bytes, row: int | None = None, info: int | None = None) -> None:
         """Give the table that this dynamic entry points at new contents. Tables lie in the order of these calls."""
@@ -89,6 +102,11 @@ class Tables:
             editor.write(offset + size, data)
             size += len(data)
 
+        if self._names:
+            # The names go last, since patchelf aborts on a program whose last section is one that it must replace.
+            names = self.sections[self._names_row]
+            self.sections[self._names_row] = names._replace(offset=offset + size, size=len(self._names))
+            editor.write(offset + size, self._names)
         load = Segment(elf.PT_LOAD, _WRITABLE, offset, address, size, size, page)
         self._write_headers(load, dynamic)
         # Left as they are, the old strings would keep the build's RPATH in the file.

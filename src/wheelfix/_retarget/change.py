@@ -12,6 +12,7 @@ from wheelfix._retarget.append import Tables
 
 #: A library's name as the file spells it, and one of its versions.
 Version = tuple[str, str]
+_VISIBILITY = 3
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
@@ -112,7 +113,8 @@ def _edit_symbols(editor: Editor, tables: Tables, change: Change, symbols: Symbo
             if new := rebind.get(old):
                 offset, numbers[row] = offset if new.name == name else tables.string(new.name), needs.number(new)
         elif new := surrender.get(name):
-            binding, section, value, size, numbers[row] = STB_GLOBAL, 0, 0, 0, needs.number(new)
+            binding, other, section, value, size = STB_GLOBAL, other & ~_VISIBILITY, 0, 0, 0
+            numbers[row] = needs.number(new)
         if binding == STB_GNU_UNIQUE and name in change.demote:
             binding = STB_GLOBAL
         _SYMBOL.pack_into(table, row * _SYMBOL.size, offset, binding << 4 | info & 15, other, section, value, size)

@@ -90,6 +90,9 @@ def _stage(draft: Draft, wheel: Wheel, run: Run) -> Binary | Finding:
     except ElfError as cause:
         message = f"{binary.label} cannot be rewritten: it {cause}"
         return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
+    if binary.elf.payload:
+        # The plan must not take it for a file that can now be stripped.
+        elf = elf._replace(has_static_symbols=False)
     return binary._replace(elf=elf, staged=path, rewrites=(*binary.rewrites, *draft.rewrites))
 
 
@@ -98,10 +101,12 @@ def rewritten(path: str, before: Elf, change: Change) -> Elf:
     with writing(path):
         carry_out(change, path, before.is_program)
         after = read_elf(path)
-    if (
-        after is None
-        or tuple(link.name for link in after.links) != change.links
-        or set(after.symbols.imports) != change.imports(before.symbols)
-    ):
+    if after is None or tuple(link.name for link in after.links) != change.links or not _binds(after, before, change):
         raise ElfError("does not read back as it was written")
     return after
+
+
+def _binds(after: Elf, before: Elf, change: Change) -> bool:
+    found, planned = set(after.symbols.imports), change.imports(before.symbols)
+    # Without its version, a program's copy of a library's variable reads as its own definition.
+    return found <= planned and all(after.symbols.defines(symbol.name) for symbol in planned - found)

@@ -48,7 +48,7 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
                 stuck[obstacle.need.library].append(obstacle)
         for library, group in stuck.items():
             floors = [obstacle.floor for obstacle in group]
-            reach = "" if None in floors else f"; it stops at {tag._replace(minor=max(filter(None, floors)))}"
+            reach = "" if None in floors else f"; these need {tag._replace(minor=max(filter(None, floors)))}"
             yield error(
                 "cannot-retarget",
                 f"{label} cannot be lowered to {tag}{reach}",
@@ -91,11 +91,9 @@ def lower(draft: Draft, found: Iterable[Obstacle], minor: int, shim_key: str | N
     for obstacle in found:
         symbol, rule = obstacle.symbol, obstacle.rule(minor)
         assert rule is not None
-        if obstacle.need.code != "unversioned-symbol":
-            gone |= {(n.library, n.version): None for n in elf.version_needs if _is_record_of(n[:2], obstacle, draft)}
         if symbol is None:
-            continue
-        if rule.treatment == "weak":
+            gone |= {n[:2]: None for n in elf.version_needs if _is_record_of(n[:2], obstacle, draft)}
+        elif rule.treatment == "weak":
             rebind[symbol] = Import(symbol.name, None, None, True)
         elif rule.treatment == "shim":
             draft.link(Edge(SHIM, Kind.HOST, shim_key, Step("--retarget")))
@@ -106,6 +104,10 @@ def lower(draft: Draft, found: Iterable[Obstacle], minor: int, shim_key: str | N
             # Such a file has no version table. It only ever lacks new names, whose stand-ins have one version.
             draft.link(Edge(rule.home, Kind.SYSTEM))
             rebind[symbol] = symbol._replace(name=rule.name)
+    # The loader checks a version's record even where no symbol has that version any more.
+    left = {(symbol.library, symbol.version) for symbol in (rebind.get(old, old) for old in elf.symbols.imports)}
+    vacated = {(symbol.library, symbol.version) for symbol in rebind} - left
+    gone |= {need[:2]: None for need in elf.version_needs if need[:2] in vacated}
     if gone and len(gone) == len({need[:2] for need in elf.version_needs}):
         # glibc cannot load a file that has versions on its symbols and no version table.
         gone[next(iter(gone))] = draft.link(Edge("libc.so.6", Kind.SYSTEM)), FIRST_VERSION[arch]

@@ -63,13 +63,15 @@ def unpack(editor: Editor, tables: Tables) -> None:
         # Some linkers count the PLT's relocations in DT_RELASZ too.
         ordinary = ordinary[: -len(slots)]
 
-    row = tables.section_at(tags[elf.DT_RELA]) if ordinary else None
+    # patchelf points DT_RELA at the section of this name, even at an empty one.
+    row = tables.section_at(tags[elf.DT_RELA]) if ordinary else tables.section_named(b".rela.dyn")
     if (packed := tables.section_at(tags[elf.DT_RELR])) is not None:
         symbols = next((n for n, section in enumerate(tables.sections) if section.type == _SHT_DYNSYM), 0)
         # The header cannot go without renumbering every section, so it describes the new table or an empty one.
         emptied = tables.sections[packed]._replace(type=_SHT_RELA, size=0, link=symbols, entry_size=RELA.size)
         tables.sections[packed] = emptied
-        row = packed if row is None else row
+        if row is None:
+            tables.rename(row := packed, b".rela.dyn")
     tables.drop(elf.DT_RELR, _DT_RELRSZ, _DT_RELRENT)
     tables.move(elf.DT_RELA, bytes(relative) + ordinary, row)
     tables.set(elf.DT_RELASZ, len(relative) + len(ordinary))

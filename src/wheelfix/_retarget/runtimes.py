@@ -99,27 +99,35 @@ def _beside_the_systems(drafts: Drafts, runtime: Binary, distribution: str) -> N
         prefix = f"WHEELFIX{hashlib.sha256(distribution.encode() + file.read()).hexdigest()[:8]}_"
     exports = list(symbols.exports())
     unique = frozenset(symbol.name for symbol in exports if symbol.binding == STB_GNU_UNIQUE)
-    versions = {symbol.name: symbol.version for symbol in exports if symbol.default and symbol.version}
+    instances = {s.name: prefix + s.version for s in exports if s.default and s.version and _is_instance(s.name)}
     drafts[runtime.key].add("private-runtime", Change((), demote=unique, prefix=prefix))
 
-    for binary in graph.shipped():
-        if binary is runtime:
-            continue
-        elf = binary.elf
-        links = [edge.name for edge in graph.edges[binary.key] if edge.target == runtime.key]
-        moves = tuple((n[:2], (n.library, prefix + n.version)) for n in elf.version_needs if n.library in links)
-        own = [symbol for symbol in elf.symbols.exports() if symbol.name in versions or symbol.name in unique]
-        # Only what the runtime defines is touched, so the wheel's own singletons stay unique.
-        demote = frozenset(symbol.name for symbol in own if symbol.binding == STB_GNU_UNIQUE)
-        # A template instance has no version, so it would bind to the system's copy, or stay one for each module.
-        # A program comes first in every search and addresses its copies directly, so it keeps them.
-        surrender = tuple(
-            Import(symbol.name, links[0], prefix + versions[symbol.name], False)
-            for symbol in (own if links and elf.version_needs and not elf.is_program else ())
-            if symbol.binding in (STB_GNU_UNIQUE, STB_WEAK) and symbol.name in versions and _is_instance(symbol.name)
+    for binary in (binary for binary in graph.shipped() if binary is not runtime):
+        elf, edges = binary.elf, graph.edges[binary.key]
+        link = next((edge.name for edge in edges if edge.target == runtime.key and elf.version_needs), None)
+        own = [symbol for symbol in elf.symbols.exports() if symbol.name in instances or symbol.name in unique]
+        others = {None, *(edge.name for edge in edges if edge.target not in (None, runtime.key))}
+        change = Change(
+            links=(),
+            versions=tuple((n[:2], (n.library, prefix + n.version)) for n in elf.version_needs if n.library == link),
+            # Only what the runtime defines is touched, so the wheel's own singletons stay unique.
+            demote=frozenset(symbol.name for symbol in own if symbol.binding == STB_GNU_UNIQUE),
+            # A file's own instance of one of the runtime's templates would bind to the system's copy, or stay one
+            # for each module. A program comes first in every search and addresses its copies directly.
+            surrender=tuple(
+                Import(symbol.name, link, instances[symbol.name], False)
+                for symbol in (own if link and not elf.is_program else ())
+                if symbol.binding in (STB_GNU_UNIQUE, STB_WEAK) and symbol.name in instances
+            ),
+            # The linker may have taken such an instance from another library, which now gives it up.
+            rebind=tuple(
+                (symbol, symbol._replace(library=link, version=instances[symbol.name] if link else None))
+                for symbol in elf.symbols.imports
+                if symbol.library in others and symbol.name in instances and (link or symbol.library)
+            ),
         )
-        if moves or demote or surrender:
-            drafts[binary.key].add("private-runtime", Change((), surrender=surrender, demote=demote, versions=moves))
+        if change != Change(()):
+            drafts[binary.key].add("private-runtime", change)
 
 
 def _is_instance(name: str) -> bool:

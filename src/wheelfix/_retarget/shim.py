@@ -80,7 +80,8 @@ def _compile(arch: str, rules: Collection[Rule], run: Run) -> str:
     command = [*compiler, *_FLAGS, *_BASELINE[arch], f"-DHELPERS={helpers}", "-o", output]
     command += [os.path.join(_SOURCES, file) for file in files]
     command += ["-Xlinker", f"--version-script={script}", "-Wl,--as-needed", *libraries]
-    outcome = execute(command, {name: value for name, value in run.environ.items() if name != "LD_RUN_PATH"})
+    environ = {name: value for name, value in run.environ.items() if name != "LD_RUN_PATH"}
+    outcome = execute(command, environ, check=run.workers.check)
     if outcome.status:
         raise _BuildError(f"the C compiler {compiler[0]} failed for {arch}: {outcome.reason}")
     return output

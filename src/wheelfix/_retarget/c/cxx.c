@@ -5,30 +5,66 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern void copy_exception_ptr(void **, void *const *) __asm__("_ZNSt15__exception_ptr13exception_ptrC1ERKS0_");
-extern void destroy_exception_ptr(void **) __asm__("_ZNSt15__exception_ptr13exception_ptrD1Ev");
-extern void reserve_string(void *, size_t) __asm__("_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEm");
+extern void *try_new(size_t, const void *) __asm__("_ZnwmRKSt9nothrow_t");
+extern void delete(void *) __asm__("_ZdlPv");
 extern void terminate(void) __asm__("_ZSt9terminatev") __attribute__((noreturn));
 extern void *__cxa_begin_catch(void *);
+extern void __cxa_free_exception(void *);
 
-/* std::exception_ptr::_M_addref: a copy that is never destroyed holds the reference. */
-void wheelfix__ZNSt15__exception_ptr13exception_ptr9_M_addrefEv(void **self)
+/* What libstdc++ keeps before a thrown object: a count, then the Itanium ABI's __cxa_exception. The old copy
+   constructor and destructor of std::exception_ptr cannot serve: a file built at -O0 exports its own, which call
+   the two functions below. */
+struct thrown {
+    int references;
+    _Alignas(16) void *type;
+    void (*destructor)(void *);
+    char rest[96];
+};
+_Static_assert(sizeof(struct thrown) == 128, "__cxa_refcounted_exception");
+
+SHIM(void, _ZNSt15__exception_ptr13exception_ptr9_M_addrefEv, struct thrown **self)
 {
-    void *copy;
-    copy_exception_ptr(&copy, self);
+    PREFER_NATIVE(_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv, self);
+    if (*self)
+        __atomic_add_fetch(&(*self)[-1].references, 1, __ATOMIC_ACQ_REL);
 }
 
-/* std::exception_ptr::_M_release */
-void wheelfix__ZNSt15__exception_ptr13exception_ptr10_M_releaseEv(void **self)
+SHIM(void, _ZNSt15__exception_ptr13exception_ptr10_M_releaseEv, struct thrown **self)
 {
-    destroy_exception_ptr(self);
+    PREFER_NATIVE(_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv, self);
+    struct thrown *object = *self;
+    if (!object || __atomic_sub_fetch(&object[-1].references, 1, __ATOMIC_ACQ_REL))
+        return;
+    if (object[-1].destructor)
+        object[-1].destructor(object);
+    __cxa_free_exception(object);
+    *self = NULL;
 }
 
-/* std::string::reserve(), which shrinks. A libstdc++ that lacks it shrinks on reserve(0). */
-SHIM(void, _ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEv, void *self)
+/* std::string in the C++11 ABI. */
+struct string {
+    char *text;
+    size_t length;
+    union {
+        char local[16];
+        size_t capacity;
+    };
+};
+
+/* std::string::reserve(), which shrinks. The old reserve(0) did too, but a file may export a new one that does not. */
+SHIM(void, _ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEv, struct string *self)
 {
     PREFER_NATIVE(_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEv, self);
-    reserve_string(self, 0);
+    char *old = self->text, nothrow = 0;
+    int fits = self->length < sizeof self->local;
+    if (old == self->local || (!fits && self->length == self->capacity))
+        return;
+    char *new = fits ? self->local : try_new(self->length + 1, &nothrow);
+    if (!new)
+        return;
+    self->capacity = self->length;
+    self->text = memcpy(new, old, self->length + 1);
+    delete(old);
 }
 
 /* std::string::_M_replace_cold: within one buffer, replace `old` characters at `place` by `new` ones from `source`.
@@ -69,4 +105,11 @@ void wheelfix___cxa_call_terminate(void *exception)
     if (exception)
         __cxa_begin_catch(exception);
     terminate();
+}
+
+/* std::random_device::entropy(). Before GCC 8 it was always 0, which the standard allows. */
+SHIM(double, _ZNKSt13random_device13_M_getentropyEv, const void *self)
+{
+    PREFER_NATIVE(_ZNKSt13random_device13_M_getentropyEv, self);
+    return 0;
 }

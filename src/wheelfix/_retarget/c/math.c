@@ -28,7 +28,9 @@ static int is_signalling(const void *number, int exponent_bits, int fraction_bit
 SIGNALLING(__issignalingf, float, 8, 23, 0)
 SIGNALLING(__issignaling, double, 11, 52, 0)
 SIGNALLING(__issignalingl, long double, 15, BY_ARCH(63, 112), BY_ARCH(1, 0))
-SIGNALLING(__issignalingf128, BY_ARCH(__float128, long double), 15, 112, 0)
+#ifdef __x86_64__
+SIGNALLING(__issignalingf128, __float128, 15, 112, 0)
+#endif
 
 /* Unlike nextafter, these neither set errno nor raise overflow or underflow. */
 #define STEP(name, suffix, type, toward)                  \
