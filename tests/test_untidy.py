@@ -70,6 +70,13 @@ def by_zip(*flags, piped=False):
     return make
 
 
+def with_a_deleted_member(path, files):
+    """A script has dropped it from the directory and left its bytes."""
+    with zipfile.ZipFile(write_zip(path, files), "a") as archive:
+        archive.writestr("pkg/deleted", "left behind")
+        archive.filelist.pop()
+
+
 def in_a_code_page(path, files):
     def one(name, data):
         raw, real = name.encode("cp1252"), name.encode()
@@ -123,6 +130,7 @@ UNTIDY = {
     "date-overflowed": (each(date=0xFFFF, time=0xFFFF), "bad-dates"),
     "bytes-before": (wrapped(b"#!/bin/sh\n", b""), "stray-bytes"),
     "bytes-after": (wrapped(b"", b"junk" * 9), "stray-bytes"),
+    "bytes-between": (with_a_deleted_member, "stray-bytes"),
     "stale-header": (each(local={"crc": 1, "size": 1}), "stale-header"),
 }
 

@@ -82,9 +82,6 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
     findings = [
         _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {some(names)}", file=names[0]) for code, names in untidy.items()
     ]
-    if reader.stray_bytes:
-        message = f"{reader.stray_bytes:,} bytes stand before or after the zip, which strict installers reject"
-        findings.append(warning("stray-bytes", message, file=str(wheel)))
     return _respell(files, wheel, findings), findings
 
 

@@ -56,9 +56,7 @@ class Wheel:
 
         places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
         self.members = self._without_duplicates(places, self._scan_all(files))
-        if stale := sorted(reader.stale_headers):
-            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {some(stale)}"
-            self.findings.append(warning("stale-header", message, file=stale[0]))
+        self.findings += self._check_framing()
         if hashed:
             record = self.read_metadata("RECORD", record_limit)
             listed = {member.file: member.packed.sha256 for member in self.members.values()}
@@ -186,6 +184,14 @@ class Wheel:
             message = f"PyPI rejects members that appear twice: {some(repeated)}"
             self.findings.append(warning("repeated-member", message, file=repeated[0]))
         return members
+
+    def _check_framing(self) -> Iterator[Finding]:
+        if stale := sorted(self.reader.stale_headers):
+            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {some(stale)}"
+            yield warning("stale-header", message, file=stale[0])
+        if stray := self.reader.stray_bytes:
+            message = f"{stray:,} bytes of the zip belong to no member, which uv can reject"
+            yield warning("stray-bytes", message, file=str(self.name))
 
     def _check_modes(self) -> list[Finding]:
         runnable = [

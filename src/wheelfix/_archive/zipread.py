@@ -49,8 +49,7 @@ class Entry(NamedTuple):
 class ZipReader:
     def __init__(self, fd: int) -> None:
         self.fd, self.size = fd, os.fstat(fd).st_size
-        #: How many bytes precede the first member or follow the end record.
-        self.stray_bytes = 0
+        self._outside, self._gaps = 0, dict[int, int]()
         #: The offsets of the entries that take another name from a Unicode Path field.
         self.renamed: set[int] = set()
         #: The members read so far whose own header has another CRC or size than the directory.
@@ -60,10 +59,15 @@ class ZipReader:
         offsets = sorted(entry.offset for entry in self.entries)
         if len(set(offsets)) < len(offsets):
             raise ZipError("has members that overlap")
-        self.stray_bytes += offsets[0] if offsets else 0
+        self._outside += offsets[0] if offsets else 0
         self._ends = dict(zip(offsets, [*offsets[1:], start], strict=False))
         if (total := sum(entry.size for entry in self.entries)) > _limits.UNPACKED_BYTES:
             raise ZipLimitError(f"unpacks to {total:,} bytes; the limit is {_limits.UNPACKED_BYTES:,}")
+
+    @property
+    def stray_bytes(self) -> int:
+        """How many bytes precede the archive, follow it, or follow one of the members read so far."""
+        return self._outside + sum(self._gaps.values())
 
     def _read(self, offset: int, size: int) -> bytes:
         data = os.pread(self.fd, size, offset) if 0 <= offset <= self.size - size else b""
@@ -81,7 +85,7 @@ class ZipReader:
                 raise ZipError("is cut short: the zip's directory is missing from its end")
             raise ZipError("is not a zip file" if self.size else "is empty")
         _, disk, _, _, number, size, start, comment_size = END.unpack_from(tail, at)
-        self.stray_bytes = max(0, length - at - END.size - comment_size)
+        self._outside = max(0, length - at - END.size - comment_size)
         end = self.size - length + at
         if end >= LOCATOR_64.size + END_64.size and self._read(end - LOCATOR_64.size, 4) == b"PK\6\7":
             end -= LOCATOR_64.size + END_64.size
@@ -143,8 +147,11 @@ class ZipReader:
         if not entry.flags & DATA_DESCRIPTOR and (flags & DATA_DESCRIPTOR or crc != entry.crc or not sizes_agree):
             self.stale_headers.add(entry.name)
         start: int = entry.offset + LOCAL.size + name_size + extra_size
-        if start + entry.compressed_size > self._ends[entry.offset]:
+        gap = self._ends[entry.offset] - start - entry.compressed_size
+        if gap < 0:
             raise _damaged(entry, "it overlaps what follows it")
+        if gap and not entry.flags & DATA_DESCRIPTOR:
+            self._gaps[entry.offset] = gap
         return start
 
     def raw(self, start: int, size: int) -> Iterator[bytes]:
