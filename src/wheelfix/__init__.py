@@ -3,12 +3,28 @@
 The names below, `wheelfix.setuptools` and `wheelfix.backend` are public. Everything else may change.
 """
 
-from wheelfix._api import check, repair, show
-from wheelfix._errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
-from wheelfix._findings import Finding
-from wheelfix._options import Options
-from wheelfix._results import CheckResult, Library, RepairResult, Rung, ShowResult
 from wheelfix._version import VERSION
+
+# The names are imported when first used: the command line must set up its signals before anything slow.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from wheelfix._api import check, repair, show
+    from wheelfix._errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
+    from wheelfix._findings import Finding
+    from wheelfix._options import Options
+    from wheelfix._results import CheckResult, Library, RepairResult, Rung, ShowResult
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'wheelfix' has no attribute {name!r}")
+        from wheelfix import _api, _errors, _findings, _results
+
+        return next(getattr(module, name) for module in (_api, _errors, _findings, _results) if hasattr(module, name))
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __version__ = VERSION
 __all__ = [

@@ -1,3 +1,21 @@
-from wheelfix._cli.main import run
+"""The program's entry. It imports nothing slow until an interrupt can no longer show a traceback."""
 
-run()
+import _signal  # type: ignore[import-not-found]
+import gc
+import sys
+
+
+def run() -> None:
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    # A run makes many records and few cycles. At the usual rate, tracing them takes a tenth of its time.
+    gc.set_threshold(200_000, 10, 10)
+    # A thread that comes back from hashing or compressing would otherwise wait 5 ms for its turn.
+    sys.setswitchinterval(0.0005)
+    from wheelfix._cli import main
+
+    main.run()
+
+
+if __name__ == "__main__":
+    run()

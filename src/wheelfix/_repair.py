@@ -24,7 +24,7 @@ def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Dr
     """Repair a wheel into a verified draft. `listed` means that it came from a folder, not by its own name."""
     with open_wheel(path, run) as wheel:
         if reason := passes_through(wheel, run.options, listed):
-            return _write(wheel, None, wheel.name, [reason], run)
+            return _write(wheel, None, wheel.name, [reason, *wheel.findings], run)
         seen = survey(wheel, run)
         refuse_on_errors(seen.findings)
         plan, name, moved, placed, findings = plan_repair(wheel, seen, run, listed, _hashes(seen.graph, run))
