@@ -27,6 +27,15 @@ def defining(lab, name, version, symbol="future"):
     )
 
 
+def weaken(module, version):
+    """Mark a needed version as weak, as lld does where all of its symbols are."""
+    with open(module, "r+b") as file:
+        section = ELFFile(file).get_section_by_name(".gnu.version_r")
+        (digest,) = (v["vna_hash"] for _, versions in section.iter_versions() for v in versions if v.name == version)
+        file.seek(module.read_bytes().index(struct.pack("<I", digest), section["sh_offset"]) + 4)
+        file.write(b"\2")
+
+
 def without_stack_header(path):
     data = bytearray(path.read_bytes())
     at = data.index(struct.pack("<II", 0x6474E551, 6))
@@ -75,14 +84,9 @@ def test_a_weak_reference_counts_only_where_it_has_a_version(lab):
 
 
 def test_a_weak_reference_with_a_weak_version_counts_only_until_glibc_2_30(lab, old_root):
-    """lld marks a version as weak where all of its symbols are."""
     prelude, libm = "extern char future __attribute__((weak));", defining(lab, "libm.so.6", "GLIBC_2.99")
     module = lab.extension("&future", libm, prelude=prelude)
-    with open(module, "r+b") as file:
-        section = ELFFile(file).get_section_by_name(".gnu.version_r")
-        (digest,) = (v["vna_hash"] for _, versions in section.iter_versions() for v in versions if "2.99" in v.name)
-        file.seek(module.read_bytes().index(struct.pack("<I", digest), section["sh_offset"]) + 4)
-        file.write(b"\2")
+    weaken(module, "GLIBC_2.99")
     repaired = lab.repair(lab.wheel(module))
     assert platforms(repaired) == ["manylinux_2_31_x86_64"] and lab.answer(repaired) == "0"
     with pytest.raises(AssertionError, match="with link time reference"):
@@ -104,6 +108,15 @@ def test_a_version_belongs_to_the_library_that_defines_it(lab):
 def test_glibc_private_rules_out_every_tag(lab):
     result = shown(lab, lab.referring_to("__libc_alloca_cutoff"))
     assert (result.tag, codes(result)) == (None, {"private-version"})
+
+
+@pytest.mark.parametrize(("symbol", "passes"), [("_dl_get_tls_static_info", True), ("__libc_alloca_cutoff", False)])
+def test_a_weak_probe_of_glibc_private_passes_only_for_the_symbol_that_old_loaders_have(lab, old_root, symbol, passes):
+    prelude = f"extern char {symbol} __attribute__((weak));"
+    module = lab.extension(f"&{symbol}", "/lib64/ld-linux-x86-64.so.2", prelude=prelude)
+    weaken(module, "GLIBC_PRIVATE")
+    wheel = lab.wheel(module, tag=f"{CP}-{CP}-manylinux_2_17_x86_64")
+    assert wheelfix.check(wheel, load=True, sysroot=old_root("2.17")).ok == passes
 
 
 def test_a_glibc_newer_than_the_tables_gets_its_own_tag_and_a_note(lab):

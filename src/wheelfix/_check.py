@@ -27,6 +27,7 @@ from wheelfix._run import Run
 
 #: Untidiness that a repair cures, and that breaks an installation if it is not cured.
 _BREAKS_USERS = {"wrong-record", "wheel-bom", "backslash-names", "symlink-entries", "download-name"}
+_BREAKS_USERS |= {"folder-entries", "stale-header"}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 

@@ -14,6 +14,8 @@ from wheelfix._policy import tables
 _OLDEST = 5
 #: Before glibc 2.30, a versioned symbol that its library lacks stops the load, however weak it and its version are.
 _WEAK_VERSIONS_WORK = 30
+#: Published wheels, mediapipe's for one, probe for this weakly. Old glibcs have it, and later ones need not.
+_LASTING_PRIVATE = "_dl_get_tls_static_info"
 _RELR = "GLIBC_ABI_DT_RELR"
 _MUSL_1_2 = {"_Fork", "gettid", "preadv2", "pthread_getname_np", "pwritev2", "qsort_r", "reallocarray", "statx"}
 _MUSL_1_2 |= {"tcgetwinsize", "tcsetwinsize"}
@@ -81,7 +83,10 @@ class _Survey:
                 continue
             minor = tables.first_allowing_version(self.graph.arch, need.version)
             if need.weak and all(symbol.weak for symbol in symbols):
-                minor = min(minor or _WEAK_VERSIONS_WORK, _WEAK_VERSIONS_WORK)
+                if need.version != "GLIBC_PRIVATE":
+                    minor = min(minor or _WEAK_VERSIONS_WORK, _WEAK_VERSIONS_WORK)
+                elif {symbol.name for symbol in symbols} == {_LASTING_PRIVATE}:
+                    continue
             code, what = "too-new-version" if minor is not None else "unknown-version", need.version
             if need.version == _RELR:
                 code, what = "packed-relocations", f"packed relocations ({_RELR})"
