@@ -62,7 +62,7 @@ def same_code(new: Build, one: tuple[str, str], other: tuple[str, str]) -> bool:
 
 
 def proposals(arch: str, new: Build, old: Build) -> Iterator[str]:
-    latest = {name: version for name, version in sorted(old, key=lambda key: release(key[1]))}
+    latest = dict(sorted(old, key=lambda key: release(key[1])))
     rows = defaultdict(list)
     for name, version in sorted(new):
         if release(version) <= (2, OLDEST) or (name, version) in table(arch):

@@ -43,6 +43,13 @@ def mixed(lab, *flags, **options):
     return lab.extension("answer()", "-lm", *flags, prelude=MIXED, **options)
 
 
+def crowded(lab, pie=True):
+    """A linker flag that puts data, which cannot move, directly after the program headers."""
+    usual = re.split("={20,}", sh(need("ld"), "--verbose", *["-pie"] * pie))[1]
+    (lab.folder / "crowded.ld").write_text(usual.replace("SIZEOF_HEADERS;", "SIZEOF_HEADERS; .first : { QUAD(1) }"))
+    return f"-Wl,-T,{lab.folder}/crowded.ld"
+
+
 def minor(wheel):
     return min(int(tag.split("_")[2]) for tag in platforms(wheel) if tag.startswith("manylinux_"))
 
@@ -72,6 +79,9 @@ def test_a_module_and_its_libraries_run_on_a_real_old_glibc(lab, old_root, glibc
     assert lab.answer(repaired) == lab.answer_in(old_root(glibc)) == "84"
     assert lab.run("check", repaired, "--load", "--sysroot", old_root(glibc)).returncode == 0, lab.said
     assert_sound(*lab.platlib.rglob("*.so*"))
+    # Images are often slimmed by stripping all that is installed.
+    sh("strip", *lab.platlib.rglob("*.so*"))
+    assert lab.answer_in(old_root(glibc)) == "84"
     assert not any(os.fsencode(lab.folder) in data for data in contents(repaired).values())
 
 
@@ -94,6 +104,8 @@ def test_every_tag_down_to_2_17_is_reached_and_2_28_is_the_default(lab):
         "-fPIE -pie -fno-plt -Wl,-z,now",
         "-pie -Wl,-z,pack-relative-relocs,-z,now",
         "-pie -Wl,--hash-style=sysv,-z,noseparate-code,-z,max-page-size=0x200000",
+        "-pie CROWDED",
+        "-no-pie -fno-PIC CROWDED",
         "-pie -fuse-ld=gold",
         "-pie -fuse-ld=lld -Wl,--pack-dyn-relocs=relr",
         "-no-pie -fuse-ld=lld",
@@ -104,11 +116,15 @@ def test_every_tag_down_to_2_17_is_reached_and_2_28_is_the_default(lab):
 def test_a_program_starts_however_it_was_linked(lab, old_root, flags):
     if linker := re.search(r"fuse-ld=(\w+)", flags):
         need(f"ld.{linker[1]}")
-    program = lab.compile("tool", PROGRAM + "char room[3 << 20];", "-lm", *flags.split())
+    words = [crowded(lab, "-no-pie" not in flags) if word == "CROWDED" else word for word in flags.split()]
+    program = lab.compile("tool", PROGRAM + "char room[3 << 20];", "-lm", *words)
     lab.install(lab.repair(lab.wheel({"pkg/tool": program}), *plat("2.17")))
     path = lab.platlib / "pkg/tool"
     assert sh(path) == lab.run_in(old_root("2.17"), "/mnt/pkg/tool") == "constructed 42"
     assert_sound(path)
+    if "CROWDED" not in flags:
+        sh("strip", path, "-o", stripped := path.with_name("stripped"))
+        assert sh(stripped) == "constructed 42"
     # Where Linux before 5.18 tells the loader to look for the headers.
     listing = sh("readelf", "--segments", "--wide", path)
     headers, first = (re.search(rf"{kind} +(\w+) (\w+)", listing).groups() for kind in ("PHDR", "LOAD"))
@@ -198,7 +214,8 @@ def test_a_weak_reference_is_null_only_where_the_function_is_absent(lab, old_roo
 
 
 def test_a_reference_without_a_version_is_lowered_too(lab, old_root):
-    source = "long getrandom(void *, long, int); int fcntl64(); int outer(void) { char b[43]; return getrandom(b, 43, 0) + fcntl64(-1, 1); }"
+    source = """long getrandom(void *, long, int); int fcntl64(int, int, ...);
+        int outer(void) { char b[43]; return getrandom(b, 43, 0) + fcntl64(-1, 1); }"""
     library = lab.library("lib/libouter.so.1", source, "-nostdlib")
     lab.deploy(lab.repair(lab.wheel(lab.extension("outer()", library, runpath(library.parent))), *plat("2.17")))
     assert lab.answer_in(old_root("2.17")) == "42"
@@ -316,7 +333,7 @@ def test_without_a_usable_compiler_the_symbols_that_need_one_are_named(lab, cc, 
 def test_files_that_cannot_take_a_new_segment_are_refused(lab):
     files = {
         "pkg/bundle": lab.compile("bundle", PROGRAM, "-lm").read_bytes() + b"an archive",
-        "pkg/huge": lab.compile("huge", PROGRAM + "char room[1 << 30];", "-lm"),
+        "pkg/huge": lab.compile("huge", PROGRAM + "char room[1 << 30];", "-lm", crowded(lab)),
     }
     lab.refuse(lab.wheel(files), "--retarget", naming=["pkg/bundle", "appended", "pkg/huge", "static arrays"])
 

@@ -1,5 +1,7 @@
 """The changes that are due to a graph's files, and the staged copies that carry them."""
 
+import struct
+
 from wheelfix._archive.wheel import Wheel
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf, read_elf
@@ -78,7 +80,7 @@ def _stage(draft: Draft, wheel: Wheel, run: Run) -> Binary | Finding:
         scratch = wheel.scratch if binary.place else run.scratch
         path = wheel.extract(wheel.members[binary.place]) if binary.place else scratch.copy(binary.path or "")
         if run.options.strip and binary.elf.has_static_symbols and not binary.elf.payload:
-            # strip lays a file out anew and cannot keep its headers at the end, so it goes first.
+            # strip lays a file out anew, which fails where the headers have had to move, so it goes first.
             path, unstripped = patch(path, binary.label, binary.elf, Edit(strip=True), run, scratch), path
             discard(unstripped)
         return path, rewritten(path, binary.elf, change)
@@ -99,7 +101,10 @@ def _stage(draft: Draft, wheel: Wheel, run: Run) -> Binary | Finding:
 def rewritten(path: str, before: Elf, change: Change) -> Elf:
     """Change a temporary file, and read it back."""
     with writing(path):
-        carry_out(change, path, before.is_program)
+        try:
+            carry_out(change, path, before.is_program)
+        except (struct.error, OverflowError) as cause:
+            raise ElfError("has addresses or version numbers too large to add to") from cause
         after = read_elf(path)
     if after is None or tuple(link.name for link in after.links) != change.links or not _binds(after, before, change):
         raise ElfError("does not read back as it was written")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from wheelfix._elf.symbols import Import
-from wheelfix._findings import Finding, error, warning
+from wheelfix._findings import Finding, error, some, warning
 from wheelfix._loader.graph import Edge, Graph, Kind, Step
 from wheelfix._policy import tables
 from wheelfix._policy.needs import Need, needs_of
@@ -80,7 +80,7 @@ def differences(graph: Graph, found: Blocked, minor: int) -> Iterator[Finding]:
     messages = {f"{', '.join(sorted({name for name, _ in uses}))}: {remark}": uses for remark, uses in groups.items()}
     for message, uses in sorted(messages.items()):
         files = sorted({label for _, label in uses})
-        yield warning("retarget-difference", message, file=files[0], details=tuple(f"in {file}" for file in files))
+        yield warning("retarget-difference", message, file=files[0], details=(f"in {some(files)}",))
 
 
 def lower(draft: Draft, found: Iterable[Obstacle], minor: int, shim_key: str | None) -> None:

@@ -36,7 +36,9 @@ def unversioned_needs(binary: Binary, minor: int, wheel: Wheel) -> list[Finding]
         return []
     path = wheel.extract(wheel.members[binary.place]) if binary.place else binary.path or ""
     try:
-        with doing("read", path), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        with doing("read", path), open(path, "rb") as file:
+            # It is not closed by hand, which fails while an interrupted search still refers to it.
+            data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
             code = (_X86 if binary.elf.arch == "x86_64" else _Arm)(binary, Image.of_descriptor(file.fileno()), data)
             return [*(_stack_size(code, binary.label) if asks else ()), *(_formats(code, binary.label, minor))]
     except ElfError:

@@ -81,7 +81,8 @@ static int examine(struct dl_phdr_info *file, size_t size, void *data)
     struct link_map *map = _r_debug.r_map;
     while (map && !(dynamic && (ElfW(Addr))map->l_ld == base + dynamic->p_vaddr))
         map = map->l_next;
-    *search->found = (struct object){0, start & -(ElfW(Addr))getpagesize(), end, map, unwind ? base + unwind->p_vaddr : 0};
+    start &= -(ElfW(Addr))getpagesize();
+    *search->found = (struct object){0, start, end, map, unwind ? base + unwind->p_vaddr : 0};
     return 1;
 }
 
