@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from wheelfix._archive.wheel import Wheel, open_wheel
@@ -22,12 +21,13 @@ from wheelfix._policy.sharing import Sharing
 from wheelfix._policy.tags import Tag, parse_tag
 from wheelfix._policy.target import identify
 from wheelfix._provenance.history import read_history
+from wheelfix._record import replace
 from wheelfix._results import CheckResult
 from wheelfix._run import Run
 
 #: Untidiness that a repair cures, and that breaks an installation if it is not cured.
 _BREAKS_USERS = {"wrong-record", "wheel-bom", "backslash-names", "symlink-entries", "download-name"}
-_BREAKS_USERS |= {"folder-entries", "stale-header"}
+_BREAKS_USERS |= {"folder-entries", "stale-header", "stray-bytes"}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 

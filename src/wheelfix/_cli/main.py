@@ -1,6 +1,5 @@
 """The edge: the one place that reads arguments, handles signals and turns errors into an exit status."""
 
-import gc
 import os
 import signal
 import sys
@@ -62,8 +61,6 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def run() -> NoReturn:
-    # The records of a run form no cycles, and tracing them costs a tenth of the time on a large wheel.
-    gc.disable()
     console = Console(sys.stdout, sys.stderr, os.environ)
     try:
         for number in _SIGNALS:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from wheelfix._archive.names import WheelName
 from wheelfix._elf.arch import ARCHES
 from wheelfix._findings import Finding, error, some, warning
 from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
 from wheelfix._options import Options
+from wheelfix._record import replace
 
 Chains = Callable[[str], tuple[str, ...]]
 _MISSING = "give its folder with --lib-dir, or leave it out with --exclude if users have it"

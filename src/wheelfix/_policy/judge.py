@@ -1,7 +1,6 @@
 """The verdict: the oldest tag that is true of everything shipped, and what stands in the way of older ones."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._archive.names import WheelName
@@ -13,6 +12,7 @@ from wheelfix._policy.faults import file_faults
 from wheelfix._policy.needs import Need, needs_of
 from wheelfix._policy.tags import Tag, parse_tag
 from wheelfix._policy.target import Target
+from wheelfix._record import replace
 
 _REMEDIES = {
     "private-version": "GLIBC_PRIVATE ties a file to one build of glibc; use a public function, or --exclude it",

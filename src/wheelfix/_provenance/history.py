@@ -1,7 +1,6 @@
 """What an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from wheelfix._archive.wheel import Wheel
 from wheelfix._errors import BadWheelError
 from wheelfix._findings import error
 from wheelfix._options import Options
+from wheelfix._record import replace
 
 SBOM_PATH = "sboms/wheelfix.cdx.json"
 FORMAT = "1"
