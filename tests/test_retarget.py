@@ -330,6 +330,18 @@ def test_without_a_usable_compiler_the_symbols_that_need_one_are_named(lab, cc, 
     lab.refuse(lab.wheel(mixed(lab)), "--retarget", naming=[cause, "__libc_single_threaded, stat"], env={"CC": cc})
 
 
+def test_a_linker_that_would_break_the_shim_is_refused(lab, old_root):
+    need("ld.mold")
+    if lab.run(
+        "repair", lab.wheel(mixed(lab)), "-w", lab.out, *plat("2.17"), env={"CC": "gcc -fuse-ld=mold"}
+    ).returncode:
+        lab.assert_said("the C compiler's", "compiles a shim")
+    else:
+        # A later mold may get it right.
+        lab.deploy(*lab.out.iterdir())
+        assert lab.answer_in(old_root("2.17")) == "42"
+
+
 def test_files_that_cannot_take_a_new_segment_are_refused(lab):
     files = {
         "pkg/bundle": lab.compile("bundle", PROGRAM, "-lm").read_bytes() + b"an archive",

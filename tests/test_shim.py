@@ -131,6 +131,15 @@ HELPERS = """#include <stdio.h>
     }"""
 
 
+def test_libgccs_arithmetic_reaches_aarch64_too(lab, cached):
+    source = """__int128 __divmodti4(__int128, __int128, __int128 *);
+        int main(void) { __int128 rest; return __divmodti4(77, 10, &rest) != 7 || rest != 7; }"""
+    program = lab.compile("helpers", source, "-lgcc_s", cc="aarch64-linux-gnu-gcc")
+    lab.install(lab.repair(lab.wheel({"pkg/helpers": program}, tag="py3-none-linux_aarch64"), *plat("2.17", "aarch64")))
+    assert "wheelfix___divmodti4" in imports(lab.platlib / "pkg/helpers")
+    sh(*emulated(cached, "2.17"), lab.platlib / "pkg/helpers")
+
+
 def test_libgccs_newer_arithmetic_comes_from_the_compilers_static_library(lab, cached, old_root):
     program = lab.compile("helpers", HELPERS, "-lgcc_s", cc=newest(cached, "gcc"))
     assert {"__divmodti4", "__extendhfsf2", "__extendbfsf2"} <= imports(program)

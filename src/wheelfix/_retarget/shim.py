@@ -84,6 +84,10 @@ def _compile(arch: str, rules: Collection[Rule], run: Run) -> str:
     outcome = execute(command, environ, check=run.workers.check)
     if outcome.status:
         raise _BuildError(f"the C compiler {compiler[0]} failed for {arch}: {outcome.reason}")
+    imports = (symbol.name for symbol in _read(output, arch).symbols.imports)
+    if "stat.c" in files and not any("xstat" in name or "xmknod" in name for name in imports):
+        # mold 1.10 does, and the calls then lead nowhere.
+        raise _BuildError("the C compiler's linker drops references to old symbol versions, unlike ld, gold and lld")
     return output
 
 
