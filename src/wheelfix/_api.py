@@ -48,9 +48,9 @@ def show(wheel: StrPath, options: Options | None = None, **overrides: Any) -> Sh
 def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> CheckResult:
     """Tell whether `wheel`, as it stands, is true to its tags. A failed check is a result: see `ok`."""
     with _start(options, overrides) as run:
-        from wheelfix import _check
+        from wheelfix._check import gate
 
-        return _examine(_check.check, wheel, run)
+        return _examine(gate.check, wheel, run)
 
 
 def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":

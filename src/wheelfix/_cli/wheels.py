@@ -39,7 +39,7 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
 
                 outcomes = examine_all(show, inputs, run, done)
             else:
-                from wheelfix._check import check
+                from wheelfix._check.gate import check
 
                 outcomes = examine_all(check, inputs, run, done)
     finally:

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wheelfix._archive.wheel import Wheel
-from wheelfix._excuses import Preloads
+from wheelfix._check.excuses import Preloads
+from wheelfix._check.load.interpreter import Interpreter, is_python_symbol
+from wheelfix._check.load.stage import Stage
+from wheelfix._check.load.system import System
+from wheelfix._check.load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._findings import Finding, count, error, note, some, warning
-from wheelfix._load.interpreter import Interpreter, is_python_symbol
-from wheelfix._load.stage import Stage
-from wheelfix._load.system import System
-from wheelfix._load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._loader.graph import HELD, Binary, Graph, Kind
 from wheelfix._loader.host import Candidate
 from wheelfix._policy.choices import matches

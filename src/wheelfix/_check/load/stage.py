@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from wheelfix._archive.layout import folders_of
 from wheelfix._archive.places import Place
 from wheelfix._archive.wheel import Wheel
+from wheelfix._check.load.disarm import disarm, flattened
+from wheelfix._check.load.stub import stub_library
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.image import ElfError
 from wheelfix._errors import BadWheelError
 from wheelfix._findings import error
-from wheelfix._load.disarm import disarm, flattened
-from wheelfix._load.stub import stub_library
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._loader.installed import Installed
 from wheelfix._run import Run

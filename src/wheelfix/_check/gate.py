@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfix._archive.wheel import Wheel, open_wheel
+from wheelfix._check.excuses import Preloads, supplied_by_others
 from wheelfix._elf.arch import ARCHES
 from wheelfix._errors import MachineError, RefusedError
-from wheelfix._excuses import Preloads, supplied_by_others
 from wheelfix._findings import Finding, error, has_errors, note, some, warning
 from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
 from wheelfix._loader.host import Host
@@ -88,7 +88,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     findings += [*unserved(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
     loaded = False
     if options.load:
-        from wheelfix._load.trial import load_check
+        from wheelfix._check.load.trial import load_check
 
         try:
             loaded, bound = load_check(wheel, graph, preloads, claimed, run)

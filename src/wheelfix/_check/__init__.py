@@ -1,0 +1,1 @@
+"""check: the release gate for a wheel as it stands."""
