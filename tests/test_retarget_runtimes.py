@@ -39,6 +39,15 @@ def test_the_newest_compilers_module_runs_here_and_on_2_17(lab, cached, old_root
     assert [(lab.python(code), lab.answer_in(old_root("2.17"), code)) for code in ORDERS] == [("42", "42")] * 3
 
 
+def test_two_wheels_with_different_private_runtimes_share_a_process(lab, cached):
+    newer = lab.wheel(module(lab, "-std=c++20", cc=newest(cached, "g++")), name="newer")
+    wheels = [lab.keep(lab.repair(wheel, "--retarget", *PRIVATE)) for wheel in (newer, lab.wheel(module(lab)))]
+    lab.install(*wheels)
+    for order in ("pkg.native, newer.native", "newer.native, pkg.native"):
+        code = f"import os, sys; sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL); import {order};"
+        assert lab.python(code + "print(pkg.native.value(), newer.native.value())") == "42 42"
+
+
 @pytest.fixture(scope="module")
 def private(tmp_path_factory):
     """A module and two that share a singleton, with a private runtime and no retargeting, installed."""

@@ -1,6 +1,6 @@
 """What becomes of each need that blocks a tag. No file is read here, so a hint costs little."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from wheelfix._elf.symbols import Import
@@ -31,11 +31,11 @@ class Obstacle(NamedTuple):
         return min(filter(None, [self.need.minor, *(rule.floor for rule in self.rules)]), default=None)
 
 
-def obstacles(binary: Binary, needs: Iterable[Need]) -> Iterator[Obstacle]:
+def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
     """`needs` are this file's."""
-    by_name: dict[str, list[Import]] = {}
-    for symbol in binary.elf.symbols.imports:
-        by_name.setdefault(symbol.name, []).append(symbol)
+    by_name: dict[str, list[Import]] = {name: [] for need in needs for name in need.symbols}
+    for symbol in [symbol for symbol in binary.elf.symbols.imports if symbol.name in by_name]:
+        by_name[symbol.name].append(symbol)
     for need in needs:
         if not need.symbols:
             yield Obstacle(need, None, [_STRUCTURAL] if _is_structural(binary, need) else [])

@@ -33,16 +33,16 @@ def table(arch: str) -> dict[tuple[str, str], list[Rule]]:
     with open(os.path.join(os.path.dirname(__file__), "rules.tsv"), encoding="utf-8") as file:
         _, *rows = (line.split("\t") for line in file.read().splitlines())
     first, rules = FIRST_VERSION[arch], dict[tuple[str, str], list[Rule]]()
+    unreliable = tables.unreliable_symbols()
     for versions, treatment, home, version, symbols, remark in rows:
         if version.startswith("GLIBC_"):
             version = max(version, first, key=lambda text: tables.version_of(text.removeprefix("GLIBC_")))
         allowed = None if treatment == "refuse" else tables.first_allowing_version(arch, version)
+        remark, usual = remark.removeprefix("-"), allowed and max(allowed, OLDEST)
         for word in symbols.split():
             name, _, other = word.partition("=")
-            floor = allowed and max(allowed, OLDEST)
-            if floor and treatment != "shim" and name in tables.unreliable_symbols():
-                floor = max(floor, tables.unreliable_symbols()[name].get(home) or 0)
-            rule = Rule(treatment, other or name, home, version, remark.removeprefix("-"), floor)
+            floor = max(usual, unreliable[name].get(home) or 0) if usual and name in unreliable else usual
+            rule = Rule(treatment, other or name, home, version, remark, floor)
             for needed in versions.split():
                 rules.setdefault((name, needed), []).append(rule)
     return rules
