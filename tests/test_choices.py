@@ -1,9 +1,9 @@
 """--include, --keep-name, --vendor and --deny."""
 
 import pytest
-from papers import findings
 
 from lab import MODULE, contents, dynamic, runpath, vendored
+from papers import findings
 
 OPENER = """#include <dlfcn.h>
 int outer(void) { void *h = dlopen("libplug.so", RTLD_NOW); return h ? ((int (*)(void))dlsym(h, "plug"))() : -1; }"""

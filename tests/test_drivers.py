@@ -1,11 +1,11 @@
 """Drivers belong to the user's machine."""
 
 import pytest
-from papers import findings, sbom
 
 from wheelfix._policy.choices import driver_reason
 
 from lab import MODULE, runpath, vendored
+from papers import findings, sbom
 
 
 def test_the_runtime_ships_and_the_users_driver_is_the_one_that_runs(lab):

@@ -3,9 +3,9 @@
 import os
 
 import pytest
-from papers import findings
 
 from lab import MODULE, runpath
+from papers import findings
 
 
 def wheel_with(lab, *libraries):

@@ -1,11 +1,11 @@
 """The licence texts of vendored libraries ship with them."""
 
 import pytest
-from papers import components, findings, install_deb, licences, write
 
 from wheelfix._provenance.copyleft import copyleft
 
 from lab import INFO, MODULE, need, runpath, sh
+from papers import components, findings, install_deb, licences, write
 
 DEP5 = "Format: 1.0\n\nFiles: debian/*\nLicense: GPL-2\n\nFiles: *\nCopyright: nobody\nLicense: {}\n {}\n"
 

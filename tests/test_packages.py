@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from packageurl import PackageURL
-from papers import components, install_deb, licences, write
 
 from wheelfix._provenance.conda import _channel
 from wheelfix._provenance.package import purl
 
 from lab import need, runpath, sh
+from papers import components, install_deb, licences, write
 
 OUTER = "int outer(void) { return 42; }"
 MULTIARCH = "usr/lib/x86_64-linux-gnu"

@@ -7,9 +7,9 @@ import shutil
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
-from papers import SBOM, components, install_deb, licences, sbom, write
 
 from lab import CP, INFO, MODULE, contents, runpath, vendored
+from papers import SBOM, components, install_deb, licences, sbom, write
 
 # Wheels on PyPI hold this for good. Never edit it: add a later format beside it.
 FORMAT_1 = """{

@@ -4,9 +4,9 @@ import shutil
 import sys
 
 import pytest
-from papers import findings
 
 from lab import CP, MODULE, PYTHON, SUFFIX, dynamic, runpath, sh, vendored
+from papers import findings
 
 COUNTER = "static int n; int outer(void) { return ++n; }"
 

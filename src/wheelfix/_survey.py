@@ -1,6 +1,5 @@
 """From a wheel to a verdict: resolve, rewrite, judge. `show` and `repair` share it, so they cannot disagree."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._archive.names import WheelName
@@ -18,6 +17,7 @@ from wheelfix._policy.sharing import Sharing
 from wheelfix._policy.tags import parse_tag
 from wheelfix._policy.target import Target, aim
 from wheelfix._provenance.history import History, read_history
+from wheelfix._record import replace
 from wheelfix._rewrite import rewrite
 from wheelfix._run import Run
 

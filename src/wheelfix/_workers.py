@@ -90,6 +90,12 @@ class Workers:
             raise batch.failures[min(batch.failures)]
         return results
 
+    def both(self, one: Callable[[], Item], other: Callable[[], Value]) -> tuple[Item, Value]:
+        """Two results, computed at once if a thread is free."""
+        works: list[Callable[[], Any]] = [one, other]
+        first, second = self.map(lambda work: work(), works)
+        return first, second
+
     def check(self) -> None:
         """Long loops call this, so that an interrupt does not wait for a whole file."""
         if self._stopped:

@@ -26,6 +26,9 @@ def _optional(name: str) -> Any:
 _libdeflate = _optional("deflate")
 # ISA-L only inflates here: what it compresses is a tenth larger.
 _inflater = _optional("isal.isal_zlib") or zlib
+ZLIB_LEVEL = 6
+#: On shared libraries, libdeflate's level 5 is still smaller than zlib's default, and an eighth faster than its 6.
+WHOLE_LEVEL = 5 if _libdeflate else ZLIB_LEVEL
 
 
 def crc32(data: Bytes, start: int = 0) -> int:

@@ -14,24 +14,30 @@ from wheelfix._scratch import Scratch, discard, writing
 
 #: libdeflate needs a whole buffer, so anything larger is compressed as zlib pieces.
 LARGEST_WHOLE = 64 << 20
+_INFLATED_WHOLE = 16 << 20
 _PIECE = 2 << 20
 _KEPT_IN_MEMORY = 4 << 10
 
 
-def level_of(run: Run) -> int:
+def level_of(run: Run, default: int = codec.ZLIB_LEVEL) -> int:
     level = run.options.zip_compression_level
-    return 6 if level is None or level < 0 else level
+    return default if level is None or level < 0 else level
 
 
 def pack_bytes(data: Bytes, run: Run, scratch: Scratch) -> Packed:
-    level, crc = level_of(run), codec.crc32(data)
-    method, raw = STORED, data
-    if level and data and len(smaller := codec.deflate(data, level)) < len(data):
-        method, raw = DEFLATED, smaller
-    source = bytes(raw) if len(raw) <= _KEPT_IN_MEMORY else scratch.write(raw)
-    return _proved(
-        Packed(method, crc, len(data), hashlib.sha256(data).digest(), len(raw), codec.crc32(raw), source), run
-    )
+    def compress() -> Packed:
+        level, method, raw = level_of(run, codec.WHOLE_LEVEL), STORED, data
+        if level and data and len(smaller := codec.deflate(data, level)) < len(data):
+            method, raw = DEFLATED, smaller
+        source = bytes(raw) if len(raw) <= _KEPT_IN_MEMORY else scratch.write(raw)
+        return _proved(Packed(method, codec.crc32(data), len(data), b"", len(raw), codec.crc32(raw), source), run)
+
+    def digest() -> bytes:
+        return hashlib.sha256(data).digest()
+
+    # One large library is often all that is left to do, and then another thread is idle.
+    packed, sha256 = run.workers.both(compress, digest) if len(data) > _PIECE else (compress(), digest())
+    return packed._replace(sha256=sha256)
 
 
 def pack_file(path: str, run: Run, scratch: Scratch) -> Packed:
@@ -86,12 +92,13 @@ def _pack_in_pieces(fd: int, offset: int, size: int, run: Run, scratch: Scratch)
 
 
 def _proved(packed: Packed, run: Run) -> Packed:
-    """Inflate what was just compressed, with another implementation where there is one."""
+    """Inflate what was just compressed."""
     if packed.method == STORED:
         return packed
     crc = size = 0
     try:
-        for piece in codec.inflate_stream(packed.chunks(), packed.size):
+        whole = [codec.inflate(b"".join(packed.chunks()), packed.size)] if packed.size <= _INFLATED_WHOLE else None
+        for piece in whole or codec.inflate_stream(packed.chunks(), packed.size):
             run.workers.check()
             crc, size = codec.crc32(piece, crc), size + len(piece)
     except CodecError:

@@ -49,21 +49,14 @@ def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
 
 def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
     """Each way in which the edited file differs from what the edit should have made of the old one."""
-    after = parse(new)
+    # The imports follow from the symbol table and the version tables, which are all compared.
+    after = parse(new, with_imports=False)
     if after is None:
         yield "it is no longer a program or library"
         return
     renames = dict(edit.renames)
     paths = (before.rpath, before.runpath) if edit.search_path is None else (edit.search_path or None, None)
     needs = [n._replace(library=renames.get(n.library, n.library)) for n in before.version_needs]
-    imports = tuple(
-        symbol._replace(library=None, version=None)
-        if symbol.library in edit.unlink
-        else symbol._replace(library=renames[symbol.library])
-        if symbol.library in renames
-        else symbol
-        for symbol in before.symbols.imports
-    )
     for what, found, planned in (
         ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
         ("SONAME", after.soname, edit.soname or before.soname),
@@ -72,7 +65,6 @@ def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
         ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
         ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
         ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
-        ("list of imported symbols", after.symbols.imports, imports),
         ("symbol table", after.symbols.same_as(before.symbols), True),
         ("list of symbol versions", _versions(after, ()), _versions(before, edit.unlink)),
         ("ISA note", after.isa_level, before.isa_level),

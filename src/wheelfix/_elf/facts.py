@@ -63,7 +63,7 @@ def read_elf(path: str) -> Elf | None:
         os.close(fd)
 
 
-def parse(image: Image) -> Elf | None:
+def parse(image: Image, with_imports: bool = True) -> Elf | None:
     """None for ELF that is only data: GPU code, an object file, a core dump, split debug information."""
     arch = arch_name(image.machine, image.bits, image.big_endian, image.flags)
     if arch is None or image.type not in (elf.ET_EXEC, elf.ET_DYN) or _is_debug_file(image):
@@ -93,7 +93,7 @@ def parse(image: Image) -> Elf | None:
         runpath=_entries(image, elf.DT_RUNPATH),
         no_default_directories=bool(flags & _DF_1_NODEFLIB),
         version_needs=tuple(need for record in image.need_records for need in record.needs),
-        symbols=Symbols(image, is_program),
+        symbols=Symbols(image, is_program, with_imports),
         packed_relocations=elf.DT_RELR in image.tags,
         isa_level=_isa_level(image) if arch in ("x86_64", "i686") else 1,
         executable_stack=bool(stack.flags & elf.PF_X) if stack else by_default,

@@ -218,9 +218,9 @@ class Image:
         if DT_VERNEED not in self.tags:
             return []
         records, seen = [], 0
-        for offset, (_, _, file, first, _) in self._chain("HHIII", self.table(DT_VERNEED, "version table")):
+        for offset, (_, _, file, first, _) in self.chain("HHIII", self.table(DT_VERNEED, "version table")):
             library, needs, strings = self.string(file), [], [file]
-            for _, (_, flags, number, name, _) in self._chain("IHHII", offset + first):
+            for _, (_, flags, number, name, _) in self.chain("IHHII", offset + first):
                 needs.append(VersionNeed(library, self.string(name), number & 0x7FFF, bool(flags & 2)))
                 strings.append(name)
             seen = self._bounded(seen + len(needs), "version entries")
@@ -232,10 +232,10 @@ class Image:
         """The string offset of each version that the file defines, by number. Number 1 is its own name."""
         if DT_VERDEF not in self.tags:
             return {}
-        chain = self._chain("HHHHIII", self.table(DT_VERDEF, "version table"))
+        chain = self.chain("HHHHIII", self.table(DT_VERDEF, "version table"))
         return {row[2] & 0x7FFF: self.unpack("I", at + row[5], "version table")[0] for at, row in chain}
 
-    def _chain(self, fields: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    def chain(self, fields: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Follow records whose last field is the distance to the next. The loader ignores their count."""
         seen = 0
         while True:

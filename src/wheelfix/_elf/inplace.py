@@ -13,7 +13,7 @@ SHT_GNU_VERNEED = 0x6FFFFFFE
 Dynamic = list[tuple[int, int]]
 
 
-def _version_hash(name: str) -> int:
+def version_hash(name: str) -> int:
     value = 0
     for byte in name.encode("utf-8", "surrogateescape"):
         value = (value << 4) + byte
@@ -29,7 +29,7 @@ def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
         table += struct.pack(order + "HHIII", 1, len(record.needs), record.strings[0], 16, following)
         for row, (need, name) in enumerate(zip(record.needs, record.strings[1:], strict=True), 1):
             step = 0 if row == len(record.needs) else 16
-            table += struct.pack(order + "IHHII", _version_hash(need.version), 2 * need.weak, need.number, name, step)
+            table += struct.pack(order + "IHHII", version_hash(need.version), 2 * need.weak, need.number, name, step)
     return bytes(table)
 
 
@@ -109,7 +109,7 @@ class Editor:
         if any(not start <= r.offset < start + len(encode_needs(image.order, image.need_records)) for r in kept):
             raise ElfError("has a scattered version table")
         gone = {need.number for r in image.need_records if r.library in libraries for need in r.needs}
-        for row, number in enumerate(Symbols(image, False).version_numbers):
+        for row, number in enumerate(Symbols(image, False, with_imports=False).version_numbers):
             if number & 0x7FFF in gone:
                 self.write(image.table(elf.DT_VERSYM, "version table") + 2 * row, struct.pack(image.order + "H", 1))
         self.write(start, table)
@@ -138,7 +138,7 @@ class Editor:
         if not spans:
             return
         live = {value for tag, value in image.dynamic if tag in elf.STRING_TAGS}
-        live.update(Symbols(image, False).name_offsets, image.definitions.values())
+        live.update(Symbols(image, False, with_imports=False).name_offsets, image.definitions.values())
         live.update(offset for record in image.need_records for offset in record.strings)
         for start, end in spans:
             end = next((offset for offset in range(start, end) if offset in live), end)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image, Section, Segment
-from wheelfix._elf.symbols import symbol_count
+from wheelfix._elf.symbols import numbers, symbol_count
 
 #: PROGBITS, the three arrays of constructors and destructors, and unwind tables: the program addresses these.
 _FIXED_SECTIONS = frozenset({elf.SHT_PROGBITS, 14, 15, 16, 0x70000001})
@@ -79,22 +79,19 @@ def _headers_are_mapped(image: Image) -> bool:
 
 def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
     """Only a symbol that points into one of the loader's tables, such as _DYNAMIC, may have another value."""
-    fields, size = ("6xHQQ", 24) if old.bits == 64 else ("4xII2xH", 16)
     number = symbol_count(old)
     if not number:
         return True
-    one, other = old.table(elf.DT_SYMTAB, "symbol table"), new.table(elf.DT_SYMTAB, "symbol table")
-    for done in range(0, number, _STEP // size):
-        rows, at = min(_STEP // size, number - done), done * size
-        if old.read(one + at, rows * size, "symbol table") == new.read(other + at, rows * size, "symbol table"):
-            continue
-        tables = old.rows(fields, one + at, rows, "symbol table"), new.rows(fields, other + at, rows, "symbol table")
-        for was, now in zip(*tables, strict=True):
-            if old.bits == 32:
-                was, now = (was[2], *was[:2]), (now[2], *now[:2])
-            # Sections are numbered afresh, but 0 still means undefined.
-            if bool(was[0]) != bool(now[0]) or was[2] != now[2]:
-                return False
-            if was[1] != now[1] and not any(s.address <= was[1] <= s.address + s.size for s in movable):
-                return False
-    return True
+    # A row is three words in a 64-bit file and four in a 32-bit one. The second is the value, the third the size.
+    words = 3 if old.bits == 64 else 4
+    was, now = (
+        numbers(old.word, image.read(start, number * words * old.bits // 8, "symbol table"), image)
+        for image in (old, new)
+        for start in [image.table(elf.DT_SYMTAB, "symbol table")]
+    )
+    if was[2::words] != now[2::words]:
+        return False
+    return was[1::words] == now[1::words] or all(
+        one == other or any(table.address <= one <= table.address + table.size for table in movable)
+        for one, other in zip(was[1::words], now[1::words], strict=True)
+    )

@@ -2,7 +2,7 @@
 
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from wheelfix import _limits
@@ -32,7 +32,7 @@ class Export(NamedTuple):
     binding: int
 
 
-def _numbers(code: str, data: bytes, image: Image) -> "array[int]":
+def numbers(code: str, data: bytes, image: Image) -> "array[int]":
     values = array(code, data)
     if image.big_endian != (sys.byteorder == "big"):
         values.byteswap()
@@ -43,13 +43,13 @@ def _count_by_gnu_hash(image: Image) -> int:
     offset = image.table(elf.DT_GNU_HASH, "hash table")
     buckets, first, bloom_words, _ = image.unpack("4I", offset, "hash table")
     offset += 16 + bloom_words * image.bits // 8
-    last = max(_numbers("I", image.read(offset, buckets * 4, "hash table"), image), default=0)
+    last = max(numbers("I", image.read(offset, buckets * 4, "hash table"), image), default=0)
     if not last or last < first:
         return 0
     offset += (buckets + last - first) * 4
     while last <= _limits.ELF_SYMBOLS:
         size = max(4, min(4096, image.size - offset) // 4 * 4)
-        for value in _numbers("I", image.read(offset, size, "hash table"), image):
+        for value in numbers("I", image.read(offset, size, "hash table"), image):
             last += 1
             if value & 1:
                 return last
@@ -69,7 +69,7 @@ def _count_by_relocations(image: Image) -> int:
         size -= size % (words * image.bits // 8)
         if size and tag in image.tags:
             data = image.read(image.table(tag, "relocation table"), size, "relocation table")
-            info = _numbers(image.word, data, image)[1::words]
+            info = numbers(image.word, data, image)[1::words]
             highest = max(highest, max(info) >> (32 if image.bits == 64 else 8))
     return highest + 1
 
@@ -90,7 +90,7 @@ def symbol_count(image: Image) -> int:
 class Symbols:
     """What one file imports and exports. It keeps no reference to the file."""
 
-    def __init__(self, image: Image, is_program: bool) -> None:
+    def __init__(self, image: Image, is_program: bool, with_imports: bool = True) -> None:
         number, size = symbol_count(image), 24 if image.bits == 64 else 16
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
         if number > _limits.ELF_SYMBOLS and start + number * size <= image.size:
@@ -98,18 +98,18 @@ class Symbols:
         table = image.read(start, number * size, "symbol table")
         info_at = 4 if image.bits == 64 else 12
         self._strings = image.strings
-        self.name_offsets = _numbers("I", table, image)[:: size // 4]
+        self.name_offsets = numbers("I", table, image)[:: size // 4]
         self.infos = table[info_at::size]
-        self._sections = _numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
+        self._sections = numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
         if number and max(self.name_offsets) >= max(1, len(self._strings)):
             raise ElfError("has a name outside its string table")
         if number and elf.DT_VERSYM in image.tags:
             data = image.read(image.table(elf.DT_VERSYM, "version table"), number * 2, "version table")
         else:
             data = bytes(number * 2)
-        self.version_numbers = _numbers("H", data, image)
+        self.version_numbers = numbers("H", data, image)
         self.defined_versions = {n: image.string(at) for n, at in image.definitions.items() if n > 1}
-        self.imports = tuple(self._imports(image, is_program))
+        self.imports = tuple(self._imports(image, is_program)) if with_imports else ()
         records = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
         records += sum(len(record.needs) for record in image.need_records)
         #: About how much memory the file's facts take.
@@ -158,6 +158,25 @@ class Symbols:
         """Whether both tables hold the same names, kinds and defined versions, row for row."""
         if (self.infos, self.defined_versions) != (other.infos, other.defined_versions):
             return False
-        if self.name_offsets == other.name_offsets and other._strings.startswith(self._strings):
-            return True
-        return all(self.name(row) == other.name(row) for row in range(len(self.infos)))
+        # Sections may be numbered afresh, but 0 still means undefined.
+        if self._sections != other._sections and bytes(map(bool, self._sections)) != bytes(map(bool, other._sections)):
+            return False
+        rows: Iterable[int] = range(len(self.infos))
+        if self.name_offsets == other.name_offsets:
+            # An edit appends strings and blanks an old one, so only the names near that spot need a look.
+            size = min(len(self._strings), len(other._strings))
+            mine, theirs = self._strings[:size], other._strings[:size]
+            if max(self.name_offsets, default=0) <= mine.rfind(b"\0"):
+                first = mine.rfind(b"\0", 0, _common_length(mine, theirs)) + 1
+                end = size - _common_length(mine[::-1], theirs[::-1]) if mine != theirs else 0
+                rows = [row for row, offset in enumerate(self.name_offsets) if first <= offset < end] if end else ()
+        return all(self.name(row) == other.name(row) for row in rows)
+
+
+def _common_length(one: bytes, other: bytes) -> int:
+    """How many bytes two strings of one length start with in common."""
+    low, high = 0, len(one)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+    return low

@@ -84,7 +84,7 @@ def render_sbom(
         "components": [*kept, *map(_component, shipped)],
         "dependencies": [{"ref": ref, "dependsOn": sorted(edges[ref])} for ref in sorted(edges)],
     }
-    return json.dumps(document, indent=1).encode() + b"\n"
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 
 def _properties(pairs: Sequence[Property]) -> list[dict[str, str]]:

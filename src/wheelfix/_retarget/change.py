@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, NeedRecord, VersionNeed
-from wheelfix._elf.inplace import Editor, _version_hash, editing, encode_needs
+from wheelfix._elf.inplace import Editor, editing, encode_needs, version_hash
 from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, STB_LOCAL, STB_WEAK, Import, Symbols
 from wheelfix._retarget import relocations
 from wheelfix._retarget.append import Tables
@@ -129,13 +129,13 @@ def _edit_symbols(editor: Editor, tables: Tables, change: Change, symbols: Symbo
 
 def _rename_definitions(editor: Editor, tables: Tables, prefix: str) -> None:
     image = tables.image
-    for at, (_, flags, _, _, _, first, _) in image._chain("HHHHIII", image.table(elf.DT_VERDEF, "version table")):
+    for at, (_, flags, _, _, _, first, _) in image.chain("HHHHIII", image.table(elf.DT_VERDEF, "version table")):
         if flags & 1:
             # VER_FLG_BASE: this one is the file's own name.
             continue
         # The first name is the version's, and the others are those of its parents.
-        for place, (offset, _) in image._chain("II", at + first):
+        for place, (offset, _) in image.chain("II", at + first):
             name = prefix + image.string(offset)
             editor.write(place, struct.pack("<I", tables.string(name)))
             if place == at + first:
-                editor.write(at + 8, struct.pack("<I", _version_hash(name)))
+                editor.write(at + 8, struct.pack("<I", version_hash(name)))
