@@ -8,7 +8,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from lab import CP, INFO, MODULE, contents, runpath, vendored
+from lab import CP, INFO, MODULE, PROJECT, contents, runpath, vendored
 from papers import SBOM, components, install_deb, licences, sbom, write
 
 # Wheels on PyPI hold this for good. Never edit it: add a later format beside it.
@@ -112,6 +112,10 @@ def test_the_retargeting_shim_is_wheelfixs_own(lab):
     repaired = lab.repair(lab.wheel(module), "--retarget", "--plat", "manylinux_2_17_x86_64")
     validate(repaired)
     assert [part["licenses"] for part in components(repaired).values()] == [[{"license": {"id": "MIT"}}]]
+    assert (
+        contents(repaired)[f"{INFO}/licenses/vendored/wheelfix-shim/shim-licence.txt"]
+        == (PROJECT / "LICENSE").read_bytes()
+    )
     assert "no licence text" not in lab.said
 
 

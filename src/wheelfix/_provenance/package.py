@@ -22,6 +22,10 @@ class Package(NamedTuple):
     texts: tuple[str, ...] = ()
 
 
+#: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.
+SHIM = Package("wheelfix-shim", texts=(os.path.join(os.path.dirname(__file__), "shim-licence.txt"),))
+
+
 def purl(kind: str, namespace: str, name: str, version: str, **qualifiers: str) -> str:
     """A package URL in its canonical form. Empty parts are left out."""
     path = "/".join(_quote(part) for part in (namespace, name) if part)

@@ -31,6 +31,7 @@ def _traced(
     """The libraries with their packages and licences, the licence files, and what to say about them."""
     from wheelfix._provenance.licences import Licences
     from wheelfix._provenance.owners import owners
+    from wheelfix._provenance.package import SHIM
 
     # A copy of the wheel's own file and the retargeting shim have no other owner.
     foreign = {i.binary.key: i.binary.path for i in shipped if i.binary.path and not i.binary.generated}
@@ -39,6 +40,7 @@ def _traced(
     traced = []
     for item in shipped:
         package = packages[foreign[item.binary.key]] if item.binary.key in foreign else None
+        package = SHIM if item.binary.generated else package
         traced.append(item._replace(package=package, licence_files=licences.add(package)) if package else item)
     libraries = {item.binary.label: item.package for item in traced if item.binary.key in foreign}
     return traced, licences.files, list(licences.review(libraries))
