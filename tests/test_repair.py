@@ -258,6 +258,15 @@ class TestAuditwheelCommandLines:
         oldest = lab.repair(wheel, "--plat", "manylinux1_x86_64")
         assert vendored(oldest) == ["libexpat.so.1"] and platforms(oldest) == OLDEST
 
+    def test_the_best_tag_in_a_refusal_leaves_out_what_only_the_refused_tag_vendors(self, lab):
+        expat = lab.library("lib/libexpat.so.1", "int arc4random(void); int outer(void) { return arc4random(); }")
+        wheel = lab.wheel(lab.extension("outer()", expat, runpath(expat.parent)))
+        lab.refuse(wheel, "--plat", "manylinux1_x86_64", naming=["arc4random", "best it reaches is manylinux_2_12"])
+
+    def test_excluding_a_system_library_is_pointed_out(self, lab):
+        lab.repair(lab.wheel(lab.extension("42", "-lz")), "--exclude", "libz.so.1")
+        lab.assert_said("--exclude libz.so.1 does nothing")
+
     def test_a_linux_tag_can_be_kept_or_asked_for(self, lab):
         wheel = lab.wheel(lab.chain())
         for arguments in (["--no-update-tags"], ["--plat", "linux_x86_64"]):

@@ -192,7 +192,7 @@ def test_the_table_agrees_with_real_builds_of_glibc(cached, arch):
     proposed = sh(sys.executable, PROJECT / "scripts/propose_rules.py", "--arch", arch, "--new", new, "--old", old)
     rows = [line.split("\t") for line in proposed.splitlines()]
     assert ["GLIBC_2.30", "shim", "-", "-", "twalk_r", "UNREVIEWED"] in rows
-    # Whatever an old glibc has under the same name has been reviewed. CentOS 7 has aarch64's _mcount.
+    # Whatever an old glibc has under the same name has a rule. CentOS 7 has aarch64's _mcount.
     assert {row[4] for row in rows if row[1] != "shim"} <= {"_mcount"}
 
 

@@ -74,7 +74,11 @@ class Options(Record):
         None, "search-path", _SEARCH, "search these folders instead of LD_LIBRARY_PATH and the system's", "DIRS"
     )
     sysroot: StrPath | None = _option(
-        None, "path", (*_SEARCH, "check"), "take libraries from this root file system alone", "DIR"
+        None,
+        "path",
+        (*_SEARCH, "check"),
+        "take libraries from this root alone; check needs --load",
+        "DIR",
     )
     exclude: Sequence[str] = _option((), "texts", _WHEELS, "leave these libraries out on purpose", "PATTERN")
     include: Sequence[str] = _option(

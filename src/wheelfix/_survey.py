@@ -12,7 +12,7 @@ from wheelfix._loader.search import Scope, Search
 from wheelfix._policy.choices import Choices, libpython_users
 from wheelfix._policy.faults import load_faults
 from wheelfix._policy.interpreter import corrected_name
-from wheelfix._policy.judge import Verdict, judge, retag
+from wheelfix._policy.judge import Verdict, judge, retag, with_best_in_reach
 from wheelfix._policy.sharing import Sharing
 from wheelfix._policy.tags import parse_tag
 from wheelfix._policy.target import Target, aim
@@ -52,6 +52,8 @@ def survey(wheel: Wheel, run: Run, *, hints: bool = False) -> Survey:
 
     name, corrections = corrected_name(wheel, target.arch)
     verdict = judge(graph, name, options, _musl_minor(wheel, target, host))
+    if target.wanted and not verdict.holds(target.wanted):
+        verdict = with_best_in_reach(verdict, name, options)
     name, judged = retag(verdict, name, target, options)
     if options.retarget and has_errors(findings):
         # Nothing was lowered, so the judge's list of all that is too new would bury the real obstacles.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from wheelfix._errors import usage
-from wheelfix._options import Spec, flag
+from wheelfix._options import Options, Spec, flag
 from wheelfix._settings import ALL_SPECS, COMMANDS
 from wheelfix._version import VERSION
 
@@ -51,8 +51,10 @@ def _add(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
             parser.add_argument(opposite(name), dest=name, action="store_false", help=argparse.SUPPRESS)
     else:
         action = "append" if spec.kind in ("texts", "paths") else "store"
+        default = getattr(Options, name)
+        help = spec.help + (" (repeatable)" if action == "append" else f" (default: {default})" if default else "")
         kind = int if spec.kind == "number" else str
-        parser.add_argument(*spellings, action=action, type=kind, metavar=spec.metavar, help=spec.help)
+        parser.add_argument(*spellings, action=action, type=kind, metavar=spec.metavar, help=help)
 
 
 def _parser(prog: str, description: str, usage: str, epilog: str | None = None) -> _Parser:
@@ -75,7 +77,7 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any
     command = words[at]
     metavar, number, help = _OPERANDS.get(command, ("PATH", "+", "a wheel, or a folder of wheels"))
     operands = metavar + ("..." if number == "+" else "")
-    epilog = "Options with a PATTERN or a DIR to search may be repeated.\nEach can also be set in [tool.wheelfix]."
+    epilog = "Every option can also be set in [tool.wheelfix] in pyproject.toml."
     summary = SUMMARIES[command]
     parser = _parser(
         f"wheelfix {command}", f"{summary[0].upper()}{summary[1:]}.", f"%(prog)s [OPTIONS] {operands}", epilog

@@ -118,7 +118,7 @@ def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
         yield field("failed", count(errors, "error"), "error")
     else:
         proof = "; a real loader bound every symbol" if result.loaded else ""
-        yield field("passed", f"true to {', '.join(result.claimed)}{proof}")
+        yield field("passed", f"true to its tags ({', '.join(result.claimed)}){proof}")
 
 
 def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:

@@ -57,19 +57,21 @@ class Style:
         findings = list(findings)
         totals = Counter((finding.code, finding.severity) for finding in findings)
         seen: Counter[tuple[str, str]] = Counter()
-        hints: dict[str, None] = {}
+        hint: str | None = None
         tried: tuple[str, ...] = ()
         for finding in findings:
             kind = (finding.code, finding.severity)
             seen[kind] += 1
             is_evidence = finding.code in _EVIDENCE and finding.severity == "error" and not finding.remedy
-            if finding.remedy and finding.severity == "error":
-                hints[finding.remedy] = None
             cut = not self.verbose and finding.code not in _NEVER_CUT and totals[kind] > _OF_A_KIND + 1
             if cut and seen[kind] > _OF_A_KIND:
                 if seen[kind] == _OF_A_KIND + 1:
                     yield Line(indent + "  ", f"and {totals[kind] - _OF_A_KIND} more of this kind (-v lists them)")
                 continue
+            # A hint follows the errors that share it, and their evidence.
+            if hint and not is_evidence and finding.remedy != hint:
+                yield Line(indent + "hint: ", hint, "note")
+            hint = hint if is_evidence else finding.remedy if finding.severity == "error" else None
             lead = "  " if is_evidence else f"{finding.severity}: "
             yield Line(indent + lead, self.headline(finding), finding.severity)
             if finding.code == "missing-library" and finding.details and finding.details == tried:
@@ -80,7 +82,8 @@ class Style:
             tried = finding.details
             if finding.remedy and finding.severity != "error":
                 yield Line(indent + "  hint: ", finding.remedy, "dim")
-        yield from (Line(indent + "hint: ", hint, "note") for hint in hints)
+        if hint:
+            yield Line(indent + "hint: ", hint, "note")
 
 
 def field(label: str, text: str, style: str = "good") -> Line:

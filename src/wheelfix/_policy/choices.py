@@ -156,7 +156,12 @@ class Choices:
         return bool(deny) and (matches(name, deny) or matches(unhashed(name), deny))
 
     def _powerless_patterns(self, graph: Graph, edges: list[Edge]) -> Iterator[Finding]:
-        """Patterns that ask for a copy, but match only libraries that are not copied."""
+        """Patterns that ask for a copy and match only what is not copied, or exclude what is left out anyway."""
+        for pattern in self._options.exclude:
+            hits = [edge for edge in edges if fnmatchcase(edge.library, pattern)]
+            if hits and all(edge.kind is Kind.SYSTEM for edge in hits):
+                message = f"--exclude {pattern} does nothing: {hits[0].library} is the system's, and counts for the tag"
+                yield warning("unmatched-pattern", message, library=hits[0].library)
         for option in ("vendor", "keep_name", "include"):
             for pattern in getattr(self._options, option):
                 among = graph.included if option == "include" else [*edges, *graph.included]

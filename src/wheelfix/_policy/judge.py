@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from wheelfix._archive.names import WheelName
 from wheelfix._findings import Finding, Severity, error, has_errors, note
-from wheelfix._loader.graph import Graph
+from wheelfix._loader.graph import Edge, Graph, Kind
 from wheelfix._options import Options
 from wheelfix._policy import tables
+from wheelfix._policy.choices import matches
 from wheelfix._policy.faults import file_faults
 from wheelfix._policy.needs import Need, needs_of
 from wheelfix._policy.tags import Tag, parse_tag
@@ -94,6 +95,23 @@ def judge(graph: Graph, name: WheelName, options: Options, musl_minor: int = 2) 
         findings.append(note("newer-glibc", message))
     best = Tag("glibc", next((tag for tag in known if tag >= minor), minor), graph.arch)
     return verdict._replace(best=best, findings=findings)
+
+
+def with_best_in_reach(verdict: Verdict, name: WheelName, options: Options) -> Verdict:
+    """A refused tag may have forced in a library, such as libexpat, that a later tag leaves to the system."""
+    graph = verdict.graph
+
+    def is_forced(edge: Edge) -> bool:
+        allowed = tables.first_allowing_library(graph.arch, graph.libc, edge.name) is not None
+        return edge.kind is Kind.HOST and allowed and not matches(edge.name, options.vendor)
+
+    edges = {
+        key: tuple(Edge(edge.name, Kind.SYSTEM) if is_forced(edge) else edge for edge in own)
+        for key, own in graph.edges.items()
+        if any(map(is_forced, own))
+    }
+    other = judge(graph.replaced([], edges), name, options).best if edges else None
+    return verdict._replace(best=min(verdict.best, other)) if verdict.best and other else verdict
 
 
 def retag(verdict: Verdict, name: WheelName, target: Target, options: Options) -> tuple[WheelName, list[Finding]]:

@@ -34,7 +34,7 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
         further = f", and reaches as far as {tag(reach)}" if reach < wanted.minor else ""
         return f"--retarget can lower {what}{further}"
 
-    advice = [f"--retarget --plat {tag(reach)} lowers it to that tag"] if reach and reach != now else []
+    advice = [f"--retarget can lower it as far as --plat {tag(reach)}"] if reach and reach != now else []
     # A vendored library brings needs of its own, which are not known until it has been found.
     further_on = _reach(o.floor for o in found if not _is_vendorable(o))
     goal = further_on and max(further_on, wanted.minor if wanted else OLDEST)

@@ -1,4 +1,4 @@
-"""The reviewed table of what may stand in for a symbol that is too new. scripts/propose_rules.py proposes its rows."""
+"""The table of what may stand in for a symbol that is too new. scripts/propose_rules.py proposes its rows."""
 
 import os
 from functools import cache
