@@ -199,6 +199,18 @@ class TestLibrariesThatTheWheelHolds:
         }
         lab.refuse(lab.wheel(files), naming=["pkg/lib/libz.so.1"])
 
+    def test_its_own_build_of_a_system_library_is_used_with_a_warning(self, lab):
+        own = lab.library("lib/libXrender.so.1", "int inner(void) { return 5; }")
+        assert lab.answer(lab.repair(lab.wheel({MODULE: direct(lab, own), f"pkg/lib/{own.name}": own}))) == "5"
+        lab.assert_said("already loaded the system's")
+
+    def test_a_text_file_in_the_librarys_way_is_refused(self, lab):
+        (one,) = copies(lab, 1)
+        files = {"pkg/libinner.so": "lib/libinner.so", "pkg/lib/libinner.so": one}
+        wheel = lab.wheel({MODULE: direct(lab, one, runpath("$ORIGIN", "$ORIGIN/lib")), **files})
+        lab.refuse(wheel, naming=["pkg/libinner.so, in the wheel, is no library"])
+        assert "unusable-library" in lab.codes("check", wheel)
+
     def test_a_sound_file_is_not_patched(self, lab):
         (one,) = copies(lab, 1)
         module = direct(lab, one, runpath("$ORIGIN"))

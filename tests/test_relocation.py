@@ -122,6 +122,23 @@ def test_a_program_and_its_library_in_the_prefix_need_no_launcher(lab):
     assert sh(lab.prefix / "bin/tool", "x") == "42 x"
 
 
+def test_a_program_that_opens_plugins_through_origin_stays_in_bin(lab):
+    outer = lab.library("lib/libouter.so.1", OUTER)
+    source = (
+        '#include <dlfcn.h>\nint outer(void); int main(void) { return !(outer() && dlopen("libplug.so", RTLD_NOW)); }'
+    )
+    program = lab.compile("tool", source, outer, runpath("$ORIGIN/../lib", outer.parent))
+    lab.deploy(lab.repair(lab.wheel({f"{SCRIPTS}tool": program, f"{DATA}lib/libplug.so": lab.library("libplug.so")})))
+    assert sh(lab.prefix / "bin/tool") == ""
+
+
+def test_the_launcher_knows_debians_dist_packages(lab):
+    lab.deploy(lab.repair(tool_wheel(lab)))
+    lab.purelib.parent.mkdir(parents=True)
+    lab.platlib.rename(lab.purelib.with_name("dist-packages"))
+    assert sh(lab.prefix / "bin/tool", "x") == "42 x"
+
+
 def test_each_scheme_gets_its_own_copy_of_what_it_needs(lab):
     module = lab.chain()
     outer = lab.build / "lib/libouter.so.1"

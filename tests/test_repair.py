@@ -65,6 +65,25 @@ def test_system_libraries_stay_with_the_system_whatever_the_link_calls_them(lab)
     assert "libz.so.1" in dynamic(lab.platlib / MODULE, "NEEDED")
 
 
+@pytest.mark.parametrize("name", ["libutil.so", "libutil.so.0", "libxnet.so"])
+def test_a_private_library_named_like_one_of_glibcs_is_vendored(lab, name):
+    private = lab.library(f"lib/{name}", OUTER)
+    repaired = lab.repair(lab.wheel(lab.extension("outer()", private, runpath(private.parent))))
+    assert vendored(repaired) == [name] and lab.answer(repaired) == "42"
+
+
+def test_an_excluded_link_by_path_is_kept_like_a_search_path_entry(lab):
+    plain = lab.compile("site/plain.so", OUTER, "-shared")
+    wheel = lab.wheel(lab.extension("outer()", plain))
+    lab.repair(wheel, "--exclude", "plain.so")
+    lab.assert_said(f"--keep-rpath {plain.parent}")
+    lab.install(lab.repair(wheel, "--exclude", "plain.so", "--keep-rpath", plain.parent))
+    assert "warning" not in lab.said and lab.python() == "42"
+    beside = lab.compile("beside.so", OUTER, "-shared", "-Wl,-soname=$ORIGIN/../other/beside.so")
+    lab.install(lab.repair(lab.wheel(lab.extension("outer()", beside)), "--exclude", "beside.so"))
+    assert "$ORIGIN/../other/beside.so" in dynamic(lab.platlib / MODULE, "NEEDED")
+
+
 def test_no_trace_of_the_build_folder_is_shipped(lab):
     plain = lab.compile("a/plain.so", OUTER, "-shared", runpath(lab.build / "unused"))
     files = {MODULE: lab.extension("outer()", plain, rpath(lab.build / "b"))}
@@ -128,7 +147,16 @@ def test_one_library_under_two_names_is_shipped_once(lab):
     assert len(vendored(repaired)) == 1 and lab.answer(repaired, code=code) == "1 2"
 
 
-@pytest.mark.parametrize("name", ["libpython3.so", "libpython3.7m.so.1.0", "libpython3.13td.so.1.0"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "libpython3.so",
+        "libpython3.7m.so.1.0",
+        "libpython3.13td.so.1.0",
+        "libpython3.8.so.rh-python38-1.0",
+        "libpypy3.10-c.so",
+    ],
+)
 def test_libpython_is_unlinked_from_extensions_and_their_libraries(lab, name):
     python = lab.library(f"python/{name}")
     outer = lab.library("lib/libouter.so", OUTER, python)

@@ -388,7 +388,7 @@ def test_a_refusal_says_whether_retargeting_would_help(lab):
 def test_show_says_how_far_retargeting_reaches(lab):
     wheel = lab.wheel(mixed(lab))
     (hint,) = findings(lab, "retarget-hint", "show", wheel)
-    assert "--retarget --plat manylinux_2_17_x86_64" in hint["message"]
+    assert "as far as --plat manylinux_2_17_x86_64" in hint["message"]
     assert findings(lab, "retarget-hint", "show", lab.keep(lab.repair(wheel, *plat("2.17")))) == []
 
 

@@ -83,6 +83,14 @@ def test_in_a_folder_a_true_tag_is_good_enough_but_a_false_or_distant_one_is_not
     assert statuses(lab.run("repair", "in", "--json", "--plat", "manylinux_2_17_x86_64")) == ["repaired", "failed"]
 
 
+def test_in_a_folder_a_target_for_another_platform_is_passed_over(lab):
+    program = lab.compile("tool", "int main(void) {}", cc="musl-gcc")
+    wheel = lab.wheel({"pkg/tool": program}, tag="py3-none-musllinux_1_2_x86_64")
+    env = {"AUDITWHEEL_PLAT": "manylinux_2_28_x86_64"}
+    assert statuses(lab.run("repair", "in", "--json", env=env)) == ["unchanged"]
+    lab.refuse(wheel, env=env, naming=["musl", "AUDITWHEEL_PLAT"])
+
+
 def test_an_input_is_never_replaced_with_other_bytes(lab):
     wheel = lab.wheel(lab.chain())
     (lab.folder / "link").symlink_to("in")

@@ -15,6 +15,8 @@ from chart import draw
 from inputs import PACKAGES, siblings, wheel_of
 
 BATCH = 10
+#: No new round starts after this many seconds on one wheel and command. Long runs vary little.
+PATIENCE = 40
 
 
 class Sample(NamedTuple):
@@ -50,14 +52,16 @@ def licence_bytes(wheel: Path) -> int:
 
 def race(commands: Sequence[Sequence[object]], wheel: Path, runs: int) -> list[Sample]:
     """Each command's medians. They take turns, so that a busy moment does not fall on one of them."""
-    rounds = [[measure(command, [wheel], wheel.parent / "libs") for command in commands] for _ in range(runs)]
+    rounds, deadline = [], time.perf_counter() + PATIENCE
+    while len(rounds) < runs and time.perf_counter() < deadline:
+        rounds.append([measure(command, [wheel], wheel.parent / "libs") for command in commands])
     return [Sample(*map(statistics.median, zip(*samples, strict=True))) for samples in zip(*rounds, strict=True)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(PACKAGES)}; all by default")
-    parser.add_argument("-n", "--runs", type=int, default=3, help="runs of each command (default 3)")
+    parser.add_argument("-n", "--runs", type=int, default=5, help="most runs of each command (default 5)")
     parser.add_argument("--store", type=Path, default=Path.home() / ".cache/wheelfix/benchmark", help="built inputs")
     parser.add_argument("--chart", type=Path, help="write the chart to this SVG file")
     arguments = parser.parse_args()

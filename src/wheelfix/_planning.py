@@ -73,22 +73,22 @@ def plan_repair(wheel: Wheel, seen: Survey, run: Run, listed: bool, hashes: Mapp
         for place in moved.programs
     ]
     findings = [*seen.findings, *launchers, *placing, *hazards(graph, run), *remarks, *collisions]
-    if plan.same_files and _good_as_it_is(wheel.name, plan.name, bool(papers), run.options, listed):
+    if plan.same_files and _good_as_it_is(wheel.name, seen, bool(papers), run.options, listed):
         return Planned(None, wheel.name, moved, placed, findings)
     return Planned(plan, plan.name, moved, placed, findings)
 
 
-def _good_as_it_is(old: WheelName, new: WheelName, has_papers: bool, options: Options, listed: bool) -> bool:
+def _good_as_it_is(old: WheelName, seen: Survey, has_papers: bool, options: Options, listed: bool) -> bool:
     """Whether a wheel whose files need no change is left alone."""
     if options.zip_compression_level is not None:
         return False
-    if not listed or options.retarget:
-        return set(old.tags) == set(new.tags) and not has_papers
+    if not listed:
+        return set(old.tags) == set(seen.name.tags) and not has_papers
     # A wheelhouse holds other people's wheels too. One more tag is not worth changing their hashes.
-    claimed, wanted = best_tag(old), parse_tag(options.plat)
+    claimed, wanted = best_tag(old), seen.wanted
     reaches_far_enough = not wanted or bool(claimed and claimed.minor <= wanted.minor)
     has_decisions = has_papers and bool(options.exclude or options.allow_execstack or options.disable_isa_ext_check)
-    return set(old.tags) <= set(new.tags) and reaches_far_enough and not has_decisions
+    return set(old.tags) <= set(seen.name.tags) and reaches_far_enough and not has_decisions
 
 
 def best_tag(name: WheelName) -> Tag | None:

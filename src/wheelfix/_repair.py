@@ -25,7 +25,7 @@ def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Dr
     with open_wheel(path, run) as wheel:
         if reason := passes_through(wheel, run.options, listed):
             return _write(wheel, None, wheel.name, [reason, *wheel.findings], run)
-        seen = survey(wheel, run)
+        seen = survey(wheel, run, listed)
         refuse_on_errors(seen.findings)
         plan, name, moved, placed, findings = plan_repair(wheel, seen, run, listed, _hashes(seen.graph, run))
         refuse_on_errors(findings)

@@ -15,7 +15,7 @@ def show(path: str, run: Run, listed: bool = False) -> ShowResult:
     with open_wheel(path, run, hashed=False) as wheel:
         if reason := passes_through(wheel, run.options, listed):
             return ShowResult(input=Path(path), status="unchanged", findings=(reason, *wheel.findings))
-        seen = survey(wheel, run, hints=True)
+        seen = survey(wheel, run, listed, hints=True)
         planned = None if has_errors(seen.findings) else plan_repair(wheel, seen, run, listed, hashes=None)
     findings = planned.findings if planned else [*seen.findings, *hazards(seen.graph, run)]
     if planned and not has_errors(findings):

@@ -14,7 +14,7 @@ from wheelfix._policy.faults import load_faults
 from wheelfix._policy.interpreter import corrected_name
 from wheelfix._policy.judge import Verdict, judge, retag, with_best_in_reach
 from wheelfix._policy.sharing import Sharing
-from wheelfix._policy.tags import parse_tag
+from wheelfix._policy.tags import Tag, parse_tag
 from wheelfix._policy.target import Target, aim
 from wheelfix._provenance.history import History, read_history
 from wheelfix._record import replace
@@ -29,15 +29,17 @@ class Survey(NamedTuple):
     verdict: Verdict
     #: The output's name.
     name: WheelName
+    #: The tag that was asked of this wheel.
+    wanted: Tag | None
     history: History
     findings: list[Finding]
 
 
-def survey(wheel: Wheel, run: Run, *, hints: bool = False) -> Survey:
+def survey(wheel: Wheel, run: Run, listed: bool, *, hints: bool = False) -> Survey:
     """With `hints`, say what --retarget would gain even where nothing is refused."""
     history = read_history(wheel)
     options, host = history.applied_to(run.options), Host.of(run)
-    target, findings = aim(wheel, run)
+    target, findings = aim(wheel, run, listed)
     search = Search(host, target.arch, target.libc, options, run.environ, lenient=True)
     choices = Choices(target, options, history, Sharing(wheel, target.arch, run, look=True))
 
@@ -60,7 +62,7 @@ def survey(wheel: Wheel, run: Run, *, hints: bool = False) -> Survey:
         judged = [finding for finding in verdict.findings if not finding.version]
     elif not options.retarget and not has_errors(findings) and (hints or has_errors(judged)):
         judged = _with_hint(judged, verdict, target, hints)
-    return Survey(graph, verdict, name, history, [*wheel.findings, *findings, *corrections, *judged])
+    return Survey(graph, verdict, name, target.wanted, history, [*wheel.findings, *findings, *corrections, *judged])
 
 
 def _with_hint(judged: list[Finding], verdict: Verdict, target: Target, always: bool) -> list[Finding]:

@@ -64,7 +64,7 @@ class Provider(NamedTuple):
     """Another distribution that ships a library."""
 
     distribution: str
-    #: The library's folders under site-packages. There are several only where the layout is a guess.
+    #: The library's folders under site-packages. There may be more, for its own needs or as a guess.
     directories: tuple[str, ...]
     #: The Requires-Dist lines that lead to it, from the wheel's own. Empty where the wheel names none.
     requirements: tuple[str, ...] = ()

@@ -22,7 +22,7 @@ class Rules(Protocol):
 
     def is_libc(self, name: str) -> bool: ...
     def left_out(self, name: str, path: str | None = None) -> Edge | None: ...
-    def shared(self, name: str, found: str | None) -> Edge | None: ...
+    def shared(self, name: str, found: str | None, user: Elf) -> Edge | None: ...
 
 
 class _Load(NamedTuple):
@@ -56,6 +56,13 @@ class _Resolver:
         for place, binary in libraries.items():
             self.by_name[place.name].append(place)
             self.by_soname[binary.elf.soname].append(place)
+        #: Members that have a library's name and would end the loader's search, such as a symlink saved as text.
+        self.impostors: defaultdict[str, list[Place]] = defaultdict(list)
+        for place in wheel.members:
+            if ".so" in place.path and place not in wheel.binaries:
+                self.impostors[place.name].append(place)
+        #: Every directory that some file's own search path names.
+        self.directories: dict[str, Step] = {}
         self.binaries = {binary.key: binary for binary in self.own.values()}
         self.edges: dict[str, tuple[Edge, ...]] = {}
         self.conflicts: dict[tuple[str, str], Finding] = {}
@@ -87,6 +94,7 @@ class _Resolver:
         outside = Scope()
         if self.search:
             outside = self.search.scope(elf, label, origin, parent.outside if parent else None)
+            self.directories.update((step.directory, step) for step in outside.bequest)
         return _Load(binary, origin, outside, inside)
 
     def walk(self, root: _Load) -> None:
@@ -119,6 +127,8 @@ class _Resolver:
         if not self.rules.is_libc(base) and (reached := self.reach(name, load, loaded)):
             return reached, None
         if edge := self.rules.left_out(base):
+            if edge.kind is Kind.SYSTEM and self.search and (held := self.held_instead(name, load)):
+                return held, None
             if edge.kind is Kind.EXCLUDED and not edge.step and (hit := self.find(name, load)):
                 edge = edge._replace(step=hit.step)
             return _as(name, edge), None
@@ -127,7 +137,7 @@ class _Resolver:
         if name in loaded:
             return loaded[name] if loaded[name].name == name else loaded[name]._replace(name=name), None
         hit = self.find(name, load)
-        if edge := self.rules.shared(base, hit.candidate.real if hit else None):
+        if edge := self.rules.shared(base, hit.candidate.real if hit else None, load.binary.elf):
             return _as(name, edge), None
         if hit is None or hit.candidate.elf is None:
             tried = self.search.tried(name, load.outside) if self.search else ()
@@ -150,11 +160,14 @@ class _Resolver:
             path = self.installed.follow(name, place) if place else None
             found = self.installed.at(*posixpath.split(path)) if path else None
             return Edge(name, Kind.WHEEL, found.key, Step("its path")) if found else None
-        if name not in self.by_name and name not in self.by_soname:
+        if name not in self.by_name and name not in self.by_soname and name not in self.impostors:
             return None
         for step in load.inside.own:
             if found := self.installed.at(step.directory, name):
                 return Edge(name, Kind.WHEEL, found.key, Step(step.rule))
+            for place in self.impostors.get(name, ()):
+                if self.installed.origin(place) == step.directory and name not in loaded:
+                    return Edge(name, Kind.MISSING, problem=f"{place}, in the wheel, is no library")
         if name in loaded and loaded[name].kind is Kind.WHEEL:
             return Edge(name, Kind.WHEEL, loaded[name].target, Step("already loaded"))
         for step in load.inside.heeded_inheritance:
@@ -173,6 +186,14 @@ class _Resolver:
             problem = f"the wheel holds copies that differ: {', '.join(map(str, places))}"
             return Edge(name, Kind.MISSING, step=HELD, problem=problem)
         return Edge(name, Kind.WHEEL, self.own[min(places, key=lambda place: place.tree != tree)].key, HELD)
+
+    def held_instead(self, name: str, load: _Load) -> Edge | None:
+        """The wheel's own build of a system library. A file that merely has the name is passed over."""
+        held = None if self.rules.is_libc(posixpath.basename(name)) else self.held(name, load)
+        if held is None or held.target is None:
+            return None
+        defined = {symbol.name for symbol in self.binaries[held.target].elf.symbols.exports()}
+        return held if any(symbol.name in defined for symbol in load.binary.elf.symbols.imports) else None
 
     def record(self, binary: Binary, edges: tuple[Edge, ...]) -> None:
         """A file is patched once, so every process that loads it must agree on its libraries."""
@@ -202,12 +223,10 @@ class _Resolver:
         return bool(one.path and other.path and same_bytes(one.path, other.path))
 
     def include(self, patterns: Sequence[str]) -> tuple[Edge, ...]:
-        """Look for a library that is opened by name wherever any of the wheel's files would look."""
+        """Look for a library that is opened by name wherever any shipped file would look."""
         if self.search is None:
             return ()
-        scopes = (self.search.scope(b.elf, b.label, None, None) for b in self.own.values())
-        steps = {step.directory: step._replace(last_resort=False) for s in scopes for step in s.bequest}
-        scope = Scope(inherited=tuple(steps.values()))
+        scope = Scope(inherited=tuple(step._replace(last_resort=False) for step in self.directories.values()))
         opener = _Load(next(iter(self.own.values()))._replace(place=None), None, scope, Scope())
         edges: dict[str, Edge] = {}
         for pattern in patterns:
@@ -223,6 +242,9 @@ class _Resolver:
                 # A pattern may match a linker script; a name that is not there gets a warning later.
                 if edge.kind is Kind.MISSING and (is_glob or not edge.problem):
                     continue
+                own = self.binaries[edge.target].place if edge.target else None
+                if own and own.name != posixpath.basename(name):
+                    edge = Edge(name, Kind.MISSING, problem=f"the wheel holds it as {own}; open it by that name")
                 edges.setdefault(posixpath.basename(name), edge)
                 if edge.target and edge.target not in self.edges:
                     self.walk(self.load(self.binaries[edge.target], origin, opener))

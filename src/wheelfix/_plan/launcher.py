@@ -16,7 +16,8 @@ import signal
 prefix = os.path.dirname(here)
 python = "python%d.%d%s" % (sys.version_info[:2] + ("t" * ("t" in getattr(sys, "abiflags", "")),))
 # The installation that holds this launcher comes first: a venv, --user or --prefix, then --target.
-near = [os.path.join(prefix, lib, python, "site-packages") for lib in ("lib", "lib64")] + [prefix]
+sites = [("lib", "site-packages"), ("lib64", "site-packages"), ("lib", "dist-packages")]
+near = [os.path.join(prefix, lib, python, site) for lib, site in sites] + [prefix]
 for folder in near + sys.path:
     path = os.path.join(folder, PROGRAM)
     if os.path.isfile(path):

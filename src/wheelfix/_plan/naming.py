@@ -7,9 +7,11 @@ hash therefore covers the file, every shipped file that it reaches, and every re
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 
 from wheelfix._loader.graph import Graph
 from wheelfix._options import Options
+from wheelfix._plan.relocate import edges_of
 from wheelfix._policy.choices import matches
 
 
@@ -61,8 +63,9 @@ def vendored_names(
 ) -> dict[str, list[str]]:
     """The file names for each of these libraries. Other files link to the first."""
 
+    @cache
     def children(key: str) -> list[str]:
-        return [edge.target for edge in graph.edges[key] if edge.target]
+        return [edge.target for edge in edges_of(graph, graph.binaries[key]) if edge.target]
 
     def identity(key: str) -> str:
         links = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])

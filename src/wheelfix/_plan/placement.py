@@ -9,12 +9,12 @@ from wheelfix._archive.wheel import Wheel
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._findings import Finding, error, note, some, warning
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Step
 from wheelfix._loader.installed import Installed
 from wheelfix._loader.search import after_origin
 from wheelfix._options import Options
 from wheelfix._plan.naming import kept_names, vendored_names
-from wheelfix._plan.relocate import Relocation, edges_of
+from wheelfix._plan.relocate import Relocation, counts_on_its_place, edges_of
 from wheelfix._policy.choices import idle_pattern, matches
 
 
@@ -37,6 +37,7 @@ def place_binaries(
     placed = [item._replace(edit=placer.edit(item)) for item in placer.items]
     findings = placer.findings + [finding for item in placed for finding in _obstacles(item, options)]
     entries = [entry for item in placed for entry in item.binary.elf.search_path]
+    entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.links if "/" in link.name]
     idle = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
     return placed, findings + [idle_pattern("keep_rpath", pattern, entries) for pattern in idle]
 
@@ -51,6 +52,11 @@ class _Placer:
         self.items = [Placed(binary, moved(binary.place), False) for binary in own if binary.place]
         #: The file that serves each library in each tree.
         self.homes = {(item.binary.key, item.place.tree): item.place for item in self.items}
+        for binary in own:
+            if binary.place in moved.programs and counts_on_its_place(graph, binary):
+                message = f"{binary.label} leaves bin/, so its $ORIGIN entries no longer lead where they did"
+                remedy = "run it once installed; if it fails, ship what it opens inside the package"
+                self.findings.append(warning("rpath-dropped", message, file=binary.label, remedy=remedy))
         copies = self._copies()
         kept = kept_names(graph, options)
         names = vendored_names(graph, [key for key, _ in copies], kept, digests, options)
@@ -60,6 +66,10 @@ class _Placer:
         for key, tree in copies:
             places = [Place(libs[tree].scheme, f"{libs[tree].path}/{name}") for name in names[key]]
             self.homes[key, tree] = places[0]
+            if len(places) > 1:
+                message = f"one library ships as {some(names[key])}; opened by two of these names, it loads twice"
+                remedy = "--include only the name that is opened"
+                self.findings.append(warning("included-twice", message, library=names[key][0], remedy=remedy))
             # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
             self.items += [Placed(graph.binaries[key], p, True) for p in places if key in kept or p not in taken]
             taken.update(places)
@@ -113,6 +123,11 @@ class _Placer:
 
     def _name(self, item: Placed, edge: Edge) -> str:
         """What the link must be called in the output."""
+        if edge.kind is Kind.EXCLUDED and "/" in edge.name:
+            # A link by path stays on the same terms as a search path entry.
+            is_own = not item.vendored and after_origin(edge.name) is not None
+            stays = is_own or matches(posixpath.dirname(edge.name), self.options.keep_rpath)
+            return edge.name if stays else edge.library
         if edge.target is None:
             return edge.name if edge.kind is Kind.PYTHON else edge.library
         home = self.homes[edge.target, item.place.tree]
@@ -131,7 +146,8 @@ class _Placer:
                 folders.append(folder)
                 added.append(folder)
 
-        for edge in edges:
+        # A provider's folder comes last, since it may hold a namesake of one of the wheel's libraries.
+        for edge in sorted(edges, key=lambda edge: edge.target is None):
             if edge.target and "/" not in names[edge.name]:
                 add(self.installed.origin(self.homes[edge.target, place.tree]))
             elif edge.provider and place.tree != "site":
@@ -162,7 +178,9 @@ class _Placer:
             remedy = "rename one of them, or move it to a folder of its own"
             self.findings.append(error("bad-search-path", message, file=label, library=name, remedy=remedy))
         step = edge.step
-        by_entry = edge.kind is Kind.EXCLUDED and step and step.rule.startswith(("RPATH", "RUNPATH"))
+        if "/" in edge.name and name != edge.name:
+            step = Step("its path", posixpath.dirname(edge.name))
+        by_entry = edge.kind is Kind.EXCLUDED and step and step.rule.startswith(("RPATH", "RUNPATH", "its path"))
         if by_entry and step and not matches(step.directory, self.options.keep_rpath):
             message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
             remedy = f"if users have it there, pass --keep-rpath {step.directory}"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from wheelfix._archive.places import Place
 from wheelfix._archive.wheel import Wheel
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.search import after_origin
 
 _OPENERS = frozenset({"dlopen", "dlmopen"})
 
@@ -22,10 +23,14 @@ class Relocation(NamedTuple):
         return self.moves.get(place, place)
 
 
+def _opens_libraries(binary: Binary) -> bool:
+    return any(symbol.name in _OPENERS for symbol in binary.elf.symbols.imports)
+
+
 def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
     """A file's links and, if it can open libraries by name, the included ones."""
     edges = graph.edges[binary.key]
-    if graph.included and any(symbol.name in _OPENERS for symbol in binary.elf.symbols.imports):
+    if graph.included and _opens_libraries(binary):
         return (*edges, *(edge for edge in graph.included if edge.target != binary.key))
     return edges
 
@@ -39,7 +44,15 @@ def _belongs_in_site(graph: Graph, binary: Binary) -> bool:
     edges = edges_of(graph, binary)
     trees = {place.tree for edge in edges if edge.target and (place := graph.binaries[edge.target].place)}
     kinds = {edge.kind for edge in edges}
-    return "site" in trees or Kind.SHARED in kinds or (Kind.HOST in kinds and "prefix" not in trees)
+    if "site" in trees or Kind.SHARED in kinds:
+        return True
+    return Kind.HOST in kinds and "prefix" not in trees and not counts_on_its_place(graph, binary)
+
+
+def counts_on_its_place(graph: Graph, binary: Binary) -> bool:
+    """Whether its $ORIGIN entries may lead to something that the repair does not place: a neighbour, a plugin."""
+    is_open = _opens_libraries(binary) or any(edge.kind is Kind.EXCLUDED for edge in graph.edges[binary.key])
+    return is_open and any(after_origin(entry) is not None for entry in binary.elf.search_path)
 
 
 def relocate(wheel: Wheel, graph: Graph) -> Relocation:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
+from wheelfix._elf.facts import Elf
 from wheelfix._errors import usage
 from wheelfix._findings import Finding, error, note, some, warning
 from wheelfix._loader.graph import RECORDED, Edge, Graph, Kind
@@ -15,7 +16,7 @@ from wheelfix._policy.sharing import Sharing
 from wheelfix._policy.target import Target
 from wheelfix._provenance.history import History
 
-_LIBPYTHON = re.compile(r"libpython\d(?:\.\d+)?[a-z]*\.so(?:\.\d+)*")
+_LIBPYTHON = re.compile(r"lib(?:python\d(?:\.\d+)?[a-z]*(?:-[0-9a-f]{8,})?|pypy[\d.]*-c)\.so(?:\..+)?")
 _HASH = re.compile(r"[-.][0-9a-f]{8,}(?=[-.])")
 
 
@@ -47,14 +48,15 @@ def check_patterns(options: Options) -> None:
         for pattern in getattr(options, option):
             name = pattern.rpartition("/")[2].rstrip("*").rstrip(".")
             reason = driver_reason(name)
-            if tables.is_libc(name):
+            is_libc = tables.is_libc(name) or (pattern.endswith("*") and tables.is_libc_stem(name))
+            if is_libc:
                 reason = "part of the C library, which only works with the system's own loader"
             elif _LIBPYTHON.fullmatch(name):
                 reason = "Python's own library, and a second copy would be a second interpreter"
             if "/" in pattern and matches(name, options.exclude):
                 raise usage(f"{flag(option)} {pattern} contradicts --exclude", "drop one of them")
             if reason:
-                remedy = "to reach an older glibc, use --retarget" if tables.is_libc(name) else "drop the option"
+                remedy = "to reach an older glibc, use --retarget" if is_libc else "drop the option"
                 raise usage(f"{flag(option)} {pattern} is not possible: it is {reason}", remedy)
 
 
@@ -67,7 +69,7 @@ class Choices:
         self._excluded_paths: set[str] = set()
 
     def is_libc(self, name: str) -> bool:
-        return tables.is_libc(name)
+        return tables.is_libc(name, self._target.libc)
 
     def left_out(self, name: str, path: str | None = None) -> Edge | None:
         if name not in self._known:
@@ -77,10 +79,12 @@ class Choices:
             return Edge(name, Kind.EXCLUDED)
         return self._known[name]
 
-    def shared(self, name: str, found: str | None) -> Edge | None:
+    def shared(self, name: str, found: str | None, user: Elf) -> Edge | None:
         if matches(name, self._options.vendor):
             return None
         provider = self.sharing.provider(name, found)
+        if provider and found and self.sharing.is_namesake(provider, name, found, user):
+            return None
         return Edge(name, Kind.SHARED, provider=provider) if provider else None
 
     def _classify(self, name: str) -> Edge | None:
@@ -89,7 +93,7 @@ class Choices:
         allowed = first is not None and not (wanted and wanted.libc and first > wanted.minor)
         forced = matches(name, self._options.vendor)
         # Excluding a system library changes nothing: what is needed of it still counts towards the tag.
-        if first is not None and (tables.is_libc(name) or (allowed and not forced)):
+        if first is not None and (self.is_libc(name) or (allowed and not forced)):
             return Edge(name, Kind.SYSTEM)
         if matches(name, self._options.exclude):
             return Edge(name, Kind.EXCLUDED)
@@ -97,7 +101,7 @@ class Choices:
             return Edge(name, Kind.DRIVER)
         if name in self._history.left_out and not forced:
             return Edge(name, Kind.EXCLUDED, step=RECORDED)
-        if tables.is_libc(name):
+        if self.is_libc(name):
             return Edge(name, Kind.SYSTEM)
         if provider := self.sharing.already_loaded(name):
             return Edge(name, Kind.SHARED, provider=provider)
@@ -127,6 +131,10 @@ class Choices:
                 message = f"{label} loads the wheel's own copy of {unhashed(name)}, {reason}"
                 remedy = "take that file out of the build, or repair the wheel as it was before another tool copied it"
                 yield warning("driver-in-wheel", message, file=label, library=name, remedy=remedy)
+            elif edge.kind is Kind.WHEEL and name in tables.system_libraries():
+                message = f"{label} uses the wheel's own {name}, unless the process has already loaded the system's"
+                remedy = f"take that file out of the build, and ship it under a private name with --vendor {name}"
+                yield warning("system-name", message, file=label, library=name, remedy=remedy)
             elif edge.step == RECORDED and self._history.left_out.get(name) == Kind.SHARED.value:
                 shared.append(name)
             elif edge.kind is Kind.EXCLUDED:

@@ -126,8 +126,19 @@ class Sharing:
             path = os.path.join(distribution.site, relative)
             if self._elf(path):
                 chain = self._required.get(distribution.name, ())
-                return _provider(distribution.name, os.path.dirname(relative), chain, path)
+                provider = _provider(distribution.name, os.path.dirname(relative), chain, path)
+                return provider._replace(directories=self._folders(distribution, relative))
         return None
+
+    def _folders(self, distribution: Distribution, relative: str) -> tuple[str, ...]:
+        """The library's folder, and those of the distribution's libraries that it finds only by inheritance."""
+        files = [relative]
+        for file in files:
+            elf = self._elf(os.path.join(distribution.site, file))
+            for link in elf.links if elf and not elf.search_path else ():
+                copies = distribution.libraries.get(link.name, ())
+                files += [path for path in copies if len(copies) == 1 and path not in files]
+        return tuple(dict.fromkeys(map(os.path.dirname, files)))
 
     def _elf(self, path: str) -> Elf | None:
         candidate = self._run.memo.get("this machine", Host).library(path, self._arch)
@@ -148,6 +159,20 @@ class Sharing:
         remedy = f"to share it, pass --provided-by {provider.distribution}"
         self._notes[name] = note("not-shared", message, library=name, remedy=remedy)
         return False
+
+    def is_namesake(self, provider: Provider, name: str, found: str, user: Elf) -> bool:
+        """Whether the provider's library lacks symbols that `user` takes from the build's copy."""
+        ours, theirs = self._elf(found), self._elf(provider.path) if provider.path else None
+        if ours is None or theirs is None or ours is theirs or must_share(name):
+            return False
+        lacking = {symbol.name for symbol in ours.symbols.exports()}
+        lacking -= {symbol.name for symbol in theirs.symbols.exports()}
+        # Where only a version is missing, the two are one library, and `review` says so.
+        symbols = tuple(s.name for s in user.symbols.imports if s.name in lacking and not s.weak and not s.version)
+        if symbols:
+            message = f"{name} is vendored from {os.path.dirname(found)}, since that of {provider.distribution} lacks"
+            self._notes[name] = note("not-shared", message, library=name, symbols=symbols)
+        return bool(symbols)
 
     def remedy_for_missing(self, name: str) -> str | None:
         """Point at a distribution that has the library, although the wheel does not require it."""

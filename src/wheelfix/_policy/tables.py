@@ -10,12 +10,14 @@ from wheelfix._elf.arch import ARCHES
 
 Version = tuple[int, ...]
 #: glibc's own libraries only work with the loader that they were built with.
-_GLIBC = re.compile(
-    r"(?:lib(?:c|m|dl|pthread|rt|util|resolv|anl|mvec|BrokenLocale|thread_db|c_malloc_debug"
-    r"|nss_(?:compat|db|dns|files|hesiod))\.so(?:\.\d+)?|libnsl\.so\.1|ld(?:64|-linux[\w-]*)?\.so\.\d)"
-)
-# musl's loader answers all of these names with itself.
-_MUSL = re.compile(r"lib(?:c|pthread|rt|m|dl|util|xnet)\.(?:so|musl-.*)|ld-musl-.*")
+#: The version counts: libutil.so and libutil.so.0 are someone's own libraries.
+_GLIBC = frozenset({
+    "libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1", "libresolv.so.2",
+    "libanl.so.1", "libmvec.so.1", "libnsl.so.1", "libBrokenLocale.so.1", "libthread_db.so.1",
+    "libc_malloc_debug.so.0", *(f"libnss_{name}.so.2" for name in ("compat", "db", "dns", "files", "hesiod")),
+})  # fmt: skip
+#: musl's loader answers any name that starts so with itself.
+_MUSL_RESERVED = ("libc.", "libpthread.", "librt.", "libm.", "libdl.", "libutil.", "libxnet.")
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
 #: Markers newer than the table of ceilings, and the first glibc in which every build has them.
 _LATER_MARKERS = {"GLIBC_ABI_GNU2_TLS": 43, "GLIBC_ABI_GNU_TLS": 43, "GLIBC_ABI_DT_X86_64_PLT": 43}
@@ -95,13 +97,23 @@ def system_libraries() -> dict[str, int]:
 def first_allowing_library(arch: str, libc: str, name: str) -> int | None:
     """The oldest tag under which a wheel may leave this library to the system."""
     if libc == "musl":
-        return 0 if name == "libz.so.1" or _MUSL.fullmatch(name) else None
+        return 0 if name == "libz.so.1" or (is_libc(name, libc) and not is_glibc(name)) else None
     return 0 if name == os.path.basename(ARCHES[arch].glibc_loader) else system_libraries().get(name)
 
 
-def is_libc(name: str) -> bool:
-    """Whether it belongs to glibc or to musl."""
-    return bool(_GLIBC.fullmatch(name) or _MUSL.fullmatch(name))
+def is_glibc(name: str) -> bool:
+    return name in _GLIBC or (name.startswith(("ld-linux", "ld64.so.", "ld.so.")) and name[-5:-1] == ".so.")
+
+
+def is_libc(name: str, libc: str = "glibc") -> bool:
+    """Whether it belongs to glibc or to musl. musl claims more names, but only in a wheel for `libc` "musl"."""
+    of_musl = name == "libc.so" or name.startswith(("libc.musl-", "ld-musl-"))
+    return of_musl or is_glibc(name) or (libc == "musl" and name.startswith(_MUSL_RESERVED))
+
+
+def is_libc_stem(stem: str) -> bool:
+    """Whether some version after this name, such as libm.so, makes it one of glibc's."""
+    return any(is_glibc(f"{stem}.{version}") for version in range(7))
 
 
 @cache

@@ -98,8 +98,8 @@ def _arch(wheel: Wheel, claimed: list[str]) -> tuple[str, list[Finding]]:
     return arch, findings
 
 
-def aim(wheel: Wheel, run: Run) -> tuple[Target, list[Finding]]:
-    """The platform of a wheel, with the tag that the options ask of it."""
+def aim(wheel: Wheel, run: Run, listed: bool) -> tuple[Target, list[Finding]]:
+    """The platform of a wheel, with the tag that the options ask of it. `listed` means that it came from a folder."""
     target, findings = identify(wheel)
     origin = run.origins.get("plat", "--plat")
     wanted = parse_plat(run.options.plat, origin)
@@ -112,6 +112,8 @@ def aim(wheel: Wheel, run: Run) -> tuple[Target, list[Finding]]:
     if wanted.libc and not any(libc_of(elf) or elf.links for elf in wheel.binaries.values()):
         target = target._replace(libc=wanted.libc)
     if wanted.arch != target.arch or wanted.libc not in (None, target.libc):
+        if listed and not run.options.retarget:
+            return target, [*findings, note("target-origin", f"{wanted} is for another platform, and is not applied")]
         message = f"{wheel.name.distribution} is built for {target.libc} on {target.arch}, so it cannot be "
         remedy = "choose a tag for that platform, or pass --plat auto"
         raise RefusedError(error("wrong-platform", f"{message}{wanted} (from {origin})", remedy=remedy))
