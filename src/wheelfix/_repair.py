@@ -12,6 +12,7 @@ from wheelfix._loader.graph import Graph
 from wheelfix._plan.apply import Draft, apply, copy_through
 from wheelfix._plan.manifest import Plan
 from wheelfix._planning import best_tag, libraries, passes_through, plan_repair
+from wheelfix._provenance.paperwork import trace_ahead
 from wheelfix._record import replace
 from wheelfix._results import RepairResult
 from wheelfix._run import Run
@@ -27,7 +28,8 @@ def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Dr
             return _write(wheel, None, wheel.name, [reason, *wheel.findings], run)
         seen = survey(wheel, run, listed)
         refuse_on_errors(seen.findings)
-        plan, name, moved, placed, findings = plan_repair(wheel, seen, run, listed, _hashes(seen.graph, run))
+        _, hashes = run.workers.both(lambda: trace_ahead(seen.graph, run), lambda: _hashes(seen.graph, run))
+        plan, name, moved, placed, findings = plan_repair(wheel, seen, run, listed, hashes)
         refuse_on_errors(findings)
         result, draft = _write(wheel, plan, name, findings, run)
     tag = best_tag(name)

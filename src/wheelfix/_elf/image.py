@@ -5,7 +5,7 @@ Everything that the loader uses is reached through program headers, since sectio
 
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -196,14 +196,21 @@ class Image:
         return self.read(self.table(DT_STRTAB, "string table"), self.tags.get(DT_STRSZ, 0), "string table")
 
     def string(self, offset: int) -> str:
-        end = self.strings.find(b"\0", offset) if offset < len(self.strings) else -1
-        if end < 0:
-            raise ElfError("has a name outside its string table")
-        # Names may overlap, so a small table can spell out far more text than it holds.
-        self._string_budget -= end - offset
-        if self._string_budget < 0:
-            raise ElfLimitError(f"has names that add up to over {_limits.ELF_TABLE_BYTES:,} bytes, the limit")
-        return self.strings[offset:end].decode("utf-8", "surrogateescape")
+        return self.many_strings((offset,))[0]
+
+    def many_strings(self, offsets: Iterable[int]) -> list[str]:
+        strings, budget, found = self.strings, self._string_budget, []
+        for offset in offsets:
+            end = strings.find(0, offset) if offset < len(strings) else -1
+            if end < 0:
+                raise ElfError("has a name outside its string table")
+            # Names may overlap, so a small table can spell out far more text than it holds.
+            budget -= end - offset
+            if budget < 0:
+                raise ElfLimitError(f"has names that add up to over {_limits.ELF_TABLE_BYTES:,} bytes, the limit")
+            found.append(strings[offset:end].decode("utf-8", "surrogateescape"))
+        self._string_budget = budget
+        return found
 
     @property
     def spelt_bytes(self) -> int:

@@ -3,6 +3,8 @@
 import sys
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 from wheelfix import _limits
@@ -116,21 +118,20 @@ class Symbols:
         self.weight = len(self._strings) + image.spelt_bytes + _ROW_BYTES * number + _RECORD_BYTES * records
 
     def _imports(self, image: Image, is_program: bool) -> Iterator[Import]:
-        needs = {need.number: need for record in image.need_records for need in record.needs}
-        rows = [row for row, section in enumerate(self._sections) if not section]
+        needs = {need.number: need[:2] for record in image.need_records for need in record.needs}
+        infos, offsets, versions = self.infos, self.name_offsets, self.version_numbers
+        rows = list(compress(range(len(infos)), map(not_, self._sections)))
         if is_program:
             # A copy relocation defines a library's variable in the program, and still needs its version.
-            rows = sorted({*rows, *(row for row, n in enumerate(self.version_numbers) if n & 0x7FFF in needs)})
+            rows = sorted({*rows, *(row for row, n in enumerate(versions) if n & 0x7FFF in needs)})
         if len(rows) > _limits.ELF_IMPORTS:
             raise ElfLimitError(f"imports over {_limits.ELF_IMPORTS:,} symbols, the limit")
-        for row in rows:
-            binding = self.infos[row] >> 4
-            if binding != STB_LOCAL and self.name_offsets[row]:
-                name = image.string(self.name_offsets[row])
-                if need := needs.get(self.version_numbers[row] & 0x7FFF):
-                    yield Import(name, need.library, need.version, binding == STB_WEAK)
-                else:
-                    yield Import(name, None, None, binding == STB_WEAK)
+        rows = [row for row in rows if infos[row] >> 4 != STB_LOCAL and offsets[row]]
+        names = image.many_strings([offsets[row] for row in rows])
+        # This is the hottest loop of `show`, and Import's own constructor would double its time.
+        for row, name in zip(rows, names, strict=True):
+            library, version = needs.get(versions[row] & 0x7FFF, (None, None))
+            yield tuple.__new__(Import, (name, library, version, infos[row] >> 4 == STB_WEAK))
 
     def name(self, row: int) -> str:
         start = self.name_offsets[row]

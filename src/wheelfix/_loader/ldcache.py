@@ -1,7 +1,7 @@
 """/etc/ld.so.cache, in the old format, the new one, or the old followed by the new."""
 
-import os
 import struct
+import sys
 
 _OLD, _NEW = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
 _OLD_HEADER, _OLD_ENTRY, _NEW_HEADER, _NEW_ENTRY = 16, 12, 48, 24
@@ -42,10 +42,11 @@ def _count(data: bytes, at: int, first: int, entry_size: int) -> tuple[str, int]
 
 def _collect(data: bytes, base: int, rows: list[tuple[int, int]]) -> dict[str, list[str]]:
     paths: dict[str, list[str]] = {}
+    encoding = sys.getfilesystemencoding()
     for name, path in rows:
         name_end = data.find(b"\0", base + name, base + name + _LONGEST_PATH)
         path_end = data.find(b"\0", base + path, base + path + _LONGEST_PATH)
         if name_end >= 0 and path_end >= 0:
-            key = os.fsdecode(data[base + name : name_end])
-            paths.setdefault(key, []).append(os.fsdecode(data[base + path : path_end]))
+            key = data[base + name : name_end].decode(encoding, "surrogateescape")
+            paths.setdefault(key, []).append(data[base + path : path_end].decode(encoding, "surrogateescape"))
     return paths

@@ -25,6 +25,14 @@ def paperwork(
     return papers, remarks
 
 
+def trace_ahead(graph: Graph, run: Run) -> None:
+    """Look the libraries' packages up early, on a thread that hashing leaves idle. The run remembers them."""
+    if paths := [binary.path for binary in graph.shipped() if binary.path and not binary.generated]:
+        from wheelfix._provenance.owners import owners
+
+        owners(paths, run)
+
+
 def _traced(
     wheel: Wheel, shipped: Sequence[Shipped], run: Run
 ) -> tuple[list[Shipped], dict[Place, bytes], list[Finding]]:
