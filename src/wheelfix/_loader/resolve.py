@@ -167,6 +167,9 @@ class _Resolver:
                 return Edge(name, Kind.WHEEL, found.key, Step(step.rule))
             for place in self.impostors.get(name, ()):
                 if self.installed.origin(place) == step.directory and name not in loaded:
+                    # A repair gets round it where the library has another file name, by linking to that.
+                    if self.search and name not in self.by_name and (held := self.held(name, load)):
+                        return held
                     return Edge(name, Kind.MISSING, problem=f"{place}, in the wheel, is no library")
         if name in loaded and loaded[name].kind is Kind.WHEEL:
             return Edge(name, Kind.WHEEL, loaded[name].target, Step("already loaded"))
