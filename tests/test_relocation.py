@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,7 +71,7 @@ def tool_wheel(lab, name="tool"):
 def test_a_program_in_scripts_runs_however_it_is_installed(lab, mode):
     repaired = lab.repair(tool_wheel(lab))
     lab.deploy()
-    base = getattr(sys, "_base_executable", sys.executable)
+    base = Path(sys.executable).resolve()
     pip = [sys.executable, "-m", "pip", "--python"]
     if mode == "venv":
         sh(sys.executable, "-m", "venv", "--without-pip", lab.prefix)
