@@ -48,7 +48,7 @@ def refill(fd: int, data: bytes) -> int:
 
 
 def zip_target(folder: Path) -> Target:
-    from wheelfix._archive.zipread import Unpacker, ZipError, ZipReader
+    from wheelfix._wheel.zipread import Unpacker, ZipError, ZipReader
 
     fd = os.memfd_create("zip")
 
@@ -94,10 +94,10 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 
 def wheel_target(folder: Path) -> Target:
     """Mutated zips die at the CRC, so this one mutates names and content and packs them soundly."""
-    from wheelfix._archive.wheel import open_wheel
-    from wheelfix._errors import BadWheelError
-    from wheelfix._options import Options
-    from wheelfix._run import Run
+    from wheelfix._model.errors import BadWheelError
+    from wheelfix._model.options import Options
+    from wheelfix._runtime.run import Run
+    from wheelfix._wheel.wheel import open_wheel
 
     fd, path = os.memfd_create("wheel"), folder / WHEEL_NAME
     path.symlink_to(f"/proc/self/fd/{fd}")

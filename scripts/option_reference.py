@@ -6,9 +6,9 @@ import json
 import sys
 from pathlib import Path
 
-from wheelfix._cli.arguments import opposite
-from wheelfix._options import KINDS, SPECS, Options, Spec, flag
-from wheelfix._settings import COMMANDS, HOOK_SPECS, OUTPUT_SPECS
+from wheelfix._frontend.cli.arguments import opposite
+from wheelfix._frontend.settings import COMMANDS, HOOK_SPECS, OUTPUT_SPECS
+from wheelfix._model.options import KINDS, SPECS, Options, Spec, flag
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
 TEMPLATE = """\

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Propose rows for src/wheelfix/_retarget/rules.tsv, and check those that it has, against real glibc builds.
+"""Propose rows for the retargeting rules.tsv, and check those that it has, against real glibc builds.
 
     scripts/propose_rules.py [--arch ARCH] [--glibc 2.39] [--cache DIR]
     scripts/propose_rules.py [--arch ARCH] --new FOLDER --old FOLDER
@@ -20,8 +20,8 @@ from pathlib import Path
 
 from wheelfix._elf.image import DT_SYMTAB, Image
 from wheelfix._elf.symbols import Symbols
-from wheelfix._policy import tables
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST, table
+from wheelfix._platforms import tables
+from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST, table
 
 CONDA = {"x86_64": "64", "aarch64": "aarch64"}
 #: For each name and version, the libraries that define it and its address in each.

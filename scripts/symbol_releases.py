@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write the table of the glibc and zlib release that brought each symbol, from real builds.
 
-    scripts/symbol_releases.py [--cache DIR] > src/wheelfix/_policy/data/symbol-releases.tsv
+    scripts/symbol_releases.py [--cache DIR] > src/wheelfix/_platforms/data/symbol-releases.tsv
 
 glibc keeps every old version of a symbol, so the oldest version in a recent build is the release that
 brought it. Needs wheelfix installed, micromamba (conda-forge's sysroots and zlib) and, for the
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
-from wheelfix._policy import tables
+from wheelfix._platforms import tables
 
 CONDA = {"x86_64": "64", "aarch64": "aarch64"}
 DEBIAN = {

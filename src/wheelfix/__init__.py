@@ -3,22 +3,25 @@
 The names below, `wheelfix.setuptools` and `wheelfix.backend` are public. Everything else may change.
 """
 
-from wheelfix._version import VERSION
+from wheelfix._model.version import VERSION
 
 # The names are imported when first used: the command line must set up its signals before anything slow.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from wheelfix._api import check, repair, show
-    from wheelfix._errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
-    from wheelfix._findings import Finding
-    from wheelfix._options import Options
-    from wheelfix._results import CheckResult, Library, RepairResult, Rung, ShowResult
+    from wheelfix._frontend.api import check, repair, show
+    from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
+    from wheelfix._model.findings import Finding
+    from wheelfix._model.options import Options
+    from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'wheelfix' has no attribute {name!r}")
-        from wheelfix import _api, _errors, _findings, _results
+        from wheelfix._frontend import api as _api
+        from wheelfix._model import errors as _errors
+        from wheelfix._model import findings as _findings
+        from wheelfix._model import results as _results
 
         return next(getattr(module, name) for module in (_api, _errors, _findings, _results) if hasattr(module, name))
 

@@ -12,7 +12,7 @@ def run() -> None:
     gc.set_threshold(200_000, 10, 10)
     # A thread that comes back from hashing or compressing would otherwise wait 5 ms for its turn.
     sys.setswitchinterval(0.0005)
-    from wheelfix._cli import main
+    from wheelfix._frontend.cli import main
 
     main.run()
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from wheelfix import _hook
-from wheelfix._errors import usage as _usage
+from wheelfix._frontend import hooks as _hook
+from wheelfix._model.errors import usage as _usage
 
 _OPTIONAL = (
     "get_requires_for_build_wheel",

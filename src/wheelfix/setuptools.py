@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from wheelfix import _hook
+from wheelfix._frontend import hooks as _hook
 
 try:
     from setuptools.command.bdist_wheel import bdist_wheel as _bdist_wheel

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelfix import _limits
+from wheelfix._model import limits as _limits
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3

@@ -8,11 +8,11 @@ from wheelfix._elf.edit import LARGEST_PAGE, Edit, surprises
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import editing, misplaced_sections
-from wheelfix._errors import MachineError, doing
-from wheelfix._findings import error
-from wheelfix._process import execute
-from wheelfix._run import Run
-from wheelfix._scratch import Scratch, discard, writing
+from wheelfix._model.errors import MachineError, doing
+from wheelfix._model.findings import error
+from wheelfix._runtime.process import execute
+from wheelfix._runtime.run import Run
+from wheelfix._runtime.scratch import Scratch, discard, writing
 
 
 def patch(source: str, label: str, before: Elf, edit: Edit, run: Run, scratch: Scratch) -> str:

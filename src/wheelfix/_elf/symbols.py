@@ -7,9 +7,9 @@ from itertools import compress
 from operator import not_
 from typing import NamedTuple
 
-from wheelfix import _limits
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, ElfLimitError, Image
+from wheelfix._model import limits as _limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _EM_S390 = 22

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._errors import MachineError
-from wheelfix._findings import error
-from wheelfix._process import execute, which
-from wheelfix._run import Run
+from wheelfix._model.errors import MachineError
+from wheelfix._model.findings import error
+from wheelfix._runtime.process import execute, which
+from wheelfix._runtime.run import Run
 
 OLDEST_PATCHELF = (0, 19, 3)
 _INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in wheelfix's environment"

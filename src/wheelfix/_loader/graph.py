@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from wheelfix._archive.places import Place
 from wheelfix._elf.facts import Elf
+from wheelfix._wheel.places import Place
 
 
 class Binary(NamedTuple):

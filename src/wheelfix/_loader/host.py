@@ -11,10 +11,10 @@ from typing import NamedTuple
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import MAGIC, ElfError
-from wheelfix._errors import doing, usage
 from wheelfix._loader.ldcache import parse_cache
-from wheelfix._run import Run
-from wheelfix._workers import Memo
+from wheelfix._model.errors import doing, usage
+from wheelfix._runtime.run import Run
+from wheelfix._runtime.workers import Memo
 
 _MOST_HOPS = 40
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
-from wheelfix._archive.layout import folders_of
-from wheelfix._archive.places import Place
 from wheelfix._loader.search import after_origin
+from wheelfix._wheel.layout import folders_of
+from wheelfix._wheel.places import Place
 
 Value = TypeVar("Value")
 

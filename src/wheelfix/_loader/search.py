@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Step
 from wheelfix._loader.host import Candidate, Host
-from wheelfix._options import Options
+from wheelfix._model.options import Options
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
 _ORIGIN = re.compile(r"\$(?:\{ORIGIN\}|ORIGIN(?!\w))")

@@ -13,11 +13,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelfix._archive.metadata import Fields, parse_fields, values
-from wheelfix._archive.names import canonical
-from wheelfix._errors import usage
-from wheelfix._process import execute, which
-from wheelfix._run import Run
+from wheelfix._model.errors import usage
+from wheelfix._runtime.process import execute, which
+from wheelfix._runtime.run import Run
+from wheelfix._wheel.metadata import Fields, parse_fields, values
+from wheelfix._wheel.names import canonical
 
 
 class Requirement(NamedTuple):

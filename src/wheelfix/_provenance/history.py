@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from wheelfix._archive.wheel import Wheel
-from wheelfix._errors import BadWheelError
-from wheelfix._findings import error
-from wheelfix._options import Options
-from wheelfix._record import replace
+from wheelfix._model.errors import BadWheelError
+from wheelfix._model.findings import error
+from wheelfix._model.options import Options
+from wheelfix._model.record import replace
+from wheelfix._wheel.wheel import Wheel
 
 SBOM_PATH = "sboms/wheelfix.cdx.json"
 FORMAT = "1"

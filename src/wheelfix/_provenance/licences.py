@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from wheelfix._archive.places import METADATA, Place
-from wheelfix._archive.wheel import Wheel
-from wheelfix._findings import Finding, note, some
 from wheelfix._loader.host import Host
+from wheelfix._model.findings import Finding, note, some
 from wheelfix._provenance.copyleft import copyleft, is_strong
 from wheelfix._provenance.package import Package
+from wheelfix._wheel.places import METADATA, Place
+from wheelfix._wheel.wheel import Wheel
 
 _COMMON = "/usr/share/common-licenses"
 _LARGEST_TEXT = 8 << 20

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from wheelfix._loader.host import Host
 from wheelfix._provenance.environment import owner_of
 from wheelfix._provenance.package import Package, files, licences_in, purl
-from wheelfix._run import Run
+from wheelfix._runtime.run import Run
 
 #: Where system packages put libraries. Proving that none owns a file means reading every list.
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/bin/", "/sbin/", "/var/lib/")

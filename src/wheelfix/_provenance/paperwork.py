@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from wheelfix._archive.places import METADATA, Place
-from wheelfix._archive.wheel import Wheel
-from wheelfix._findings import Finding
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.host import Host
+from wheelfix._model.findings import Finding
 from wheelfix._provenance.history import DIFFERENCE_KEY, SBOM_PATH, WAIVERS, History
 from wheelfix._provenance.sbom import Shipped, record_of, render_sbom
-from wheelfix._run import Run
+from wheelfix._runtime.run import Run
+from wheelfix._wheel.places import METADATA, Place
+from wheelfix._wheel.wheel import Wheel
 
 
 def paperwork(

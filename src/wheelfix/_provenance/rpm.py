@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from wheelfix._loader.host import Host
-from wheelfix._process import execute, which
 from wheelfix._provenance.package import Package, files, is_file, is_licence_name, purl, system_of
+from wheelfix._runtime.process import execute, which
 
 _STORES = {"rpmdb.sqlite", "Packages.db", "Packages"}
 _TAGS = ("NAME", "VERSION", "RELEASE", "ARCH", "SOURCERPM", "LICENSE")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wheelfix._archive.names import WheelName, canonical
 from wheelfix._loader.graph import RECORDED, Binary, Graph, Kind
+from wheelfix._model.version import VERSION
 from wheelfix._provenance.history import FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, History
 from wheelfix._provenance.package import Package, purl
-from wheelfix._version import VERSION
+from wheelfix._wheel.names import WheelName, canonical
 
 Property = tuple[str, str]
 

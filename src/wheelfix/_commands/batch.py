@@ -1,0 +1,79 @@
+"""Many wheels at once. One failure never stops the rest."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError
+from wheelfix._model.findings import error
+from wheelfix._runtime.run import Run
+
+Result = TypeVar("Result")
+
+
+class Input(NamedTuple):
+    path: str
+    #: True where it came from a folder, not by its own name.
+    listed: bool = False
+    #: Why a folder gave no wheels.
+    problem: str | None = None
+
+
+class Failure(NamedTuple):
+    input: Path
+    error: WheelfixError
+
+
+def expand(paths: Iterable[str]) -> list[Input]:
+    """The wheels that these files and folders stand for, each once."""
+    inputs: dict[str, Input] = {}
+    for path in paths:
+        found = [Input(path)]
+        if os.path.isdir(path):
+            try:
+                names = sorted(n for n in os.listdir(path) if n.endswith(".whl") and not n.startswith("."))
+                found = [Input(os.path.join(path, name), True) for name in names]
+                found = found or [Input(path, problem=f"the folder {path} has no .whl file")]
+            except OSError as cause:
+                found = [Input(path, problem=f"cannot read the folder {path}: {cause.strerror}")]
+        for item in found:
+            inputs.setdefault(os.path.normpath(item.path), item)
+    return list(inputs.values())
+
+
+def attempt(work: Callable[[str, Run, bool], Result], item: Input, run: Run) -> Result | Failure:
+    """Wrong usage concerns every wheel, so it alone is raised."""
+    try:
+        if item.problem:
+            raise BadWheelError(error("unreadable", item.problem, file=item.path, remedy="check the path"))
+        return work(item.path, run, item.listed)
+    except UsageError:
+        raise
+    except WheelfixError as failure:
+        return Failure(Path(item.path), failure)
+    except MemoryError:
+        message = f"out of memory while working on {item.path}"
+        return Failure(Path(item.path), MachineError(error("system-error", message, remedy="try -j 1")))
+    except Exception as cause:
+        import traceback
+
+        message = f"wheelfix failed on {item.path}: {cause!r}"
+        details = tuple(f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__))
+        bug = WheelfixError(error("internal-error", message, details=details[-4:], remedy="please report this"))
+        bug.__cause__ = cause
+        return Failure(Path(item.path), bug)
+
+
+def examine_all(
+    work: Callable[[str, Run, bool], Result],
+    inputs: Sequence[Input],
+    run: Run,
+    done: Callable[[Result | Failure], None],
+) -> list[Result | Failure]:
+    def one(item: Input) -> Result | Failure:
+        outcome = attempt(work, item, run)
+        done(outcome)
+        return outcome
+
+    return run.workers.map(one, inputs)

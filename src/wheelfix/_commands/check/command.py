@@ -1,0 +1,159 @@
+"""Is a wheel, as it stands, true to its tags? Without --load, nothing on this machine counts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelfix._commands.check.preloads import Preloads, supplied_by_others
+from wheelfix._elf.arch import ARCHES
+from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
+from wheelfix._loader.host import Host
+from wheelfix._loader.search import after_origin
+from wheelfix._model.errors import MachineError, RefusedError
+from wheelfix._model.findings import Finding, error, has_errors, note, some, warning
+from wheelfix._model.record import replace
+from wheelfix._model.results import CheckResult
+from wheelfix._platforms.tags import Tag, parse_tag
+from wheelfix._provenance.history import read_history
+from wheelfix._runtime.run import Run
+from wheelfix._stages.judge.faults import load_faults
+from wheelfix._stages.judge.interpreter import unserved
+from wheelfix._stages.judge.verdict import Verdict, judge
+from wheelfix._stages.resolve.closure import resolve
+from wheelfix._stages.resolve.policy import Choices
+from wheelfix._stages.resolve.sharing import Sharing
+from wheelfix._stages.resolve.target import identify
+from wheelfix._wheel.wheel import Wheel, open_wheel
+
+#: Untidiness that a repair cures, and that breaks an installation if it is not cured.
+_BREAKS_USERS = {"wrong-record", "wheel-bom", "backslash-names", "symlink-entries", "download-name"}
+_BREAKS_USERS |= {"folder-entries", "stale-header", "stray-bytes"}
+_LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
+
+
+def check(path: str, run: Run, listed: bool = False) -> CheckResult:
+    if run.options.load:
+        # A wrong --sysroot is wrong usage, whether or not this wheel has anything to load.
+        Host.of(run)
+    with open_wheel(path, run) as wheel:
+        findings = [
+            replace(finding, severity="error", remedy="a repair corrects this")
+            if finding.code in _BREAKS_USERS
+            else finding
+            for finding in wheel.findings
+        ]
+        best, loaded = None, False
+        if wheel.name.for_other_system:
+            findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
+            if run.options.load:
+                message = "the load check could not run: the wheel is not for Linux"
+                findings.append(error("load-impossible", message, remedy="check this wheel without --load"))
+        elif wheel.binaries:
+            try:
+                best, loaded = _check_binaries(wheel, run, findings)
+            except RefusedError as failure:
+                findings += failure.findings
+    return CheckResult(
+        input=Path(path),
+        status="failed" if has_errors(findings) else "passed",
+        tag=str(best) if best else None,
+        claimed=wheel.name.platforms,
+        loaded=loaded,
+        findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")),
+    )
+
+
+def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Tag | None, bool]:
+    """Add to `findings`. Returns the best true tag, and whether a real loader ran."""
+    history = read_history(wheel)
+    options = history.applied_to(run.options)
+    target, foreign = identify(wheel)
+    choices = Choices(
+        target,
+        replace(options, vendor=(), include=(), keep_name=()),
+        history,
+        Sharing(wheel, target.arch, run, look=False),
+    )
+    graph, ambiguities = resolve(wheel, target.arch, target.libc, choices, None)
+    findings += choices.review(graph)
+    # wheelfix records all that it leaves out, so what one of its own wheels misses has no excuse.
+    graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
+    preloads = Preloads(wheel, graph)
+    claimed = [tag for tag in dict.fromkeys(map(parse_tag, wheel.name.platforms)) if tag]
+    verdict = judge(graph, wheel.name, options, min((t.minor for t in claimed if t.libc == "musl"), default=2))
+    faults = list(
+        load_faults(graph, graph.chains(), lambda name: choices.sharing.remedy_for_missing(name) or _LEFT_OUT)
+    )
+    findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
+    findings += [*unserved(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
+    loaded = False
+    if options.load:
+        from wheelfix._commands.check.load.bind import load_check
+
+        try:
+            loaded, bound = load_check(wheel, graph, preloads, claimed, run)
+        except MachineError as failure:
+            bound = list(failure.findings)
+        known = {(finding.code, finding.file, finding.version) for finding in faults}
+        findings += [finding for finding in bound if (finding.code, finding.file, finding.version) not in known]
+    return (None if faults else verdict.best), loaded
+
+
+def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[Finding]:
+    remedy = "repair the wheel"
+    for platform in wheel.name.platforms:
+        if parse_tag(platform) is None:
+            yield error("false-tag", f"the tag {platform} is false of a wheel with Linux binaries", remedy=remedy)
+    if any(tag.libc is None for tag in claimed):
+        yield warning("linux-tag", "a linux tag promises nothing, and PyPI rejects it", remedy=remedy)
+    false = sorted((tag for tag in claimed if not verdict.holds(tag)), key=lambda tag: tag.minor)
+    for tag in false:
+        truth = f"the best true tag is {verdict.best}" if verdict.best else "no portable tag is true"
+        yield error("false-tag", f"the tag {tag} is false; {truth}", remedy=remedy)
+    oldest = next((tag for tag in false if tag.libc == verdict.graph.libc), None)
+    yield from verdict.against(oldest) if oldest else ()
+
+
+def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[Finding]:
+    """What goes wrong once the files are installed."""
+    if pure := sorted(str(place) for place in wheel.binaries if place.scheme == "purelib"):
+        message = f"binaries belong in platlib, but purelib holds {some(pure)}"
+        yield error("binary-in-purelib", message, file=pure[0], remedy="a repair moves them")
+    loader = ARCHES[graph.arch].loader(graph.libc)
+    outside: defaultdict[str, list[str]] = defaultdict(list)
+    for binary in graph.shipped():
+        label, elf = binary.label, binary.elf
+        if elf.is_program and elf.interpreter not in (None, loader):
+            message = f"the program {label} asks for the loader {elf.interpreter}, not {loader}"
+            yield error("foreign-loader", message, file=label, remedy="a repair corrects this")
+        for edge in graph.edges[binary.key]:
+            if finding := _link_fault(graph, binary, edge, preloads):
+                yield finding
+        for entry in dict.fromkeys(elf.search_path):
+            if after_origin(entry) is None:
+                outside[entry].append(label)
+    if outside:
+        details = tuple(f"{entry or 'the current folder'} in {some(labels)}" for entry, labels in outside.items())
+        message = f"search paths lead out of the wheel: {some([entry or '.' for entry in outside])}"
+        yield warning("build-path", message, file=next(iter(outside.values()))[0], details=details)
+
+
+def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
+    label, name = binary.label, edge.name
+    evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
+    if edge.kind is Kind.PYTHON:
+        return error("needs-libpython", f"{label} needs {name}, which many Pythons do not have", **evidence)
+    if edge.rename and "/" in name and edge.kind is not Kind.EXCLUDED:
+        return error("build-path", f"{label} needs {edge.rename} at the fixed path {name}", **evidence)
+    target = graph.binaries[edge.target] if edge.target else None
+    if target is None or target.place is None or binary.place is None or edge.optional:
+        return None
+    if edge.step == HELD:
+        message = f"{label} needs {name}, but its search path does not reach {target.label}"
+        if excuse := preloads.excuse(binary, edge):
+            return warning("unreachable-library", f"{message}; it loads only {excuse}", **evidence)
+        return error("unreachable-library", message, **evidence)
+    if target.place.tree != binary.place.tree:
+        message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"
+        return warning("no-fixed-path", message, **evidence)
+    return None

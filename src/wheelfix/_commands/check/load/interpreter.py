@@ -1,0 +1,49 @@
+"""The symbols that a module takes from the interpreter, which no loader is shown."""
+
+import re
+
+from wheelfix._commands.doctor.python import Python, ask_python, start_python
+from wheelfix._loader.graph import Binary
+from wheelfix._loader.host import Host
+from wheelfix._loader.process import Loaded
+from wheelfix._runtime.run import Run
+from wheelfix._stages.resolve.closure import is_extension
+from wheelfix._wheel.names import WheelName
+
+
+def is_python_symbol(name: str) -> bool:
+    return name.startswith(("Py", "_Py", "GraalPy"))
+
+
+class Interpreter:
+    """The Python of --python, or the running one. It has a say only on the modules that it would import."""
+
+    def __init__(self, wheel_name: WheelName, run: Run) -> None:
+        self._wheel_name, self._run = wheel_name, run
+
+    @property
+    def name(self) -> str:
+        return self._facts()[0].name
+
+    def lacks(self, symbol: str, root: Binary) -> bool:
+        python, program, exports = self._facts()
+        return symbol not in exports and root.elf.arch == program.elf.arch and self._imports(python, root)
+
+    def _facts(self) -> tuple[Python, Loaded, set[str]]:
+        def compute() -> tuple[Python, Loaded, set[str]]:
+            python = ask_python(self._run)
+            process, program = start_python(python, Host())
+            return python, program, {export.name for file in process.files for export in file.elf.symbols.exports()}
+
+        return self._run.memo.get("interpreter's symbols", compute)
+
+    def _imports(self, python: Python, module: Binary) -> bool:
+        own = re.match(r"\.cpython-(\w+)-", python.suffixes[0])
+        if not (own and module.place and is_extension(module.place, module.elf)):
+            return False
+        if f".{module.place.name.partition('.')[2]}" not in python.suffixes:
+            return False
+        name = self._wheel_name
+        minors = [int(tag[3:]) for tag in name.interpreters if re.fullmatch(r"cp3\d{1,3}", tag)]
+        is_stable = "abi3" in name.abis and ".abi3.so" in python.suffixes
+        return f"cp{own[1]}" in name.abis or (is_stable and any(minor <= python.minor for minor in minors))

@@ -1,0 +1,108 @@
+"""The real loader and the system libraries that go with it: this machine's, or a sysroot's."""
+
+import os
+import re
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+
+from wheelfix._elf.arch import ARCHES, Arch
+from wheelfix._loader.host import Candidate, Host
+from wheelfix._loader.search import Scope, Search
+from wheelfix._model.errors import MachineError, doing
+from wheelfix._model.findings import error
+from wheelfix._model.options import Options
+from wheelfix._platforms.tables import glibc_minor
+from wheelfix._runtime.process import Outcome, execute, which
+from wheelfix._runtime.run import Run
+from wheelfix._stages.resolve.target import libc_of
+
+_QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
+_SECONDS = 120
+
+
+def impossible(reason: str, remedy: str) -> MachineError:
+    return MachineError(error("load-impossible", f"the load check could not run: {reason}", remedy=remedy))
+
+
+class System:
+    def __init__(self, arch: str, libc: str, run: Run) -> None:
+        self.arch, self.libc, self._check = ARCHES[arch], libc, run.workers.check
+        self._host, self.loader = _find_loader(self.arch, libc, run)
+        self.name = self._host.root or "this machine"
+        # No variable and no option adds to the places where the system keeps its libraries.
+        self._search = Search(self._host, arch, libc, Options(), {}, lenient=True)
+        self._emulator = _emulator(self.arch, self.loader.real, run)
+        self.minor = self._host.musl_minor(arch)
+        if libc == "glibc":
+            found = self.library("libc.so.6")
+            if found is None or found.elf is None:
+                raise impossible(f"{self.name} has no libc.so.6 for {arch}", "give a whole root to --sysroot")
+            # The banner knows best: RHEL 7's glibc 2.17 defines GLIBC_2.18 on aarch64.
+            banner = re.search(rb"release version 2\.(\d{1,4})", self._host.read(found.path))
+            self.minor = int(banner[1]) if banner else glibc_minor(found.elf.symbols.defined_versions.values())
+
+    def library(self, name: str, user: Candidate | None = None) -> Candidate | None:
+        origin = os.path.dirname(user.path) if user else None
+        scope = self._search.scope(user.elf, user.path, origin, None) if user and user.elf else Scope()
+        found = (hit.candidate for hit in self._search.hits(name, scope, origin))
+        return next((one for one in found if one.elf and libc_of(one.elf) in (None, self.libc)), None)
+
+    def bind(self, program: str, libraries: str, folder: str) -> Outcome:
+        """Have the loader map and bind a program, and stop. Both paths are relative to `folder`."""
+        if self.libc == "musl":
+            variables, flags = {}, ["--list"]
+        else:
+            variables = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_BIND_NOW", "LD_WARN"), "1")
+            flags = ["--inhibit-cache"] if (self.minor or 0) >= 16 else []
+        command = [self.loader.real, *flags, "--library-path", libraries, program]
+        if self._emulator:
+            # In its environment, the variables would act on the emulator's own loader.
+            settings = [word for name in variables for word in ("-E", f"{name}=1")]
+            command, variables = [self._emulator, *settings, *command], {}
+        with (
+            doing("run", command[0]),
+            Popen(command, env=variables, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process,
+        ):
+            try:
+                # A damaged hash table can send a loader round in circles.
+                for _ in range(_SECONDS):
+                    with suppress(TimeoutExpired):
+                        stdout, stderr = process.communicate(timeout=1)
+                        return Outcome(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+                    self._check()
+            finally:
+                process.kill()
+        return Outcome(1, "", f"the loader did not finish in {_SECONDS} seconds")
+
+
+def _find_loader(arch: Arch, libc: str, run: Run) -> tuple[Host, Candidate]:
+    hosts, path = [Host.of(run)], arch.loader(libc)
+    if run.options.sysroot is None:
+        # Where Debian's cross toolchains keep their C library.
+        crossed = f"/usr/{arch.triplet.replace('i386', 'i686')}"
+        hosts += [Host(crossed)] if os.path.isdir(crossed) else []
+    for host in hosts:
+        found = host.library(path, arch.name)
+        if found and found.problem:
+            raise impossible(f"the loader {host.root}{path} {found.problem}", "give a sound root to --sysroot")
+        if found:
+            return host, found
+    reason = f"{hosts[0].root or 'this machine'} has no loader for {libc} on {arch.name}, which would be {path}"
+    raise impossible(reason, f"give --sysroot a root file system of {libc} on {arch.name}")
+
+
+def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
+    """None where the kernel runs the loader itself: a native one, a 32-bit one, or through binfmt_misc."""
+    if not os.access(loader, os.X_OK):
+        raise impossible(f"the loader {loader} may not be run", "give it the x bit, on a mount without noexec")
+    if os.uname().machine == arch.name:
+        return None
+    try:
+        execute([loader], {}, check=run.workers.check)
+    except MachineError:
+        name = f"qemu-{_QEMU_NAMES.get(arch.name, arch.name)}"
+        if found := which(f"{name}-static", run.environ) or which(name, run.environ):
+            return found
+        reason = f"this machine does not run {arch.name} programs, and {name} is not on PATH"
+        raise impossible(reason, f"install qemu-user-static, or check the wheel on {arch.name}") from None
+    return None

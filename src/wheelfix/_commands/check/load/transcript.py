@@ -1,0 +1,54 @@
+"""What glibc's or musl's loader printed, as data."""
+
+import re
+from typing import NamedTuple
+
+from wheelfix._runtime.process import Outcome
+
+_LISTED = re.compile(r"\t(?:(.*?) => )?(.*?) ?\(0x[0-9a-f]+\)")
+_NOT_FOUND = re.compile(r"\t(.*) => not found")
+_SYMBOLS = [
+    re.compile(r"undefined symbol: (?P<name>.*?)(?:, version (?P<version>\S+))?\t\((?P<file>.*)\)"),
+    re.compile(r"symbol (?P<name>.*?),? version (?P<version>\S+) not defined in file .*\t\((?P<file>.*)\)"),
+    re.compile(r"Error relocating (?P<file>.*): (?P<name>.*): symbol not found(?P<version>)"),
+]
+_VERSION = re.compile(r".*?: (.*): version [`'](.*)' not found \(required by (.*)\)")
+#: The loader says these and goes on to load the file.
+_HARMLESS = re.compile(r"no version information available|weak version|has different size in shared object")
+
+
+class Unbound(NamedTuple):
+    file: str
+    name: str
+    version: str | None
+
+
+class Transcript(NamedTuple):
+    #: The name that each file was asked for by, by its path.
+    loaded: dict[str, str]
+    unbound: list[Unbound]
+    #: The library, the version that it lacks, and the file that needs it.
+    absent_versions: list[tuple[str, ...]]
+    #: Everything else. A line that is not understood is never taken for a success.
+    complaints: list[str]
+
+
+def read_transcript(outcome: Outcome, libc: str) -> Transcript:
+    said = Transcript({}, [], [], [])
+    for line in [*outcome.stdout.split("\n"), *outcome.stderr.split("\n")]:
+        if match := _LISTED.fullmatch(line):
+            if "/" in match[2]:
+                said.loaded[match[2]] = match[1] or match[2]
+        elif match := _NOT_FOUND.fullmatch(line):
+            said.complaints.append(f"{match[1]} is not found")
+        elif match := next(filter(None, (pattern.fullmatch(line) for pattern in _SYMBOLS)), None):
+            said.unbound.append(Unbound(match["file"], match["name"], match["version"] or None))
+        elif match := _VERSION.fullmatch(line):
+            said.absent_versions.append(match.groups())
+        elif line.strip() and not _HARMLESS.search(line):
+            said.complaints.append(line.strip())
+    # musl fails on any unbound symbol, even one that the interpreter will provide.
+    expected = 127 if libc == "musl" and said.unbound else 0
+    if outcome.status != expected and (outcome.status < 0 or not said.complaints):
+        said.complaints.append(Outcome(outcome.status, "", "").reason)
+    return said

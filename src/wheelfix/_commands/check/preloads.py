@@ -1,0 +1,161 @@
+"""Why a library that no search path reaches may be there all the same. Each reason rests on the wheel's own evidence.
+
+Such a wheel works for its users and cannot be proved to, so `check` warns rather than fails.
+"""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
+from wheelfix._loader.installed import Installed
+from wheelfix._model.findings import Finding, some, warning
+from wheelfix._provenance.environment import Requirement
+from wheelfix._stages.resolve.closure import is_extension
+from wheelfix._wheel.metadata import values
+from wheelfix._wheel.names import canonical
+from wheelfix._wheel.places import Place
+from wheelfix._wheel.wheel import Wheel
+from wheelfix._wheel.zipread import Unpacker
+
+_OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
+_SETS_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
+_HASHED = re.compile(r"-[0-9a-f]{8,}[.-]")
+_LARGEST_SOURCE = 4 << 20
+
+
+def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]]:
+    """The graph in which libraries that seem to come with a required distribution are left out, not missing."""
+    if not any(map(_is_unreached, (edge for edges in graph.edges.values() for edge in edges))):
+        return graph, []
+    neighbours = _Neighbours(wheel)
+    changed: dict[str, tuple[Edge, ...]] = {}
+    users: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for binary in graph.shipped():
+        edges = list(graph.edges[binary.key])
+        for index, edge in enumerate(edges):
+            if _is_unreached(edge) and (reason := neighbours.reason(binary, edge)):
+                edges[index] = Edge(edge.name, Kind.EXCLUDED)
+                users[edge.name, reason].append(binary.label)
+                changed[binary.key] = tuple(edges)
+    findings = [
+        warning(
+            "unproven-library", f"{name}, needed by {some(labels)}, is taken to come {reason}", file=labels[0],
+            library=name, remedy="if it does, say so with --provided-by or --exclude",
+        )
+        for (name, reason), labels in users.items()
+    ]  # fmt: skip
+    return graph.replaced((), changed), findings
+
+
+def _bytes(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def _is_unreached(edge: Edge) -> bool:
+    return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.step == HELD)
+
+
+class _Neighbours:
+    """Search paths that lead to a folder in which the wheel has nothing, and a requirement whose name fits it."""
+
+    def __init__(self, wheel: Wheel) -> None:
+        python = wheel.name.python_folder
+        self._installed: Installed[None] = Installed({}, wheel.members, python)
+        self._site = Place("platlib", "").in_venv(python)
+        self._own_folders = {self._installed.origin(place) for place in wheel.members}
+        requirements = filter(None, map(Requirement.parse, values(wheel.metadata, "Requires-Dist")))
+        names = (requirement.name for requirement in requirements if "extra" not in requirement.text.partition(";")[2])
+        self._required = [name for name in dict.fromkeys(names) if name != canonical(wheel.name.distribution)]
+
+    def reason(self, binary: Binary, edge: Edge) -> str | None:
+        # A name with a hash is a vendored library that got lost.
+        if binary.place is None or edge.step == HELD or _HASHED.search(edge.name):
+            return None
+        for folder in self._installed.directories(binary.elf.search_path, binary.place):
+            if folder in self._own_folders or not (folder == "/lib" or folder.startswith(self._site)):
+                continue
+            # All distributions share the environment's lib/, so there only the library's name tells.
+            where = "the environment's lib" if folder == "/lib" else folder.removeprefix(self._site)
+            clue = edge.name.removeprefix("lib") if folder == "/lib" else where.partition("/")[0]
+            first_word = canonical(clue).partition("-")[0]
+            if owners := [name for name in self._required if name.partition("-")[0] == first_word]:
+                return f"from {where}/, which may belong to {some(owners)}"
+        return None
+
+
+class Preloads:
+    """The loader reuses a library that is already loaded, so a wheel's code may open it first by its path."""
+
+    def __init__(self, wheel: Wheel, graph: Graph) -> None:
+        self._wheel, self._graph = wheel, graph
+        self._openers: dict[str, str | None] = {}
+        self.modules = [b.key for b in graph.shipped() if b.place and is_extension(b.place, b.elf)]
+        self._imported = set(graph.reach(self.modules))
+        self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
+
+    def excuse(self, user: Binary, edge: Edge) -> str | None:
+        """Completes "it loads only ...", for a library that the wheel holds out of its user's reach."""
+        target = self._graph.binaries[edge.target or ""]
+        if user.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:
+            return f"under the LD_LIBRARY_PATH that {self._launcher} sets"
+        opener = self._opener(user, edge, target)
+        return f"once {opener} has opened that" if opener else None
+
+    def _opener(self, user: Binary, edge: Edge, target: Binary) -> str | None:
+        if user.key in self._run or edge.name != target.elf.soname or target.place is None:
+            return None
+        stem = re.escape(_bytes(re.sub(r"\.so(\.\d+)*$", "", target.place.name)))
+        for name, text in self._sources:
+            if _OPENS.search(text) and re.search(stem + rb"\b", text):
+                return name
+        if user.key in self._imported:
+            return None
+        # A plugin is opened by code that is already running.
+        if target.key in self._imported:
+            return "an extension module"
+        if target.key not in self._openers:
+            self._openers[target.key] = self._binary_naming(target.place.name, edge.name)
+        return self._openers[target.key]
+
+    def may_bind_late(self, key: str) -> bool:
+        """Whether this file may take symbols from one that it does not link: as a plugin, or under RTLD_GLOBAL."""
+        if key in self._imported:
+            return any(b"RTLD_GLOBAL" in text for _, text in self._sources)
+        return not self._graph.binaries[key].elf.is_program
+
+    @cached_property
+    def _launcher(self) -> str | None:
+        """A script that names one of the wheel's programs, and sets LD_LIBRARY_PATH."""
+        programs = [_bytes(place.name) for place, elf in self._wheel.binaries.items() if elf.is_program]
+        setters = ((name, text) for name, text in (self._sources if programs else ()) if _SETS_PATH.search(text))
+        return next((name for name, text in setters if any(program in text for program in programs)), None)
+
+    @cached_property
+    def _sources(self) -> list[tuple[str, bytes]]:
+        """The Python files and scripts that have a hand in loading."""
+        sources = []
+        for place, member in sorted(self._wheel.members.items()):
+            entry = member.file.entry
+            is_source = place.path.endswith((".py", ".sh")) or entry.mode & 0o111 or place.scheme == "scripts"
+            if is_source and not member.elf and entry.size <= _LARGEST_SOURCE:
+                text = self._wheel.reader.read(entry)
+                if (place.path.endswith(".py") or text[:2] == b"#!") and (
+                    _OPENS.search(text) or _SETS_PATH.search(text)
+                ):
+                    sources.append((str(place), text))
+        return sources
+
+    def _binary_naming(self, filename: str, soname: str) -> str | None:
+        """A binary that calls dlopen and holds the library's name, although it does not link it."""
+        wanted = _bytes(filename) + b"\0"
+        for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
+            elf = binary.elf
+            is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.links)
+            if binary.place and not is_linked and any(symbol.name == "dlopen" for symbol in elf.symbols.imports):
+                tail = b""
+                for piece in Unpacker(self._wheel.reader, self._wheel.members[binary.place].file.entry):
+                    tail = tail[-len(wanted) :] + piece
+                    if wanted in tail:
+                        return binary.label
+        return None

@@ -1,0 +1,151 @@
+"""doctor: why a file or a module does not load on this machine, in this environment."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from wheelfix._commands.doctor.elsewhere import Elsewhere
+from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
+from wheelfix._commands.doctor.python import Python, ask_python, start_python
+from wheelfix._commands.doctor.symptoms import Binder, Tables, missing_libraries
+from wheelfix._commands.doctor.tree import Report, report
+from wheelfix._elf.facts import Elf
+from wheelfix._loader.host import Host
+from wheelfix._loader.process import Process, family, read_binary
+from wheelfix._loader.search import Search
+from wheelfix._model.errors import RefusedError, usage
+from wheelfix._model.findings import Finding, error, some
+from wheelfix._model.options import Options
+from wheelfix._runtime.run import Run
+from wheelfix._stages.resolve.target import libc_of
+
+_TAGGED = re.compile(r"\.(?:cpython|pypy|graalpy)[\w-]*\.so$")
+_LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
+
+
+def doctor(given: str, run: Run) -> list[Report]:
+    """One report for a file or an extension module, and one for each extension module under a package."""
+    is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
+    if is_name and not os.path.isfile(given):
+        python = ask_python(run, given)
+        paths = _files_of(given, python)
+    else:
+        elf = read_binary(given, given)
+        if elf.is_program:
+            return [_program(given, elf, run)]
+        python, paths = ask_python(run), [os.path.join(os.getcwd(), given)]
+    clinic = _Clinic(python)
+    return [clinic.examine(given, path, must_import=path == python.origin) for path in paths]
+
+
+def _files_of(module: str, python: Python) -> list[str]:
+    if python.origin is None:
+        raise RefusedError(_not_found(module, python))
+    paths = [python.origin] if python.origin.endswith(".so") else []
+    for top in python.folders:
+        for folder, _, names in sorted(os.walk(top)):
+            paths += [os.path.join(folder, name) for name in sorted(names) if _is_module(folder, name, python)]
+    if not paths:
+        foreign = [name for top in python.folders for _, _, names in os.walk(top) for name in names]
+        if foreign := sorted(filter(_TAGGED.search, foreign)):
+            raise RefusedError(_wrong_python(foreign, python))
+        what = {"built-in": "is built into the interpreter"}.get(python.origin, "has no extension module")
+        raise usage(f"{module} {what}, so there is no binary to examine", "name the module or file that fails")
+    return list(dict.fromkeys(os.path.join(os.getcwd(), path) for path in paths))
+
+
+def _is_module(folder: str, name: str, python: Python) -> bool:
+    stem, _, suffix = name.partition(".")
+    if suffix != "so":
+        return f".{suffix}" in python.suffixes and stem.isidentifier()
+    path = os.path.join(folder, name)
+    try:
+        return _has_entry_point(path, read_binary(path, path))
+    except RefusedError:
+        return False
+
+
+def _has_entry_point(path: str, elf: Elf) -> bool:
+    folder, name = os.path.split(path)
+    stem = os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
+    # A name beyond ASCII has an encoded entry point.
+    return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in ("PyInit_", "PyModExport_"))
+
+
+def _not_found(module: str, python: Python) -> Finding:
+    start, folders = f"{module.rpartition('.')[2]}.", python.folders or ([] if "." in module else python.path)
+    paths = (os.path.join(folder, name) for folder in folders for name in Host().listing(folder or "."))
+    if foreign := [path for path in paths if os.path.basename(path).startswith(start) and path.endswith(".so")]:
+        return _wrong_python(foreign, python)
+    message = f"{module} is neither a file nor a module that {python.name} can find"
+    return error("module-not-found", message, remedy="check the name, or name another interpreter with --python")
+
+
+def _wrong_python(paths: list[str], python: Python) -> Finding:
+    message = f"{python.name} does not import {some(paths)}: the suffix is another Python's"
+    details = (f"it imports {', '.join(f'*{suffix}' for suffix in python.suffixes)}",)
+    remedy = "install the build for this Python, or name the other interpreter with --python"
+    return error("wrong-interpreter", message, file=paths[0], details=details, remedy=remedy)
+
+
+def _program(given: str, elf: Elf, run: Run) -> Report:
+    real = os.path.realpath(given)
+    process = Process(Search(Host(), elf.arch, libc_of(elf) or "glibc", Options(), run.environ, lenient=False), elf)
+    program = process.start(real, elf, run.environ.get("LD_PRELOAD", "") if elf.interpreter else "")
+    if not runs_here(elf.arch):
+        message = f"{given} is built for {elf.arch}, and this machine is {os.uname().machine}"
+        findings = [error("wrong-architecture", message, file=given, remedy="install the build for this machine")]
+    elif elf.interpreter and process.loader is None:
+        message = f"{given} asks for the loader {elf.interpreter}, which this machine does not have"
+        findings = [error("foreign-loader", message, file=given, remedy="install the build for this C library")]
+    else:
+        elsewhere = Elsewhere(process, program, run.environ, ())
+        binder = Binder(process, process.files, elsewhere, Tables())
+        findings = list(missing_libraries(process, program, elsewhere))
+        for file in family(program):
+            findings += [*binder.faults(file), *machine_faults(process, file)]
+    if not os.access(real, os.X_OK):
+        findings.append(error("missing-mode", f"{given} may not be run", file=given, remedy="give it the x bit"))
+    return report(given, process, program, findings)
+
+
+class _Clinic:
+    """Opens each library in a fresh process of one interpreter, as an import or ctypes would."""
+
+    def __init__(self, python: Python) -> None:
+        self._python, self._tables, self._host = python, Tables(), Host()
+
+    def examine(self, given: str, path: str, must_import: bool) -> Report:
+        python = self._python
+        try:
+            elf = read_binary(path, path)
+        except RefusedError as refusal:
+            return Report(input=given, path=path, status="failed", python=python.name, findings=refusal.findings)
+        process, program = start_python(python, self._host)
+        resident = {file.real for file in process.files}
+        file = process.open(path, os.path.realpath(path), elf, os.path.dirname(path), program)
+        findings = list(self._misfits(path, elf, process))
+        if not findings:
+            elsewhere = Elsewhere(process, program, python.environ, python.path)
+            binder = Binder(process, process.files, elsewhere, self._tables)
+            findings += missing_libraries(process, file, elsewhere)
+            for member in family(file):
+                if member.real not in resident:
+                    findings += [*binder.faults(member), *machine_faults(process, member)]
+                    findings += dlopen_faults(process, member, python.environ.get("GLIBC_TUNABLES", ""))
+        if must_import and not _has_entry_point(path, elf):
+            message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
+            remedy = "give the file the name that it was built under"
+            findings.append(error("missing-entry-point", message, file=path, remedy=remedy))
+        return report(given, process, file, findings, python.name)
+
+    def _misfits(self, path: str, elf: Elf, process: Process) -> Iterator[Finding]:
+        python, search = self._python, process.search
+        if elf.arch != search.arch:
+            message = f"{path} is built for {elf.arch}, and {python.name} for {search.arch}"
+            yield error("wrong-architecture", message, file=path, remedy=f"install the build for {search.arch}")
+        elif libc_of(elf) == "musl" != search.libc:
+            message = f"{path} is built for musl, and {python.name} for {search.libc}"
+            yield error("wrong-platform", message, file=path, remedy="install a manylinux build")
+        elif (match := _TAGGED.search(path)) and match[0] not in python.suffixes:
+            yield _wrong_python([path], python)

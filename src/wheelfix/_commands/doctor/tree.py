@@ -1,0 +1,96 @@
+"""lddtree: the libraries of one file, with the rule that found each."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelfix._commands.doctor.symptoms import missing_libraries
+from wheelfix._loader.host import Host
+from wheelfix._loader.process import Link, Loaded, Process, read_binary
+from wheelfix._loader.search import Search
+from wheelfix._model.errors import RefusedError
+from wheelfix._model.findings import Finding, error, has_errors
+from wheelfix._runtime.run import Run
+from wheelfix._stages.resolve.target import libc_of
+
+#: A report nests, and so does the code that writes it.
+_DEEPEST = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch:
+    """One link. A library's own links are listed once, under the file that first loads it."""
+
+    name: str
+    #: None where it is not found, or cannot be loaded.
+    path: str | None
+    rule: str | None
+    optional: bool
+    #: For a miss, every place tried.
+    tried: tuple[str, ...]
+    #: Other files of that name, further down the same search path.
+    shadows: tuple[str, ...]
+    needs: "tuple[Branch, ...]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What doctor or lddtree has to say of one file."""
+
+    input: str
+    path: str | None = None
+    status: Literal["passed", "failed"]
+    #: The interpreter that opens it, for doctor.
+    python: str | None = None
+    needs: tuple[Branch, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+def report(given: str, process: Process, file: Loaded, findings: list[Finding], python: str | None = None) -> Report:
+    return Report(
+        input=given,
+        path=file.path,
+        status="failed" if has_errors(findings) else "passed",
+        python=python,
+        needs=tuple(_branch(process, link) for link in file.links),
+        findings=tuple(findings),
+    )
+
+
+def _branch(process: Process, link: Link, depth: int = 1) -> Branch:
+    if depth > _DEEPEST:
+        message = f"{link.name} lies at the end of a chain of over {_DEEPEST} libraries, the limit"
+        raise RefusedError(error("over-limit", message, library=link.name, remedy="start from a later library"))
+    target = link.target
+    is_first = target is not None and target.cause is link
+    others = {hit.candidate.real: hit for hit in reversed(process.copies(link))} if is_first else {}
+    return Branch(
+        name=link.name,
+        path=target.path if target else None,
+        rule=link.step.rule if link.step else None,
+        optional=link.optional,
+        tried=() if link.step else tuple(map(str, process.search.tried(link.name, link.user.scope))),
+        shadows=tuple(
+            f"{hit.candidate.path} ({hit.step.rule})"
+            for real, hit in reversed(others.items())
+            if target and real != target.real
+        ),
+        needs=tuple(_branch(process, inner, depth + 1) for inner in target.links) if target and is_first else (),
+    )
+
+
+def lddtree(given: str, run: Run) -> list[Report]:
+    host = Host.of(run)
+    path = host.inside(given)
+    # Under --sysroot the file may be named as inside the root, or lie outside it, where its $ORIGIN leads nowhere.
+    is_outside = bool(host.root) and host.real(path) is None and os.path.exists(given)
+    is_outside = is_outside and not os.path.abspath(given).startswith(f"{host.root}/")
+    real = os.path.realpath(given) if is_outside else host.real(path)
+    elf = read_binary(given, real or "")
+    assert real is not None
+    if elf.is_program and not is_outside:
+        path = real.removeprefix(host.root)
+    libc = libc_of(elf) or ("musl" if "-linux-musl" in os.path.basename(given) else "glibc")
+    process = Process(Search(host, elf.arch, libc, run.options, run.environ, lenient=False), elf)
+    file = process.open(path, real, elf, None if is_outside else os.path.dirname(path))
+    return [report(given, process, file, list(missing_libraries(process, file, None)))]

@@ -1,0 +1,102 @@
+"""Repairing many wheels into one folder, where no output may overwrite another or an input."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from wheelfix._commands.batch import Failure, Input, attempt
+from wheelfix._commands.repair import prepare
+from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError
+from wheelfix._model.findings import error, warning
+from wheelfix._model.record import replace
+from wheelfix._model.results import RepairResult
+from wheelfix._runtime.run import Run
+from wheelfix._runtime.scratch import same_bytes
+from wheelfix._stages.write.stage import Draft
+from wheelfix._wheel.names import canonical, parse_name
+
+
+def repair_all(
+    inputs: Sequence[Input], run: Run, done: Callable[[RepairResult | Failure], None]
+) -> list[RepairResult | Failure]:
+    """The outcomes in input order. `done` hears of each as soon as it is final, from any thread."""
+    protected = {identity: item.path for item in inputs if (identity := _identity(item.path))}
+
+    def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
+        prepared = dict(zip(group, run.workers.map(lambda item: attempt(prepare, item, run), group), strict=True))
+        outcomes: dict[Input, RepairResult | Failure] = {}
+        rivals: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
+        for item, outcome in prepared.items():
+            if isinstance(outcome, Failure):
+                outcomes[item] = outcome
+            else:
+                rivals[outcome[0].output][item] = outcome
+        for output, drafts in rivals.items():
+            outcomes |= _settle(output, drafts, protected)
+        for item in group:
+            done(outcomes[item])
+        return outcomes
+
+    merged = {
+        item: outcome for part in run.workers.map(repair_group, _groups(inputs)) for item, outcome in part.items()
+    }
+    return [merged[item] for item in inputs]
+
+
+def _groups(inputs: Sequence[Input]) -> list[list[Input]]:
+    """Wheels that might get one output name are settled together, before any is renamed into place."""
+    releases: defaultdict[object, list[tuple[Input, tuple[str, ...]]]] = defaultdict(list)
+    for item in inputs:
+        try:
+            name = parse_name(os.path.basename(item.path))[0]
+            releases[canonical(name.stem), name.build].append((item, name.abis))
+        except BadWheelError:
+            releases[item].append((item, ()))
+    groups: defaultdict[object, list[Input]] = defaultdict(list)
+    for release, members in releases.items():
+        # A wheel tagged py3-none may turn out to be for any interpreter.
+        open_ended = any(abis == ("none",) for _, abis in members)
+        for item, abis in members:
+            groups[release, () if open_ended else abis].append(item)
+    return list(groups.values())
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
+
+
+def _settle(
+    output: Path, rivals: dict[Input, tuple[RepairResult, Draft | None]], protected: dict[tuple[int, int], str]
+) -> dict[Input, RepairResult | Failure]:
+    drafts = [draft for _, draft in rivals.values() if draft]
+    names = " and ".join(item.path for item in rivals)
+    results: dict[Input, RepairResult | Failure] = {item: result for item, (result, _) in rivals.items()}
+    if not drafts:
+        if len(rivals) > 1:
+            doubt = warning("output-collision", f"{names} get one name, which fails unless their results are identical")
+            return {item: replace(result, findings=(*result.findings, doubt)) for item, (result, _) in rivals.items()}
+        return results
+    try:
+        first = drafts[0]
+        if not all(same_bytes(first.path, other.path) for other in drafts[1:]):
+            message = f"{names} would both become {output}, and their results differ"
+            remedy = "repair them into different folders, or give each a build tag or a local version"
+            raise RefusedError(error("output-collision", message, file=str(output), remedy=remedy))
+        victim = protected.get(_identity(output) or (-1, -1))
+        if victim and not same_bytes(first.path, victim):
+            message = f"the repair of {names} would replace the input {victim} with other bytes"
+            raise RefusedError(
+                error("would-replace-input", message, file=victim, remedy="choose another folder with -w")
+            )
+        first.commit()
+    except WheelfixError as failure:
+        return {item: Failure(Path(item.path), failure) for item in rivals}
+    finally:
+        for draft in drafts:
+            draft.discard()
+    return results

@@ -1,0 +1,95 @@
+"""The command line, made from the table of options."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from wheelfix._frontend.settings import ALL_SPECS, COMMANDS
+from wheelfix._model.errors import usage
+from wheelfix._model.options import Options, Spec, flag
+from wheelfix._model.version import VERSION
+
+SUMMARIES = {
+    "repair": "make wheels portable: vendor their libraries and give them a true tag",
+    "show": "tell what a repair would do, and what keeps the tag from being older",
+    "check": "tell whether wheels, as they stand, are true to their tags",
+    "doctor": "tell why a binary or a module does not load on this machine",
+    "lddtree": "print a binary's libraries, with the rule that found each",
+}
+_OPERANDS = {
+    "doctor": ("FILE|MODULE", 1, "a shared library, a program, or the name of a module"),
+    "lddtree": ("FILE", 1, "a shared library or a program"),
+}
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Left to find the width itself, argparse imports shutil on every run.
+        width = 80
+        with suppress(OSError):
+            width = min(os.get_terminal_size().columns or width, 110)
+        super().__init__(prog, max_help_position=30, width=width - 2)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise usage(message, f"see `{self.prog} --help`")
+
+
+def opposite(name: str) -> str:
+    """The flag that undoes a setting of true."""
+    return flag(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
+
+
+def _add(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
+    spellings = [*filter(None, [spec.short]), flag(name)]
+    if spec.kind in ("flag", "count"):
+        parser.add_argument(*spellings, action="store_true" if spec.kind == "flag" else "count", help=spec.help)
+        if spec.kind == "flag":
+            parser.add_argument(opposite(name), dest=name, action="store_false", help=argparse.SUPPRESS)
+    else:
+        action = "append" if spec.kind in ("texts", "paths") else "store"
+        default = getattr(Options, name)
+        help = spec.help + (" (repeatable)" if action == "append" else f" (default: {default})" if default else "")
+        kind = int if spec.kind == "number" else str
+        parser.add_argument(*spellings, action=action, type=kind, metavar=spec.metavar, help=help)
+
+
+def _parser(prog: str, description: str, usage: str, epilog: str | None = None) -> _Parser:
+    parser = _Parser(prog, usage, description, epilog, formatter_class=_Formatter, argument_default=argparse.SUPPRESS)
+    parser.add_argument("-V", "--version", action="version", version=f"wheelfix {VERSION}")
+    return parser
+
+
+def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
+    """The command, its operands, and the options that were given."""
+    at = next((index for index, word in enumerate(words) if not word.startswith("-")), None)
+    if at is None or words[at] not in COMMANDS:
+        commands = "".join(f"\n  {name:9}{summary}" for name, summary in SUMMARIES.items())
+        top = _parser(
+            "wheelfix", "Make Linux wheels portable.", "wheelfix COMMAND [OPTIONS] PATH...", f"commands:{commands}"
+        )
+        top.parse_known_args(words)
+        problem = "a command is needed" if at is None else f"{words[at]} is not a command"
+        top.error(f"{problem}; choose one of {', '.join(COMMANDS)}")
+    command = words[at]
+    metavar, number, help = _OPERANDS.get(command, ("PATH", "+", "a wheel, or a folder of wheels"))
+    operands = metavar + ("..." if number == "+" else "")
+    epilog = "Every option can also be set in [tool.wheelfix] in pyproject.toml."
+    summary = SUMMARIES[command]
+    parser = _parser(
+        f"wheelfix {command}", f"{summary[0].upper()}{summary[1:]}.", f"%(prog)s [OPTIONS] {operands}", epilog
+    )
+    parser.add_argument("operands", nargs=number, metavar=metavar, help=help)
+    for name, spec in ALL_SPECS.items():
+        if command in spec.commands:
+            _add(parser, name, spec)
+    parser.add_argument("--config", metavar="FILE", help="read [tool.wheelfix] from this file, not pyproject.toml")
+    given, rest = parser.parse_known_args([*words[:at], *words[at + 1 :]])
+    # argparse leaves over the operands that follow an option, as in `a.whl -w out b.whl`.
+    if rest and (number != "+" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    flags = vars(given)
+    return command, [*flags.pop("operands"), *rest], flags

@@ -1,0 +1,71 @@
+"""The only way to the terminal. Text is escaped here, and a block of lines is written in one piece."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NamedTuple, TextIO
+
+from wheelfix._model.findings import printable
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "good": "32", "note": "36", "dim": "2", "bold": "1"}
+
+
+class Line(NamedTuple):
+    """`lead` is the part that gets the colour. On a terminal, the text wraps to stay clear of it."""
+
+    lead: str
+    text: str = ""
+    style: str = ""
+
+
+class Console:
+    def __init__(self, stdout: TextIO | None, stderr: TextIO | None, environ: Mapping[str, str]) -> None:
+        self.stdout, self.stderr, self._environ = stdout, stderr, environ
+        self._lock = threading.Lock()
+        #: Takes progress bars off the screen while lines are written.
+        self.pause: Callable[[], AbstractContextManager[object]] = nullcontext
+        #: The first failure to write. The work goes on, and the exit status tells of it.
+        self.failure: OSError | None = None
+
+    def is_terminal(self, stream: TextIO | None) -> bool:
+        return stream is not None and stream.isatty() and self._environ.get("TERM") != "dumb"
+
+    def has_colour(self, stream: TextIO | None) -> bool:
+        return self.is_terminal(stream) and not self._environ.get("NO_COLOR")
+
+    def width(self, stream: TextIO | None) -> int | None:
+        with suppress(OSError):
+            if stream is not None and stream.isatty():
+                return os.get_terminal_size(stream.fileno()).columns or None
+        return None
+
+    def say(self, out: Iterable[Line] = (), err: Iterable[Line] = ()) -> None:
+        """Write a report to standard output, then its warnings and errors to standard error."""
+        blocks = [(stream, self._render(lines, stream)) for stream, lines in ((self.stdout, out), (self.stderr, err))]
+        with self._lock, self.pause():
+            for stream, text in blocks:
+                self.write(stream, text)
+
+    def write(self, stream: TextIO | None, text: str) -> None:
+        if stream is None or not text:
+            return
+        try:
+            stream.write(text.encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8"))
+            stream.flush()
+        except OSError as failure:
+            self.failure = self.failure or failure
+
+    def _render(self, lines: Iterable[Line], stream: TextIO | None) -> str:
+        width, colour, rendered = self.width(stream), self.has_colour(stream), []
+        for line in lines:
+            lead, text = printable(line.lead), printable(line.text)
+            if width and len(lead) + len(text) > width > len(lead) + 20:
+                import textwrap
+
+                rows = textwrap.wrap(text, width - len(lead), break_long_words=False, break_on_hyphens=False)
+                text = ("\n" + " " * len(lead)).join(rows)
+            if colour and line.style:
+                lead = f"\x1b[{_COLOURS[line.style]}m{lead}\x1b[0m"
+            rendered.append(f"{lead}{text}".rstrip(" ") + "\n")
+        return "".join(rendered)

@@ -1,0 +1,69 @@
+"""The commands that take one installed file: doctor and lddtree."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from wheelfix._commands.doctor.command import doctor
+from wheelfix._commands.doctor.tree import Branch, Report, lddtree
+from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.session import Session
+from wheelfix._frontend.cli.text import field
+from wheelfix._model.errors import RefusedError, doing
+from wheelfix._model.findings import Finding, count
+from wheelfix._runtime.run import Run
+
+
+def run_command(command: str, operands: list[str], session: Session) -> int:
+    (given,), console = operands, session.console
+    try:
+        with Run(session.options, session.environ, origins=session.origins) as run, doing("examine", given):
+            reports = doctor(given, run) if command == "doctor" else lddtree(given, run)
+    except RefusedError as refusal:
+        reports = [Report(input=given, status="failed", findings=refusal.findings)]
+    failed = [report for report in reports if report.status == "failed"]
+    if session.json:
+        from wheelfix._frontend.cli.documents import document
+
+        console.write(console.stdout, document(files=[asdict(report) for report in reports]))
+    if session.json or session.quiet or reports[0].path is None:
+        console.say(err=session.style.findings(dict.fromkeys(f for report in failed for f in report.findings)))
+    elif command == "doctor":
+        console.say(_diagnosis(reports, session))
+    else:
+        (report,) = reports
+        tree = [Line(report.path or given, style="bold"), *_tree(report.needs, "", session.style.verbose)]
+        console.say(tree, session.style.findings(report.findings))
+    return int(bool(failed))
+
+
+def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
+    style, python = session.style, reports[0].python
+    failed = [report for report in reports if report.status == "failed"]
+    said: set[Finding] = set()
+    for report in reports if style.verbose or len(reports) == 1 else failed:
+        yield Line(report.path or report.input, style="bold")
+        yield from _tree(report.needs, "  ", True) if style.verbose else ()
+        # The modules of a package often fail on the same library.
+        yield from style.findings((finding for finding in report.findings if finding not in said), "  ")
+        said.update(report.findings)
+    where = f"in {python}" if python else "on this machine"
+    if len(reports) > 1:
+        where += f": {len(failed) or 'all'} of {count(len(reports), 'extension module')}"
+    if failed:
+        yield field("fails", where, "error")
+    else:
+        yield field("loads", f"{where}; every library, version and symbol is there")
+
+
+def _tree(branches: Sequence[Branch], indent: str, verbose: bool) -> Iterator[Line]:
+    for branch in branches:
+        is_last = branch is branches[-1]
+        lead, inner = f"{indent}{'`--' if is_last else '|--'} {branch.name} ", indent + ("    " if is_last else "|   ")
+        if branch.path:
+            is_repeat = branch.rule in ("already loaded", "the loader itself")
+            yield Line(lead, f"=> {branch.path} ({branch.rule})", "dim" if is_repeat else "good")
+        else:
+            text = f"cannot be loaded ({branch.rule})" if branch.rule else "not found"
+            yield Line(lead, f"=> {text}{', and optional' * branch.optional}", "dim" if branch.optional else "error")
+        yield from (Line(inner, f"shadows {other}") for other in branch.shadows if verbose)
+        yield from _tree(branch.needs, inner, verbose)

@@ -1,0 +1,149 @@
+"""The text reports of repair, show and check, and the table that ends a batch."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from wheelfix._commands.batch import Failure
+from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.text import Style, field, more
+from wheelfix._model.findings import Finding, count, size_text, some
+from wheelfix._model.record import replace
+from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult
+
+Outcome = RepairResult | ShowResult | CheckResult | Failure
+_LIBRARIES, _RUNGS = 2, 3
+
+
+def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
+    return outcome.error.findings if isinstance(outcome, Failure) else outcome.findings
+
+
+def status_of(outcome: Outcome) -> str:
+    return "failed" if isinstance(outcome, Failure) else outcome.status
+
+
+def _vendored(libraries: Sequence[Library]) -> str:
+    direct = [library.name for library in libraries if len(library.chain) <= 2]
+    text, rest = some(direct), len(libraries) - len(direct)
+    if rest:
+        joint = ", and" if len(direct) > 1 else " and"
+        text += f"{joint} {count(rest, 'library')} that {'it needs' if len(direct) == 1 else 'they need'}"
+    return f"{text} ({size_text(sum(library.size for library in libraries))})"
+
+
+def _changes(result: RepairResult | ShowResult, listed: int, style: Style, future: bool) -> Iterator[Line]:
+    """What moves and what is vendored. `listed` is how many libraries get a line of their own."""
+    if result.moved:
+        moved = some(result.moved, len(result.moved) if style.verbose else 3)
+        yield field("move" if future else "moved", f"{moved} from purelib to platlib")
+    if result.vendored:
+        yield field("vendor" if future else "vendored", _vendored(result.vendored))
+        whole = style.verbose or len(result.vendored) <= listed + bool(listed)
+        for library in result.vendored if whole else result.vendored[:listed]:
+            yield field("", f"{library.name} from {os.path.dirname(library.source) or library.source} ({library.rule})")
+            if style.verbose and len(library.chain) > 1:
+                yield field("", f"  needed by {library.chain[-2]}")
+        if listed and not whole:
+            yield field("", more(len(result.vendored) - listed, "library"))
+
+
+def _tag(tag: str | None, reaches: Sequence[str]) -> Iterator[Line]:
+    if tag:
+        yield field("tag", f"{tag}: {', '.join(reaches)} and later" if reaches else tag)
+
+
+def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
+    for finding in findings:
+        if finding.severity == "note":
+            yield field("note", style.headline(finding), "note")
+            if style.verbose:
+                yield from style.evidence(finding, " " * 14)
+            if finding.remedy:
+                yield field("", finding.remedy)
+
+
+def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
+    """Its warnings go to standard error, and so are not here."""
+    dry = result.size is None
+    yield from _changes(result, len(result.vendored) if dry else 0, style, future=dry)
+    if result.patched and (dry or style.verbose):
+        yield field("patch" if dry else "patched", some(result.patched, len(result.patched) if style.verbose else 3))
+    yield from _notes(result.findings, style)
+    yield from _tag(result.tag, result.reaches)
+    if result.status == "unchanged":
+        yield field("copy" if dry else "unchanged", str(result.output))
+    else:
+        yield field("write" if dry else "wrote", str(result.output))
+    if dry:
+        yield field("dry run", "nothing was written", "note")
+
+
+def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
+    yield from _changes(result, _LIBRARIES, style, future=True)
+    yield from _notes(result.findings, style)
+    yield from _tag(result.tag, result.reaches if style.verbose else result.reaches[:3])
+    if result.status == "unchanged":
+        yield field("unchanged", "a repair would copy this wheel as it is")
+    whole = style.verbose or len(result.ladder) <= _RUNGS + 1
+    for rung in result.ladder if whole else result.ladder[:_RUNGS]:
+        yield from _rung(rung, style)
+    if not whole:
+        yield field("", more(len(result.ladder) - _RUNGS, "older tag"))
+    warnings = [finding for finding in result.findings if finding.severity == "warning"]
+    if style.verbose or len(warnings) < 2:
+        yield from style.findings(warnings)
+    else:
+        yield from style.findings(replace(finding, details=(), chain=(), remedy=None) for finding in warnings)
+    yield from style.findings(finding for finding in result.findings if finding.severity == "error")
+
+
+def _rung(rung: Rung, style: Style) -> Iterator[Line]:
+    files = {finding.file for finding in rung.blockers}
+    yield field("not", f"{rung.tag}, blocked by {count(len(files), 'file')}", "warning")
+    if style.verbose:
+        for finding in rung.blockers:
+            yield field("", style.headline(finding))
+            yield from style.evidence(finding, " " * 14)
+        return
+    shown = rung.blockers if len(rung.blockers) <= 2 else rung.blockers[:1]
+    yield from (field("", style.headline(finding, 3)) for finding in shown)
+
+
+def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
+    yield from _notes(result.findings, style)
+    yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")
+    errors = sum(finding.severity == "error" for finding in result.findings)
+    if errors:
+        yield field("failed", count(errors, "error"), "error")
+    else:
+        proof = "; a real loader bound every symbol" if result.loaded else ""
+        yield field("passed", f"true to its tags ({', '.join(result.claimed)}){proof}")
+
+
+def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
+    """One row for each wheel. Where the terminal is narrow, the name gets a line of its own."""
+    names = [outcome.input.name for outcome in outcomes]
+    if len(set(names)) < len(names):
+        names = [str(outcome.input) for outcome in outcomes]
+    rows = [("result", "tag", "size", "wheel")]
+    for name, outcome in zip(names, outcomes, strict=True):
+        size = outcome.size if isinstance(outcome, RepairResult) else None
+        with suppress(OSError):
+            size = size if isinstance(outcome, RepairResult) else outcome.input.stat().st_size
+        tag = None if isinstance(outcome, Failure) else outcome.tag
+        rows.append((status_of(outcome), tag or "-", "-" if size is None else size_text(size), name))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    stacked = width is not None and sum(widths) + 6 > width
+    yield Line("")
+    for status, tag, weight, name in rows:
+        colour = {"result": "bold", "failed": "error", "refused": "error", "unchanged": "dim"}.get(status, "good")
+        lead, middle = f"{status:<{widths[0]}}  ", f"{tag:<{widths[1]}}  {weight:>{widths[2]}}"
+        if not stacked:
+            yield Line(lead, f"{middle}  {name}", colour)
+        elif status != "result":
+            yield Line(lead, name, colour)
+            yield Line(" " * len(lead), middle)
+    statuses = [row[0] for row in rows[1:]]
+    totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
+    yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")

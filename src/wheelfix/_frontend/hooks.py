@@ -1,0 +1,114 @@
+"""What the two build hooks share: whether to repair, the repair itself, and its report.
+
+Until a wheel is to be repaired, nothing that needs Linux is imported.
+"""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelfix._frontend.cli.console import Console, Line
+from wheelfix._frontend.cli.text import Style
+from wheelfix._frontend.settings import Settings, combine, load_settings
+from wheelfix._model.errors import UsageError, WheelfixError, doing, usage
+from wheelfix._model.options import Options
+from wheelfix._model.record import replace
+from wheelfix._wheel.names import parse_name
+
+_SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+#: True while a hook further up the stack is going to repair the wheel: the backend may wrap the command.
+_claimed = ContextVar("claimed", default=False)
+
+
+def project_settings() -> Settings:
+    """Builds start in the project's folder, but need not stay there, so the paths are made absolute."""
+    with doing("find", "the current folder"):
+        return load_settings(folder=os.getcwd())
+
+
+def _say(*lines: Line) -> None:
+    # In a log that merges the two streams, the report must come after the build's own output.
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
+    Console(None, sys.stderr, os.environ).say(err=lines)
+
+
+@contextmanager
+def failing_the_build() -> Iterator[None]:
+    """Front ends show a traceback for any other exception, and it would bury the report."""
+    try:
+        yield
+    except WheelfixError as failure:
+        _say(Line("wheelfix: ", "the build stops", "error"), *Style(False, os.environ).findings(failure.findings))
+        raise SystemExit(2 if isinstance(failure, UsageError) else 1) from None
+
+
+class Hook(NamedTuple):
+    settings: Settings
+    options: Options
+    origins: dict[str, str]
+
+    @contextmanager
+    def staging(self) -> Iterator[str]:
+        """A folder to build in. The unrepaired wheel is never where a user would look, even after a kill."""
+        with failing_the_build(), doing("create", "a temporary folder", "point TMPDIR at another folder"):
+            folder = tempfile.TemporaryDirectory(prefix="wheelfix-", ignore_cleanup_errors=True)
+        token = _claimed.set(True)
+        try:
+            with folder:
+                yield folder.name
+        finally:
+            _claimed.reset(token)
+
+    def deliver(self, wheel: str, destination: str) -> str:
+        """Repair a staged wheel into `destination` and return its name there, or end the build."""
+        from wheelfix._commands.batch import Failure, Input
+        from wheelfix._commands.wheelhouse import repair_all
+        from wheelfix._frontend.cli.reports import repair_report
+        from wheelfix._runtime.run import Run
+
+        name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
+        style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")
+        with failing_the_build():
+            # A wheel that the backend calls pure, or builds for another system, is no failed build.
+            may_need_nothing = not any("linux" in platform for platform in parse_name(name)[0].platforms)
+            with Run(replace(self.options, wheel_dir=destination), os.environ, origins=self.origins) as run:
+                (outcome,) = repair_all([Input(wheel, may_need_nothing)], run, lambda _: None)
+        if isinstance(outcome, Failure):
+            _say(
+                title,
+                *style.findings(f for f in outcome.error.findings if f.severity != "note" or verbose),
+                Line("hint: ", "set an option in [tool.wheelfix], under its flag's name", "note"),
+                Line("hint: ", "for a wheel that stays on this machine, WHEELFIX_HOOK=0 skips the repair", "note"),
+            )
+            raise SystemExit(1)
+        if not self.settings.values.get("quiet"):
+            # The front end's temporary folder would tell the reader nothing.
+            report = repair_report(replace(outcome, output=Path(outcome.output.name)), style)
+            _say(title, *report, *style.findings(f for f in outcome.findings if f.severity == "warning"))
+        return outcome.output.name
+
+
+def active_hook() -> Hook | None:
+    """None where the wheel passes through. Wrong settings end the build here, before anything is compiled."""
+    if sys.platform != "linux" or _claimed.get():
+        return None
+    with failing_the_build():
+        text = os.environ.get("WHEELFIX_HOOK", "").strip()
+        requested = _SWITCH.get(text.lower())
+        if text and requested is None:
+            raise usage(f"WHEELFIX_HOOK is {text!r}", "set it to 1 to repair the wheel, or to 0 to leave it as built")
+        if requested is False:
+            return None
+        settings = project_settings()
+        if settings.values.get("hook") == "on-request" and not requested:
+            if not settings.values.get("quiet"):
+                _say(Line("wheelfix: ", "this wheel is not repaired; WHEELFIX_HOOK=1 makes it portable", "note"))
+            return None
+        # A build must deliver a wheel, whatever the file says for the command line.
+        return Hook(settings, *combine("repair", {"dry_run": False}, settings, os.environ))

@@ -1,0 +1,209 @@
+"""[tool.wheelfix] in pyproject.toml, and how it ranks: flags, then the file, then AUDITWHEEL_*."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from wheelfix._model.errors import UsageError, usage
+from wheelfix._model.findings import Finding
+from wheelfix._model.options import RIVALS, SPECS, Options, Spec, checked, flag, nearest
+from wheelfix._model.record import replace
+
+COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
+#: Options of the command line alone.
+OUTPUT_SPECS = {
+    "json": Spec("flag", COMMANDS, "print one JSON document and nothing else on standard output"),
+    "quiet": Spec("flag", COMMANDS, "print only errors", short="-q"),
+    "verbose": Spec("count", COMMANDS, "list every file and symbol", short="-v"),
+}
+#: Settings of the build hooks alone.
+HOOK_SPECS = {
+    "backend": Spec("text", (), "the PEP 517 backend that wheelfix.backend wraps"),
+    # Front ends take [build-system]'s backend-path to mean that wheelfix.backend itself is in the project.
+    "backend_path": Spec("paths", (), "the folders of the project that hold that backend"),
+    "hook": Spec(
+        "text", (), "always, or on-request to repair only under WHEELFIX_HOOK=1", choices=("always", "on-request")
+    ),
+}
+ALL_SPECS = {**SPECS, **OUTPUT_SPECS, **HOOK_SPECS}
+_OUR_NAMES = ("wheelfix", "wheel-fix", "wheel_fix")
+
+
+class Settings(NamedTuple):
+    path: str
+    values: Mapping[str, Any]
+
+
+def load_settings(config: str | None = None, folder: str = "") -> Settings:
+    """The settings in `config`, or else in the pyproject.toml of `folder` if there is one."""
+    path = os.path.join(folder, "pyproject.toml") if config is None else config
+    text = _read(path, required=config is not None)
+    table = _table(_parse(text, path), path, required=config is not None) if text is not None else {}
+    values: dict[str, Any] = {}
+    problems: list[Finding] = []
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        try:
+            if name not in ALL_SPECS:
+                raise _unknown(key, value, path)
+            if name in values:
+                raise usage(f"{path}: {key} is set twice, once with - and once with _", "keep one")
+            values[name] = _anchored(name, _value(f"{path}: {key}", ALL_SPECS[name], value), path)
+        except UsageError as problem:
+            problems += problem.findings
+    if problems:
+        raise UsageError(*problems)
+    return Settings(path, values)
+
+
+def _read(path: str, required: bool) -> str | None:
+    """None for a file that does not mention us: another tool's file is none of our business, even if broken."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as cause:
+        if not required and isinstance(cause, FileNotFoundError):
+            return None
+        raise usage(f"cannot read the settings in {path}: {cause.strerror}") from cause
+    # Without its NULs, the ASCII of UTF-16 and UTF-32 is found too.
+    plain = data.replace(b"\0", b"").lower()
+    if not required and not any(name.encode() in plain for name in _OUR_NAMES):
+        return None
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8")
+    except UnicodeDecodeError as cause:
+        line = data.count(b"\n", 0, cause.start) + 1
+        raise usage(f"{path} is not UTF-8 (line {line})", "save it as UTF-8") from cause
+    if "\0" in text:
+        raise usage(f"{path} is not UTF-8: it holds NUL bytes", "save it as UTF-8")
+    # TOML allows a bare CR nowhere, so reading one as the end of a line changes no valid file.
+    return re.sub("\r+\n?", "\n", text.lstrip("\ufeff")) if "\r" in text else text.lstrip("\ufeff")
+
+
+def _parse(text: str, path: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as cause:
+        at = re.search(r"at line (\d+)", str(cause))
+        line = text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
+        remedy = "write plain quotes and spaces" if set(line) & set("\u2018\u2019\u201c\u201d\xa0") else None
+        (finding,) = usage(f"{path} is not valid TOML: {cause}", remedy).findings
+        raise UsageError(replace(finding, details=(line,) if line else ())) from cause
+
+
+def _table(document: dict[str, Any], path: str, required: bool) -> dict[str, Any]:
+    for top, tools in document.items():
+        names = tools if isinstance(tools, dict) and top.lower() in ("tool", "tools") else {}
+        for keys in [(top,), *((top, name) for name in names)]:
+            if keys[-1].lower().rpartition(".")[2] in _OUR_NAMES and keys != ("tool", "wheelfix"):
+                heading = ".".join(f'"{key}"' if "." in key else key for key in keys)
+                raise usage(f"{path} has [{heading}], which nothing reads", "call it [tool.wheelfix]")
+    tools = document.get("tool")
+    table = tools.get("wheelfix") if isinstance(tools, dict) else None
+    if table is None and not required:
+        return {}
+    if not isinstance(table, dict):
+        raise usage(f"{path} has no [tool.wheelfix] table", "put the settings under that heading, in single brackets")
+    return table
+
+
+def _unknown(key: str, value: object, path: str) -> UsageError:
+    if key in COMMANDS and isinstance(value, dict):
+        remedy = "put its settings in [tool.wheelfix]; each command takes those that it knows"
+        return usage(f"{path} has [tool.wheelfix.{key}], which nothing reads", remedy)
+    by_letter = {spec.short[1:]: name for name, spec in ALL_SPECS.items() if spec.short}
+    known = by_letter.get(key.lstrip("-")) or nearest(key.lower().replace("-", "_"), ALL_SPECS) or ""
+    return usage(f"{path}: [tool.wheelfix] has no setting {key}", f"the nearest is {known.replace('_', '-')}")
+
+
+def _value(label: str, spec: Spec, value: Any) -> Any:
+    if spec.kind == "count" and isinstance(value, bool):
+        value = int(value)
+    if spec.kind == "search-path" and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = ":".join(value)
+    if spec.kind in ("flag", "number", "count") and isinstance(value, str):
+        plain = value.strip().lower()
+        if plain in ("true", "false") if spec.kind == "flag" else plain.isdecimal():
+            raise usage(f'{label} is the string "{value}"', f"write {plain}, without quotes")
+    value = checked(label, spec, value)
+    # Such a pattern would match nothing, and the libraries that it means would be shipped.
+    for item in value if spec.kind == "texts" else ():
+        if "," in item and "/" not in item and "[" not in item:
+            items = ", ".join(f'"{part.strip()}"' for part in item.split(",") if part.strip())
+            raise usage(f'{label} has a comma in "{item}"', f"write a list: [{items}]")
+    return value
+
+
+def _anchored(name: str, value: Any, file: str) -> Any:
+    """Paths in the file are relative to the file."""
+    kind, folder = ALL_SPECS[name].kind, os.path.dirname(file)
+    if name == "include":
+        # These are patterns, in which the folder's own name must stand for itself.
+        folder = re.sub(r"[*?[]", r"[\g<0>]", folder)
+
+    def path(text: str) -> str:
+        return os.path.join(folder, os.path.expanduser(text))
+
+    if kind == "path" or (kind == "program" and "/" in value):
+        return path(value)
+    if kind == "paths" or name == "include":
+        return tuple(path(text) if kind == "paths" or "/" in text else text for text in value)
+    if kind == "search-path":
+        entries = [path(text) for text in value.split(":") if text]
+        if sys.platform == "linux" and any(":" in entry for entry in entries):
+            raise usage(f"{file}: {name} cannot be relative to a folder with a colon in its name", "use lib-dir")
+        return ":".join(entries)
+    return value
+
+
+def combine(
+    command: str, flags: Mapping[str, Any], settings: Settings, environ: Mapping[str, str]
+) -> tuple[Options, dict[str, str]]:
+    """The options of one command, and the origin of each that is not from a flag."""
+    # The hooks read settings on every system, and these two bring in the pipeline.
+    from wheelfix._stages.resolve.policy import check_patterns
+    from wheelfix._stages.resolve.target import parse_plat
+
+    values, origins = {}, {}
+    for name, spec in SPECS.items():
+        if command not in spec.commands:
+            continue
+        if name in flags:
+            values[name] = flags[name]
+        elif name in settings.values:
+            values[name], origins[name] = settings.values[name], settings.path
+        elif spec.variable and (text := environ.get(spec.variable)):
+            number = spec.kind == "number" and text.strip().removeprefix("-").isdecimal()
+            values[name] = checked(spec.variable, spec, int(text) if number else text)
+            origins[name] = spec.variable
+    # A flag beats the file here too, rather than contradict it.
+    for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):
+        if flags.get(one) and other in origins:
+            del values[other], origins[other]
+    # manylinux images export AUDITWHEEL_PLAT whether or not the user wants it.
+    if values.get("retarget") and origins.get("plat") == "AUDITWHEEL_PLAT":
+        del values["plat"], origins["plat"]
+    try:
+        options = Options(**values)
+        check_patterns(options)
+    except UsageError as failure:
+        raise _with_origins(failure, origins) from None
+    parse_plat(options.plat, origins.get("plat", "--plat"))
+    return options, origins
+
+
+def _with_origins(failure: UsageError, origins: Mapping[str, str]) -> UsageError:
+    """The message speaks of flags, which the user may never have typed."""
+    findings = []
+    for finding in failure.findings:
+        words = finding.message.split()
+        sources = (f"{flag(name)[2:]} is set in {origin}" for name, origin in origins.items() if flag(name) in words)
+        findings.append(replace(finding, details=(*finding.details, *sources)))
+    return UsageError(*findings)

@@ -1,0 +1,1 @@
+"""Findings, errors, options, results and limits."""

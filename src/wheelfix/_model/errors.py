@@ -1,0 +1,58 @@
+"""The one family of errors. Each carries findings, so it renders like any other report."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from wheelfix._model.findings import Finding, error, has_errors, printable
+
+
+class WheelfixError(Exception):
+    """Base of every error that wheelfix raises. `findings` holds the causes, errors first."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+        super().__init__(*self.findings)
+
+    def __str__(self) -> str:
+        lines = []
+        for finding in self.findings:
+            if finding.severity == "error":
+                lines += [finding.message, *(f"  {detail}" for detail in finding.details)]
+                lines += [f"  hint: {finding.remedy}"] if finding.remedy else []
+        return "\n".join(map(printable, lines))
+
+
+class UsageError(WheelfixError):
+    """The options or settings are wrong, whatever the wheel."""
+
+
+class BadWheelError(WheelfixError):
+    """The input is not a wheel that can be read with certainty."""
+
+
+class RefusedError(WheelfixError):
+    """The wheel is sound, but no portable wheel can be made from it as asked."""
+
+
+class MachineError(WheelfixError):
+    """The machine failed: a full disk, a missing tool, a tool that crashed."""
+
+
+def refuse_on_errors(findings: Iterable[Finding]) -> None:
+    findings = tuple(findings)
+    if has_errors(findings):
+        raise RefusedError(*findings)
+
+
+def usage(message: str, remedy: str | None = None) -> UsageError:
+    return UsageError(error("usage", message, remedy=remedy))
+
+
+@contextmanager
+def doing(action: str, path: str, remedy: str | None = None) -> Iterator[None]:
+    """Turn a failure of the system into an error with the path and the system's own reason."""
+    try:
+        yield
+    except OSError as cause:
+        message = f"cannot {action} {path}: {cause.strerror or cause}"
+        raise MachineError(error("system-error", message, file=path, remedy=remedy)) from cause

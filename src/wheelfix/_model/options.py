@@ -1,0 +1,205 @@
+"""Every option, once. The command line, the settings file and the reference page are made from this."""
+
+import os
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from wheelfix._model.errors import usage
+from wheelfix._model.record import Record
+
+StrPath = str | os.PathLike[str]
+
+
+class Spec(NamedTuple):
+    """How an option is spelt and read. `kind` is one of the keys of KINDS."""
+
+    kind: str
+    commands: tuple[str, ...]
+    help: str
+    metavar: str | None = None
+    short: str | None = None
+    variable: str | None = None
+    choices: tuple[str | int, ...] = ()
+
+
+KINDS = {
+    "flag": "true or false",
+    "count": "a whole number from 0",
+    "number": "a whole number",
+    "text": "a string",
+    "texts": "a list of strings",
+    "path": "a path",
+    "paths": "a list of paths",
+    "search-path": "a string of folders joined by colons",
+    "program": "a program's name or path",
+}
+#: Flags that cannot both be on.
+RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"))
+_REPAIR = ("repair",)
+_PLAN = ("repair", "show")
+_WHEELS = ("repair", "show", "check")
+_SEARCH = ("repair", "show", "lddtree")
+SPECS: dict[str, Spec] = {}
+
+
+class _Declared:
+    """Stands in the class body until it learns its name; then it files its Spec and leaves the default."""
+
+    def __init__(self, default: Any, spec: Spec) -> None:
+        self._default, self._spec = default, spec
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        SPECS[name] = self._spec
+        setattr(owner, name, self._default)
+
+
+def _option(default: Any, kind: str, commands: tuple[str, ...], help: str, *spelling: Any, **more: Any) -> Any:
+    return _Declared(default, Spec(kind, commands, help, *spelling, **more))
+
+
+class Options(Record):
+    """What to do with a wheel. Each field has its flag's name; docs/options.md describes them."""
+
+    wheel_dir: StrPath = _option("wheelhouse", "path", _REPAIR, "where to write repaired wheels", "DIR", "-w")
+    plat: str = _option(
+        "auto", "text", _PLAN, "the tag that the wheel must satisfy, or auto for the best one", "TAG",
+        variable="AUDITWHEEL_PLAT",
+    )  # fmt: skip
+    only_plat: bool = _option(False, "flag", _PLAN, "give the wheel no tag but the one in --plat")
+    no_update_tags: bool = _option(False, "flag", _PLAN, "keep the input's platform tags")
+    retarget: bool = _option(False, "flag", _PLAN, "lower the binaries to the glibc of --plat, or to manylinux_2_28")
+    lib_dir: Sequence[StrPath] = _option((), "paths", _SEARCH, "look here for libraries first", "DIR")
+    ldpaths: str | None = _option(
+        None, "search-path", _SEARCH, "search these folders instead of LD_LIBRARY_PATH and the system's", "DIRS"
+    )
+    sysroot: StrPath | None = _option(
+        None,
+        "path",
+        (*_SEARCH, "check"),
+        "take libraries from this root alone; check needs --load",
+        "DIR",
+    )
+    exclude: Sequence[str] = _option((), "texts", _WHEELS, "leave these libraries out on purpose", "PATTERN")
+    include: Sequence[str] = _option(
+        (), "texts", _PLAN, "also ship these libraries, which are opened by name with dlopen", "PATTERN"
+    )
+    vendor: Sequence[str] = _option(
+        (), "texts", _PLAN, "copy these although the system or another distribution has them", "PATTERN"
+    )
+    keep_name: Sequence[str] = _option((), "texts", _PLAN, "vendor these under their own names", "PATTERN")
+    deny: Sequence[str] = _option((), "texts", _WHEELS, "fail if one of these libraries is needed", "PATTERN")
+    provided_by: Sequence[str] = _option(
+        (), "texts", _WHEELS, "share the libraries of this distribution, kept in DIR under site-packages",
+        "DIST[:DIR]",
+    )  # fmt: skip
+    python: StrPath | None = _option(
+        None, "program", (*_WHEELS, "doctor"), "the interpreter of the target environment", "PYTHON"
+    )
+    keep_rpath: Sequence[str] = _option(
+        (), "texts", _PLAN, "keep these search path entries although they leave the wheel", "PATTERN"
+    )
+    lib_sdir: str = _option(
+        ".libs", "text", _PLAN, "vendored libraries go to the distribution's name plus this", "SUFFIX", "-L"
+    )
+    strip: bool = _option(False, "flag", _PLAN, "strip symbols from every shipped binary")
+    clear_execstack: bool = _option(False, "flag", _PLAN, "clear a library's request for an executable stack")
+    allow_execstack: bool = _option(False, "flag", _WHEELS, "accept libraries with an executable stack")
+    disable_isa_ext_check: bool = _option(
+        False, "flag", _WHEELS, "accept binaries marked as needing x86-64-v2 or later"
+    )
+    allow_pure_python_wheel: bool = _option(False, "flag", _PLAN, "copy a wheel without binaries through")
+    zip_compression_level: int | None = _option(
+        None, "number", _REPAIR, "recompress every member at this level, from 0 to 9", "LEVEL", "-z",
+        variable="AUDITWHEEL_ZIP_COMPRESSION_LEVEL", choices=tuple(range(-1, 10)),
+    )  # fmt: skip
+    patcher: str = _option(
+        "patchelf", "text", _REPAIR, "patchelf, or none to fail rather than change a binary", "NAME",
+        variable="AUDITWHEEL_PATCHER", choices=("patchelf", "none"),
+    )  # fmt: skip
+    patchelf: StrPath | None = _option(
+        None, "program", _REPAIR, "use this patchelf, not the one installed with wheelfix", "PROGRAM"
+    )
+    dry_run: bool = _option(False, "flag", _REPAIR, "print the plan and write nothing")
+    load: bool = _option(False, "flag", ("check",), "also let a real loader bind every symbol")
+    jobs: int = _option(0, "number", _WHEELS, "threads to work on; 0 is one per available CPU", "N", "-j")
+
+    def __post_init__(self) -> None:
+        for name, spec in SPECS.items():
+            value = getattr(self, name)
+            if value is not None or getattr(Options, name) is not None:
+                object.__setattr__(self, name, checked(flag(name), spec, value))
+        self._check_values()
+        self._check_contradictions()
+
+    def _check_values(self) -> None:
+        if self.jobs < 0:
+            raise usage(f"--jobs must be 0 or more, not {self.jobs}")
+        parts = f"name{self.lib_sdir}".split("/")
+        if {"..", "."} & set(parts) or set(self.lib_sdir) & set(":$\\") or not self.lib_sdir.isprintable():
+            raise usage(f"--lib-sdir {self.lib_sdir!r} is not a usable folder name", "use one like .libs")
+        if parts[0].endswith((".data", ".dist-info")):
+            raise usage(f"--lib-sdir {self.lib_sdir} has a meaning to installers", "use one like .libs")
+        for value in self.provided_by:
+            name, colon, folder = value.partition(":")
+            if not name or (colon and (folder[:1] in ("", "/") or ".." in folder.split("/"))):
+                raise usage(
+                    f"--provided-by {value} is neither DIST nor DIST:DIR",
+                    "give DIR relative to site-packages, as in torch:torch/lib",
+                )
+
+    def _check_contradictions(self) -> None:
+        for one, other in RIVALS:
+            if getattr(self, one) and getattr(self, other):
+                raise usage(f"{flag(one)} contradicts {flag(other)}", "choose one")
+        for shipping in ("include", "vendor", "keep_name"):
+            for barring in ("exclude", "deny"):
+                self._check_overlap(shipping, barring)
+        self._check_overlap("exclude", "deny")
+
+    def _check_overlap(self, one: str, other: str) -> None:
+        # A wide pattern with a narrow exception (--keep-name '*' --exclude libfoo.so) is no contradiction.
+        for pattern in getattr(self, one):
+            for rival in getattr(self, other):
+                if fnmatchcase(pattern, rival):
+                    raise usage(f"{flag(one)} {pattern} contradicts {flag(other)} {rival}", "drop one of them")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def nearest(name: str, names: Iterable[str], cutoff: float = 0) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(name, sorted(set(names)), n=1, cutoff=cutoff)), None)
+
+
+def checked(label: str, spec: Spec, value: object) -> Any:
+    """The value in its stored form, or a usage error that calls the option `label`."""
+    if spec.kind in ("texts", "paths"):
+        items = [value] if isinstance(value, str | os.PathLike) else value
+        if isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items):
+            return tuple(_text(label, item) for item in items)
+    elif spec.kind == "flag":
+        if isinstance(value, bool):
+            return value
+    elif spec.kind in ("number", "count"):
+        if isinstance(value, int) and not isinstance(value, bool) and (spec.kind == "number" or value >= 0):
+            return _chosen(label, spec, value)
+    elif isinstance(value, str | os.PathLike):
+        return _chosen(label, spec, _text(label, value))
+    raise usage(f"{label} must be {KINDS[spec.kind]}, not {value!r}")
+
+
+def _text(label: str, value: StrPath) -> str:
+    text = os.fsdecode(value)
+    if "\0" in text:
+        raise usage(f"{label} must not hold a NUL character")
+    return text
+
+
+def _chosen(label: str, spec: Spec, value: str | int) -> str | int:
+    if spec.choices and value not in spec.choices:
+        raise usage(f"{label} must be one of {', '.join(map(str, spec.choices))}, not {value!r}")
+    return value

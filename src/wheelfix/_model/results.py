@@ -1,0 +1,79 @@
+"""What the public functions return. The JSON reports are these records, field for field."""
+
+from pathlib import Path
+from typing import Literal
+
+from wheelfix._model.findings import Finding
+from wheelfix._model.record import Record
+
+
+class Library(Record):
+    """A library that a repair copies into the wheel."""
+
+    name: str
+    #: The file that it is copied from, and the rule that found that file.
+    source: str
+    rule: str
+    size: int
+    #: The wheel's own file, then each library on the shortest way to this one.
+    chain: tuple[str, ...]
+
+
+class Rung(Record):
+    """A tag that is false of the wheel, with what blocks it and no later tag."""
+
+    tag: str
+    blockers: tuple[Finding, ...]
+
+
+class RepairResult(Record):
+    input: Path
+    status: Literal["repaired", "unchanged"]
+    #: Under `dry_run`, where the wheel would be written.
+    output: Path
+    #: The output's size in bytes, or None under `dry_run`.
+    size: int | None = None
+    #: The best platform tag in its PEP 600 spelling, or None for a wheel that has no Linux binaries.
+    tag: str | None = None
+    #: The oldest release of some well-known distributions that takes that tag.
+    reaches: tuple[str, ...] = ()
+    vendored: tuple[Library, ...] = ()
+    #: The top-level names that went from purelib to platlib.
+    moved: tuple[str, ...] = ()
+    #: The wheel's own files that were edited.
+    patched: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+class ShowResult(Record):
+    input: Path
+    #: What a repair with the same options would do.
+    status: Literal["repairable", "unchanged", "refused"]
+    #: The tag that it would give or, where it would refuse, the best within reach.
+    tag: str | None = None
+    reaches: tuple[str, ...] = ()
+    vendored: tuple[Library, ...] = ()
+    moved: tuple[str, ...] = ()
+    #: The older tags, newest first.
+    ladder: tuple[Rung, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.status != "refused"
+
+
+class CheckResult(Record):
+    input: Path
+    status: Literal["passed", "failed"]
+    #: The best tag that is true of the wheel as it stands, whatever it claims.
+    tag: str | None = None
+    #: The platform tags in its name.
+    claimed: tuple[str, ...] = ()
+    #: Whether a real loader bound its symbols.
+    loaded: bool = False
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "passed"

@@ -1,1 +1,0 @@
-"""The manifest of the finished wheel, and its execution."""

@@ -1,1 +1,0 @@
-"""What each tag allows, and the verdict on a wheel."""

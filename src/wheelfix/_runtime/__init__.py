@@ -1,0 +1,1 @@
+"""Threads, temporary files and other programs."""

@@ -1,0 +1,88 @@
+"""Temporary files, in a private folder that exists only once it is needed."""
+
+import itertools
+import os
+import threading
+from contextlib import AbstractContextManager, suppress
+
+from wheelfix._model.errors import doing
+
+_REMEDY = "free some space there, or point TMPDIR at another folder"
+
+
+def writing(path: str) -> AbstractContextManager[None]:
+    """Report a failure to write a temporary file."""
+    return doing("write the temporary file", path, _REMEDY)
+
+
+def discard(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+def same_bytes(one: str, other: str) -> bool:
+    # filecmp keeps a process-wide cache that trusts modification times.
+    with doing("compare", f"{one} and {other}"), open(one, "rb") as left, open(other, "rb") as right:
+        while (chunk := left.read(1 << 20)) == right.read(1 << 20):
+            if not chunk:
+                return True
+    return False
+
+
+class Scratch:
+    def __init__(self, parent: str) -> None:
+        self.parent = parent
+        # The current folder may be gone, which matters only once a temporary file is needed.
+        with suppress(OSError):
+            parent = os.path.abspath(parent)
+        self._folder = os.path.join(parent, f"wheelfix-{os.urandom(8).hex()}")
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._used = False
+
+    def path(self, suffix: str = "") -> str:
+        """A name that nothing has yet. It is a number, so no user's text reaches a command line."""
+        with self._lock:
+            if not self._used:
+                self._used = True
+                try:
+                    with doing("create a temporary folder in", self.parent, _REMEDY):
+                        os.mkdir(self._folder, 0o700)
+                except Exception:
+                    self._used = False
+                    raise
+            return os.path.join(self._folder, f"{next(self._numbers)}{suffix}")
+
+    def write(self, data: bytes | bytearray | memoryview, suffix: str = "") -> str:
+        path = self.path(suffix)
+        with writing(path), open(path, "wb") as file:
+            file.write(data)
+        return path
+
+    def copy(self, source: str) -> str:
+        path = self.path()
+        with doing("read", source), open(source, "rb") as original, writing(path), open(path, "wb") as file:
+            while chunk := original.read(1 << 20):
+                file.write(chunk)
+        return path
+
+    def close(self) -> None:
+        if not self._used:
+            return
+        try:
+            self._remove()
+        except BaseException:
+            # A signal came during the removal. Further ones are ignored, so this time it finishes.
+            self._remove()
+            raise
+
+    def _remove(self) -> None:
+        try:
+            for name in os.listdir(self._folder):
+                os.unlink(os.path.join(self._folder, name))
+            os.rmdir(self._folder)
+        except OSError:
+            # Importing shutil is a measurable part of a small repair, and only subfolders need it.
+            import shutil
+
+            shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The pipeline, one package for each stage."""

@@ -1,0 +1,1 @@
+"""Read all that the later stages need from the machine: digests, owners, licences and compiled-in paths."""

@@ -1,0 +1,1 @@
+"""Decide which tags are true of the shipped files. Nothing here reads the disk."""

@@ -1,0 +1,94 @@
+"""The plan: every file of the finished wheel, by install location, and where its bytes come from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wheelfix._model.findings import Finding, error
+from wheelfix._stages.plan.launcher import launcher
+from wheelfix._stages.plan.placement import Placed
+from wheelfix._stages.plan.relocate import Relocation
+from wheelfix._wheel import layout
+from wheelfix._wheel.metadata import SIGNATURES
+from wheelfix._wheel.names import WheelName
+from wheelfix._wheel.places import METADATA, Place
+from wheelfix._wheel.wheel import Member, Wheel, content_of
+from wheelfix._wheel.zipwrite import Stamp
+
+_WHEEL = Place(METADATA, "WHEEL")
+
+
+class Entry(NamedTuple):
+    #: A member to copy, a binary to patch, or bytes to write.
+    source: Member | Placed | bytes
+    mode: int
+    stamp: Stamp
+
+
+class Plan(NamedTuple):
+    name: WheelName
+    root: str
+    #: Everything but RECORD, in the order of the zip.
+    entries: dict[Place, Entry]
+    stamp: Stamp
+    #: True where the input is tidy, and no file but the metadata changes or moves.
+    same_files: bool
+
+
+def _stamp(member: Member) -> Stamp:
+    stamp = Stamp(member.file.entry.time, member.file.entry.date)
+    return stamp if stamp.valid else Stamp()
+
+
+def _mode(place: Place, member: Member) -> int:
+    mode = member.file.entry.mode & 0o777
+    runs = place.scheme == "scripts" or (member.elf and member.elf.is_program)
+    if not mode & 0o400:
+        return 0o755 if runs or member.elf else 0o644
+    return 0o755 if runs and not mode & 0o100 else mode
+
+
+def make_plan(
+    wheel: Wheel,
+    name: WheelName,
+    moved: Relocation,
+    placed: list[Placed],
+    paperwork: Mapping[Place, bytes],
+    epoch: int | None,
+) -> tuple[Plan, list[Finding]]:
+    """`paperwork` may replace members. Anything else that meets a member is a collision."""
+    stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else Stamp.at(epoch)
+    entries: dict[Place, Entry] = {}
+    origins: dict[Place, str] = {}
+    findings = []
+
+    def add(place: Place, entry: Entry, origin: str) -> None:
+        first = entries.setdefault(place, entry)
+        if first is not entry and not _same(first.source, entry.source):
+            message = f"{origin} would overwrite {origins[place]}, since both belong at {place} in {place.scheme}"
+            findings.append(error("file-collision", message, file=str(place), remedy="remove or rename one"))
+        origins.setdefault(place, origin)
+
+    changed = {item.binary.place: item for item in placed if item.changes and not item.vendored}
+    for place, member in wheel.members.items():
+        if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
+            entry = Entry(changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp)
+            add(moved(place), entry, member.file.name)
+    for place in moved.programs:
+        add(place, Entry(launcher(moved(place).path), 0o755, stamp), f"the launcher for {place.path}")
+    vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
+    for item in vendored:
+        add(item.place, Entry(item, 0o755, stamp), item.binary.path or item.binary.label)
+    written = {**paperwork, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
+    entries |= {place: Entry(data, 0o644, stamp) for place, data in written.items()}
+    for place in layout.file_and_folder(entries):
+        message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
+        findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
+
+    same_files = wheel.tidy and not (changed or vendored or moved.moves)
+    # The wheel format recommends .dist-info last.
+    ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
+    return Plan(name, moved.root, ordered, stamp, same_files), findings
+
+
+def _same(one: Member | Placed | bytes, other: Member | Placed | bytes) -> bool:
+    return isinstance(one, Member) and isinstance(other, Member) and content_of(one) == content_of(other)

@@ -1,0 +1,88 @@
+"""The names of vendored libraries.
+
+The loader reuses a library by name across a whole process, so a name must stand for one behaviour. Its
+hash therefore covers the file, every shipped file that it reaches, and every rewrite.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+
+from wheelfix._loader.graph import Graph
+from wheelfix._model.options import Options
+from wheelfix._stages.plan.relocate import edges_of
+from wheelfix._stages.resolve.policy import matches
+
+
+def _hash(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogateescape")).hexdigest()
+
+
+def _cycles(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    """Tarjan's strongly connected components, each after all that it reaches. Chains can be deep."""
+    number: dict[str, int] = {}
+    low: dict[str, int] = {}
+    pending: list[str] = []
+    for root in keys:
+        stack = [] if root in number else [(root, iter(children(root)), len(pending))]
+        while stack:
+            key, rest, start = stack[-1]
+            if key not in number:
+                number[key] = low[key] = len(number)
+                pending.append(key)
+            if (child := next((child for child in rest if child not in number), None)) is not None:
+                stack.append((child, iter(children(child)), len(pending)))
+                continue
+            stack.pop()
+            low[key] = min([low[key], *(low[child] for child in children(key) if child in low)])
+            if low[key] == number[key]:
+                cycle, pending[start:] = pending[start:], []
+                for member in cycle:
+                    del low[member]
+                yield cycle
+
+
+def kept_names(graph: Graph, options: Options) -> dict[str, list[str]]:
+    """The libraries that ship under the names by which they are opened or linked."""
+    kept: dict[str, dict[str, None]] = {}
+    for edge in graph.included:
+        if edge.target:
+            kept.setdefault(edge.target, {})[edge.name.rpartition("/")[2]] = None
+    for binary in graph.shipped() if options.keep_name else ():
+        for edge in graph.edges[binary.key]:
+            name = edge.name.rpartition("/")[2]
+            if edge.target and edge.target not in kept and matches(name, options.keep_name):
+                kept[edge.target] = {name: None}
+    soname = {key: graph.binaries[key].elf.soname for key in kept}
+    return {key: sorted(names, key=lambda name: name != soname[key]) for key, names in kept.items()}
+
+
+def vendored_names(
+    graph: Graph, keys: list[str], kept: Mapping[str, list[str]], digests: Mapping[str, str], options: Options
+) -> dict[str, list[str]]:
+    """The file names for each of these libraries. Other files link to the first."""
+
+    @cache
+    def children(key: str) -> list[str]:
+        return [edge.target for edge in edges_of(graph, graph.binaries[key]) if edge.target]
+
+    def identity(key: str) -> str:
+        links = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
+        changes = (*graph.binaries[key].rewrites, *["strip"] * options.strip, *options.keep_rpath)
+        return _hash([digests[key], *changes, *kept.get(key, ()), *links])
+
+    hashes: dict[str, str] = {}
+    for cycle in _cycles(keys, children):
+        members = {key: identity(key) for key in cycle}
+        below = {hashes[child] for key in cycle for child in children(key) if child not in members}
+        reach = _hash([*sorted(members.values()), *sorted(below)])
+        hashes |= {key: _hash([own, reach]) for key, own in members.items()}
+
+    def hashed(key: str) -> str:
+        binary = graph.binaries[key]
+        name = (binary.elf.soname or binary.label).rpartition("/")[2]
+        stem, suffix, version = re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII)[:200].partition(".so")
+        return f"{stem or 'lib'}-{hashes[key][:12]}{suffix}{version}"
+
+    return {key: kept.get(key) or [hashed(key)] for key in keys}

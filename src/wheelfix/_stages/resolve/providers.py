@@ -1,0 +1,43 @@
+"""What is known of some much-used distributions without their being installed."""
+
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from wheelfix._platforms.tables import rows
+
+
+class Known(NamedTuple):
+    #: Patterns for the names under which it is published.
+    distributions: list[str]
+    #: The library's folder under site-packages.
+    folder: str
+    #: Whether a second copy in one process is fatal.
+    must_share: bool
+
+    def is_called(self, distribution: str) -> bool:
+        return any(fnmatchcase(distribution, pattern) for pattern in self.distributions)
+
+
+def _among(library: str, patterns: str) -> bool:
+    # The literal start spares compiling most patterns.
+    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns.split())
+
+
+def known(library: str) -> Iterator[Known]:
+    """The distributions that ship this library."""
+    for distributions, patterns, folder, must_share in rows("providers")[1:]:
+        if _among(library, patterns):
+            yield Known(distributions.split(), folder, must_share == "yes")
+
+
+def must_share(library: str) -> bool:
+    return any(row.must_share for row in known(library))
+
+
+def loader_of(library: str, linked: Collection[str]) -> str | None:
+    """The distribution that brings this library along, in the build of it that has one of the `linked` ones."""
+    for distribution, signs, patterns in rows("companions")[1:]:
+        if any(sign in linked for sign in signs.split()) and _among(library, patterns):
+            return distribution
+    return None

@@ -1,0 +1,1 @@
+"""Change the binaries themselves, on request: retargeting and private runtimes."""

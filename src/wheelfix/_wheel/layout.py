@@ -1,0 +1,220 @@
+"""From the entries of a zip, however untidy, to the files that they stand for."""
+
+import posixpath
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from wheelfix._model import limits as _limits
+from wheelfix._model.errors import BadWheelError
+from wheelfix._model.findings import Finding, error, note, some, warning
+from wheelfix._wheel import zipread
+from wheelfix._wheel.names import WheelName, same_release
+from wheelfix._wheel.places import METADATA, SCHEMES, Place
+from wheelfix._wheel.zipread import Entry, ZipLimitError, ZipReader
+from wheelfix._wheel.zipwrite import Stamp
+
+_ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
+_MOST_HOPS = 40
+_UNTIDY = {
+    "backslash-names": (warning, "backslashes in names are read as slashes"),
+    "untidy-names": (note, "./ and // in names are dropped"),
+    "folder-entries": (warning, "installers take a folder entry without a final slash for a file"),
+    "control-characters": (warning, "PyPI rejects control characters in names"),
+    "name-encoding": (warning, "names that the zip does not mark as UTF-8 are read as UTF-8"),
+    "unicode-path": (warning, "only some installers read names from a Unicode Path field"),
+    "zip-features": (note, "PyPI rejects data descriptors, bzip2 and LZMA"),
+    "bad-dates": (note, "impossible dates are read as 1980-01-01"),
+    "symlink-entries": (warning, "installers write a symlink as a text file, so it stands for a copy"),
+}
+
+
+class File(NamedTuple):
+    """A file of the wheel: its tidy name, its name as written, and the entry that holds its bytes."""
+
+    name: str
+    written: str
+    entry: Entry
+
+
+def _bad(code: str, message: str, file: str, remedy: str = "rebuild the wheel without it") -> BadWheelError:
+    return BadWheelError(error(code, message, file=file, remedy=remedy))
+
+
+def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Finding]]:
+    """The regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
+    untidy: defaultdict[str, list[str]] = defaultdict(list)
+    links: dict[str, str] = {}
+    files, stamps = [], {}
+    for entry in reader.entries:
+        if len(entry.name) > _limits.NAME_DEPTH:
+            _check_length(entry.name)
+        name = _tidy_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
+        if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
+            untidy["zip-features"].append(name)
+        if entry.name.endswith(("/", "\\")) or (stat.S_ISDIR(entry.mode) and not entry.size):
+            if entry.size:
+                raise _bad("bad-member", f"{entry.name} is named as a folder but has content", entry.name)
+            if not entry.name.endswith(("/", "\\")):
+                untidy["folder-entries"].append(name)
+            continue
+        if not name:
+            raise _bad("bad-member", f"the member {entry.name!r} has no name", entry.name)
+        if entry.offset in reader.renamed:
+            untidy["unicode-path"].append(name)
+        elif not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
+            untidy["name-encoding"].append(name)
+        if (stamp := (entry.time, entry.date)) not in stamps:
+            stamps[stamp] = Stamp(*stamp).valid
+        if not stamps[stamp]:
+            untidy["bad-dates"].append(name)
+        if stat.S_ISLNK(entry.mode) and entry.size <= 4096:
+            target = reader.read(entry).decode("utf-8", "replace")
+            if links.setdefault(name, target) != target:
+                raise _bad("duplicate-member", f"two symlinks named {name} differ", name)
+            untidy["symlink-entries"].append(name)
+        else:
+            files.append(File(name, entry.name, entry))
+    if links:
+        files += _follow_links(files, links)
+    findings = [
+        _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {some(names)}", file=names[0]) for code, names in untidy.items()
+    ]
+    return _respell(files, wheel, findings), findings
+
+
+def _check_length(name: str) -> None:
+    if len(name.encode()) > _limits.NAME_BYTES or name.count("/") + name.count("\\") > _limits.NAME_DEPTH:
+        limits = f"{_limits.NAME_BYTES:,} bytes and {_limits.NAME_DEPTH} folders"
+        raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {limits}")
+
+
+def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
+    parts = written.replace("\\", "/").split("/")
+    if ".." in parts or not parts[0] or re.fullmatch(r"[A-Za-z]:", parts[0]):
+        raise _bad("member-outside", f"the member {written} would be installed outside the wheel", written)
+    if "\0" in written or len(f"{written}.".splitlines()) > 1:
+        raise _bad("bad-member", f"RECORD cannot hold the name {written}", written, "rename the file")
+    name = "/".join(part for part in parts if part not in ("", "."))
+    if "\\" in written:
+        untidy["backslash-names"].append(written)
+    elif name != written.rstrip("/"):
+        untidy["untidy-names"].append(written)
+    if re.search(r"[\0-\x1f\x7f-\x9f]", name):
+        untidy["control-characters"].append(name)
+    return name
+
+
+def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
+    """A copy of its target for every symlink; for a link to a folder, of everything in it."""
+    entries = {file.name: file.entry for file in files}
+    children: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for name in [*entries, *links]:
+        while name:
+            name, child = posixpath.split(name)
+            children[name][child] = None
+
+    def refusal(link: str, problem: str) -> BadWheelError:
+        message = f"the symlink {link} -> {links[link]} {problem}"
+        return _bad("bad-symlink", message, link, "put the file itself in the wheel, or drop the link")
+
+    def resolve(link: str) -> str:
+        done: list[str] = []
+        todo, hops = link.split("/")[::-1], 0
+        while todo:
+            part = todo.pop()
+            if part == "..":
+                if not done:
+                    raise refusal(link, "leads out of the wheel")
+                done.pop()
+            elif (target := links.get("/".join([*done, part]))) is not None:
+                hops += 1
+                if hops > _MOST_HOPS or target.startswith("/"):
+                    raise refusal(link, "is a loop" if hops > _MOST_HOPS else "leads out of the wheel")
+                todo += target.split("/")[::-1]
+            elif part not in ("", "."):
+                done.append(part)
+        return "/".join(done)
+
+    copies, size, steps = [], sum(entry.size for entry in entries.values()), len(entries)
+    work: list[tuple[str, str, tuple[str, ...]]] = [(link, link, ()) for link in reversed(links)]
+    while work:
+        name, source, through = work.pop()
+        _check_length(name)
+        if source in links:
+            if source in through:
+                raise refusal(source, "is a loop")
+            through, link, source = (*through, source), source, resolve(source)
+            if source not in entries and source not in children:
+                raise refusal(link, "leads to nothing in the wheel")
+        if source in entries:
+            copies.append(File(name, name, entries[source]))
+            size += entries[source].size
+        else:
+            work += [(f"{name}/{child}", posixpath.join(source, child), through) for child in children[source]]
+        steps += 1
+        if steps > _limits.MEMBERS or size > _limits.UNPACKED_BYTES:
+            raise ZipLimitError("has symlinks that expand past the limits on members and unpacked size")
+    return copies
+
+
+def _respell(files: list[File], wheel: WheelName, findings: list[Finding]) -> list[File]:
+    tops = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
+    infos = [top for top in tops if top.endswith(".dist-info")]
+    if len(infos) != 1:
+        problem = f"several .dist-info folders: {some(infos)}" if infos else "no .dist-info folder at its top"
+        raise _bad("bad-metadata", f"{wheel} has {problem}", str(wheel), "rebuild it from a clean folder")
+    spelling = {}
+    for top in tops:
+        stem, _, suffix = top.rpartition(".")
+        if top.endswith((".dist-info", ".data")) and stem != wheel.stem:
+            if not same_release(stem, wheel):
+                message = f"the folder {top} does not belong to {wheel.stem}, which the file name says"
+                raise _bad("bad-metadata", message, top, "make the file name and the folder agree")
+            spelling[top] = f"{wheel.stem}.{suffix}"
+            message = f"{top} is spelt unlike the file name, so some installers look for {spelling[top]}"
+            findings.append(warning("folder-spelling", message, file=top))
+    if not spelling:
+        return files
+    parts = ((file, *file.name.partition("/")) for file in files)
+    return [file._replace(name=spelling.get(top, top) + slash + rest) for file, top, slash, rest in parts]
+
+
+def place_of(name: str, stem: str, root: str) -> Place:
+    top, slash, rest = name.partition("/")
+    if slash and top == f"{stem}.dist-info":
+        return Place(METADATA, rest)
+    if not slash or top != f"{stem}.data":
+        return Place(root, name)
+    scheme, _, path = rest.partition("/")
+    if scheme not in SCHEMES or not path:
+        remedy = f"move it under one of {', '.join(SCHEMES)}"
+        raise _bad("bad-member", f"{name} is in no folder that installers know", name, remedy)
+    if scheme in ("purelib", "platlib") and path.startswith(f"{stem}.dist-info/"):
+        raise _bad("bad-member", f"{name} would be installed into the wheel's own .dist-info folder", name)
+    return Place(scheme, path)
+
+
+def name_of(place: Place, stem: str, root: str) -> str:
+    if place.scheme == METADATA:
+        return f"{stem}.dist-info/{place.path}"
+    # At the top of the zip, installers would take such a folder for the wheel's own.
+    is_reserved = place.path.partition("/")[0].endswith((".dist-info", ".data")) and "/" in place.path
+    return place.path if place.scheme == root and not is_reserved else f"{stem}.data/{place.scheme}/{place.path}"
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder above these paths."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    return folders
+
+
+def file_and_folder(places: Collection[Place]) -> list[Place]:
+    """The files that some other file needs to be a folder."""
+    folders = folders_of(f"{place.scheme}/{place.path}" for place in places)
+    return [place for place in places if f"{place.scheme}/{place.path}" in folders]

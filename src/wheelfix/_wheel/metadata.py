@@ -1,0 +1,117 @@
+"""WHEEL, METADATA and RECORD."""
+
+import binascii
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from wheelfix._model import limits as _limits
+from wheelfix._model.errors import BadWheelError
+from wheelfix._model.findings import Finding, error, warning
+from wheelfix._wheel.names import WheelName
+
+Fields = tuple[tuple[str, str], ...]
+SIGNATURES = ("RECORD.jws", "RECORD.p7s")
+_SPELLING = {key.lower(): key for key in ("Wheel-Version", "Generator", "Root-Is-Purelib", "Tag", "Build")}
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
+
+class WheelInfo(NamedTuple):
+    root_is_purelib: bool
+    fields: Fields
+
+    def render(self, name: WheelName, root_is_purelib: bool) -> bytes:
+        """The WHEEL file of a wheel of this name. Fields that are not ours to change stay."""
+        fields = [field for field in self.fields if field[0] not in ("Root-Is-Purelib", "Tag", "Build")]
+        fields.append(("Root-Is-Purelib", str(root_is_purelib).lower()))
+        fields += [("Build", name.build)] if name.build else []
+        fields += [("Tag", tag) for tag in name.tags]
+        return "".join(f"{key}: {value}\n" for key, value in fields).encode()
+
+
+def values(fields: Fields, key: str) -> list[str]:
+    return [value for name, value in fields if name.lower() == key.lower()]
+
+
+def header_lines(data: bytes, whole: bool) -> int:
+    """How many lines there are to parse, counted without parsing them. WHEEL is parsed `whole`."""
+    if whole:
+        return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    blank = re.search(rb"\n\r?\n", data)
+    return data.count(b"\n", 0, blank.start() if blank else None)
+
+
+def parse_fields(text: str) -> Fields:
+    """The header of an email-style file, with folded lines joined."""
+    header = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
+    pairs = (line.partition(":") for line in re.sub(r"\r?\n[ \t]+", " ", header).split("\n"))
+    return tuple((key.strip(), value.strip()) for key, colon, value in pairs if colon)
+
+
+def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelInfo, list[Finding]]:
+    def bad(problem: str, remedy: str = "rebuild the wheel, or correct that file") -> BadWheelError:
+        return BadWheelError(error("bad-metadata", f"{member} {problem}", file=member, remedy=remedy))
+
+    # PowerShell's > writes UTF-16.
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise bad("is not UTF-8") from None
+    # Tags that a script appended after a blank line are still meant as tags.
+    lines = re.split(r"\r\n?|\n", text.rstrip())
+    written = parse_fields("\n".join(filter(str.strip, lines)))
+    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in written if re.fullmatch("[!-~]+", key))
+    versions = set(values(fields, "Wheel-Version"))
+    if len(versions) != 1:
+        raise bad("needs exactly one Wheel-Version")
+    if not re.fullmatch(r"1(\.\d+)*", version := versions.pop()):
+        raise bad(f"has Wheel-Version {version}, and only 1.x is known", "look for a newer wheelfix")
+    roots = values(fields, "Root-Is-Purelib")
+    meanings = {root.lower() for root in roots}
+    if len(meanings) > 1 or not meanings <= {"true", "false"}:
+        raise bad(f"has Root-Is-Purelib: {', '.join(roots)}, which is not one of true and false")
+
+    findings = []
+    if is_wide or data.startswith(b"\xef\xbb\xbf"):
+        findings.append(warning("wheel-bom", f"{member} starts with a BOM, which pip rejects", file=member))
+    if roots not in (["true"], ["false"]):
+        message = f"{member} does not say Root-Is-Purelib plainly as true or false, so installers disagree"
+        findings.append(warning("wheel-file-untidy", message, file=member))
+    if not all(re.match(r"[!-9;-~]+:|[ \t]+\S", line) for line in lines):
+        message = f"{member} has a line that is no field, and installers stop reading there"
+        findings.append(warning("wheel-file-untidy", message, file=member))
+    if (tags := set(values(fields, "Tag"))) != set(name.tags):
+        message = f"{member} and the file name give different tags; installers go by the name"
+        details = tuple(f"only in WHEEL: {tag}" for tag in sorted(tags - set(name.tags)))
+        details += tuple(f"only in the name: {tag}" for tag in name.tags if tag not in tags)
+        findings.append(warning("tags-differ", message, file=member, details=details))
+    return WheelInfo(meanings == {"true"}, fields), findings
+
+
+def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
+    text = binascii.b2a_base64(digest, newline=False).translate(_URL_SAFE).rstrip(b"=").decode()
+    return f"{algorithm}={text}"
+
+
+def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
+    """Each path's hash and size, or None where the file is not a RECORD at all."""
+    rows: dict[str, tuple[str, str]] = {}
+    try:
+        for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))):
+            if len(row) != 3 or len(rows) > _limits.MEMBERS:
+                return None
+            rows[row[0]] = row[1], row[2]
+    except (UnicodeDecodeError, csv.Error):
+        return None
+    return rows
+
+
+def render_record(rows: Iterable[tuple[str, bytes, int]], own_name: str) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows((name, record_hash(digest), size) for name, digest, size in rows)
+    writer.writerow((own_name, "", ""))
+    return text.getvalue().encode()

@@ -1,0 +1,74 @@
+"""A wheel's file name. `packaging` takes longer to import than a small wheel takes to repair."""
+
+import re
+from typing import NamedTuple
+
+from wheelfix._model.errors import BadWheelError
+from wheelfix._model.findings import Finding, error, warning
+
+_TAGS = r"\w+(?:\.\w+)*"
+_NAME = re.compile(rf"([\w.]+)-(v?\d[\w.!+]*)(?:-(\d[\w.]*))?-({_TAGS})-({_TAGS})-({_TAGS})\.whl", re.ASCII)
+
+
+class WheelName(NamedTuple):
+    distribution: str
+    version: str
+    build: str | None
+    interpreters: tuple[str, ...]
+    abis: tuple[str, ...]
+    platforms: tuple[str, ...]
+
+    def __str__(self) -> str:
+        tags = (".".join(part) for part in (self.interpreters, self.abis, self.platforms))
+        return "-".join([self.stem, *([self.build] if self.build else []), *tags]) + ".whl"
+
+    @property
+    def stem(self) -> str:
+        return f"{self.distribution}-{self.version}"
+
+    @property
+    def tags(self) -> list[str]:
+        return [f"{i}-{abi}-{p}" for i in self.interpreters for abi in self.abis for p in self.platforms]
+
+    @property
+    def for_other_system(self) -> bool:
+        return not any(p == "any" or p.startswith(("linux", "manylinux", "musllinux")) for p in self.platforms)
+
+    @property
+    def python_folder(self) -> str:
+        """The name of the folder under lib/ that it is installed in, as far as its tags tell."""
+        match = re.fullmatch(r"cp(\d)(\d+)(t?)\w*", self.abis[0])
+        return f"python{match[1]}.{match[2]}{match[3]}" if match else "python3"
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
+    clean = re.sub(r"(?: ?\(\d+\))+(?=\.whl$)", "", filename).replace("%2B", "+").replace("%2b", "+")
+    match = _NAME.fullmatch(clean)
+    if match is None:
+        remedy = "give it back the name that its build gave it: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+        raise BadWheelError(error("bad-name", f"{filename} is not a wheel's name", file=filename, remedy=remedy))
+    interpreters, abis, platforms = (tuple(match[n].split(".")) for n in (4, 5, 6))
+    name = WheelName(match[1], match[2], match[3], interpreters, abis, platforms)
+    if clean == filename:
+        return name, []
+    message = f"installers reject the name {filename}; it is read as {clean}"
+    return name, [warning("download-name", message, file=filename)]
+
+
+def same_release(stem: str, name: WheelName) -> bool:
+    """Whether NAME-VERSION, as a folder spells it, means the wheel's own release."""
+    if canonical(stem.replace("+", "-")) == canonical(name.stem.replace("+", "-")):
+        return True
+    distribution, _, version = stem.rpartition("-")
+    if canonical(distribution) != canonical(name.distribution):
+        return False
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return Version(version) == Version(name.version)
+    except InvalidVersion:
+        return False

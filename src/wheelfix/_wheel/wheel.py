@@ -1,0 +1,257 @@
+"""A wheel, read once: every member is inflated, checked, hashed and, if it is ELF, parsed."""
+
+import hashlib
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import NamedTuple
+
+from wheelfix._elf import facts
+from wheelfix._elf.image import MAGIC, ElfError, Image
+from wheelfix._model import limits as _limits
+from wheelfix._model.errors import BadWheelError, doing
+from wheelfix._model.findings import Finding, error, has_errors, some, warning
+from wheelfix._runtime.run import Run
+from wheelfix._runtime.scratch import Scratch, discard, writing
+from wheelfix._wheel import layout, metadata
+from wheelfix._wheel.damage import judge_damage
+from wheelfix._wheel.layout import File
+from wheelfix._wheel.names import parse_name
+from wheelfix._wheel.places import METADATA, Place
+from wheelfix._wheel.record import check_record
+from wheelfix._wheel.zipread import WHOLE, Entry, Unpacker, ZipError, ZipLimitError, ZipReader
+from wheelfix._wheel.zipwrite import Packed
+
+#: Small members are handed to threads in groups of about this cost.
+_GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
+
+
+class Member(NamedTuple):
+    file: File
+    packed: Packed
+    elf: facts.Elf | None
+    #: Why a file that starts like ELF could not be parsed.
+    damage: ElfError | None
+
+
+class Wheel:
+    """The members by install location, and what the metadata says. `findings` lists what was untidy."""
+
+    def __init__(self, path: str, reader: ZipReader, run: Run, scratch: Scratch, hashed: bool) -> None:
+        self.path, self.reader, self.scratch = path, reader, scratch
+        self._run, self._hashed = run, hashed
+        self._table_bytes, self._lock = 0, threading.Lock()
+        self.name, self.findings = parse_name(os.path.basename(path))
+        files, untidy = layout.list_files(reader, self.name)
+        self._entries = {file.name: file.entry for file in files}
+        self.info, odd_info = metadata.parse_wheel_info(self._required("WHEEL"), self._own("WHEEL"), self.name)
+        self.metadata = metadata.parse_fields(self._required("METADATA").decode("utf-8-sig", "replace"))
+        self.root = "purelib" if self.info.root_is_purelib else "platlib"
+        self.findings += untidy + odd_info
+        record_limit = min(_limits.METADATA_BYTES + _limits.RECORD_BYTES_A_MEMBER * len(files), _limits.RECORD_BYTES)
+        self._within("RECORD", record_limit)
+
+        places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
+        self.members = self._without_duplicates(places, self._scan_all(files))
+        self.findings += self._check_framing()
+        if hashed:
+            record = self.read_metadata("RECORD", record_limit)
+            listed = {member.file: member.packed.sha256 for member in self.members.values()}
+            self.findings += check_record(record, self._own("RECORD"), listed, reader)
+        self.binaries = {place: member.elf for place, member in self.members.items() if member.elf}
+        self.findings += self._check_modes()
+        #: Whether a copy of the input is as good as a rewritten wheel.
+        self.tidy = not self.findings
+        self.findings += self._check_damage()
+
+    def read_metadata(self, path: str, limit: int = _limits.METADATA_BYTES) -> bytes | None:
+        entry = self._within(path, limit)
+        return self.reader.read(entry) if entry else None
+
+    def _within(self, path: str, limit: int) -> Entry | None:
+        entry = self._entries.get(self._own(path))
+        if entry and entry.size > limit:
+            raise ZipLimitError(f"has a {path} of {entry.size:,} bytes; the limit is {limit:,}")
+        return entry
+
+    def extract(self, member: Member, path: str | None = None) -> str:
+        """Write a member to this path, or to a new temporary file."""
+        path = path or self.scratch.path()
+        with writing(path), open(path, "wb") as file:
+            for piece in Unpacker(self.reader, member.file.entry):
+                self._run.workers.check()
+                file.write(piece)
+        return path
+
+    def _own(self, path: str) -> str:
+        return f"{self.name.stem}.dist-info/{path}"
+
+    def _required(self, path: str) -> bytes:
+        data = self.read_metadata(path)
+        if data is None:
+            message = f"{self.name} has no {self._own(path)}"
+            raise BadWheelError(error("bad-metadata", message, file=self._own(path), remedy="rebuild the wheel"))
+        if metadata.header_lines(data, whole=path == "WHEEL") > _limits.HEADER_LINES:
+            raise ZipLimitError(f"has a {path} with over {_limits.HEADER_LINES:,} header lines, the limit")
+        return data
+
+    def _scan_all(self, files: list[File]) -> list[Member]:
+        advance = self._run.progress(self.path, "reading", sum(file.entry.size for file in files))
+        groups: list[list[File]] = [[]]
+        cost = 0
+        for file in files:
+            if cost + file.entry.size > _GROUP_BYTES:
+                groups.append([])
+                cost = 0
+            groups[-1].append(file)
+            cost += file.entry.size + _COST_OF_A_MEMBER
+        scanned = self._run.workers.map(
+            lambda group: [self._scan(file, advance) for file in group],
+            groups,
+            lambda group: sum(file.entry.size for file in group),
+        )
+        return list(chain.from_iterable(scanned))
+
+    def _scan(self, file: File, advance: Callable[[int], None]) -> Member:
+        entry = file.entry
+        unpacker, sha256 = Unpacker(self.reader, entry), hashlib.sha256()
+
+        def pieces() -> Iterator[bytes | bytearray | memoryview]:
+            for piece in unpacker:
+                self._run.workers.check()
+                if self._hashed:
+                    sha256.update(piece)
+                advance(len(piece))
+                yield piece
+
+        stream, elf, damage = pieces(), None, None
+        first = next(stream, b"")
+        if first[:4] == MAGIC:
+            try:
+                elf = self._parse(entry, chain([first], stream))
+            except ElfError as problem:
+                # Its traceback would keep the whole member in memory.
+                damage = type(problem)(*problem.args)
+        if elf:
+            self._count_tables(elf)
+        for _ in stream:
+            pass
+        packed = Packed(
+            entry.method, entry.crc, entry.size, sha256.digest(), entry.compressed_size, unpacker.raw_crc,
+            self.reader.fd, unpacker.offset,
+        )  # fmt: skip
+        return Member(file, packed, elf, damage)
+
+    def _count_tables(self, elf: facts.Elf) -> None:
+        limit = _limits.ELF_TABLE_BYTES_A_WHEEL
+        with self._lock:
+            self._table_bytes += elf.symbols.weight
+            if self._table_bytes > limit:
+                raise ZipLimitError(f"has binaries whose symbol tables add up to over {limit:,} bytes, the limit")
+
+    def _parse(self, entry: Entry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
+        if entry.size <= WHOLE:
+            whole = list(pieces)
+            return facts.parse(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
+        path = self.scratch.path()
+        try:
+            with writing(path), open(path, "wb") as spool:
+                spool.writelines(pieces)
+            return facts.read_elf(path)
+        finally:
+            discard(path)
+
+    def _without_duplicates(self, places: list[Place], scanned: list[Member]) -> dict[Place, Member]:
+        members: dict[Place, Member] = {}
+        repeated = []
+        for place, member in zip(places, scanned, strict=True):
+            first = members.setdefault(place, member)
+            if first is not member:
+                _require_equal(place, first, member)
+                repeated.append(member.file.name)
+        # In a virtual environment, purelib and platlib are one folder.
+        other = "platlib" if self.root == "purelib" else "purelib"
+        for place, member in members.items():
+            if place.scheme == other and (twin := members.get(Place(self.root, place.path))):
+                _require_equal(place, twin, member)
+        if clashes := layout.file_and_folder({*members, Place(METADATA, "RECORD")}):
+            message = f"{min(clashes)} is both a file and a folder"
+            raise BadWheelError(error("duplicate-member", message, file=str(min(clashes)), remedy="rename one"))
+        if repeated:
+            message = f"PyPI rejects members that appear twice: {some(repeated)}"
+            self.findings.append(warning("repeated-member", message, file=repeated[0]))
+        return members
+
+    def _check_framing(self) -> Iterator[Finding]:
+        if stale := sorted(self.reader.stale_headers):
+            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {some(stale)}"
+            yield warning("stale-header", message, file=stale[0])
+        if stray := self.reader.stray_bytes:
+            message = f"{stray:,} bytes of the zip belong to no member, which uv can reject"
+            yield warning("stray-bytes", message, file=str(self.name))
+
+    def _check_modes(self) -> list[Finding]:
+        runnable = [
+            (place, member.file.entry.mode)
+            for place, member in self.members.items()
+            if (member.elf.is_program if member.elf else place.scheme == "scripts")
+        ]
+        # pip heeds the bit only beside the one that marks a regular file.
+        names = [str(place) for place, mode in runnable if not (stat.S_ISREG(mode) and mode & 0o111)]
+        message = f"programs lack the executable bit: {some(names)}"
+        return [warning("missing-mode", message, file=names[0])] if names else []
+
+    def _check_damage(self) -> list[Finding]:
+        suspects = {
+            place: member.damage
+            for place, member in self.members.items()
+            if not member.elf and (member.damage or place.path.endswith(".so"))
+        }
+        # On macOS, NAME.abi3.so is rightly no ELF file.
+        if not suspects or self.name.for_other_system:
+            return []
+        findings = list(judge_damage(suspects, self.binaries))
+        if has_errors(findings):
+            raise BadWheelError(*findings)
+        return findings
+
+
+def content_of(member: Member) -> tuple[int, int, bytes]:
+    """Equal for members with equal bytes."""
+    return member.packed.size, member.packed.crc, member.packed.sha256
+
+
+def _require_equal(place: Place, one: Member, other: Member) -> None:
+    if content_of(one) != content_of(other):
+        names = " and ".join(dict.fromkeys([one.file.written, other.file.written]))
+        message = f"two members that differ would overwrite each other at {place}: {names}"
+        raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
+
+
+@contextmanager
+def open_wheel(path: str, run: Run, hashed: bool = True) -> Iterator[Wheel]:
+    """Without `hashed`, CRCs are still checked, but nothing is hashed and RECORD goes unread."""
+    with ExitStack() as stack:
+        scratch = Scratch(run.scratch.parent)
+        stack.callback(scratch.close)
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as cause:
+            message = f"cannot read {path}: {cause.strerror}"
+            raise BadWheelError(error("unreadable", message, file=path, remedy="check the path")) from cause
+        stack.callback(os.close, fd)
+        try:
+            with doing("read", path):
+                if not stat.S_ISREG(os.fstat(fd).st_mode):
+                    raise ZipError("is not a regular file")
+                wheel = Wheel(path, ZipReader(fd), run, scratch, hashed)
+            yield wheel
+        except ZipLimitError as cause:
+            remedy = "split the wheel into several distributions"
+            raise BadWheelError(error("over-limit", f"{path} {cause}", file=path, remedy=remedy)) from cause
+        except ZipError as cause:
+            remedy = "build or download the wheel again"
+            raise BadWheelError(error("bad-zip", f"{path} {cause}", file=path, remedy=remedy)) from cause

@@ -1,0 +1,280 @@
+"""Reading a zip. zipfile cannot hand out a member's compressed bytes, nor be shared by threads."""
+
+import os
+import struct
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from wheelfix._model import limits as _limits
+from wheelfix._wheel import codec
+from wheelfix._wheel.codec import Bytes, CodecError
+
+STORED, DEFLATED, BZIP2, LZMA = 0, 8, 12, 14
+ENCRYPTED, DATA_DESCRIPTOR, UTF8 = 0x41, 0x08, 0x800
+LOCAL = struct.Struct("<4s5H3I2H")
+CENTRAL = struct.Struct("<4s6H3I5H2I")
+END = struct.Struct("<4s4H2IH")
+END_64 = struct.Struct("<4sQ2H2I4Q")
+LOCATOR_64 = struct.Struct("<4sIQI")
+OVERFLOW = 0xFFFFFFFF
+_ZIP64, _UNICODE_PATH = b"\1\0", b"up"
+#: Members up to this size are inflated in one piece.
+WHOLE = 8 << 20
+
+
+class ZipError(Exception):
+    """The archive is damaged. The message completes "WHEEL ..."."""
+
+
+class ZipLimitError(ZipError):
+    """The archive is larger than wheelfix agrees to read."""
+
+
+class Entry(NamedTuple):
+    name: str
+    raw_name: bytes
+    flags: int
+    method: int
+    time: int
+    date: int
+    crc: int
+    compressed_size: int
+    size: int
+    #: Unix mode bits, or 0 where the archive has none.
+    mode: int
+    offset: int
+
+
+class ZipReader:
+    def __init__(self, fd: int) -> None:
+        self.fd, self.size = fd, os.fstat(fd).st_size
+        self._outside, self._gaps = 0, dict[int, int]()
+        #: The offsets of the entries that take another name from a Unicode Path field.
+        self.renamed: set[int] = set()
+        #: The members read so far whose own header has another CRC or size than the directory.
+        self.stale_headers: set[str] = set()
+        start, size, shift = self._find_directory()
+        self.entries = list(self._read_directory(self._read(start, size), shift))
+        offsets = sorted(entry.offset for entry in self.entries)
+        if len(set(offsets)) < len(offsets):
+            raise ZipError("has members that overlap")
+        self._outside += offsets[0] if offsets else 0
+        self._ends = dict(zip(offsets, [*offsets[1:], start], strict=False))
+        if (total := sum(entry.size for entry in self.entries)) > _limits.UNPACKED_BYTES:
+            raise ZipLimitError(f"unpacks to {total:,} bytes; the limit is {_limits.UNPACKED_BYTES:,}")
+
+    @property
+    def stray_bytes(self) -> int:
+        """How many bytes precede the archive, follow it, or follow one of the members read so far."""
+        return self._outside + sum(self._gaps.values())
+
+    def _read(self, offset: int, size: int) -> bytes:
+        data = os.pread(self.fd, size, offset) if 0 <= offset <= self.size - size else b""
+        if len(data) != size:
+            raise ZipError("is cut short")
+        return data
+
+    def _find_directory(self) -> tuple[int, int, int]:
+        """The central directory's offset and size, and the length of whatever precedes the archive."""
+        length = min(self.size, END.size + 0xFFFF)
+        tail = self._read(self.size - length, length)
+        at = tail.rfind(b"PK\5\6", 0, max(0, length - END.size + 4))
+        if at < 0:
+            if self._read(0, min(2, self.size)) == b"PK":
+                raise ZipError("is cut short: the zip's directory is missing from its end")
+            raise ZipError("is not a zip file" if self.size else "is empty")
+        _, disk, _, _, number, size, start, comment_size = END.unpack_from(tail, at)
+        self._outside = max(0, length - at - END.size - comment_size)
+        end = self.size - length + at
+        if end >= LOCATOR_64.size + END_64.size and self._read(end - LOCATOR_64.size, 4) == b"PK\6\7":
+            end -= LOCATOR_64.size + END_64.size
+            magic, _, _, _, disk, _, _, number, size, start = END_64.unpack(self._read(end, END_64.size))
+            if magic != b"PK\6\6":
+                raise ZipError("has a damaged ZIP64 record")
+        if disk:
+            raise ZipError("is one part of a split archive")
+        self._check_count(number)
+        if size > _limits.CENTRAL_DIRECTORY_BYTES:
+            limit = _limits.CENTRAL_DIRECTORY_BYTES
+            raise ZipLimitError(f"has a directory of {size:,} bytes; the limit is {limit:,}")
+        if end - size < start:
+            raise ZipError("is damaged: part of it is missing")
+        self._declared = number
+        return end - size, size, end - size - start
+
+    @staticmethod
+    def _check_count(number: int) -> None:
+        if number > _limits.MEMBERS:
+            raise ZipLimitError(f"has over {_limits.MEMBERS:,} members, the limit")
+
+    def _read_directory(self, data: bytes, shift: int) -> Iterator[Entry]:
+        at = number = 0
+        while at < len(data):
+            if len(data) - at < CENTRAL.size or not data.startswith(b"PK\1\2", at):
+                raise ZipError("has a damaged directory")
+            row = CENTRAL.unpack_from(data, at)
+            _, _, _, flags, method, time, date, crc, packed, size, name_size, extra_size = row[:12]
+            attributes, offset = row[15:]
+            at += CENTRAL.size + name_size
+            raw_name = data[at - name_size : at]
+            name, extra = _decode(raw_name, flags), data[at : at + extra_size]
+            if OVERFLOW in (size, packed, offset):
+                size, packed, offset = _widen(extra, [size, packed, offset])
+            if _UNICODE_PATH in extra and (meant := _unicode_path(extra, raw_name)) not in ("", name):
+                name = meant
+                self.renamed.add(offset + shift)
+            at += extra_size + row[12]
+            number += 1
+            self._check_count(number)
+            mode = attributes >> 16
+            yield Entry(name, raw_name, flags, method, time, date, crc, packed, size, mode, offset + shift)
+        # Some writers let the 16-bit count wrap, or stick at its largest value.
+        if at != len(data) or self._declared not in (number, number & 0xFFFF, min(number, 0xFFFF)):
+            raise ZipError("has a damaged directory")
+
+    def data_offset(self, entry: Entry) -> int:
+        """Where the compressed bytes start, once the local header agrees with the directory."""
+        if entry.flags & ENCRYPTED:
+            raise ZipError(f"has an encrypted member, {entry.name}")
+        header = self._read(entry.offset, LOCAL.size + len(entry.raw_name))
+        magic, _, flags, method, _, _, crc, packed, size, name_size, extra_size = LOCAL.unpack_from(header)
+        agrees = (method, name_size, header[LOCAL.size :]) == (entry.method, len(entry.raw_name), entry.raw_name)
+        if magic != b"PK\3\4" or not agrees:
+            raise _damaged(entry, "its header contradicts the zip's directory")
+        # An installer that streams the zip goes by this header, and one that seeks goes by the directory.
+        sizes_agree = packed in (entry.compressed_size, OVERFLOW) and size in (entry.size, OVERFLOW)
+        if not entry.flags & DATA_DESCRIPTOR and (flags & DATA_DESCRIPTOR or crc != entry.crc or not sizes_agree):
+            self.stale_headers.add(entry.name)
+        start: int = entry.offset + LOCAL.size + name_size + extra_size
+        gap = self._ends[entry.offset] - start - entry.compressed_size
+        if gap < 0:
+            raise _damaged(entry, "it overlaps what follows it")
+        if gap and not entry.flags & DATA_DESCRIPTOR:
+            self._gaps[entry.offset] = gap
+        return start
+
+    def raw(self, start: int, size: int) -> Iterator[bytes]:
+        for offset in range(start, start + size, codec.CHUNK):
+            yield self._read(offset, min(codec.CHUNK, start + size - offset))
+
+    def read(self, entry: Entry) -> bytes:
+        return b"".join(Unpacker(self, entry))
+
+
+class Unpacker:
+    """Iterates over a member's content, checking size and CRC. A small member comes as one piece."""
+
+    def __init__(self, reader: ZipReader, entry: Entry) -> None:
+        self._reader, self._entry = reader, entry
+        self.offset = reader.data_offset(entry)
+        #: The CRC of the compressed bytes, by which a copy of them is verified.
+        self.raw_crc = 0
+
+    def __iter__(self) -> Iterator[Bytes]:
+        entry, crc, size = self._entry, 0, 0
+        try:
+            for piece in self._pieces():
+                crc, size = codec.crc32(piece, crc), size + len(piece)
+                if size > entry.size:
+                    break
+                if piece:
+                    yield piece
+        except CodecError as cause:
+            raise _damaged(entry, str(cause)) from cause
+        if size != entry.size:
+            raise _damaged(entry, "its size is not what its header says")
+        if crc != entry.crc:
+            raise _damaged(entry, "its CRC does not match")
+
+    def _raw(self) -> Iterator[bytes]:
+        for chunk in self._reader.raw(self.offset, self._entry.compressed_size):
+            self.raw_crc = codec.crc32(chunk, self.raw_crc)
+            yield chunk
+
+    def _pieces(self) -> Iterator[Bytes]:
+        entry = self._entry
+        if entry.method == STORED or not (entry.size or entry.compressed_size):
+            return self._raw()
+        if entry.method == DEFLATED:
+            if max(entry.size, entry.compressed_size) <= WHOLE:
+                return iter([codec.inflate(b"".join(self._raw()), entry.size)])
+            return codec.inflate_stream(self._raw(), entry.size)
+        if entry.method in (BZIP2, LZMA):
+            return _unpack_slowly(self._raw(), entry)
+        raise ZipError(f"has a member, {entry.name}, packed by method {entry.method}, which wheelfix cannot unpack")
+
+
+def _unpack_slowly(chunks: Iterator[bytes], entry: Entry) -> Iterator[bytes]:
+    stream: Any
+    try:
+        if entry.method == BZIP2:
+            import bz2
+
+            stream, errors = bz2.BZ2Decompressor(), (OSError,)
+        else:
+            import lzma
+
+            first = next(chunks, b"")
+            if len(first) < 9:
+                raise CodecError("its compressed data ends early")
+            bits, dictionary = struct.unpack_from("<BI", first, 4)
+            dictionary = max(4096, min(dictionary, entry.size))
+            if dictionary > _limits.LZMA_DICTIONARY_BYTES:
+                raise ZipLimitError(f"has a member, {entry.name}, whose LZMA dictionary is past the limit")
+            # The zip form is the .lzma form with other framing: the size is unknown, and so it streams.
+            header = struct.pack("<BIq", bits, dictionary, -1)
+            stream, errors = lzma.LZMADecompressor(lzma.FORMAT_ALONE), (lzma.LZMAError,)  # type: ignore[assignment]
+            chunks = chain([header + first[9:]], chunks)
+    except ImportError as cause:
+        raise ZipError(f"has a member, {entry.name}, that this Python cannot unpack: {cause}") from cause
+    left = entry.size
+    for chunk in chunks:
+        while left and not stream.eof and (chunk or not stream.needs_input):
+            try:
+                piece = stream.decompress(chunk, min(left, codec.CHUNK))
+            except errors as cause:
+                raise CodecError("its compressed data is invalid") from cause
+            chunk, left = b"", left - len(piece)
+            yield piece
+
+
+def _damaged(entry: Entry, reason: str) -> ZipError:
+    return ZipError(f"has a damaged member, {entry.name}: {reason}")
+
+
+def _decode(name: bytes, flags: int) -> str:
+    try:
+        # Unflagged names are cp437 by the spec, but UTF-8 from every zip tool on Linux.
+        return name.decode("utf-8")
+    except UnicodeDecodeError:
+        if flags & UTF8:
+            raise ZipError(f"has a member whose name is not the UTF-8 that it claims: {name!r}") from None
+        return name.decode("cp437")
+
+
+def _extra_field(extra: bytes, kind: bytes) -> bytes:
+    at = 0
+    while at + 4 <= len(extra):
+        end = at + 4 + int.from_bytes(extra[at + 2 : at + 4], "little")
+        if extra.startswith(kind, at):
+            return extra[at + 4 : end]
+        at = end
+    return b""
+
+
+def _unicode_path(extra: bytes, raw_name: bytes) -> str:
+    """Windows tools write a name in the local code page, and the real one here. A stale field is void."""
+    field = _extra_field(extra, _UNICODE_PATH)
+    return _decode(field[5:], UTF8) if field.startswith(struct.pack("<BI", 1, codec.crc32(raw_name))) else ""
+
+
+def _widen(extra: bytes, values: list[int]) -> list[int]:
+    """Replace overflowed fields from the ZIP64 extra field."""
+    wanted = [index for index, value in enumerate(values) if value == OVERFLOW]
+    field = _extra_field(extra, _ZIP64)
+    if len(field) < 8 * len(wanted):
+        raise ZipError("has a damaged ZIP64 field")
+    for index, value in zip(wanted, struct.unpack_from(f"<{len(wanted)}Q", field), strict=True):
+        values[index] = value
+    return values

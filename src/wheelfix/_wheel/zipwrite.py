@@ -1,0 +1,122 @@
+"""Writing a zip from members that are already compressed, in the form that PyPI accepts."""
+
+import os
+import struct
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from wheelfix._wheel import codec, zipread
+from wheelfix._wheel.zipread import OVERFLOW, ZipError, ZipReader
+
+_UNIX = 3 << 8
+_EARLIEST, _LATEST = 315532800, 4354819198
+
+
+class Stamp(NamedTuple):
+    """A zip's time and date fields."""
+
+    time: int = 0
+    date: int = 1 << 5 | 1
+
+    @classmethod
+    def at(cls, epoch: int) -> "Stamp":
+        year, month, day, hour, minute, second = time.gmtime(min(max(epoch, _EARLIEST), _LATEST))[:6]
+        return cls(hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
+
+    @property
+    def valid(self) -> bool:
+        year, month, day = 1980 + (self.date >> 9), self.date >> 5 & 15, self.date & 31
+        february = 29 if year % 4 == 0 and year != 2100 else 28
+        days = february if month == 2 else 30 if month in (4, 6, 9, 11) else 31
+        clock = self.time >> 11 < 24 and self.time >> 5 & 63 < 60 and self.time & 31 < 30
+        return 1 <= month <= 12 and 1 <= day <= days and clock
+
+
+class Packed(NamedTuple):
+    """A member's compressed bytes, and what the zip and RECORD say of them."""
+
+    method: int
+    crc: int
+    size: int
+    sha256: bytes
+    compressed_size: int
+    raw_crc: int
+    #: The bytes themselves, a path, or an open file's descriptor.
+    source: bytes | str | int
+    offset: int = 0
+
+    def chunks(self) -> Iterator[bytes]:
+        if isinstance(self.source, bytes):
+            yield self.source
+            return
+        fd = os.open(self.source, os.O_RDONLY) if isinstance(self.source, str) else self.source
+        try:
+            end = self.offset + self.compressed_size
+            for offset in range(self.offset, end, codec.CHUNK):
+                yield os.pread(fd, min(codec.CHUNK, end - offset), offset)
+        finally:
+            if isinstance(self.source, str):
+                os.close(fd)
+
+
+class Item(NamedTuple):
+    name: str
+    mode: int
+    stamp: Stamp
+    packed: Packed
+
+
+def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], None]) -> None:
+    directory, offset = [], 0
+    for item in items:
+        local, central = _headers(item, offset)
+        file.write(local)
+        for chunk in item.packed.chunks():
+            file.write(chunk)
+            advance(len(chunk))
+        directory.append(central)
+        offset += len(local) + item.packed.compressed_size
+    number, size = len(directory), sum(map(len, directory))
+    file.writelines(directory)
+    if number >= 0xFFFF or max(size, offset) >= OVERFLOW:
+        file.write(zipread.END_64.pack(b"PK\6\6", 44, _UNIX | 45, 45, 0, 0, number, number, size, offset))
+        file.write(zipread.LOCATOR_64.pack(b"PK\6\7", 0, offset + size, 1))
+    number = min(number, 0xFFFF)
+    file.write(zipread.END.pack(b"PK\5\6", 0, 0, number, number, min(size, OVERFLOW), min(offset, OVERFLOW), 0))
+
+
+def _headers(item: Item, offset: int) -> tuple[bytes, bytes]:
+    packed, name = item.packed, item.name.encode()
+    sizes, wide = (packed.compressed_size, packed.size), []
+    if max(sizes) >= OVERFLOW:
+        sizes, wide = (OVERFLOW, OVERFLOW), [packed.size, packed.compressed_size]
+    local_extra = _zip64(wide)
+    central_extra = _zip64([*wide, offset] if offset >= OVERFLOW else wide)
+    version = 45 if central_extra else 20
+    shared = (version, 0 if name.isascii() else zipread.UTF8, packed.method, *item.stamp, packed.crc, *sizes)
+    local = zipread.LOCAL.pack(b"PK\3\4", *shared, len(name), len(local_extra))
+    attributes = (0o100000 | item.mode) << 16
+    rest = (len(name), len(central_extra), 0, 0, 0, attributes, min(offset, OVERFLOW))
+    central = zipread.CENTRAL.pack(b"PK\1\2", _UNIX | version, *shared, *rest)
+    return local + name + local_extra, central + name + central_extra
+
+
+def _zip64(values: list[int]) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values) if values else b""
+
+
+def verify_zip(fd: int, items: list[Item]) -> None:
+    """Read a written zip back. Each member was inflated when it was read or packed, so equal bytes suffice."""
+    reader = ZipReader(fd)
+    if [entry.name for entry in reader.entries] != [item.name for item in items]:
+        raise ZipError("does not list the planned members")
+    for entry, item in zip(reader.entries, items, strict=True):
+        crc, packed = 0, item.packed
+        for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):
+            crc = codec.crc32(chunk, crc)
+        found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
+        if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
+            raise ZipError(f"does not hold the planned bytes for {item.name}")
+    if reader.stale_headers or reader.stray_bytes:
+        raise ZipError("has headers that disagree")

@@ -1,0 +1,72 @@
+"""The docs that describe the code are held against it."""
+
+import ast
+import re
+import subprocess
+import sys
+
+from wheelfix._wheel.layout import _UNTIDY
+
+from lab import PROJECT, environment
+
+SOURCE = PROJECT / "src/wheelfix"
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def nodes():
+    for path in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            yield path, node
+
+
+def test_every_finding_code_is_listed_and_every_listed_code_exists():
+    listed = re.findall(r"^\| `([a-z-]+)` \|", (PROJECT / "docs/findings.md").read_text(), re.MULTILINE)
+    literals = {node.value for _, node in nodes() if isinstance(node, ast.Constant)}
+    position = {"error": 0, "warning": 0, "note": 0, "_bad": 0, "Need": 1}
+    calls = [(node, getattr(node.func, "id", None)) for _, node in nodes() if isinstance(node, ast.Call)]
+    arguments = [node.args[position[name]] for node, name in calls if name in position]
+
+    used = {argument.value for argument in arguments if isinstance(argument, ast.Constant)} | _UNTIDY.keys()
+    assert len(set(listed)) == len(listed)
+    assert used - set(listed) == set()
+    assert set(listed) - literals == set()
+
+
+def test_imports_follow_the_architecture_table():
+    section = (PROJECT / "docs/architecture.md").read_text().partition("## What may import what")[2].partition("##")[0]
+    rows = [re.findall(r"`(\w+)`", line.split("|")[1]) for line in section.splitlines() if line.startswith("| `")]
+    rank = {name: (row, column) for row, names in enumerate(rows) for column, name in enumerate(names)}
+    upward = set()
+    for path, node in nodes():
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "wheelfix":
+            importer = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+            imported = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+            upward |= {(importer, name) for name in imported if rank[name] > rank[importer]}
+    assert upward == set()
+
+
+def test_links_between_pages_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_a_plain_repair_imports_nothing_heavy(lab):
+    command = [sys.executable, "-X", "importtime", "-m", "wheelfix", "repair", lab.wheel(lab.chain()), "-w", lab.out]
+    log = subprocess.run(command, capture_output=True, text=True, check=True, env=environment()).stderr
+    imported = set(re.findall(r"\| +([\w.]+)$", log.partition("| wheelfix")[2], re.MULTILINE))
+    assert "wheelfix._commands.repair" in imported
+    assert (
+        imported
+        & {"packaging", "rich", "dataclasses", "email", "wheelfix._stages.rewrite.retarget", "wheelfix._commands.check"}
+        == set()
+    )
