@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import dataclasses
 import hashlib
 import io
 import json
@@ -103,6 +104,44 @@ def write_zip(path, files, method=zipfile.ZIP_DEFLATED):
     return path
 
 
+def findings_in(document):
+    """Every finding of a JSON report, whatever the command."""
+    entries = [document, *document.get("wheels", []), *document.get("files", [])]
+    return [finding for entry in entries for finding in entry.get("findings", [])]
+
+
+def select(findings, code=None, *, naming=(), hint=(), **fields):
+    """The findings that have this code and these fields, as dictionaries. They may be given as records.
+
+    For a value that has no field, such as a folder or a flag, `naming` lists what the message or the details must
+    hold, and `hint` what the remedy must.
+    """
+
+    def plain(value):
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return str(value) if isinstance(value, Path) else value
+
+    def matches(finding):
+        text = "\n".join([finding["message"], *finding["details"]])
+        return (
+            code in (None, finding["code"])
+            and all(plain(finding[name]) == plain(value) for name, value in fields.items())
+            and all(str(value) in text for value in naming)
+            and all(str(value) in (finding["remedy"] or "") for value in hint)
+        )
+
+    return list(filter(matches, (one if isinstance(one, dict) else dataclasses.asdict(one) for one in findings)))
+
+
+def assert_found(findings, code, **expected):
+    """There must be a finding that `select` takes. Return the first."""
+    findings = select(findings)
+    found = select(findings, code, **expected)
+    assert found, f"no {code} with {expected} among {json.dumps(findings, indent=1)}"
+    return found[0]
+
+
 class Lab:
     """build/ stands for the build machine, out/ takes wheelfix's output, and prefix/ is the user's machine."""
 
@@ -114,6 +153,7 @@ class Lab:
         self.platlib = self.prefix / "lib64" / PYTHON / "site-packages"
         #: All that the last run printed.
         self.said = ""
+        self._stdout = ""
 
     def compile(self, name, source, *flags, cc="gcc"):
         path = self.build / name
@@ -174,7 +214,7 @@ class Lab:
         done = subprocess.run(
             command, capture_output=True, text=True, env=environment(env), cwd=cwd or self.folder, timeout=600, **popen
         )
-        self.said = done.stdout + done.stderr
+        self.said, self._stdout = done.stdout + done.stderr, done.stdout
         assert "Traceback" not in self.said and "wheelfix failed on" not in self.said, self.said
         return done
 
@@ -207,7 +247,31 @@ class Lab:
         assert not list(self.out.glob("*"))
         assert wheel.read_bytes() == before
 
+    def refuse_with(self, code, wheel, *arguments, env=None, preexec_fn=None, **expected):
+        """As `refuse`, and the cause must be an error with this code and these fields (see `select`)."""
+        self.refuse(wheel, "--json", *arguments, naming=[], env=env, preexec_fn=preexec_fn)
+        return self.assert_found(code, severity="error", **expected)
+
+    def misuse(self, *arguments, naming, hint=(), **options):
+        """The command must exit 2 with a usage error that names each of `naming`: any slip gives that status."""
+        assert self.run(*arguments, "--json", **options).returncode == 2, self.said
+        return self.assert_found("usage", severity="error", naming=naming, hint=hint)
+
+    @property
+    def findings(self):
+        """The findings of the last run, which must have had --json."""
+        assert self._stdout.startswith("{"), f"the last run printed no JSON report:\n{self.said}"
+        return findings_in(json.loads(self._stdout))
+
+    def found(self, code=None, **expected):
+        """The last run's findings that have this code and these fields (see `select`)."""
+        return select(self.findings, code, **expected)
+
+    def assert_found(self, code, **expected):
+        return assert_found(self.findings, code, **expected)
+
     def assert_said(self, *phrases):
+        """For tests of the text itself. Others use `assert_found`, since wording may change and codes may not."""
         assert [str(phrase) for phrase in phrases if str(phrase) not in self.said] == [], self.said
 
     def install(self, *wheels):
