@@ -142,6 +142,11 @@ def assert_found(findings, code, **expected):
     return found[0]
 
 
+def chain_of(finding):
+    """The names in a finding's chain, without the note of where each file was found."""
+    return [link.partition(" (")[0] for link in finding["chain"]]
+
+
 class Lab:
     """build/ stands for the build machine, out/ takes wheelfix's output, and prefix/ is the user's machine."""
 
