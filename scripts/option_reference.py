@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write docs/options.md from the tables of options. With --check, only tell whether it is current."""
+"""Write docs/reference/options.md from the option tables. With --check, only tell whether it is current."""
 
 import argparse
 import json
@@ -10,9 +10,9 @@ from wheelfix._frontend.cli.arguments import opposite
 from wheelfix._frontend.settings import COMMANDS, HOOK_SPECS, OUTPUT_SPECS
 from wheelfix._model.options import KINDS, SPECS, Options, Spec, flag
 
-PAGE = Path(__file__).parents[1] / "docs/options.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/options.md"
 TEMPLATE = """\
-<!-- Written by scripts/option_reference.py. Edit the tables in _options.py and _settings.py, then run it. -->
+<!-- Written by scripts/option_reference.py. Edit _model/options.py or _frontend/settings.py, then run it. -->
 
 # Options
 
@@ -34,7 +34,7 @@ These are not in the API.
 
 ## Build hooks
 
-These exist only in `[tool.wheelfix]`. See [Build hooks](hooks.md).
+These exist only in `[tool.wheelfix]`. See [Build hooks](../guides/hooks.md).
 
 {hooks}
 
