@@ -4,7 +4,7 @@
     scripts/scaling.py              members, bytes and libraries
     scripts/scaling.py --extremes   70,000 members, and a member over 4 GB; needs 14 GB under TMPDIR
 
-Every output is read back with zipfile and its library is loaded. docs/inputs.md has the figures.
+Every output is read back with zipfile and its library is loaded. docs/reference/performance.md has the figures.
 """
 
 import argparse

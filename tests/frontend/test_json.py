@@ -1,4 +1,4 @@
-"""Every command's --json output obeys docs/report.schema.json."""
+"""Every command's --json output obeys docs/reference/report.schema.json."""
 
 import json
 
@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 from lab import PROJECT
 
-SCHEMA = json.loads((PROJECT / "docs/report.schema.json").read_text())
+SCHEMA = json.loads((PROJECT / "docs/reference/report.schema.json").read_text())
 
 
 def valid(lab, *arguments, status):

@@ -35,7 +35,7 @@ def test_the_wheel_is_pure_and_holds_every_file_of_the_package(shelf):
 def test_the_sdist_can_be_tested_and_holds_no_binary(shelf):
     with tarfile.open(shelf.sdist) as sdist:
         starts = {member.name.partition("/")[2]: sdist.extractfile(member).read(4) for member in sdist}
-    assert {"LICENSE", "README.md", "docs/options.md", "tests/lab.py", "fixtures/hooks/answer.c"} <= starts.keys()
+    assert {"LICENSE", "README.md", "docs/tutorial.md", "tests/lab.py", "fixtures/hooks/answer.c"} <= starts.keys()
     assert [name for name, start in starts.items() if start in (b"\x7fELF", b"PK\3\4")] == []
 
 
