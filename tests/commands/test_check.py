@@ -21,11 +21,11 @@ def outer(lab):
 
 def test_a_false_tag_fails_with_its_evidence(lab):
     wheel = lab.wheel(lab.referring_to("statx"), tag=f"{CP}-{CP}-manylinux1_x86_64.manylinux_2_28_x86_64")
-    assert lab.run("check", wheel).returncode == 1
-    lab.assert_said(
-        "manylinux_2_5_x86_64 is false", "best true tag is manylinux_2_28", f"{MODULE} needs GLIBC_2.28: statx"
-    )
-    assert "manylinux_2_28_x86_64 is false" not in lab.said
+    assert lab.run("check", wheel, "--json").returncode == 1
+    false_tag = lab.assert_found("false-tag", naming=["manylinux_2_5_x86_64", "manylinux_2_28_x86_64"])
+    assert lab.found("false-tag") == [false_tag]
+    lab.assert_found("too-new-version", file=MODULE, library="libc.so.6", version="GLIBC_2.28", symbols=["statx"])
+    assert wheelfix.check(wheel).tag == "manylinux_2_28_x86_64"
 
 
 @pytest.mark.parametrize(

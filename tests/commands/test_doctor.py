@@ -22,7 +22,7 @@ def succeeds(*command, env=None):
 
 def loads(lab, library, env=None, python=sys.executable):
     """doctor's verdict on a library, which must be the loader's too."""
-    status = lab.run("doctor", library, "--python", python, env=env).returncode
+    status = lab.run("doctor", "--json", library, "--python", python, env=env).returncode
     assert status == int(not succeeds(python, "-c", OPEN, library, env=env)), lab.said
     return status == 0
 
@@ -55,8 +55,24 @@ def test_a_missing_library_comes_with_its_chain_and_the_places_tried(lab):
     (lab.build / "lib/libinner.so.2").unlink()
     assert not loads(lab, module)
     library = lab.build / "lib/libouter.so.1"
+    tried = [f"{library.parent} (RUNPATH)", "ld.so.cache"]
+    lab.assert_found("missing-library", file=library, library="libinner.so.2", chain=[module, library], naming=tried)
+
+
+def test_the_text_report_gives_the_verdict_with_its_evidence_and_hint(lab):
+    old, new = outer(lab, "old", "OUTER_1"), outer(lab, "new", "OUTER_2")
+    middle = lab.library("lib/libmiddle.so", "int outer(void); void *p = outer;", new)
+    module = lab.extension("1", middle, runpath(middle.parent))
+    assert lab.run("doctor", module, env={"LD_LIBRARY_PATH": new.parent}).returncode == 0
+    lab.assert_said(module, "loads")
+    assert lab.run("doctor", module, env={"LD_LIBRARY_PATH": f"{old.parent}:{new.parent}"}).returncode == 1
     lab.assert_said(
-        "libinner.so.2 is missing", f"{module} -> {library}", f"tried {library.parent} (RUNPATH)", "ld.so.cache"
+        "define: outer",
+        f"{module} -> {middle}",
+        f"taken: {old}, chosen by {old.parent} (LD_LIBRARY_PATH)",
+        f"shadowed: {new} (LD_LIBRARY_PATH)",
+        f"hint: put {new.parent} before {old.parent} in LD_LIBRARY_PATH",
+        "fails",
     )
 
 
@@ -66,7 +82,8 @@ def test_a_copy_that_an_ancestors_runpath_does_not_hand_down_is_pointed_out(lab,
     module = lab.extension("1", lab.library("lib/libouter.so.1", "", inner), link(inner.parent))
     assert loads(lab, module) == (link is rpath)
     if link is runpath:
-        lab.assert_said(f"not searched: {inner} (RUNPATH of {module})", f"put {inner.parent} first in LD_LIBRARY_PATH")
+        naming, hint = [f"not searched: {inner} (RUNPATH of {module})"], [f"{inner.parent} first in LD_LIBRARY_PATH"]
+        lab.assert_found("missing-library", library=inner.name, naming=naming, hint=hint)
         assert loads(lab, module, {"LD_LIBRARY_PATH": inner.parent})
 
 
@@ -76,11 +93,13 @@ def test_the_entry_that_chose_a_bad_copy_is_named_with_the_copy_that_it_shadows(
     old, new = outer(lab, "old", versions[0], "other"), outer(lab, "new", versions[1])
     module = lab.extension("outer()", new)
     assert not loads(lab, module, {"LD_LIBRARY_PATH": f"{old.parent}:{new.parent}"})
-    lab.assert_said(
-        "define: outer",
-        f"taken: {old}, chosen by {old.parent} (LD_LIBRARY_PATH)",
-        f"shadowed: {new} (LD_LIBRARY_PATH)",
-        f"put {new.parent} before {old.parent} in LD_LIBRARY_PATH",
+    lab.assert_found(
+        "missing-version" if lack == "version" else "undefined-symbol",
+        file=module,
+        library=new.name,
+        symbols=["outer"],
+        naming=[f"taken: {old}", f"{old.parent} (LD_LIBRARY_PATH)", f"shadowed: {new} (LD_LIBRARY_PATH)"],
+        hint=[f"{new.parent} before {old.parent} in LD_LIBRARY_PATH"],
     )
     assert loads(lab, module, {"LD_LIBRARY_PATH": f"{new.parent}:{old.parent}"})
 
@@ -91,7 +110,7 @@ def test_ld_library_path_outranks_a_runpath_but_not_an_rpath(lab, link):
     module = lab.extension("outer()", new, link(old.parent))
     assert loads(lab, module, {"LD_LIBRARY_PATH": new.parent}) == (link is runpath)
     if link is rpath:
-        lab.assert_said("cannot outrank an RPATH", f"LD_PRELOAD={new}")
+        lab.assert_found("missing-version", library=new.name, version="OUTER_2", hint=["RPATH", f"LD_PRELOAD={new}"])
         assert loads(lab, module, {"LD_PRELOAD": new})
 
 
@@ -99,7 +118,8 @@ def test_the_runtime_beside_a_compiler_on_path_is_found(lab):
     old, new = outer(lab, "old", "OUTER_1"), outer(lab, "gcc/lib64", "OUTER_2")
     module = lab.extension("outer()", new, runpath(old.parent))
     assert not loads(lab, module, {"PATH": f"{lab.build}/gcc/bin:{os.environ['PATH']}"})
-    lab.assert_said("its newest is OUTER_1", f"not searched: {new}", f"put {new.parent} first in LD_LIBRARY_PATH")
+    naming, hint = ["OUTER_1", f"not searched: {new}"], [f"{new.parent} first in LD_LIBRARY_PATH"]
+    lab.assert_found("missing-version", library=new.name, version="OUTER_2", naming=naming, hint=hint)
 
 
 def test_the_interpreters_own_rpath_picks_an_old_libstdcxx_as_in_conda(lab, old_root):
@@ -116,8 +136,14 @@ def test_the_interpreters_own_rpath_picks_an_old_libstdcxx_as_in_conda(lab, old_
     module = lab.referring_to("_ZSt28__throw_bad_array_new_lengthv", "-lstdc++")
 
     assert not loads(lab, module, python=python)
-    lab.assert_said("GLIBCXX_3.4.29", f"{prefix}/bin/../lib (RPATH of {python})", "conda install", "shadowed: ")
-    (better,) = re.findall(r"LD_PRELOAD=(\S+)", lab.said)
+    found = lab.assert_found(
+        "missing-version",
+        library="libstdc++.so.6",
+        version="GLIBCXX_3.4.29",
+        naming=[f"{prefix}/bin/../lib (RPATH of {python})", "shadowed: "],
+        hint=["conda install"],
+    )
+    (better,) = re.findall(r"LD_PRELOAD=(\S+)", found["remedy"])
     assert not loads(lab, module, {"LD_LIBRARY_PATH": os.path.dirname(better)}, python)
     assert loads(lab, module, {"LD_PRELOAD": better}, python)
 
@@ -125,14 +151,15 @@ def test_the_interpreters_own_rpath_picks_an_old_libstdcxx_as_in_conda(lab, old_
 def test_a_library_that_is_already_loaded_beats_the_files_own_rpath(lab):
     old, new = outer(lab, "old", "OUTER_1"), outer(lab, "new", "OUTER_2")
     assert not loads(lab, lab.extension("outer()", new, rpath(new.parent)), {"LD_PRELOAD": old})
-    lab.assert_said("already loaded", "take it out of LD_PRELOAD", f"shadowed: {new}")
+    naming = ["already loaded", f"shadowed: {new}"]
+    lab.assert_found("missing-version", library=new.name, version="OUTER_2", naming=naming, hint=["out of LD_PRELOAD"])
 
 
 def test_a_glibc_that_is_too_old_points_to_retargeting(lab):
     (lab.folder / "map").write_text("GLIBC_2.99 { future; };")
     libm = lab.library("libm.so.6", "int future;", "-nostdlib", f"-Wl,--version-script={lab.folder}/map")
     assert not loads(lab, lab.referring_to("future", libm))
-    lab.assert_said("GLIBC_2.99", "future", "--retarget")
+    lab.assert_found("missing-version", version="GLIBC_2.99", symbols=["future"], hint=["--retarget"])
 
 
 @pytest.mark.parametrize(
@@ -140,7 +167,7 @@ def test_a_glibc_that_is_too_old_points_to_retargeting(lab):
 )
 def test_a_symbol_that_nothing_defines(lab, symbol, hint):
     assert not loads(lab, lab.referring_to(symbol))
-    lab.assert_said(symbol, hint)
+    lab.assert_found("undefined-symbol", library=None, symbols=[symbol], hint=[hint])
 
 
 def test_weak_symbols_and_the_interpreters_libraries_are_no_fault(lab):
@@ -149,19 +176,19 @@ def test_weak_symbols_and_the_interpreters_libraries_are_no_fault(lab):
 
 
 @pytest.mark.parametrize(
-    ("size", "flag", "words"),
+    ("size", "flag", "code", "naming"),
     [
-        (8, "-ftls-model=initial-exec", None),
-        (9000, "-ftls-model=global-dynamic", None),
-        (9000, "-ftls-model=initial-exec", "9,000 bytes of static thread-local storage"),
-        (8, "-Wl,-z,nodlopen", "not to be opened"),
+        (8, "-ftls-model=initial-exec", None, []),
+        (9000, "-ftls-model=global-dynamic", None, []),
+        (9000, "-ftls-model=initial-exec", "static-tls", ["9,000"]),
+        (8, "-Wl,-z,nodlopen", "no-dlopen", []),
     ],
 )
-def test_what_loads_at_start_up_but_not_through_dlopen(lab, size, flag, words):
+def test_what_loads_at_start_up_but_not_through_dlopen(lab, size, flag, code, naming):
     library = lab.library("liba.so", f"__thread char a[{size}]; char *get() {{ return a; }}", flag)
-    assert loads(lab, library) == (words is None)
-    if words:
-        lab.assert_said(words, f"LD_PRELOAD={library}")
+    assert loads(lab, library) == (code is None)
+    if code:
+        lab.assert_found(code, file=library, naming=naming, hint=[f"LD_PRELOAD={library}"])
         assert loads(lab, library, {"LD_PRELOAD": library})
 
 
@@ -172,15 +199,17 @@ def test_a_linker_script_stops_the_search_and_a_file_of_another_class_does_not(l
     assert loads(lab, module)
     first.write_text("GROUP ( libouter.a )\n" * 9)
     assert not loads(lab, module)
-    lab.assert_said("is a linker script", f"shadowed: {good}")
+    lab.assert_found("unusable-library", library=good.name, naming=["linker script", f"shadowed: {good}"])
 
 
 @pytest.mark.parametrize(
-    ("cc", "word"), [("aarch64-linux-gnu-gcc", "built for aarch64"), ("musl-gcc", "built for musl")]
+    ("cc", "code", "platform"),
+    [("aarch64-linux-gnu-gcc", "wrong-architecture", "aarch64"), ("musl-gcc", "wrong-platform", "musl")],
 )
-def test_a_file_for_another_platform(lab, cc, word):
-    assert not loads(lab, lab.library("liba.so", cc=cc))
-    lab.assert_said(word)
+def test_a_file_for_another_platform(lab, cc, code, platform):
+    library = lab.library("liba.so", cc=cc)
+    assert not loads(lab, library)
+    lab.assert_found(code, file=library, naming=[platform])
 
 
 @pytest.mark.parametrize("cc", ["gcc", "musl-gcc"])
@@ -194,8 +223,9 @@ def test_a_program_is_judged_without_python_and_from_where_its_symlink_leads(lab
 
 
 def test_a_program_whose_loader_is_absent(lab):
-    assert lab.run("doctor", lab.compile("tool", "int main() {}", "-Wl,--dynamic-linker=/absent/ld.so")).returncode == 1
-    lab.assert_said("/absent/ld.so")
+    program = lab.compile("tool", "int main() {}", "-Wl,--dynamic-linker=/absent/ld.so")
+    assert lab.run("doctor", "--json", program).returncode == 1
+    lab.assert_found("foreign-loader", file=program, naming=["/absent/ld.so"])
 
 
 @pytest.mark.parametrize("name", ["pkg.sub.native", "pkg"])
@@ -203,8 +233,9 @@ def test_a_module_is_found_without_running_any_of_its_code(lab, name):
     env = place(lab, lab.chain())
     assert lab.run("doctor", name, env=env).returncode == 0, lab.said
     (lab.build / "lib/libinner.so.2").unlink()
-    assert lab.run("doctor", name, env=env).returncode == 1
-    lab.assert_said(f"site/pkg/sub/native{SUFFIX}", "libinner.so.2 is missing")
+    assert lab.run("doctor", "--json", name, env=env).returncode == 1
+    chain = [lab.folder / f"site/pkg/sub/native{SUFFIX}", lab.build / "lib/libouter.so.1"]
+    lab.assert_found("missing-library", library="libinner.so.2", chain=chain)
     assert not (lab.folder / "imported").exists()
 
 
@@ -224,8 +255,10 @@ def test_a_module_that_python_would_not_import(lab, filename, name, code):
 
 def test_real_packages_that_import_are_found_sound(lab):
     for name in ("_ctypes", "_ssl", "_sqlite3", "rpds"):
-        is_built_in = name in sys.builtin_module_names
-        assert lab.run("doctor", name).returncode == (2 if is_built_in else 0), lab.said
+        if name in sys.builtin_module_names:
+            lab.misuse("doctor", name, naming=[name, "no binary"])
+        else:
+            assert lab.run("doctor", name).returncode == 0, lab.said
 
 
 @pytest.mark.parametrize("command", ["doctor", "lddtree"])
@@ -234,19 +267,20 @@ def test_what_is_no_binary_gets_a_clear_error(lab, command):
     (lab.folder / "short.so").write_bytes(lab.library("liba.so").read_bytes()[:200])
     os.mkfifo(lab.folder / "pipe.so")
     expected = {
-        "text.so": "not an ELF file",
-        "short.so": "cut short",
-        "pipe.so": "not a regular",
-        "no.so": "No such file",
+        "text.so": ("not-a-binary", "not an ELF file"),
+        "short.so": ("broken-elf", "cut short"),
+        "pipe.so": ("not-a-binary", "not a regular"),
+        "no.so": ("unreadable", "No such file"),
     }
-    for name, words in expected.items():
-        assert lab.run(command, name).returncode == 1
-        lab.assert_said(name, words)
+    for name, (code, cause) in expected.items():
+        assert lab.run(command, "--json", name).returncode == 1
+        assert Path(lab.assert_found(code, naming=[name, cause])["file"]).name == name
 
 
 def test_a_python_that_is_none_and_a_module_without_a_binary_are_wrong_usage(lab):
-    assert lab.run("doctor", "json").returncode == 2
-    assert lab.run("doctor", "_ssl", "--python", need("false")).returncode == 2
+    lab.misuse("doctor", "textwrap", naming=["textwrap", "no binary"])
+    lab.misuse("doctor", "json", naming=["json", "no binary"])
+    lab.misuse("doctor", "_ssl", "--python", need("false"), naming=[need("false")], hint=["--python"])
 
 
 def links(branches):

@@ -1,5 +1,6 @@
 """`check --load`: a real loader binds every symbol, runs none of the wheel's code, and sees nothing by accident."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 
 import wheelfix
 
-from lab import CP, MODULE, WHEELFIX, need, rpath, runpath
+from lab import CP, MODULE, WHEELFIX, assert_found, findings_in, need, rpath, runpath
 
 TAG = f"{CP}-{CP}-manylinux_2_36_x86_64"
 NOWHERE = "int nowhere(void); int call(void) { return nowhere(); }"
@@ -153,9 +154,10 @@ def test_a_library_that_this_machine_forces_on_every_process_fails_the_check(lab
     wheel = lab.wheel(lab.referring_to("nowhere"), tag=TAG)
     (lab.folder / "preload").write_text(str(lab.library("libforced.so", "int nowhere;")))
     mounts = ["--dev-bind", "/", "/", "--tmpfs", "/etc", "--ro-bind", lab.folder / "preload", "/etc/ld.so.preload"]
-    command = [need("bwrap"), *mounts, *WHEELFIX, "check", "--load", wheel]
+    command = [need("bwrap"), *mounts, *WHEELFIX, "check", "--json", "--load", wheel]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and "libforced.so from this machine" in done.stdout, done
+    assert done.returncode == 1, done
+    assert_found(findings_in(json.loads(done.stdout)), "stray-library", severity="error", library="libforced.so")
 
 
 def test_an_auxiliary_library_is_neither_taken_from_this_machine_nor_an_excuse(lab):
@@ -215,12 +217,13 @@ def test_a_check_that_could_not_run_fails_and_says_why(lab, own_root, fault):
     assert (entry["status"], entry["loaded"]) == ("failed", False)
     reasons = {"no loader": "has no loader", "no libc": "has no libc.so.6", "text": "is not an ELF file"}
     reasons |= {"not executable": "may not be run", "silent": "did not list", "crashing": "signal 4"}
-    lab.assert_said(reasons[fault])
+    code = "load-failed" if fault in ("silent", "crashing") else "load-impossible"
+    lab.assert_found(code, severity="error", naming=[reasons[fault]])
 
 
 def test_a_sysroot_that_is_no_folder_is_wrong_usage(lab):
     wheel = lab.wheel({"pkg.py": ""}, tag="py3-none-any", pure=True)
-    assert lab.run("check", "--load", "--sysroot", "absent", wheel).returncode == 2
+    lab.misuse("check", "--load", "--sysroot", "absent", wheel, naming=["--sysroot", "absent"])
 
 
 def test_a_static_program_has_nothing_to_bind_and_is_not_run(lab):
@@ -267,5 +270,5 @@ def test_another_processor_without_an_emulator_fails(lab):
     if os.path.exists("/proc/sys/fs/binfmt_misc/qemu-s390x"):
         pytest.skip("this kernel runs s390x programs by itself")
     wheel = single(lab, lab.library("liba.so", cc="s390x-linux-gnu-gcc"), "manylinux_2_36_s390x")
-    assert lab.run("check", "--load", wheel, env={"PATH": lab.folder}).returncode == 1
-    lab.assert_said("could not run", "qemu-s390x is not on PATH")
+    assert lab.run("check", "--json", "--load", wheel, env={"PATH": lab.folder}).returncode == 1
+    lab.assert_found("load-impossible", severity="error", naming=["qemu-s390x", "PATH"])

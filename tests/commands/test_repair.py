@@ -75,10 +75,10 @@ def test_a_private_library_named_like_one_of_glibcs_is_vendored(lab, name):
 def test_an_excluded_link_by_path_is_kept_like_a_search_path_entry(lab):
     plain = lab.compile("site/plain.so", OUTER, "-shared")
     wheel = lab.wheel(lab.extension("outer()", plain))
-    lab.repair(wheel, "--exclude", "plain.so")
-    lab.assert_said(f"--keep-rpath {plain.parent}")
-    lab.install(lab.repair(wheel, "--exclude", "plain.so", "--keep-rpath", plain.parent))
-    assert "warning" not in lab.said and lab.python() == "42"
+    lab.repair(wheel, "--json", "--exclude", "plain.so")
+    lab.assert_found("rpath-dropped", severity="warning", file=MODULE, hint=[f"--keep-rpath {plain.parent}"])
+    lab.install(lab.repair(wheel, "--json", "--exclude", "plain.so", "--keep-rpath", plain.parent))
+    assert lab.found(severity="warning") == [] and lab.python() == "42"
     beside = lab.compile("beside.so", OUTER, "-shared", "-Wl,-soname=$ORIGIN/../other/beside.so")
     lab.install(lab.repair(lab.wheel(lab.extension("outer()", beside)), "--exclude", "beside.so"))
     assert "$ORIGIN/../other/beside.so" in dynamic(lab.platlib / MODULE, "NEEDED")
@@ -107,10 +107,11 @@ def test_origin_entries_stay_and_others_go_unless_kept(lab):
 
 def test_dropping_the_entry_that_found_an_excluded_library_is_a_warning(lab):
     wheel = lab.wheel(lab.chain())
-    lab.repair(wheel, "--exclude", "libouter*")
-    lab.assert_said("warning", f"--keep-rpath {lab.build / 'lib'}")
-    lab.install(lab.repair(wheel, "--exclude", "libouter*", "--keep-rpath", lab.build / "lib"))
-    assert "warning" not in lab.said and lab.python() == "42"
+    lab.repair(wheel, "--json", "--exclude", "libouter*")
+    hint = [f"--keep-rpath {lab.build / 'lib'}"]
+    lab.assert_found("rpath-dropped", severity="warning", file=MODULE, library="libouter.so.1", hint=hint)
+    lab.install(lab.repair(wheel, "--json", "--exclude", "libouter*", "--keep-rpath", lab.build / "lib"))
+    assert lab.found(severity="warning") == [] and lab.python() == "42"
 
 
 def test_a_name_changes_with_anything_that_its_library_reaches(lab):
@@ -168,7 +169,7 @@ def test_a_program_that_embeds_python_is_refused_unless_libpython_is_excluded(la
     python = lab.library("lib/libpython3.12.so.1.0")
     outer = lab.library("lib/libouter.so", OUTER, python, runpath("$ORIGIN"))
     wheel = lab.wheel({"pkg/tool": lab.compile("tool", "int main(void) {}", outer, runpath(outer.parent))})
-    lab.refuse(wheel, naming=["pkg/tool", "embeds Python", python.name])
+    lab.refuse_with("embeds-python", wheel, file="pkg/tool", library=python.name)
     lab.install(lab.repair(wheel, "--exclude", "libpython*"))
     assert python.name in dynamic(*libs(lab), "NEEDED")
 
@@ -185,9 +186,12 @@ def test_a_failure_names_every_missing_library_its_user_and_the_places_tried(lab
     deep = lab.library("gone/libdeep.so.3")
     outer = lab.library("lib/libouter.so", OUTER, deep, runpath("/first"))
     module = lab.extension("outer()", outer, lab.library("gone/libnear.so"), runpath(outer.parent))
-    naming = ["libnear.so is missing", MODULE, "libdeep.so.3 is missing", "needed by libouter.so"]
-    naming += ["/first (RUNPATH)", "/second (LD_LIBRARY_PATH)", "ld.so.cache", "--lib-dir"]
-    lab.refuse(lab.wheel(module), naming=naming, env={"LD_LIBRARY_PATH": "/second"})
+    env = {"LD_LIBRARY_PATH": "/second"}
+    lab.refuse_with("missing-library", lab.wheel(module), env=env, file=MODULE, library="libnear.so")
+    tried = ["/first (RUNPATH)", "/second (LD_LIBRARY_PATH)", "ld.so.cache"]
+    lab.assert_found("missing-library", file="libouter.so", library="libdeep.so.3", naming=tried, hint=["--lib-dir"])
+    # Errors go to standard error as text too.
+    lab.assert_said(*(f"tried {place}" for place in tried[:2]), "hint: ")
 
 
 def test_a_copy_that_lacks_a_needed_version_is_refused(lab):
@@ -197,7 +201,7 @@ def test_a_copy_that_lacks_a_needed_version_is_refused(lab):
 
     old, new = versioned("old", "OUTER_1"), versioned("new", "OUTER_2")
     wheel = lab.wheel(lab.extension("outer()", new, runpath(old.parent)))
-    lab.refuse(wheel, naming=["OUTER_2", old])
+    lab.refuse_with("missing-version", wheel, library=old.name, version="OUTER_2", symbols=["outer"], naming=[old])
     assert lab.answer(lab.repair(wheel, "--lib-dir", new.parent)) == "42"
 
 
@@ -230,7 +234,7 @@ def test_source_date_epoch_dates_every_member(lab):
     wheel = lab.wheel(lab.chain())
     with zipfile.ZipFile(lab.repair(wheel, env={"SOURCE_DATE_EPOCH": 1700000000})) as archive:
         assert {info.date_time for info in archive.infolist()} == {(2023, 11, 14, 22, 13, 20)}
-    assert lab.run("repair", wheel, env={"SOURCE_DATE_EPOCH": "yesterday"}).returncode == 2
+    lab.misuse("repair", wheel, env={"SOURCE_DATE_EPOCH": "yesterday"}, naming=["SOURCE_DATE_EPOCH", "yesterday"])
 
 
 @pytest.mark.parametrize(
@@ -274,8 +278,8 @@ class TestAuditwheelCommandLines:
         wheel = lab.wheel(lab.chain())
         wanted = ["manylinux2014_x86_64", "manylinux_2_17_x86_64"]
         assert platforms(lab.repair(wheel, "--plat", "manylinux2014_x86_64", "--only-plat")) == wanted
-        assert platforms(lab.repair(wheel, env={"AUDITWHEEL_PLAT": wanted[1]})) == sorted(wanted + OLDEST)
-        lab.assert_said("comes from AUDITWHEEL_PLAT")
+        assert platforms(lab.repair(wheel, "--json", env={"AUDITWHEEL_PLAT": wanted[1]})) == sorted(wanted + OLDEST)
+        lab.assert_found("target-origin", naming=[wanted[1], "AUDITWHEEL_PLAT"])
         assert platforms(lab.repair(wheel, "--plat", "auto", env={"AUDITWHEEL_PLAT": wanted[1]})) == OLDEST
 
     def test_plat_fixes_the_vendored_set(self, lab):
@@ -289,11 +293,12 @@ class TestAuditwheelCommandLines:
     def test_the_best_tag_in_a_refusal_leaves_out_what_only_the_refused_tag_vendors(self, lab):
         expat = lab.library("lib/libexpat.so.1", "int arc4random(void); int outer(void) { return arc4random(); }")
         wheel = lab.wheel(lab.extension("outer()", expat, runpath(expat.parent)))
-        lab.refuse(wheel, "--plat", "manylinux1_x86_64", naming=["arc4random", "best it reaches is manylinux_2_12"])
+        lab.refuse_with("tag-out-of-reach", wheel, "--plat", "manylinux1_x86_64", naming=["manylinux_2_12_x86_64"])
+        lab.assert_found("too-new-version", file=expat.name, symbols=["arc4random"])
 
     def test_excluding_a_system_library_is_pointed_out(self, lab):
-        lab.repair(lab.wheel(lab.extension("42", "-lz")), "--exclude", "libz.so.1")
-        lab.assert_said("--exclude libz.so.1 does nothing")
+        lab.repair(lab.wheel(lab.extension("42", "-lz")), "--json", "--exclude", "libz.so.1")
+        lab.assert_found("unmatched-pattern", library="libz.so.1", naming=["--exclude libz.so.1"])
 
     def test_a_linux_tag_can_be_kept_or_asked_for(self, lab):
         wheel = lab.wheel(lab.chain())
@@ -303,7 +308,8 @@ class TestAuditwheelCommandLines:
 
     def test_no_update_tags_never_keeps_a_false_tag(self, lab):
         wheel = lab.wheel(lab.referring_to("statx"), tag=f"{CP}-{CP}-manylinux1_x86_64")
-        lab.refuse(wheel, "--no-update-tags", naming=["statx", "--no-update-tags"])
+        lab.refuse_with("tag-out-of-reach", wheel, "--no-update-tags", naming=["--no-update-tags"])
+        lab.assert_found("too-new-version", file=MODULE, symbols=["statx"])
 
     @pytest.mark.parametrize("suffix, folder", [(".deps", "pkg.deps"), ("/.libs", "pkg/.libs")])
     def test_lib_sdir(self, lab, suffix, folder):
@@ -317,12 +323,13 @@ class TestAuditwheelCommandLines:
             assert ".symtab" not in sh("readelf", "--sections", path)
 
     def test_patcher_none_only_retags(self, lab):
-        lab.refuse(lab.wheel(lab.chain()), env={"AUDITWHEEL_PATCHER": "none"}, naming=["--patcher none", MODULE])
+        env = {"AUDITWHEEL_PATCHER": "none"}
+        lab.refuse_with("cannot-patch", lab.wheel(lab.chain()), env=env, file=MODULE, naming=["--patcher none"])
         assert platforms(lab.repair(lab.wheel(lab.extension("42")), "--patcher", "none")) == OLDEST
 
     def test_a_pure_wheel_needs_its_flag(self, lab):
         wheel = lab.wheel({"pkg.py": ""}, tag="py3-none-any", pure=True)
-        lab.refuse(wheel, naming=["no binaries", "--allow-pure-python-wheel"])
+        lab.refuse_with("pure-wheel", wheel, hint=["--allow-pure-python-wheel"])
         assert lab.repair(wheel, "--allow-pure-python-wheel").read_bytes() == wheel.read_bytes()
 
     def test_options_may_stand_anywhere_and_the_default_folder_is_wheelhouse(self, lab):
@@ -343,5 +350,4 @@ class TestAuditwheelCommandLines:
         ],
     )
     def test_wrong_usage_exits_2(self, lab, arguments):
-        assert lab.run("repair", lab.wheel(lab.extension("42")), *arguments).returncode == 2
-        lab.assert_said(arguments[-1])
+        lab.misuse("repair", lab.wheel(lab.extension("42")), *arguments, naming=[arguments[-1]])

@@ -61,7 +61,8 @@ def test_show_and_check_take_folders(lab, mixed):
 def test_an_empty_folder_and_a_wrong_path_are_failures(lab):
     (lab.folder / "empty").mkdir()
     assert statuses(lab.run("repair", "empty", "none.whl", "--json")) == ["failed", "failed"]
-    lab.assert_said("empty has no .whl file", "none.whl: No such file or directory")
+    lab.assert_found("unreadable", file="empty", naming=[".whl"])
+    lab.assert_found("unreadable", file="none.whl", naming=["No such file or directory"])
 
 
 def test_repairing_a_folder_into_itself_is_repeatable(lab):
@@ -88,15 +89,15 @@ def test_in_a_folder_a_target_for_another_platform_is_passed_over(lab):
     wheel = lab.wheel({"pkg/tool": program}, tag="py3-none-musllinux_1_2_x86_64")
     env = {"AUDITWHEEL_PLAT": "manylinux_2_28_x86_64"}
     assert statuses(lab.run("repair", "in", "--json", env=env)) == ["unchanged"]
-    lab.refuse(wheel, env=env, naming=["musl", "AUDITWHEEL_PLAT"])
+    lab.refuse_with("wrong-platform", wheel, env=env, naming=["musl", "AUDITWHEEL_PLAT"])
 
 
 def test_an_input_is_never_replaced_with_other_bytes(lab):
     wheel = lab.wheel(lab.chain())
     (lab.folder / "link").symlink_to("in")
     before = snapshot(wheel.parent)
-    assert lab.run("repair", wheel, "-w", "link", "--no-update-tags").returncode == 1
-    lab.assert_said("would replace the input")
+    assert lab.run("repair", wheel, "-w", "link", "--no-update-tags", "--json").returncode == 1
+    lab.assert_found("would-replace-input", severity="error", file=wheel)
     assert snapshot(wheel.parent) == before
 
 
@@ -104,7 +105,7 @@ def test_an_input_is_never_replaced_with_other_bytes(lab):
 def test_two_results_under_one_name_fail_and_name_both(lab, second_tag):
     wheels = [lab.wheel(lab.extension("1"), folder="mkl"), lab.wheel(lab.extension("2"), tag=second_tag, folder="blas")]
     assert statuses(lab.run("repair", *wheels, "-w", lab.out, "--json")) == ["failed", "failed"]
-    lab.assert_said(*wheels)
+    assert len(lab.found("output-collision", severity="error", naming=wheels)) == 2
     assert snapshot(lab.out) == {}
 
 

@@ -23,14 +23,16 @@ def test_a_vendored_openmp_runtime_is_a_second_one_and_each_way_out_works(lab):
 def test_two_openmp_runtimes_are_named_even_if_neither_is_copied(lab):
     wheel = wheel_with(lab, "-lgomp", lab.library("libiomp5-0123abcd.so"))
     (found,) = findings(lab.report("show", wheel, "--exclude", "lib*omp*"), "second-openmp")
-    assert "libgomp.so.1, libiomp5-0123abcd.so" in found["message"]
+    assert found["severity"] == "warning"
+    lab.assert_found("second-openmp", naming=["libgomp.so.1", "libiomp5-0123abcd.so"])
 
 
 def test_mpi_and_its_fabric_get_one_warning_whose_remedy_works(lab):
     mpi = lab.library("libmpi.so.40", "", lab.library("libfabric.so.1"), runpath("$ORIGIN"))
     wheel = wheel_with(lab, mpi, lab.library("libmpir.so.23"))
     (found,) = findings(lab.report("repair", wheel), "cluster-library")
-    assert "libmpi.so.40, libfabric.so.1 may" in found["message"]
+    lab.assert_found("cluster-library", severity="warning", library=mpi.name, naming=[mpi.name, "libfabric.so.1"])
+    assert "libmpir" not in found["message"]
     assert found["remedy"].endswith("with --exclude libmpi.so.40")
     assert "cluster-library" not in lab.codes("repair", wheel, "--exclude", "libmpi.so.40")
 

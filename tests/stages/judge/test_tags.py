@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 import wheelfix
 
-from lab import CP, MODULE, SUFFIX, platforms, runpath, vendored
+from lab import CP, MODULE, SUFFIX, chain_of, platforms, runpath, vendored
 
 
 def shown(lab, files, tag=f"{CP}-{CP}-linux_x86_64", **options):
@@ -120,14 +120,15 @@ def test_a_weak_probe_of_glibc_private_passes_only_for_the_symbol_that_old_loade
 
 
 def test_a_glibc_newer_than_the_tables_gets_its_own_tag_and_a_note(lab):
-    repaired = lab.repair(lab.wheel(lab.referring_to("future", defining(lab, "libm.so.6", "GLIBC_2.77"))))
-    lab.assert_said("glibc 2.77 is newer than wheelfix's tables")
+    repaired = lab.repair(lab.wheel(lab.referring_to("future", defining(lab, "libm.so.6", "GLIBC_2.77"))), "--json")
+    lab.assert_found("newer-glibc", severity="note", naming=["2.77"])
     assert platforms(repaired) == ["manylinux_2_77_x86_64"] and wheelfix.check(repaired).ok
 
 
 def test_a_libstdcxx_newer_than_the_tables_is_refused_with_a_way_out(lab):
     module = lab.referring_to("future", defining(lab, "libstdc++.so.6", "GLIBCXX_3.4.99"))
-    lab.refuse(lab.wheel(module), naming=["GLIBCXX_3.4.99", "future", "--vendor libstdc++.so.6"])
+    hint = ["--vendor libstdc++.so.6"]
+    lab.refuse_with("unknown-version", lab.wheel(module), version="GLIBCXX_3.4.99", symbols=["future"], hint=hint)
 
 
 @pytest.mark.parametrize("flags", [[], ["-nostdlib"]], ids=["with the marker", "without it"])
@@ -140,17 +141,18 @@ def test_packed_relocations_need_glibc_2_36(lab, flags):
 
 def test_an_isa_level_is_refused_unless_waived_and_the_waiver_lasts(lab):
     wheel = lab.wheel(lab.extension("1", "-Wl,-z,x86-64-v3"))
-    lab.refuse(wheel, naming=[MODULE, "x86-64-v3", "--disable-isa-ext-check"])
+    lab.refuse_with("isa-level", wheel, file=MODULE, naming=["x86-64-v3"], hint=["--disable-isa-ext-check"])
     assert wheelfix.check(lab.repair(wheel, "--disable-isa-ext-check")).ok
 
 
 def test_an_executable_stack_in_a_vendored_library_is_refused_cleared_or_waived(lab):
     library = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }", "-Wl,-z,execstack")
     wheel = lab.wheel(lab.extension("outer()", library, runpath(library.parent)))
-    lab.refuse(wheel, naming=[f"{MODULE} -> libouter.so.1", "--clear-execstack", "--allow-execstack"])
+    hint = ["--clear-execstack", "--allow-execstack"]
+    assert chain_of(lab.refuse_with("executable-stack", wheel, file=library.name, hint=hint)) == [MODULE, library.name]
     assert codes(wheelfix.check(lab.repair(wheel, "--allow-execstack")), "warning") == {"executable-stack-waived"}
-    cleared = lab.repair(wheel, "--clear-execstack")
-    lab.assert_said("nested functions")
+    cleared = lab.repair(wheel, "--json", "--clear-execstack")
+    lab.assert_found("executable-stack-cleared", severity="warning", file=library.name, naming=["nested functions"])
     assert wheelfix.check(cleared).findings == ()
     assert lab.answer(cleared) == "42"
 
@@ -176,7 +178,10 @@ def test_the_best_tag_vendors_the_fewest_libraries_and_plat_fixes_the_set(lab):
 
 
 def test_a_part_of_glibc_that_no_tag_allows_is_refused_not_vendored(lab):
-    lab.refuse(lab.wheel(lab.extension("1", "-lBrokenLocale")), naming=["libBrokenLocale.so.1", "cannot be vendored"])
+    wheel = lab.wheel(lab.extension("1", "-lBrokenLocale"))
+    lab.refuse_with(
+        "library-not-allowed", wheel, file=MODULE, library="libBrokenLocale.so.1", hint=["cannot be vendored"]
+    )
 
 
 def test_true_tags_of_the_input_survive_false_ones_do_not_and_all_are_sorted(lab):
@@ -189,8 +194,11 @@ def test_a_refusal_names_the_file_symbol_version_chain_and_best_tag(lab):
     inner = lab.library("lib/libinner.so.2", "int arc4random(); int inner(void) { return arc4random(); }")
     outer = lab.library("lib/libouter.so.1", "", inner, runpath(inner.parent))
     wheel = lab.wheel(lab.extension("1", outer, runpath(outer.parent)))
-    naming = ["libinner.so.2 needs GLIBC_2.36: arc4random", f"{MODULE} -> libouter.so.1 -> libinner.so.2"]
-    lab.refuse(wheel, "--plat", "manylinux_2_28_x86_64", naming=[*naming, "best it reaches is manylinux_2_36_x86_64"])
+    lab.refuse_with("tag-out-of-reach", wheel, "--plat", "manylinux_2_28_x86_64", naming=["manylinux_2_36_x86_64"])
+    cause = lab.assert_found("too-new-version", file=inner.name, version="GLIBC_2.36", symbols=["arc4random"])
+    assert chain_of(cause) == [MODULE, outer.name, inner.name]
+    # Errors go to standard error as text too, with the symbols and the chain.
+    lab.assert_said(f"{cause['message']}: arc4random", f"{MODULE} -> libouter.so.1 -> libinner.so.2")
 
 
 def test_a_generic_interpreter_tag_is_narrowed_to_the_suffix(lab):

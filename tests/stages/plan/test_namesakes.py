@@ -54,12 +54,14 @@ def test_a_library_that_opens_plugins_is_named_after_them_too(lab):
 def test_including_a_name_that_no_file_would_have_is_refused(lab):
     files = {MODULE: lab.extension("outer()", prelude=OPENS % "libplug.so.1")}
     wheel = lab.wheel({**files, "pkg/libplug.so.1.2": lab.library("libplug.so.1")})
-    lab.refuse(wheel, "--include", "libplug.so.1", naming=["pkg/libplug.so.1.2"])
+    lab.refuse_with(
+        "unusable-library", wheel, "--include", "libplug.so.1", library="libplug.so.1", naming=["pkg/libplug.so.1.2"]
+    )
 
 
 def test_one_library_included_under_two_names_gets_a_warning(lab):
     plugin = lab.library("lib/libplug.so.1", "int plug(void) { return 7; }")
     plugin.with_name("libplug.so").symlink_to(plugin.name)
     wheel = lab.wheel(lab.extension("outer()", prelude=OPENS % "libplug.so"))
-    assert lab.answer(lab.repair(wheel, "--lib-dir", plugin.parent, "--include", "libplug.so*")) == "7"
-    lab.assert_said("loads twice")
+    assert lab.answer(lab.repair(wheel, "--lib-dir", plugin.parent, "--include", "libplug.so*", "--json")) == "7"
+    lab.assert_found("included-twice", severity="warning", library=plugin.name)

@@ -40,8 +40,9 @@ def test_an_unrelated_package_in_purelib_stays(lab):
 
 def test_a_move_onto_a_different_file_is_refused_and_onto_an_equal_one_is_not(lab):
     files = {PURE + MODULE: lab.chain(), f"{PURE}pkg/__init__.py": "A = 1"}
-    lab.refuse(lab.wheel({**files, "pkg/__init__.py": "A = 2"}), naming=[f"{PURE}pkg/__init__.py", "overwrite"])
-    lab.refuse(lab.wheel({**files, "pkg": "a file"}), naming=["needs a folder"])
+    wheel = lab.wheel({**files, "pkg/__init__.py": "A = 2"})
+    lab.refuse_with("duplicate-member", wheel, file="pkg/__init__.py", naming=[f"{PURE}pkg/__init__.py"])
+    lab.refuse_with("file-collision", lab.wheel({**files, "pkg": "a file"}), file="pkg")
     assert lab.answer(lab.repair(lab.wheel({**files, "pkg/__init__.py": "A = 1"}))) == "42"
 
 
@@ -156,4 +157,5 @@ def test_a_chain_of_libraries_for_the_data_scheme_shares_one_folder(lab):
 
 def test_a_folder_that_a_search_path_cannot_spell_is_refused(lab):
     outer = lab.library("libouter.so", OUTER)
-    lab.refuse(lab.wheel({MODULE: lab.extension("outer()", outer), "pkg/a:b/libouter.so": outer}), naming=["a:b"])
+    wheel = lab.wheel({MODULE: lab.extension("outer()", outer), "pkg/a:b/libouter.so": outer})
+    lab.refuse_with("bad-search-path", wheel, file=MODULE, naming=["a:b"])

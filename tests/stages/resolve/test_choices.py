@@ -2,8 +2,7 @@
 
 import pytest
 
-from lab import MODULE, contents, dynamic, runpath, vendored
-from papers import findings
+from lab import MODULE, chain_of, contents, dynamic, runpath, vendored
 
 OPENER = """#include <dlfcn.h>
 int outer(void) { void *h = dlopen("libplug.so", RTLD_NOW); return h ? ((int (*)(void))dlsym(h, "plug"))() : -1; }"""
@@ -62,18 +61,19 @@ def test_vendor_copies_an_allowed_library_and_never_libc(lab):
     ],
 )
 def test_impossible_and_contradictory_choices_are_wrong_usage(lab, arguments):
-    assert lab.run("repair", lab.wheel({}), *arguments.split()).returncode == 2
-    lab.assert_said(*arguments.split()[:2])
+    lab.misuse("repair", lab.wheel({}), *arguments.split(), naming=arguments.split()[:2])
 
 
 def test_deny_fails_with_the_chain(lab):
-    lab.refuse(lab.wheel(lab.chain()), "--deny", "libinner*", naming=[f"{MODULE} -> libouter.so.1", "-> libinner.so.2"])
+    denied = lab.refuse_with("denied-library", lab.wheel(lab.chain()), "--deny", "libinner*", library="libinner.so.2")
+    assert chain_of(denied) == [MODULE, "libouter.so.1", "libinner.so.2"]
 
 
 def test_deny_sees_system_libraries_and_those_of_a_plugin(lab):
     wheel = lab.wheel(lab.extension("1", "-lm"))
-    lab.refuse(wheel, "--deny", "libm.so.6", naming=["libm.so.6 is denied"])
-    lab.refuse(wheel, "--include", plugin(lab), "--deny", "libinner*", naming=["libplug.so needs it"])
+    lab.refuse_with("denied-library", wheel, "--deny", "libm.so.6", file=MODULE, library="libm.so.6")
+    arguments = ["--include", plugin(lab), "--deny", "libinner*"]
+    lab.refuse_with("denied-library", wheel, *arguments, file="libplug.so", library="libinner.so.2")
 
 
 def test_deny_is_not_fooled_by_an_earlier_repair(lab):
@@ -86,26 +86,27 @@ def test_deny_is_not_fooled_by_an_earlier_repair(lab):
 def test_a_pattern_that_matches_nothing_gets_the_nearest_name(lab):
     typos = {"--exclude": "libouter.so", "--vendor": "libiner*", "--keep-name": "outer", "--deny": "libinner.so.3"}
     arguments = [word for pair in typos.items() for word in pair]
-    entry = lab.report(
+    lab.report(
         "repair", lab.wheel(lab.chain()), *arguments, "--include", "libplugg.so", "--lib-dir", plugin(lab).parent
     )
-    said = {f["message"].split()[0]: f["remedy"].split()[-1] for f in findings(entry, "unmatched-pattern")}
     nearest = ["libouter.so.1", "libinner.so.2", "libouter.so.1", "libinner.so.2", "libplug.so"]
-    assert said == dict(zip([*typos, "--include"], nearest, strict=True))
+    for option, name in zip([*typos, "--include"], nearest, strict=True):
+        lab.assert_found("unmatched-pattern", severity="warning", naming=[option], hint=[name])
+    assert len(lab.found("unmatched-pattern")) == len(nearest)
 
 
 @pytest.mark.parametrize("option", ["--include", "--keep-name"])
 def test_a_pattern_that_matches_only_a_system_library_is_pointed_out(lab, option):
     wheel = lab.wheel(lab.extension("1", "-l:libz.so.1"))
-    assert vendored(lab.repair(wheel, option, "libz.so.1")) == []
-    lab.assert_said("does nothing", "add --vendor libz.so.1")
-    assert vendored(lab.repair(wheel, option, "libz.so.1", "--vendor", "libz.so.1")) == ["libz.so.1"]
-    assert "does nothing" not in lab.said
+    assert vendored(lab.repair(wheel, "--json", option, "libz.so.1")) == []
+    lab.assert_found("unmatched-pattern", naming=[f"{option} libz.so.1"], hint=["--vendor libz.so.1"])
+    assert vendored(lab.repair(wheel, "--json", option, "libz.so.1", "--vendor", "libz.so.1")) == ["libz.so.1"]
+    assert lab.found("unmatched-pattern") == []
 
 
 def test_the_same_patterns_on_a_second_repair_draw_no_warning(lab):
     module = lab.extension("1", "-lgcc_s", *(lab.library(f"lib{n}.so.1") for n in "ab"), runpath(lab.build))
     choices = ["--exclude", "liba.so.1", "--keep-name", "libb.so.1", "--vendor", "libgcc_s.so.1"]
     first = lab.keep(lab.repair(lab.wheel(module), *choices))
-    assert lab.repair(first, *choices).read_bytes() == first.read_bytes()
-    assert "warning" not in lab.said
+    assert lab.repair(first, "--json", *choices).read_bytes() == first.read_bytes()
+    assert lab.found(severity="warning") == []

@@ -5,7 +5,7 @@ import pytest
 from wheelfix._stages.resolve.policy import driver_reason
 
 from lab import MODULE, runpath, vendored
-from papers import findings, sbom
+from papers import sbom
 
 
 def test_the_runtime_ships_and_the_users_driver_is_the_one_that_runs(lab):
@@ -17,7 +17,8 @@ def test_the_runtime_ships_and_the_users_driver_is_the_one_that_runs(lab):
     assert vendored(repaired) == ["libcudart.so.13"] and repaired.read_bytes() == without_stub
     assert {"name": "wheelfix:left-out:driver", "value": "libcuda.so.1"} in sbom(repaired)["metadata"]["properties"]
     checked = lab.report("check", repaired)
-    assert checked["status"] == "passed" and "kernel module" in findings(checked, "driver-left-out")[0]["message"]
+    assert checked["status"] == "passed"
+    lab.assert_found("driver-left-out", severity="note", library=stub.name, naming=["kernel module"])
     lab.deploy(repaired)
     driver = lab.library("user/libcuda.so.1", "int driver(void) { return 0; }")
     assert lab.python(env={"LD_LIBRARY_PATH": driver.parent}) == "0"
@@ -26,10 +27,9 @@ def test_the_runtime_ships_and_the_users_driver_is_the_one_that_runs(lab):
 def test_a_wildcard_passes_over_a_driver_and_naming_one_is_wrong_usage(lab):
     stub = lab.library("libnvidia-ml.so.1")
     wheel = lab.wheel(lab.extension("1", stub, runpath(lab.build)))
-    assert vendored(lab.repair(wheel, "--vendor", "libn*", "--include", "lib*-ml.so.1")) == []
-    lab.assert_said("--vendor libn* does nothing")
-    assert lab.run("repair", wheel, "--vendor", stub.name).returncode == 2
-    lab.assert_said("kernel module")
+    assert vendored(lab.repair(wheel, "--vendor", "libn*", "--include", "lib*-ml.so.1", "--json")) == []
+    lab.assert_found("unmatched-pattern", naming=["--vendor libn*", "does nothing"])
+    lab.misuse("repair", wheel, "--vendor", stub.name, naming=[stub.name, "kernel module"])
 
 
 @pytest.mark.parametrize("name", ["libcuda.so", "libnvcuvid.so.1", "libhsa-runtime64.so.1", "iHD_drv_video.so"])

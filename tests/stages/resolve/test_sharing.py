@@ -43,12 +43,12 @@ def middle(lab, *requirements):
 
 def test_it_is_shared_and_later_commands_agree_without_the_environment(lab):
     host = Neighbour(lab)
-    repaired = lab.keep(lab.repair(host.user("Host (>=1)"), env=host.env))
-    assert "warning" not in lab.said
+    repaired = lab.keep(lab.repair(host.user("Host (>=1)"), "--json", env=host.env))
+    assert lab.found(severity="warning") == []
     host.assert_shared(repaired)
     assert lab.repair(repaired).read_bytes() == repaired.read_bytes()
-    assert lab.repair(repaired, "--provided-by", "host").read_bytes() == repaired.read_bytes()
-    assert "warning" not in lab.said
+    assert lab.repair(repaired, "--provided-by", "host", "--json").read_bytes() == repaired.read_bytes()
+    assert lab.found(severity="warning") == []
     assert lab.report("check", repaired)["status"] == "passed"
 
 
@@ -56,9 +56,10 @@ def test_requirements_are_followed_through_cycles_in_the_environment_of_python(l
     host = Neighbour(lab, others=[middle(lab, "middle", "pkg", "host")])
     sh(sys.executable, "-m", "venv", "--without-pip", lab.build / "env")
     wheel = host.user("middle")
-    lab.refuse(wheel, naming=["libcount.so is missing"])
+    lab.refuse_with("missing-library", wheel, library="libcount.so")
     published = lab.wheel(host.module, tag=f"{CP}-{CP}-manylinux_2_34_x86_64", metadata="Requires-Dist: middle\n")
-    assert lab.run("check", published, env=host.env).returncode == 1
+    assert lab.run("check", published, "--json", env=host.env).returncode == 1
+    lab.assert_found("missing-library", severity="error", library="libcount.so")
     assert lab.run("check", published, "--python", lab.build / "env").returncode == 0
     host.assert_shared(lab.repair(wheel, "--python", lab.build / "env/bin/python"))
 
@@ -66,8 +67,7 @@ def test_requirements_are_followed_through_cycles_in_the_environment_of_python(l
 def test_a_python_that_does_not_run_is_wrong_usage(lab):
     wheel = Neighbour(lab).user("host")
     for python in ("nowhere", shutil.which("false")):
-        assert lab.run("repair", wheel, "--python", python).returncode == 2
-        lab.assert_said(python)
+        lab.misuse("repair", wheel, "--python", python, naming=[f"--python {python}"])
 
 
 def test_the_record_beside_a_found_library_names_its_distribution(lab):
@@ -105,9 +105,8 @@ def test_a_name_that_only_a_symlink_gives_is_not_shared(lab):
 def test_a_provider_that_may_be_absent_gets_a_warning(lab, requirement, warned):
     host = Neighbour(lab, others=[middle(lab, 'host ; extra == "fast"')])
     if warned is None:
-        lab.refuse(
-            host.user(requirement), env=host.env, naming=["the distribution host ships it", "--provided-by host"]
-        )
+        hint = ["distribution host", "--provided-by host"]
+        lab.refuse_with("missing-library", host.user(requirement), env=host.env, library="libcount.so", hint=hint)
     else:
         assert host.warnings(requirement) == ({"provider-optional"} if warned else set())
 
@@ -127,8 +126,8 @@ def test_a_hashed_name_needs_a_pin(lab):
 
 def test_provided_by_names_a_distribution_that_the_metadata_does_not(lab):
     host = Neighbour(lab)
-    repaired = lab.repair(host.user(), "--provided-by", "HOST", env=host.env)
-    lab.assert_said("does not require host")
+    repaired = lab.repair(host.user(), "--provided-by", "HOST", "--json", env=host.env)
+    lab.assert_found("provider-optional", severity="warning", library="libcount.so", naming=["not require host"])
     host.assert_shared(repaired)
 
 
@@ -137,7 +136,8 @@ def test_provided_by_with_a_folder_needs_no_installation(lab, found):
     host = Neighbour(lab)
     shutil.rmtree(f"{host.site}/host-1.0.dist-info")
     if not found:
-        lab.refuse(host.user("host"), "--provided-by", "host", naming=["libcount.so is missing", "host:DIR"])
+        lab.refuse_with("missing-library", host.user("host"), "--provided-by", "host", library="libcount.so")
+        lab.assert_found("unmatched-pattern", hint=["host:DIR"])
     repaired = lab.repair(host.user("host"), "--provided-by", "host:host/lib", *["--lib-dir", host.folder] * found)
     assert lab.report("check", repaired)["status"] == "passed"
     host.assert_shared(repaired)
@@ -145,19 +145,19 @@ def test_provided_by_with_a_folder_needs_no_installation(lab, found):
 
 def test_a_library_of_an_unrequired_distribution_is_copied_with_the_choices(lab):
     host = Neighbour(lab)
-    assert vendored(lab.repair(host.user(), "--lib-dir", host.folder)) == ["libcount.so"]
-    lab.assert_said(
-        "installed distribution host", "--provided-by host", "--vendor libcount.so", "--exclude libcount.so"
+    assert vendored(lab.repair(host.user(), "--json", "--lib-dir", host.folder)) == ["libcount.so"]
+    choices = ["--provided-by host", "--vendor libcount.so", "--exclude libcount.so"]
+    lab.assert_found(
+        "unrequired-provider", severity="warning", library="libcount.so", naming=["distribution host"], hint=choices
     )
-    assert vendored(lab.repair(host.user("host"), "--lib-dir", host.folder, "--vendor", "libcount.so")) == [
-        "libcount.so"
-    ]
-    assert "warning" not in lab.said
+    repaired = lab.repair(host.user("host"), "--json", "--lib-dir", host.folder, "--vendor", "libcount.so")
+    assert vendored(repaired) == ["libcount.so"] and lab.found(severity="warning") == []
 
 
 def test_a_copy_of_torch_is_refused_unless_asked_for(lab):
     torch = Neighbour(lab, "libc10.so", "torch", "torch/lib")
-    lab.refuse(torch.user(), "--lib-dir", torch.folder, naming=["second copy", "--provided-by torch"])
+    hint = ["--provided-by torch"]
+    lab.refuse_with("unrequired-provider", torch.user(), "--lib-dir", torch.folder, library="libc10.so", hint=hint)
     assert lab.report("show", torch.user(), "--lib-dir", torch.folder)["status"] == "refused"
     assert vendored(lab.repair(torch.user(), "--lib-dir", torch.folder, "--vendor", "libc10*")) == ["libc10.so"]
 
@@ -176,8 +176,8 @@ def test_a_well_known_provider_need_not_be_installed(lab, name, library, folder)
     sh(sys.executable, "-m", "venv", "--without-pip", lab.folder / "empty")
     published = lab.wheel(host.module, tag=f"{CP}-{CP}-manylinux_2_34_x86_64", metadata=f"Requires-Dist: {name}\n")
     assert lab.run("check", published).returncode == 0
-    repaired = lab.repair(host.user(name), "--python", lab.folder / "empty")
-    assert ("pin pyarrow" in lab.said) == (name == "pyarrow")
+    repaired = lab.repair(host.user(name), "--json", "--python", lab.folder / "empty")
+    assert bool(lab.found("provider-unpinned", library=library, hint=[name])) == (name == "pyarrow")
     host.assert_shared(repaired, name)
 
 
@@ -204,4 +204,5 @@ def test_a_providers_copy_that_lacks_a_needed_version_is_refused(lab):
 
     lab.install(lab.wheel({"host/libcount.so": versioned("old", "V1")}, name="host"))
     wheel = lab.wheel(lab.extension("outer()", versioned("new", "V2")), metadata="Requires-Dist: host\n")
-    lab.refuse(wheel, env={"PYTHONPATH": lab.platlib}, naming=["needs V2", "--vendor libcount.so"])
+    env, hint = {"PYTHONPATH": lab.platlib}, ["--vendor libcount.so"]
+    lab.refuse_with("missing-version", wheel, env=env, file=MODULE, library="libcount.so", version="V2", hint=hint)
