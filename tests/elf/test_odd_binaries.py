@@ -229,7 +229,8 @@ def test_a_file_without_section_headers_is_refused_by_name_if_it_must_grow(lab, 
     module = lab.chain()
     without_sections(lab.build / victim)
     wheel = lab.wheel(module)
-    lab.refuse(wheel, *strip, naming=[MODULE if victim == "native.so" else "libinner.so.2", "no section headers"])
+    file = MODULE if victim == "native.so" else "libinner.so.2"
+    lab.refuse_with("cannot-patch", wheel, *strip, file=file, naming=["section headers"])
     assert lab.codes("show", wheel, *strip, severity="error") == {"cannot-patch"}
 
 
@@ -255,7 +256,7 @@ def with_payload(path):
 @with_and_without_strip
 def test_a_program_with_a_payload_is_refused_by_name_if_it_must_grow(lab, strip):
     tool = with_payload(lab.compile("tool", READS_ITS_END, *libraries(lab)))
-    lab.refuse(lab.wheel({TOOL: tool}), *strip, naming=[TOOL, "32 bytes appended"])
+    lab.refuse_with("cannot-patch", lab.wheel({TOOL: tool}), *strip, file=TOOL, naming=["32 bytes"])
 
 
 @with_and_without_strip
@@ -270,8 +271,8 @@ def test_a_library_keeps_its_payload(lab, strip):
     module = lab.chain()
     with zipfile.ZipFile(lab.build / "lib/libinner.so.2", "a") as archive:
         archive.writestr("resource", "kept")
-    lab.deploy(lab.repair(lab.wheel(module), *strip))
-    lab.assert_said("libinner.so.2", "appended")
+    lab.deploy(lab.repair(lab.wheel(module), "--json", *strip))
+    lab.assert_found("payload-displaced", severity="warning", file="libinner.so.2")
     assert lab.python() == "42"
     assert contents(next(lab.platlib.glob("pkg.libs/libinner*"))) == {"resource": b"kept"}
 
@@ -302,7 +303,8 @@ def test_an_impostor_first_on_the_search_path_is_refused_by_name(lab, reason):
     wheel = lab.wheel(lab.chain())
     (folder := lab.build / "first").mkdir()
     IMPOSTORS[reason](lab, folder / "libouter.so.1")
-    lab.refuse(wheel, naming=[folder / "libouter.so.1", reason], env={"LD_LIBRARY_PATH": folder})
+    naming, env = [folder / "libouter.so.1", reason], {"LD_LIBRARY_PATH": folder}
+    lab.refuse_with("unusable-library", wheel, env=env, library="libouter.so.1", naming=naming)
 
 
 def test_a_library_for_another_processor_on_the_search_path_is_passed_over(lab):
@@ -322,7 +324,7 @@ def test_a_text_file_in_the_wheel_does_not_hide_the_library_beside_it(lab, text)
 def test_a_module_for_a_second_processor_is_refused_by_name(lab):
     other = lab.library("other.so", "void PyInit_other(void) {}", cc="aarch64-linux-gnu-gcc")
     wheel = lab.wheel({MODULE: lab.chain(), "pkg/other.so": other})
-    lab.refuse(wheel, naming=["pkg/other.so", "aarch64"])
+    lab.refuse_with("wrong-architecture", wheel, naming=["pkg/other.so", "aarch64"])
     for command in ("show", "check"):
         assert lab.codes(command, wheel, severity="error") == {"wrong-architecture"}
 
@@ -330,13 +332,14 @@ def test_a_module_for_a_second_processor_is_refused_by_name(lab):
 @with_and_without_strip
 def test_a_helper_for_a_second_processor_is_left_alone_with_a_warning(lab, strip):
     other = lab.compile("other", ALONE, runpath("/build"), cc="aarch64-linux-gnu-gcc").read_bytes()
-    output = lab.repair(lab.wheel({MODULE: lab.chain(), "pkg/arm/tool": other}), *strip)
-    lab.assert_said("pkg/arm/tool", "aarch64")
+    output = lab.repair(lab.wheel({MODULE: lab.chain(), "pkg/arm/tool": other}), "--json", *strip)
+    lab.assert_found("foreign-binary", severity="warning", file="pkg/arm/tool", naming=["aarch64"])
     assert contents(output)["pkg/arm/tool"] == other and lab.answer(output) == "42"
 
 
 def test_a_wheel_tagged_for_two_processors_is_refused(lab):
-    lab.refuse(lab.wheel(lab.chain(), tag=f"{CP}-{CP}-linux_aarch64.linux_x86_64"), naming=["aarch64", "x86_64"])
+    wheel = lab.wheel(lab.chain(), tag=f"{CP}-{CP}-linux_aarch64.linux_x86_64")
+    lab.refuse_with("wrong-architecture", wheel, naming=["aarch64", "x86_64"])
 
 
 @pytest.mark.parametrize(
@@ -375,5 +378,5 @@ def test_a_filters_target_is_required_and_an_auxiliarys_is_not(lab):
         front = lab.library("lib/libfront.so.1", "int outer(void) { return 42; }", f"-Wl,--{kind}=libabsent.so")
         return lab.wheel(lab.extension("outer()", front, runpath(front.parent)))
 
-    lab.refuse(wheel("filter"), naming=["libabsent.so"])
+    lab.refuse_with("missing-library", wheel("filter"), file="libfront.so.1", library="libabsent.so")
     assert lab.answer(lab.repair(wheel("auxiliary"))) == "42"

@@ -23,7 +23,8 @@ def test_a_librarys_name_never_becomes_an_option_or_code(lab, name):
 def test_a_name_that_no_wheel_can_hold_is_replaced_or_refused(lab, name):
     outer = lab.library(f"lib/{name}", "int outer(void) { return 42; }")
     wheel = lab.wheel(lab.extension("outer()", outer, runpath(outer.parent)))
-    lab.refuse(wheel, "--keep-name", "*", naming=["cannot hold a file named pkg.libs/lib\\"])
+    lab.refuse_with("bad-member", wheel, "--keep-name", "*", file=f"pkg.libs/{name}")
+    lab.assert_said("pkg.libs/lib\\")
     assert lab.answer(lab.repair(wheel)) == "42"
 
 

@@ -56,25 +56,31 @@ def test_each_failure_has_its_error_and_pickles(lab):
     good, cut = lab.wheel(lab.chain()), lab.wheel({}, name="cut")
     cut.write_bytes(b"PK")
     calls = [
-        (RefusedError, "libgone.so", lambda: wheelfix.repair(lacking(lab), lab.out)),
-        (RefusedError, "no binaries", lambda: wheelfix.repair(lab.wheel({}, name="pure"), lab.out)),
-        (BadWheelError, cut.name, lambda: wheelfix.check(cut)),
-        (BadWheelError, "absent", lambda: wheelfix.show(lab.folder / "absent-1-py3-none-any.whl")),
-        (UsageError, "is a folder", lambda: wheelfix.repair(good.parent, lab.out)),
-        (MachineError, "Not a directory", lambda: wheelfix.repair(good, good / "out")),
-        (UsageError, "the nearest is exclude", lambda: wheelfix.repair(good, lab.out, exclued=["x"])),
-        (UsageError, "true or false", lambda: wheelfix.show(good, strip="yes")),
-        (UsageError, "not a platform tag", lambda: wheelfix.show(cut, plat="manylinux")),
-        (UsageError, "wheelfix.Options", lambda: wheelfix.show(good, {"strip": True})),
-        (UsageError, "must be a path", lambda: wheelfix.repair([good], lab.out)),
-        (UsageError, "NUL", lambda: wheelfix.check("a\0.whl")),
+        (RefusedError, "missing-library", "libgone.so", lambda: wheelfix.repair(lacking(lab), lab.out)),
+        (
+            RefusedError,
+            "pure-wheel",
+            "--allow-pure-python-wheel",
+            lambda: wheelfix.repair(lab.wheel({}, name="pure"), lab.out),
+        ),
+        (BadWheelError, "bad-zip", cut.name, lambda: wheelfix.check(cut)),
+        (BadWheelError, "unreadable", "absent", lambda: wheelfix.show(lab.folder / "absent-1-py3-none-any.whl")),
+        (UsageError, "usage", "is a folder", lambda: wheelfix.repair(good.parent, lab.out)),
+        (MachineError, "system-error", "Not a directory", lambda: wheelfix.repair(good, good / "out")),
+        (UsageError, "usage", "the nearest is exclude", lambda: wheelfix.repair(good, lab.out, exclued=["x"])),
+        (UsageError, "usage", "true or false", lambda: wheelfix.show(good, strip="yes")),
+        (UsageError, "usage", "not a platform tag", lambda: wheelfix.show(cut, plat="manylinux")),
+        (UsageError, "usage", "wheelfix.Options", lambda: wheelfix.show(good, {"strip": True})),
+        (UsageError, "usage", "must be a path", lambda: wheelfix.repair([good], lab.out)),
+        (UsageError, "usage", "NUL", lambda: wheelfix.check("a\0.whl")),
     ]
-    for kind, phrase, call in calls:
+    for kind, code, phrase, call in calls:
         with pytest.raises(WheelfixError) as caught:
             call()
         copy = pickle.loads(pickle.dumps(caught.value))
         assert type(copy) is kind and phrase in str(copy), copy
-        assert copy.findings == caught.value.findings and copy.findings[0].severity == "error"
+        assert copy.findings == caught.value.findings
+        assert (copy.findings[0].code, copy.findings[0].severity) == (code, "error")
     assert not list(lab.out.glob("*"))
 
 

@@ -193,8 +193,8 @@ def test_a_repair_follows_a_config_in_an_oddly_named_folder(lab):
     wheel, config = lab.wheel(lab.extension("outer()", inner)), lab.build / "ci [1]/fix.toml"
     body = f'plat = "{TAG}"\nonly_plat = true\nlib-dir = "lib"\ninclude = "plugins/*.so"\nwheel-dir = "out"\n'
     config.write_text(HEADING + body)
-    assert lab.run("repair", wheel, "--config", config).returncode == 0, lab.said
-    lab.assert_said(f"comes from {config}")
+    assert lab.run("repair", wheel, "--json", "--config", config).returncode == 0, lab.said
+    lab.assert_found("target-origin", naming=[TAG, config])
     (repaired,) = config.parent.glob("out/*")
     assert platforms(repaired) == [TAG] and vendored(repaired) == ["libouter.so.1", "libplug.so"]
 

@@ -117,7 +117,8 @@ def test_the_cache_finds_a_system_package(lab):
 
 
 def test_nodeflib_shuts_out_the_cache_and_the_default_folders(lab):
-    lab.refuse(lab.wheel(lab.extension("42", "-lyaml", "-Wl,-z,nodefaultlib")), naming=["libyaml-0.so.2 is missing"])
+    wheel = lab.wheel(lab.extension("42", "-lyaml", "-Wl,-z,nodefaultlib"))
+    lab.refuse_with("missing-library", wheel, library="libyaml-0.so.2")
 
 
 def test_our_options_rank_as_documented(lab):
@@ -131,14 +132,15 @@ def test_our_options_rank_as_documented(lab):
     assert source(AUDITWHEEL_LD_LIBRARY_PATH=two.parent, LD_LIBRARY_PATH=one.parent) == two
     assert source("--ldpaths", three.parent, AUDITWHEEL_LD_LIBRARY_PATH=two.parent) == two
     assert source("--ldpaths", three.parent, LD_LIBRARY_PATH=one.parent) == three
-    lab.refuse(lab.wheel(lab.extension("42", "-lyaml")), "--ldpaths", three.parent, naming=["libyaml"])
+    wheel = lab.wheel(lab.extension("42", "-lyaml"))
+    lab.refuse_with("missing-library", wheel, "--ldpaths", three.parent, library="libyaml-0.so.2")
 
 
 def test_an_ancestors_runpath_is_the_last_resort_and_gets_a_note(lab):
     (one,) = copies(lab, 1)
     outer = lab.library("1/libouter.so", THROUGH, one)
-    assert lab.answer(lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(one.parent))))) == "1"
-    lab.assert_said("where the loader itself would not look")
+    assert lab.answer(lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(one.parent))), "--json")) == "1"
+    lab.assert_found("last-resort", severity="note", file=outer.name, library=one.name)
 
 
 def test_a_library_that_two_modules_would_give_different_dependencies_is_refused(lab):
@@ -151,7 +153,9 @@ def test_a_library_that_two_modules_would_give_different_dependencies_is_refused
         for n, copy in enumerate((one, two))
     }
     wheel = lab.wheel(files)
-    lab.refuse(wheel, naming=[one, two, "libouter.so", "--lib-dir"])
+    lab.refuse_with(
+        "ambiguous-library", wheel, file=outer.name, library=one.name, naming=[one, two], hint=["--lib-dir"]
+    )
     assert lab.answer(lab.repair(wheel, "--lib-dir", two.parent), code="import p1.native as m; print(m.value())") == "2"
 
 
@@ -176,7 +180,8 @@ class TestLibrariesThatTheWheelHolds:
     def test_of_several_the_one_in_reach_wins_and_none_in_reach_is_refused(self, lab):
         one, two = copies(lab, 1, 2)
         held = {"pkg/a/libinner.so": one, "pkg/b/libinner.so": two}
-        lab.refuse(lab.wheel({MODULE: direct(lab, one), **held}), naming=held)
+        wheel = lab.wheel({MODULE: direct(lab, one), **held})
+        lab.refuse_with("ambiguous-library", wheel, file=MODULE, library=one.name, naming=held)
         assert lab.answer(lab.repair(lab.wheel({MODULE: direct(lab, one, runpath("$ORIGIN/b")), **held}))) == "2"
 
     def test_a_path_through_a_folder_that_does_not_exist_reaches_nothing(self, lab):
@@ -197,18 +202,19 @@ class TestLibrariesThatTheWheelHolds:
             "pkg/lib/libinner.so": one,
             "pkg/lib/libz.so.1": lab.library("libz.so.1"),
         }
-        lab.refuse(lab.wheel(files), naming=["pkg/lib/libz.so.1"])
+        lab.refuse_with("bad-search-path", lab.wheel(files), library="libz.so.1", naming=["pkg/lib/libz.so.1"])
 
     def test_its_own_build_of_a_system_library_is_used_with_a_warning(self, lab):
         own = lab.library("lib/libXrender.so.1", "int inner(void) { return 5; }")
-        assert lab.answer(lab.repair(lab.wheel({MODULE: direct(lab, own), f"pkg/lib/{own.name}": own}))) == "5"
-        lab.assert_said("already loaded the system's")
+        wheel = lab.wheel({MODULE: direct(lab, own), f"pkg/lib/{own.name}": own})
+        assert lab.answer(lab.repair(wheel, "--json")) == "5"
+        lab.assert_found("system-name", severity="warning", library=own.name)
 
     def test_a_text_file_in_the_librarys_way_is_refused(self, lab):
         (one,) = copies(lab, 1)
         files = {"pkg/libinner.so": "lib/libinner.so", "pkg/lib/libinner.so": one}
         wheel = lab.wheel({MODULE: direct(lab, one, runpath("$ORIGIN", "$ORIGIN/lib")), **files})
-        lab.refuse(wheel, naming=["pkg/libinner.so, in the wheel, is no library"])
+        lab.refuse_with("unusable-library", wheel, file=MODULE, library=one.name, naming=["pkg/libinner.so"])
         assert "unusable-library" in lab.codes("check", wheel)
 
     def test_a_sound_file_is_not_patched(self, lab):

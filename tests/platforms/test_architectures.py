@@ -65,7 +65,8 @@ def test_small_pages_are_a_warning_where_kernels_may_have_large_ones(lab):
 
 
 def test_a_wheel_tagged_for_another_processor_is_refused(lab):
-    lab.refuse(single(lab, lab.library("liba.so", cc=ARM)), naming=["tagged x86_64", "aarch64: pkg/liba.so"])
+    wheel = single(lab, lab.library("liba.so", cc=ARM))
+    lab.refuse_with("wrong-architecture", wheel, naming=["x86_64"], details=["aarch64: pkg/liba.so"])
 
 
 @pytest.mark.parametrize("clue", ["interpreter", "needed", "suffix", "tag"])
@@ -89,9 +90,11 @@ def test_musllinux_1_1_is_given_on_request_unless_the_file_needs_1_2(lab):
 
     plat = ("--plat", "musllinux_1_1_x86_64")
     assert platforms(lab.repair(built("int a;"), *plat)) == ["musllinux_1_1_x86_64"]
-    lab.refuse(built("int gettid(); int a() { return gettid(); }"), *plat, naming=["gettid", "musllinux_1_2"])
+    wheel = built("int gettid(); int a() { return gettid(); }")
+    lab.refuse_with("tag-out-of-reach", wheel, *plat, naming=["musllinux_1_2"])
+    lab.assert_found("unversioned-symbol", file="pkg/liba.so", symbols=["gettid"])
     packed = built("static int a; int *b = &a;", "-Wl,-z,pack-relative-relocs")
-    lab.refuse(packed, *plat, naming=["DT_RELR"])
+    lab.refuse_with("packed-relocations", packed, *plat, file="pkg/liba.so")
     assert platforms(lab.repair(packed)) == ["musllinux_1_2_x86_64"]
 
 
@@ -103,12 +106,12 @@ def test_on_musl_only_libc_and_zlib_are_the_systems_and_zlibs_internals_are_not(
         return single(lab, lab.library("liba.so", source, *libraries, runpath(lab.build / "lib"), cc="musl-gcc"))
 
     assert vendored(lab.repair(wheel("crc32"))) == ["libgcc_s.so.1"]
-    lab.refuse(wheel("_tr_init"), naming=["_tr_init", "libz.so.1"])
+    lab.refuse_with("unreliable-symbol", wheel("_tr_init"), library="libz.so.1", symbols=["_tr_init"])
 
 
 def test_a_wheel_for_both_c_libraries_is_refused(lab):
     files = {"pkg/a.so": lab.library("a.so"), "pkg/b.so": lab.library("b.so", cc="musl-gcc")}
-    lab.refuse(lab.wheel(files), naming=["glibc: pkg/a.so", "musl: pkg/b.so"])
+    lab.refuse_with("mixed-libc", lab.wheel(files), details=["glibc: pkg/a.so", "musl: pkg/b.so"])
 
 
 def test_a_static_program_is_true_to_both_c_libraries_and_a_dynamic_one_is_not(lab):
@@ -149,7 +152,7 @@ def test_nothing_leads_out_of_a_sysroot(lab, needy, way_out):
         folder = host if way_out == "absolute symlink" else "../../../host"
         (root / "usr/lib/libouter.so.1").symlink_to(f"{folder}/libouter.so.1")
         assert (root / "usr/lib/libouter.so.1").exists()
-    lab.refuse(needy, "--sysroot", root, naming=["libouter.so.1 is missing"], env={"LD_LIBRARY_PATH": host})
+    lab.refuse_with("missing-library", needy, "--sysroot", root, library="libouter.so.1", env={"LD_LIBRARY_PATH": host})
 
 
 def test_a_sysroots_musl_decides_the_tag(lab):

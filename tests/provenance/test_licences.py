@@ -92,9 +92,9 @@ def test_a_file_in_the_way_of_the_folder_is_stepped_around(lab, obstacle):
 def test_a_licence_near_a_hand_built_library_ships_unless_it_could_be_anothers(lab, library, text, others, ships):
     outer = lab.library(f"{library}/libouter.so.1")
     write(lab.build, {text: "terms", **dict.fromkeys(others, "")})
-    repaired = lab.repair(lab.wheel(lab.extension("1", outer, runpath(outer.parent))))
+    repaired = lab.repair(lab.wheel(lab.extension("1", outer, runpath(outer.parent))), "--json")
     assert list(licences(repaired).values()) == [b"terms"] * ships
-    assert ("no licence text" in lab.said) != ships
+    assert [finding["library"] for finding in lab.found("no-licence")] == ([] if ships else [outer.name])
 
 
 @pytest.mark.parametrize(

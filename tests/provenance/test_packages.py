@@ -107,10 +107,10 @@ RPM = "pkg:rpm/testos/outer-libs@1.2-4.el9?arch=x86_64&distro=testos-9.1&epoch=3
 @pytest.mark.parametrize(("database", "mark"), [("var/lib/rpm", "%doc"), ("usr/lib/sysimage/rpm", "%license")])
 def test_an_rpm_is_found_in_a_sysroot(lab, wheel, outer, root, database, mark):
     install_rpm(lab, root, outer, database, mark)
-    repaired = lab.repair(wheel, "--sysroot", root)
+    repaired = lab.repair(wheel, "--json", "--sysroot", root)
     assert components(repaired)["libouter.so.1"]["purl"] == RPM
     assert licences(repaired) == {"vendored/outer-libs/COPYING": b"terms\n"}
-    lab.assert_said("libouter.so.1 (LGPLv2+) looks copyleft")
+    lab.assert_found("copyleft", library="libouter.so.1", details=["libouter.so.1: LGPLv2+"])
 
 
 def test_an_rpm_is_found_on_the_machine_itself(lab, wheel, outer, root):

@@ -109,14 +109,14 @@ def test_a_second_repair_that_vendors_more_extends_the_record(lab):
 
 def test_the_retargeting_shim_is_wheelfixs_own(lab):
     module = lab.extension("arc4random_uniform(1)", prelude="#include <stdlib.h>")
-    repaired = lab.repair(lab.wheel(module), "--retarget", "--plat", "manylinux_2_17_x86_64")
+    repaired = lab.repair(lab.wheel(module), "--json", "--retarget", "--plat", "manylinux_2_17_x86_64")
     validate(repaired)
     assert [part["licenses"] for part in components(repaired).values()] == [[{"license": {"id": "MIT"}}]]
     assert (
         contents(repaired)[f"{INFO}/licenses/vendored/wheelfix-shim/shim-licence.txt"]
         == (PROJECT / "LICENSE").read_bytes()
     )
-    assert "no licence text" not in lab.said
+    assert lab.found("no-licence") == []
 
 
 def test_a_format_1_record_is_still_read(lab):
@@ -139,7 +139,7 @@ def test_a_format_1_record_is_still_read(lab):
     ids=["later-format", "wrong-type", "not-a-record"],
 )
 def test_a_record_that_cannot_be_understood_is_refused(lab, text, way_out):
-    lab.refuse(lab.wheel({MODULE: lab.extension("1"), SBOM: text}), naming=[SBOM, way_out])
+    lab.refuse_with("bad-metadata", lab.wheel({MODULE: lab.extension("1"), SBOM: text}), file=SBOM, hint=[way_out])
 
 
 def test_wheels_of_one_run_get_the_same_answers_as_alone(lab):

@@ -100,7 +100,8 @@ def test_past_a_limit_is_refused_under_a_cap(lab, module, kind):
     spoil, reason = PAST[kind]
     spoil(wheel := simple_wheel(lab, module))
     cap = capped(400 if kind == "overlapping-names" else 150)
-    lab.refuse(wheel, "-j", "2", naming=[wheel.name, reason, "limit"], **cap)
+    lab.refuse_with("over-limit", wheel, "-j", "2", naming=[reason], **cap)
+    lab.assert_said(wheel.name)
     if wheel.stat().st_size < 50_000:
         for command in ("show", "check"):
             assert lab.codes(command, wheel, "-j", "2", severity="error", **cap) == {"over-limit"}
@@ -109,13 +110,13 @@ def test_past_a_limit_is_refused_under_a_cap(lab, module, kind):
 def test_symbol_tables_that_add_up_past_the_limit_are_refused(lab, module):
     one = library([(5, 4096), (STRSZ, 7 << 20)], 7)
     wheel = rewrite(simple_wheel(lab, module), *(one | {"name": b"pkg/%d.so" % number} for number in range(1000)))
-    lab.refuse(wheel, "-j", "2", naming=["symbol tables add up"], **capped(1400))
+    lab.refuse_with("over-limit", wheel, "-j", "2", naming=["symbol tables"], **capped(1400))
 
 
 def test_a_member_that_understates_its_size_is_not_inflated(lab, module):
     for claimed in (100, 9 << 20):
         wheel = rewrite(simple_wheel(lab, module), bomb("pkg/a", 500) | {"size": claimed})
-        lab.refuse(wheel, "-j", "2", naming=["damaged member, pkg/a"], **capped(100))
+        lab.refuse_with("bad-zip", wheel, "-j", "2", naming=["damaged", "pkg/a"], **capped(100))
 
 
 def test_many_broken_binaries_are_not_kept_in_memory(lab, module):

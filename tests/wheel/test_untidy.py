@@ -157,15 +157,16 @@ def test_show_and_check_read_every_untidy_wheel(lab, clean):
         (lab.folder / kind).mkdir()
         spoil(lab.folder / kind / clean.name, contents(clean))
     assert lab.run("show", *UNTIDY).returncode == 0, lab.said
-    assert lab.run("check", *UNTIDY).returncode == 1
-    lab.assert_said("BOM", "backslashes", "RECORD")
+    assert lab.run("check", "--json", *UNTIDY).returncode == 1
+    for code in ("wheel-bom", "backslash-names", "wrong-record"):
+        lab.assert_found(code, severity="error")
 
 
 @pytest.mark.parametrize("suffix", [" (1)", "(2)", " (1) (1)"])
 def test_a_browsers_suffix_is_dropped(lab, clean, suffix):
     (wheel := lab.folder / f"{clean.stem}{suffix}.whl").write_bytes(clean.read_bytes())
-    assert lab.repair(wheel).name == clean.name
-    lab.assert_said("warning", wheel.name)
+    assert lab.repair(wheel, "--json").name == clean.name
+    lab.assert_found("download-name", severity="warning", file=wheel.name)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +195,8 @@ def test_programs_and_scripts_get_their_mode_bits(lab):
     files = contents(lab.repair(lab.wheel({"pkg/tool": tool, SCRIPT: "#!/bin/sh\n", "pkg/text": ""})))
     for mode in (0, 0o100644, 0o755):
         each(mode=mode)(wheel := lab.folder / f"pkg-1.0-{TAG}.whl", files)
-        found = modes(lab.repair(wheel))
-        lab.assert_said("executable bit", "pkg/tool", "hello")
+        found = modes(lab.repair(wheel, "--json"))
+        lab.assert_found("missing-mode", severity="warning", naming=["pkg/tool", "hello"])
         assert [found["pkg/tool"], found[SCRIPT], found["pkg/text"] & 0o100444] == [0o100755, 0o100755, 0o100444]
 
 
@@ -212,8 +213,8 @@ def test_symlinks_to_files_links_and_folders_become_copies(lab):
         lab, lab.extension("outer()", outer, runpath("$ORIGIN/lib64")), {"pkg/real/libouter.so.1.0": outer}
     )
     links = link("pkg/lib/libouter.so.1", "../real/./libouter.so.1.0"), link("pkg/lib/libouter.so", "libouter.so.1")
-    output = lab.repair(rewrite(wheel, *links, link("pkg/lib64", "lib/")))
-    lab.assert_said("symlink")
+    output = lab.repair(rewrite(wheel, *links, link("pkg/lib64", "lib/")), "--json")
+    lab.assert_found("symlink-entries", severity="warning")
     assert lab.answer(output) == "42"
     assert contents(output)["pkg/lib64/libouter.so"] == contents(output)["pkg/real/libouter.so.1.0"]
     assert all(mode >> 12 == 0o10 for mode in modes(output).values())
@@ -255,8 +256,8 @@ def test_elf_files_that_are_data_stay_as_they_are(lab, strip):
         f"__MACOSX/pkg/._native{SUFFIX}": b"\0\5\x16\7\0\2\0\0Mac OS X",
     }
     wheel = simple_wheel(lab, module, data)
-    output = lab.repair(wheel, *strip)
-    lab.assert_said("pkg/tests/libcut.so", "kept as data")
+    output = lab.repair(wheel, "--json", *strip)
+    lab.assert_found("broken-elf-data", severity="warning", file="pkg/tests/libcut.so")
     assert {name: contents(output)[name] for name in data} == data
     assert lab.answer(output) == "42"
     assert lab.run("check", output).returncode == 0, lab.said

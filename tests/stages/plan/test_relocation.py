@@ -32,9 +32,9 @@ def test_a_package_with_a_binary_ends_up_whole_in_platlib(lab, code_in, binary_i
 
 
 def test_an_unrelated_package_in_purelib_stays(lab):
-    repaired = lab.repair(lab.wheel({PURE + MODULE: lab.chain(), f"{PURE}other/__init__.py": ""}))
-    lab.assert_said("pkg/ from purelib to platlib")
-    lab.install(repaired)
+    entry = lab.report("repair", lab.wheel({PURE + MODULE: lab.chain(), f"{PURE}other/__init__.py": ""}), "-w", lab.out)
+    assert entry["moved"] == ["pkg/"]
+    lab.install(entry["output"])
     assert (lab.purelib / "other/__init__.py").exists() and (lab.platlib / MODULE).exists()
 
 

@@ -1,5 +1,6 @@
 """The machine fails, and nothing is lost: the input and an earlier output stay, and no temporary file does."""
 
+import json
 import os
 import random
 import resource
@@ -11,7 +12,7 @@ import time
 
 import pytest
 
-from lab import WHEELFIX, Lab, contents, environment, need, sh, write_zip
+from lab import MODULE, WHEELFIX, Lab, assert_found, contents, environment, findings_in, need, sh, write_zip
 from zips import simple_wheel
 
 EARLIER = b"an earlier output"
@@ -39,9 +40,10 @@ def scene(lab, good):
     assert list((lab.folder / "tmp").iterdir()) == []
 
 
-def fail(lab, *arguments, naming, **options):
-    assert lab.run(*arguments, env={"TMPDIR": lab.folder / "tmp"}, **options).returncode == 1, lab.said
-    lab.assert_said(*naming)
+def fail(lab, code, *arguments, preexec_fn=None, **expected):
+    done = lab.run(*arguments, "--json", env={"TMPDIR": lab.folder / "tmp"}, preexec_fn=preexec_fn)
+    assert done.returncode == 1, lab.said
+    return lab.assert_found(code, severity="error", **expected)
 
 
 def start(lab, *arguments, **popen):
@@ -108,19 +110,22 @@ def test_a_read_only_folder(lab, scene, folder):
 
 
 def test_an_output_folder_that_is_a_file(lab, good, scene):
-    fail(lab, *scene[:-1], lab.out / good[1].name / "below", naming=["below", "Not a directory"])
+    folder = lab.out / good[1].name / "below"
+    fail(lab, "system-error", *scene[:-1], folder, file=folder, naming=[folder, "Not a directory"])
 
 
 def test_a_current_folder_that_is_gone(lab, scene):
     script = 'mkdir gone; cd gone; rmdir ../gone; TMPDIR=tmp "$@" 2>&1 || echo "status $?"'
-    lab.said = sh("sh", "-c", script, "sh", *WHEELFIX, *scene, cwd=lab.folder)
-    lab.assert_said("cannot create a temporary folder in tmp: No such file or directory", "status 1")
+    lab.said = sh("sh", "-c", script, "sh", *WHEELFIX, *scene, "--json", cwd=lab.folder)
+    report, _ = json.JSONDecoder().raw_decode(lab.said)
+    assert_found(findings_in(report), "system-error", file="tmp", naming=["No such file or directory"])
+    assert lab.said.endswith("status 1") and "Traceback" not in lab.said
 
 
 def test_an_output_name_that_is_a_folder(lab, good):
     (lab.folder / "tmp").mkdir()
-    (lab.out / good[1].name).mkdir(parents=True)
-    fail(lab, "repair", good[0], "-w", lab.out, naming=[lab.out / good[1].name, "Is a directory"])
+    (output := lab.out / good[1].name).mkdir(parents=True)
+    fail(lab, "system-error", "repair", good[0], "-w", lab.out, file=output, naming=[output, "Is a directory"])
     assert len(list(lab.out.iterdir())) == 1
 
 
@@ -133,7 +138,8 @@ def test_an_output_name_that_is_a_folder(lab, good):
     ],
 )
 def test_a_resource_limit(lab, scene, limit, value, reason):
-    fail(lab, *scene, naming=[reason], preexec_fn=lambda: resource.setrlimit(limit, (value, value)))
+    # Whether wheelfix or patchelf meets the limit first decides the code.
+    fail(lab, None, *scene, naming=[reason], preexec_fn=lambda: resource.setrlimit(limit, (value, value)))
 
 
 def patchelf_that(lab, code, version="0.19.3"):
@@ -182,15 +188,25 @@ def test_the_stand_in_for_patchelf_works_when_it_is_honest(lab, good):
 
 @pytest.mark.parametrize("kind", BAD_PATCHELFS)
 def test_a_patchelf_that_goes_wrong(lab, scene, kind):
-    code, reason = BAD_PATCHELFS[kind]
-    fail(lab, *scene, *patchelf_that(lab, code), naming=[lab.folder / "patchelf", reason, ".so"])
+    script, reason = BAD_PATCHELFS[kind]
+    code = "tool-failed" if kind in ("fails", "crashes", "writes-nothing") else "patch-failed"
+    found = fail(lab, code, *scene, *patchelf_that(lab, script), naming=[lab.folder / "patchelf", reason, ".so"])
+    assert found["file"] in (MODULE, "libouter.so.1", "libinner.so.2")
 
 
 def test_a_patchelf_that_is_missing_old_or_no_program(lab, scene):
-    fail(lab, *scene, "--patchelf", "/nowhere/patchelf", naming=["/nowhere/patchelf", "pip install"])
-    fail(lab, *scene, *patchelf_that(lab, "real()", "0.14.3"), naming=["0.14.3", "too old"])
+    fail(
+        lab,
+        "tool-missing",
+        *scene,
+        "--patchelf",
+        "/nowhere/patchelf",
+        naming=["/nowhere/patchelf"],
+        hint=["pip install"],
+    )
+    fail(lab, "tool-too-old", *scene, *patchelf_that(lab, "real()", "0.14.3"), naming=["0.14.3"])
     (path := lab.folder / "patchelf").write_bytes(b"\0")
-    fail(lab, *scene, "--patchelf", path, naming=[path, "Exec format error"])
+    fail(lab, "system-error", *scene, "--patchelf", path, file=path, naming=[path, "Exec format error"])
 
 
 def wait_for(condition, process):
@@ -267,5 +283,6 @@ def test_an_input_that_changes_during_the_repair_gives_no_output(lab, good):
     (wheel := lab.folder / good[0].name).write_bytes(good[0].read_bytes())
     change = f"real(); file = open({str(wheel)!r}, 'r+b'); file.seek(1 << 20); file.write(b'changed'); file.close()"
     (lab.folder / "tmp").mkdir()
-    fail(lab, "repair", wheel, "-w", lab.out, *patchelf_that(lab, change), naming=["pkg/noise", "changes the input"])
+    arguments = ["repair", wheel, "-w", lab.out, *patchelf_that(lab, change)]
+    fail(lab, "verify-failed", *arguments, naming=["pkg/noise"], hint=["changes the input"])
     assert list(lab.out.iterdir()) == []
