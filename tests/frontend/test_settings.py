@@ -216,5 +216,5 @@ def test_the_option_reference_is_current(tmp_path):
     command = [sys.executable, PROJECT / "scripts/option_reference.py", "--check"]
     sh(*command)
     stale = tmp_path / "options.md"
-    stale.write_text((PROJECT / "docs/options.md").read_text().replace("--strip", "--strop"))
+    stale.write_text((PROJECT / "docs/reference/options.md").read_text().replace("--strip", "--strop"))
     assert "is stale" in subprocess.run([*command, stale], capture_output=True, text=True).stderr
