@@ -95,13 +95,12 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 def wheel_target(folder: Path) -> Target:
     """Mutated zips die at the CRC, so this one mutates names and content and packs them soundly."""
     from wheelfix._model.errors import BadWheelError
-    from wheelfix._model.options import Options
-    from wheelfix._runtime.run import Run
+    from wheelfix._runtime.runtime import Runtime
     from wheelfix._wheel.wheel import open_wheel
 
     fd, path = os.memfd_create("wheel"), folder / WHEEL_NAME
     path.symlink_to(f"/proc/self/fd/{fd}")
-    shared = Run(Options(jobs=1), {"TMPDIR": str(folder)})
+    shared = Runtime({"TMPDIR": str(folder)}, jobs=1)
 
     def run(data: bytes) -> None:
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
@@ -128,10 +127,11 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def elf_target(folder: Path) -> Target:
-    from wheelfix._elf.edit import NO_EDIT, surprises
+    from wheelfix._elf.edit import NO_EDIT
     from wheelfix._elf.facts import parse
     from wheelfix._elf.image import ElfError, Image
     from wheelfix._elf.inplace import Editor
+    from wheelfix._elf.verify import verify_edit
 
     fd = os.memfd_create("elf")
 
@@ -146,7 +146,7 @@ def elf_target(folder: Path) -> Target:
             editor.clear_stack_flag()
             editor.place_sections()
             editor.erase_strings(elf.search_path)
-            list(surprises(Image.of_bytes(data), editor.image, elf, NO_EDIT))
+            list(verify_edit(Image.of_bytes(data), editor.image, elf, NO_EDIT))
 
     return run
 

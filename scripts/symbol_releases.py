@@ -17,6 +17,7 @@ from pathlib import Path
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
 from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import is_libc
 
 CONDA = {"x86_64": "64", "aarch64": "aarch64"}
 DEBIAN = {
@@ -64,7 +65,7 @@ def oldest_versions(paths: list[Path], arch: str, family: str) -> dict[str, tupl
 
 
 def glibc(prefix: Path, arch: str) -> dict[str, tuple[int, ...]]:
-    return oldest_versions([p for p in prefix.rglob("*.so.*") if tables.is_libc(p.name)], arch, "GLIBC")
+    return oldest_versions([p for p in prefix.rglob("*.so.*") if is_libc(p.name)], arch, "GLIBC")
 
 
 def print_rows(column: str, family: str, symbols: dict[str, tuple[int, ...]], floor: tuple[int, ...]) -> None:

@@ -18,12 +18,11 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'wheelfix' has no attribute {name!r}")
-        from wheelfix._frontend import api as _api
-        from wheelfix._model import errors as _errors
-        from wheelfix._model import findings as _findings
-        from wheelfix._model import results as _results
+        from wheelfix._frontend import api
+        from wheelfix._model import errors, findings, options, results
 
-        return next(getattr(module, name) for module in (_api, _errors, _findings, _results) if hasattr(module, name))
+        modules = (api, errors, findings, options, results)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from wheelfix._frontend import hooks as _hook
+from wheelfix._frontend import hooks as _hooks
 from wheelfix._model.errors import usage as _usage
 
 _OPTIONAL = (
@@ -28,7 +28,7 @@ def build_wheel(
     wheel_directory: str, config_settings: Mapping[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
     """Put the repaired wheel, and no other, in `wheel_directory`."""
-    build, hook = _wrapped().build_wheel, _hook.active_hook()
+    build, hook = _wrapped().build_wheel, _hooks.active_hook()
     if hook is None:
         return str(build(wheel_directory, config_settings, metadata_directory))
     destination = os.path.abspath(wheel_directory)
@@ -54,8 +54,8 @@ def __getattr__(name: str) -> Any:
 
 
 def _wrapped() -> Any:
-    with _hook.failing_the_build():
-        path, values = _hook.project_settings()
+    with _hooks.failing_the_build():
+        path, values = _hooks.project_settings()
         name = values.get("backend")
         if not name:
             remedy = 'move the old build-backend there, as in backend = "setuptools.build_meta"'

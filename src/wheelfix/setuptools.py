@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from wheelfix._frontend import hooks as _hook
+from wheelfix._frontend import hooks as _hooks
 
 try:
     from setuptools.command.bdist_wheel import bdist_wheel as _bdist_wheel
@@ -24,7 +24,7 @@ class bdist_wheel(_bdist_wheel):
     description = "create a wheel distribution and make it portable"
 
     def run(self) -> None:
-        hook = _hook.active_hook()
+        hook = _hooks.active_hook()
         if hook is None:
             super().run()
             return

@@ -4,7 +4,7 @@ import pytest
 
 import wheelfix
 
-from lab import MODULE, platforms, runpath
+from lab import MODULE, contents, platforms, runpath, write_zip
 
 #: A symbol, and the newest tag that lacks it.
 RUNGS = {
@@ -70,3 +70,12 @@ def test_a_wheel_with_a_missing_library_has_no_tag_yet(lab):
     result = wheelfix.show(wheel)
     assert (result.status, result.tag) == ("refused", None)
     assert lab.run("show", wheel).returncode == 1
+
+
+def test_a_stale_record_makes_a_wheel_repairable_as_it_does_for_repair(lab):
+    sound = lab.keep(lab.repair(lab.wheel(lab.extension("42"))))
+    assert lab.report("show", sound)["status"] == "unchanged"
+
+    stale = write_zip(sound, contents(sound) | {"pkg/__init__.py": b"edited = True\n"})
+    assert lab.report("show", stale)["status"] == "repairable"
+    assert lab.report("repair", stale, "-w", lab.out)["status"] == "repaired"

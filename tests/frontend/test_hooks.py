@@ -315,3 +315,15 @@ sys.platform = "freebsd14"
 @both_hooks
 def test_another_system_builds_without_importing_the_pipeline(lab, sample):
     assert Project(lab, sample).build(prelude=ELSEWHERE, WHEELFIX_HOOK="1").name == UNREPAIRED
+
+
+def test_a_wheel_that_calls_itself_pure_is_still_held_to_its_plat(lab):
+    built = lab.wheel(lab.chain(), tag="py3-none-any", pure=True)
+    project = Project(lab, "setuptools", 'backend-path = ["."]\nplat = "manylinux_2_28_aarch64"')
+    project.edit("pyproject.toml", '"setuptools.build_meta"', '"copier"')
+    (project.folder / "copier.py").write_text(
+        f"import shutil\ndef build_wheel(folder, *_):\n    return shutil.copy({str(built)!r}, folder)\n"
+    )
+    project.call("build_wheel", status=1)
+    lab.assert_said("cannot be manylinux_2_28_aarch64")
+    assert list(lab.out.iterdir()) == []

@@ -8,6 +8,8 @@ import pytest
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._platforms import tables
+from wheelfix._platforms.libc import GLIBC, MUSL
+from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag, parse_tag
 
 from lab import need, sh
@@ -30,9 +32,7 @@ def test_the_same_tags_and_aliases_as_auditwheel():
         for arch in row["symbol_versions"]
         for name in (row["name"], *row["aliases"])
     }
-    ours = {
-        text for arch in ARCHES for row in tables.ceilings(arch) for text in Tag("glibc", row.minor, arch).spellings
-    }
+    ours = {text for arch in ARCHES for row in tables.ceilings(arch) for text in Tag(GLIBC, row.minor, arch).spellings}
     assert sorted(ours ^ theirs) == []
 
 
@@ -70,13 +70,13 @@ def test_each_tag_allows_the_libraries_and_bars_the_symbols_that_auditwheel_does
 def test_musllinux_allows_the_libraries_that_auditwheel_does():
     for row in policies("musl").values():
         names = [*row["lib_whitelist"], "libstdc++.so.6", "libgcc_s.so.1"]
-        allowed = [name for name in names if tables.first_allowing_library("x86_64", "musl", name) is not None]
+        allowed = [name for name in names if MUSL.first_allowing("x86_64", name) is not None]
         assert allowed == row["lib_whitelist"]
 
 
 @pytest.mark.parametrize("minor", [17, 28])
 def test_a_symbol_is_dated_after_a_glibc_exactly_when_that_glibc_lacks_it(old_root, minor):
-    libraries = [path for path in (old_root(f"2.{minor}") / "lib64").iterdir() if tables.is_libc(path.name)]
+    libraries = [path for path in (old_root(f"2.{minor}") / "lib64").iterdir() if is_libc(path.name)]
     listing = sh(need("nm"), "--dynamic", "--defined-only", "--with-symbol-versions", *libraries)
     present = set(re.findall(r"(\w+)@+GLIBC_2", listing))
     dated = {name: tables.version_of(v.removeprefix("GLIBC_")) for name, v in tables.first_versions("x86_64").items()}
@@ -90,5 +90,5 @@ def test_other_text_is_no_linux_tag(text):
 
 
 def test_a_tag_reaches_the_oldest_release_whose_glibc_is_new_enough():
-    assert Tag("glibc", 28, "x86_64").distributions() == ("RHEL 8", "Ubuntu 20.04", "Debian 10")
-    assert Tag("glibc", 99, "x86_64").distributions() == ()
+    assert Tag(GLIBC, 28, "x86_64").distributions() == ("RHEL 8", "Ubuntu 20.04", "Debian 10")
+    assert Tag(GLIBC, 99, "x86_64").distributions() == ()

@@ -4,13 +4,14 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 
 from wheelfix._wheel.layout import _UNTIDY
 
 from lab import PROJECT, environment
 
 SOURCE = PROJECT / "src/wheelfix"
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
 
 def nodes():
@@ -20,7 +21,7 @@ def nodes():
 
 
 def test_every_finding_code_is_listed_and_every_listed_code_exists():
-    listed = re.findall(r"^\| `([a-z-]+)` \|", (PROJECT / "docs/findings.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z-]+)` \|", (PROJECT / "docs/reference/findings.md").read_text(), re.MULTILINE)
     literals = {node.value for _, node in nodes() if isinstance(node, ast.Constant)}
     position = {"error": 0, "warning": 0, "note": 0, "_bad": 0, "Need": 1}
     calls = [(node, getattr(node.func, "id", None)) for _, node in nodes() if isinstance(node, ast.Call)]
@@ -33,16 +34,32 @@ def test_every_finding_code_is_listed_and_every_listed_code_exists():
 
 
 def test_imports_follow_the_architecture_table():
-    section = (PROJECT / "docs/architecture.md").read_text().partition("## What may import what")[2].partition("##")[0]
+    section = (PROJECT / "docs/architecture.md").read_text().partition("## Folders")[2].partition("##")[0]
     rows = [re.findall(r"`(\w+)`", line.split("|")[1]) for line in section.splitlines() if line.startswith("| `")]
-    rank = {name: (row, column) for row, names in enumerate(rows) for column, name in enumerate(names)}
+    rank = {name: row for row, names in enumerate(rows) for name in names}
     upward = set()
     for path, node in nodes():
         if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "wheelfix":
             importer = path.relative_to(SOURCE).parts[0].removesuffix(".py")
             imported = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-            upward |= {(importer, name) for name in imported if rank[name] > rank[importer]}
+            upward |= {(importer, name) for name in imported if rank[name] < rank[importer]}
     assert upward == set()
+    assert {path.stem for path in SOURCE.iterdir()} - {"__pycache__", "py"} == rank.keys()
+
+
+def test_the_pure_stages_import_nothing_that_reads_the_disk():
+    impure = ("os", "mmap", "subprocess", "wheelfix._runtime", "wheelfix._loader.host", "wheelfix._wheel.wheel")
+    found = set()
+    for path, node in nodes():
+        if path.parent.name in ("judge", "plan") and isinstance(node, ast.Import | ast.ImportFrom):
+            modules = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+            found |= {(path.name, module) for module in modules if module.startswith(impure)}
+    assert found == set()
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name.lstrip("_") for _, node in nodes() if isinstance(node, ast.ClassDef))
+    assert [name for name, number in names.items() if number > 1] == []
 
 
 def test_links_between_pages_lead_somewhere():
@@ -57,7 +74,7 @@ def test_links_between_pages_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, path, anchor))
     assert broken == []
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(PROJECT)) not in PAGES[0].read_text()] == []
 
 
 def test_a_plain_repair_imports_nothing_heavy(lab):
@@ -66,7 +83,6 @@ def test_a_plain_repair_imports_nothing_heavy(lab):
     imported = set(re.findall(r"\| +([\w.]+)$", log.partition("| wheelfix")[2], re.MULTILINE))
     assert "wheelfix._commands.repair" in imported
     assert (
-        imported
-        & {"packaging", "rich", "dataclasses", "email", "wheelfix._stages.rewrite.retarget", "wheelfix._commands.check"}
+        imported & {"packaging", "rich", "email", "wheelfix._stages.rewrite.retarget", "wheelfix._commands.check"}
         == set()
     )

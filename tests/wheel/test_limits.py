@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 
 from lab import MODULE, Lab, need, sh
 from zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
@@ -71,7 +71,7 @@ def symbols(number):
 
 TABLES = [(5, 8192), (6, 8192), (HASH, 4096)]
 PAST = {
-    "members": (claiming(_limits.MEMBERS + 1, 0), "1,000,000 members"),
+    "members": (claiming(limits.MEMBERS + 1, 0), "1,000,000 members"),
     "directory": (claiming(5, 1 << 40), "has a directory of"),
     "unpacked": (plus(lambda: member("pkg/a", method=8, size=1 << 40)), "unpacks to"),
     "name-length": (plus(lambda: member("pkg/" + "é" * 30_000)), "whose name is past"),

@@ -8,13 +8,13 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from contextlib import closing, contextmanager
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wheelfix._model.options import Options
-from wheelfix._runtime.run import Run
+from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel import codec, pack
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError, ZipReader
 from wheelfix._wheel.zipwrite import Item, Packed, Stamp, verify_zip, write_zip
@@ -36,17 +36,18 @@ def codecs(request):
         yield
 
 
-def new_run(level=None, jobs=1):
-    return Run(Options(zip_compression_level=level, jobs=jobs), os.environ)
+@contextmanager
+def new_packer(level=None, jobs=1):
+    with closing(Runtime(os.environ, jobs)) as runtime:
+        yield pack.Packer(level, runtime, runtime.scratch)
 
 
 @settings(max_examples=60)
 @given(st.dictionaries(names, members, max_size=6), st.integers(-1, 9))
 def test_zipfile_reads_what_was_written(codecs, files, level):
-    with new_run(level) as run, tempfile.TemporaryFile() as file:
+    with new_packer(level) as packer, tempfile.TemporaryFile() as file:
         items = [
-            Item(name, mode, Stamp.at(epoch), pack.pack_bytes(data, run, run.scratch))
-            for name, (data, mode, epoch) in files.items()
+            Item(name, mode, Stamp.at(epoch), packer.pack_bytes(data)) for name, (data, mode, epoch) in files.items()
         ]
         write_zip(file, items, lambda done: None)
         file.flush()
@@ -89,8 +90,8 @@ def test_what_zipfile_wrote_is_read(codecs, files, kind, comment, prefix):
 
 
 def test_verification_notices_any_changed_byte_of_a_member(tmp_path):
-    with new_run() as run, open(tmp_path / "zip", "w+b", buffering=0) as file:
-        items = [Item("name", 0o644, Stamp(), pack.pack_bytes(b"text " * 9, run, run.scratch))]
+    with new_packer() as packer, open(tmp_path / "zip", "w+b", buffering=0) as file:
+        items = [Item("name", 0o644, Stamp(), packer.pack_bytes(b"text " * 9))]
         write_zip(file, items, lambda done: None)
         # From the CRC to the end of the data.
         for at in range(14, 34 + items[0].packed.compressed_size):
@@ -114,8 +115,8 @@ def test_sizes_and_offsets_past_4_gb(tmp_path):
             return [bytes(1 << 20)] * (self.size >> 20)
 
     size = 4097 << 20
-    with new_run() as run, Sparse(tmp_path / "big.zip", "w+") as file:
-        after = Item("after", 0o644, Stamp(), pack.pack_bytes(b"still here", run, run.scratch))
+    with new_packer() as packer, Sparse(tmp_path / "big.zip", "w+") as file:
+        after = Item("after", 0o644, Stamp(), packer.pack_bytes(b"still here"))
         write_zip(file, [Item("big", 0o644, Stamp(), Hole(STORED, 0, size, b"", size, 0, b"")), after], lambda _: None)
         reader = ZipReader(file.fileno())
         assert (
@@ -142,10 +143,10 @@ def test_a_file_packed_in_pieces_is_one_stream_whatever_the_threads(
     (tmp_path / "file").write_bytes(data)
     (tmp_path / "zip").write_bytes(b"before" + data + b"after")
     stored = Packed(STORED, zlib.crc32(data), size, hashlib.sha256(data).digest(), size, zlib.crc32(data), 0, 6)
-    with new_run(level, 1) as one, new_run(level, 3) as three, open(tmp_path / "zip", "rb") as source:
+    with new_packer(level, 1) as one, new_packer(level, 3) as three, open(tmp_path / "zip", "rb") as source:
         results = [
-            pack.pack_file(str(tmp_path / "file"), one, one.scratch),
-            pack.pack_stored(stored._replace(source=source.fileno()), three, three.scratch),
+            one.pack_file(str(tmp_path / "file")),
+            three.pack_stored(stored._replace(source=source.fileno())),
         ]
         (raw,) = {b"".join(packed.chunks()) for packed in results}
     assert (zlib.decompress(raw, -15) if method == DEFLATED else raw) == data

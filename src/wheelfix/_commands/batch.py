@@ -5,17 +5,31 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError
 from wheelfix._model.findings import error
-from wheelfix._runtime.run import Run
 
 Result = TypeVar("Result")
 
 
+class Tolerance(NamedTuple):
+    """What is let pass in a wheel that the user did not pick out by its name."""
+
+    #: A wheel without Linux binaries is copied, not refused.
+    no_binaries: bool = False
+    #: A --plat for another processor or C library is not applied, rather than refused.
+    other_platform: bool = False
+    #: A sound wheel whose tags are true is left alone, even where it could have an older one.
+    modest_tags: bool = False
+
+
+#: A wheelhouse holds other people's wheels too.
+IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True)
+
+
 class Input(NamedTuple):
     path: str
-    #: True where it came from a folder, not by its own name.
-    listed: bool = False
+    tolerance: Tolerance = Tolerance()
     #: Why a folder gave no wheels.
     problem: str | None = None
 
@@ -26,14 +40,14 @@ class Failure(NamedTuple):
 
 
 def expand(paths: Iterable[str]) -> list[Input]:
-    """The wheels that these files and folders stand for, each once."""
+    """List the wheels that these files and folders stand for, each once."""
     inputs: dict[str, Input] = {}
     for path in paths:
         found = [Input(path)]
         if os.path.isdir(path):
             try:
                 names = sorted(n for n in os.listdir(path) if n.endswith(".whl") and not n.startswith("."))
-                found = [Input(os.path.join(path, name), True) for name in names]
+                found = [Input(os.path.join(path, name), IN_A_FOLDER) for name in names]
                 found = found or [Input(path, problem=f"the folder {path} has no .whl file")]
             except OSError as cause:
                 found = [Input(path, problem=f"cannot read the folder {path}: {cause.strerror}")]
@@ -42,12 +56,12 @@ def expand(paths: Iterable[str]) -> list[Input]:
     return list(inputs.values())
 
 
-def attempt(work: Callable[[str, Run, bool], Result], item: Input, run: Run) -> Result | Failure:
-    """Wrong usage concerns every wheel, so it alone is raised."""
+def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Result | Failure:
+    """Work on one wheel, and return any failure. Wrong usage concerns every wheel, so it alone is raised."""
     try:
         if item.problem:
             raise BadWheelError(error("unreadable", item.problem, file=item.path, remedy="check the path"))
-        return work(item.path, run, item.listed)
+        return work(item, run)
     except UsageError:
         raise
     except WheelfixError as failure:
@@ -66,7 +80,7 @@ def attempt(work: Callable[[str, Run, bool], Result], item: Input, run: Run) -> 
 
 
 def examine_all(
-    work: Callable[[str, Run, bool], Result],
+    work: Callable[[Input, Run], Result],
     inputs: Sequence[Input],
     run: Run,
     done: Callable[[Result | Failure], None],
@@ -76,4 +90,4 @@ def examine_all(
         done(outcome)
         return outcome
 
-    return run.workers.map(one, inputs)
+    return run.runtime.workers.map(one, inputs)

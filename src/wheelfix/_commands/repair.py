@@ -1,60 +1,135 @@
-"""The pipeline: read, survey, plan, apply, verify. Renaming into place is left to the caller."""
+"""repair: the whole pipeline, from a wheel to a verified draft."""
 
-import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from wheelfix._commands.planning import best_tag, libraries, passes_through, plan_repair
-from wheelfix._commands.survey import survey
-from wheelfix._loader.graph import Graph
+from wheelfix._commands.batch import Input, Tolerance
+from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
+from wheelfix._commands.reporting import explain_tagging, vendored_libraries
+from wheelfix._commands.run import Run
+from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.errors import doing, refuse_on_errors
-from wheelfix._model.findings import Finding, size_text, warning
-from wheelfix._model.record import replace
+from wheelfix._model.findings import Finding, has_errors, note, warning
+from wheelfix._model.options import subset
 from wheelfix._model.results import RepairResult
-from wheelfix._provenance.paperwork import trace_ahead
-from wheelfix._runtime.run import Run
-from wheelfix._stages.plan.manifest import Plan
-from wheelfix._stages.write.stage import Draft, apply, copy_through
-from wheelfix._wheel.names import WheelName
+from wheelfix._model.text import size_text
+from wheelfix._platforms.tags import best_tag
+from wheelfix._provenance.history import read_history
+from wheelfix._provenance.sbom import record_of
+from wheelfix._stages.inspect.stage import inspect
+from wheelfix._stages.judge.faults import Waivers
+from wheelfix._stages.judge.hazards import judge_hazards
+from wheelfix._stages.judge.interpreter import corrected_name
+from wheelfix._stages.judge.tagging import TagOptions, choose_tags
+from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
+from wheelfix._stages.plan.manifest import Manifest
+from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
+from wheelfix._stages.resolve.policy import Patterns, Policy
+from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
+from wheelfix._stages.resolve.stage import resolve
+from wheelfix._stages.resolve.target import Target, TargetOptions, WrongPlatformError, select_target
+from wheelfix._stages.rewrite.stage import RewriteOptions, Rewritten, rewrite
+from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 _PYPI_LIMIT = 100 << 20
 
 
-def prepare(path: str, run: Run, listed: bool = False) -> tuple[RepairResult, Draft | None]:
-    """Repair a wheel into a verified draft. `listed` means that it came from a folder, not by its own name."""
-    with open_wheel(path, run) as wheel:
-        if reason := passes_through(wheel, run.options, listed):
-            return _write(wheel, None, wheel.name, [reason, *wheel.findings], run)
-        seen = survey(wheel, run, listed)
-        refuse_on_errors(seen.findings)
-        _, hashes = run.workers.both(lambda: trace_ahead(seen.graph, run), lambda: _hashes(seen.graph, run))
-        plan, name, moved, placed, findings = plan_repair(wheel, seen, run, listed, hashes)
+class Proposal(NamedTuple):
+    """What a repair would make of a wheel."""
+
+    target: Target
+    verdict: Verdict
+    #: None where an earlier stage has refused the wheel.
+    plan: Plan | None
+    findings: list[Finding]
+    #: Warnings about the repaired wheel's life on users' machines, which a refusal has no use for.
+    hazards: list[Finding]
+
+
+def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
+    """Repair one wheel. Renaming the draft into place is left to the caller, and a dry run has none."""
+    with open_wheel(item.path, run.runtime) as wheel:
+        if reason := nothing_to_repair(wheel, item.tolerance, run.options):
+            return _write(wheel, None, [reason, *wheel.findings], run)
+        target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
-        result, draft = _write(wheel, plan, name, findings, run)
-    tag = best_tag(name)
+        assert plan is not None
+        manifest = None if is_left_alone(wheel.name, plan, target, item.tolerance, run.options) else plan.manifest
+        result, draft = _write(wheel, manifest, [*findings, *hazards], run)
+    tag = best_tag((manifest or wheel).name.platforms)
     result = replace(
         result,
         tag=str(tag) if tag else None,
         reaches=tag.distributions() if tag else (),
-        vendored=libraries(seen.graph),
-        moved=moved.packages,
-        patched=tuple(item.binary.label for item in placed if item.changes and not item.vendored),
+        vendored=vendored_libraries(verdict.graph),
+        moved=plan.moved.packages,
+        patched=tuple(file.binary.label for file in plan.placed if file.changes and not file.vendored),
     )
     return result, draft
 
 
+def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
+    """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
+    history = read_history(wheel)
+    options = history.applied_to(run.options)
+    target, findings = _select_target(wheel, tolerance, run)
+
+    sharing = Sharing(wheel, target.arch, subset(options, SharingOptions), run.distributions, run.machine)
+    search = Search(
+        run.host, target.arch, target.libc, subset(options, SearchOptions), run.runtime.environ, lenient=True
+    )
+    graph, resolving = resolve(wheel, Policy(target, subset(options, Patterns), history, sharing), search)
+    findings += resolving
+
+    rewritten = Rewritten(graph)
+    if not has_errors(findings):
+        rewritten = rewrite(graph, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
+    graph = rewritten.graph
+    findings += rewritten.findings
+
+    facts = inspect(wheel, graph, run.digests, run.packages, run.scanner, run.runtime.workers)
+
+    name, corrections = corrected_name(wheel, target.arch)
+    verdict = judge(graph, name, target, subset(options, Waivers))
+    if target.wanted and not verdict.holds(target.wanted):
+        verdict = with_best_in_reach(verdict, name, target, options.vendor)
+    tagging = choose_tags(verdict, name, target, subset(options, TagOptions))
+    judged = explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))
+    findings = [*wheel.findings, *findings, *corrections, *judged]
+    hazards = judge_hazards(graph, facts.fixed_paths, options.keep_name)
+    if has_errors(findings):
+        return Proposal(target, verdict, None, findings, hazards)
+
+    record = record_of(graph, verdict.waived._asdict(), rewritten.differences)
+    plan = make_plan(wheel, tagging.name, graph, facts, record, history, subset(options, PlanOptions), run.epoch)
+    return Proposal(target, verdict, plan, [*findings, *plan.findings], hazards)
+
+
+def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target, list[Finding]]:
+    options = subset(run.options, TargetOptions)
+    try:
+        return select_target(wheel, options, run.origin("plat"), run.host)
+    except WrongPlatformError:
+        if options.retarget or not tolerance.other_platform:
+            raise
+    target, findings = select_target(wheel, TargetOptions(), run.origin("plat"), run.host)
+    return target, [*findings, note("target-origin", f"{options.plat} is for another platform, and is not applied")]
+
+
 def _write(
-    wheel: Wheel, plan: Plan | None, name: WheelName, findings: list[Finding], run: Run
+    wheel: Wheel, manifest: Manifest | None, findings: list[Finding], run: Run
 ) -> tuple[RepairResult, Draft | None]:
-    """Without a plan, the input is copied."""
-    output, draft, size = Path(run.options.wheel_dir, str(name)), None, None
+    """Write the manifest's files or, without one, a copy of the input."""
+    output, draft, size = Path(run.options.wheel_dir, str((manifest or wheel).name)), None, None
     if not run.options.dry_run:
-        draft = Draft(str(output), run)
-        if plan:
-            apply(plan, wheel, draft, run)
+        draft = Draft(str(output), run.runtime)
+        if manifest:
+            run.writer.write(manifest, wheel, draft)
         else:
-            copy_through(wheel.path, draft, run)
+            run.writer.copy(wheel.path, draft)
         with doing("read", draft.path):
             size = os.path.getsize(draft.path)
     if size and size > _PYPI_LIMIT:
@@ -63,27 +138,9 @@ def _write(
         findings = [*findings, warning("over-pypi-limit", message, remedy=remedy)]
     result = RepairResult(
         input=Path(wheel.path),
-        status="repaired" if plan else "unchanged",
+        status="repaired" if manifest else "unchanged",
         output=output,
         size=size,
         findings=tuple(findings),
     )
     return result, draft
-
-
-def _hashes(graph: Graph, run: Run) -> dict[str, str]:
-    """The SHA-256 of every shipped file that is not a member as it stands, each computed once in a run."""
-
-    def compute(path: str) -> str:
-        digest = hashlib.sha256()
-        with doing("read", path), open(path, "rb", buffering=0) as file:
-            buffer = memoryview(bytearray(min(sizes[path], 1 << 20)))
-            while size := file.readinto(buffer):
-                run.workers.check()
-                digest.update(buffer[:size])
-        return digest.hexdigest()
-
-    sizes = {path: binary.elf.size for binary in graph.shipped() for path in (binary.path, binary.staged) if path}
-    paths = list(sizes)
-    digests = run.workers.map(lambda p: run.memo.get(("sha256", p), lambda: compute(p)), paths, sizes.__getitem__)
-    return dict(zip(paths, digests, strict=True))

@@ -1,36 +1,43 @@
-"""What a repair would do, and what keeps the tag from being older: the pipeline without the writing."""
+"""show: tell what a repair would do, and what keeps the tag from being older."""
 
 from pathlib import Path
+from typing import Literal
 
-from wheelfix._commands.planning import best_tag, libraries, passes_through, plan_repair
-from wheelfix._commands.survey import survey
-from wheelfix._model.findings import has_errors
+from wheelfix._commands.batch import Input
+from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
+from wheelfix._commands.repair import propose
+from wheelfix._commands.reporting import vendored_libraries
+from wheelfix._commands.run import Run
+from wheelfix._model.findings import has_errors, note
 from wheelfix._model.results import Rung, ShowResult
-from wheelfix._runtime.run import Run
-from wheelfix._stages.judge.hazards import hazards
+from wheelfix._platforms.tags import best_tag
+from wheelfix._stages.rewrite.retarget.hints import hint
 from wheelfix._wheel.wheel import open_wheel
 
 
-def show(path: str, run: Run, listed: bool = False) -> ShowResult:
-    with open_wheel(path, run, hashed=False) as wheel:
-        if reason := passes_through(wheel, run.options, listed):
-            return ShowResult(input=Path(path), status="unchanged", findings=(reason, *wheel.findings))
-        seen = survey(wheel, run, listed, hints=True)
-        planned = None if has_errors(seen.findings) else plan_repair(wheel, seen, run, listed, hashes=None)
-    findings = planned.findings if planned else [*seen.findings, *hazards(seen.graph, run)]
-    if planned and not has_errors(findings):
-        tag = best_tag(planned.name)
-    else:
+def show(item: Input, run: Run) -> ShowResult:
+    """Run every stage of a repair but the writing."""
+    with open_wheel(item.path, run.runtime) as wheel:
+        if reason := nothing_to_repair(wheel, item.tolerance, run.options):
+            return ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
+        target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
+    status: Literal["repairable", "unchanged", "refused"]
+    if plan is None or has_errors(findings):
         # With a library missing, what it would add to the verdict is unknown.
-        incomplete = any(finding.code in ("missing-library", "unusable-library") for finding in findings)
-        tag = None if incomplete else seen.verdict.best
+        status, tag = "refused", verdict.best if verdict.graph.is_complete else None
+    elif is_left_alone(wheel.name, plan, target, item.tolerance, run.options):
+        status, tag = "unchanged", best_tag(wheel.name.platforms)
+    else:
+        status, tag = "repairable", best_tag(plan.manifest.name.platforms)
+    if plan and not run.options.retarget and (advice := hint(verdict, None)):
+        findings.append(note("retarget-hint", advice))
     return ShowResult(
-        input=Path(path),
-        status="refused" if has_errors(findings) else "repairable" if planned and planned.plan else "unchanged",
+        input=Path(item.path),
+        status=status,
         tag=str(tag) if tag else None,
         reaches=tag.distributions(everything=True) if tag else (),
-        vendored=libraries(seen.graph),
-        moved=planned.moved.packages if planned else (),
-        ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in seen.verdict.ladder()),
-        findings=tuple(findings),
+        vendored=vendored_libraries(verdict.graph),
+        moved=plan.moved.packages if plan else (),
+        ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in verdict.ladder()),
+        findings=(*findings, *hazards),
     )

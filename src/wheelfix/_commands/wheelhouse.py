@@ -4,17 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfix._commands.batch import Failure, Input, attempt
-from wheelfix._commands.repair import prepare
+from wheelfix._commands.repair import repair
+from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError
 from wheelfix._model.findings import error, warning
-from wheelfix._model.record import replace
 from wheelfix._model.results import RepairResult
-from wheelfix._runtime.run import Run
 from wheelfix._runtime.scratch import same_bytes
-from wheelfix._stages.write.stage import Draft
+from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import canonical, parse_name
 
 
@@ -22,10 +22,11 @@ def repair_all(
     inputs: Sequence[Input], run: Run, done: Callable[[RepairResult | Failure], None]
 ) -> list[RepairResult | Failure]:
     """The outcomes in input order. `done` hears of each as soon as it is final, from any thread."""
+    workers = run.runtime.workers
     protected = {identity: item.path for item in inputs if (identity := _identity(item.path))}
 
     def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
-        prepared = dict(zip(group, run.workers.map(lambda item: attempt(prepare, item, run), group), strict=True))
+        prepared = dict(zip(group, workers.map(lambda item: attempt(repair, item, run), group), strict=True))
         outcomes: dict[Input, RepairResult | Failure] = {}
         rivals: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
         for item, outcome in prepared.items():
@@ -39,9 +40,7 @@ def repair_all(
             done(outcomes[item])
         return outcomes
 
-    merged = {
-        item: outcome for part in run.workers.map(repair_group, _groups(inputs)) for item, outcome in part.items()
-    }
+    merged = {item: outcome for part in workers.map(repair_group, _groups(inputs)) for item, outcome in part.items()}
     return [merged[item] for item in inputs]
 
 

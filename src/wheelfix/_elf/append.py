@@ -1,4 +1,4 @@
-"""Tables that outgrow their place move to one new segment at the end of the file. Code and data stay put."""
+"""DynamicTables that outgrow their place move to one new segment at the end of the file. Code and data stay put."""
 
 import struct
 
@@ -6,7 +6,7 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
 from wheelfix._elf.image import ElfError, Section, Segment
 from wheelfix._elf.inplace import Editor
-from wheelfix._model.findings import size_text
+from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
 _E_PHOFF, _E_PHNUM, _E_SHSTRNDX = 32, 56, 62
@@ -27,7 +27,7 @@ def _round_up(value: int, step: int) -> int:
     return -(-value // step) * step
 
 
-class Tables:
+class DynamicTables:
     """Collects the new dynamic section, strings and other tables of a file, then appends them."""
 
     def __init__(self, editor: Editor) -> None:

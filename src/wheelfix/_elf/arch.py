@@ -15,13 +15,6 @@ class Arch(NamedTuple):
     #: Whether glibc reads a missing PT_GNU_STACK as a request for an executable stack.
     stack_executable_by_default: bool
 
-    @property
-    def musl_loader(self) -> str:
-        return f"/lib/ld-musl-{self.musl_name}.so.1"
-
-    def loader(self, libc: str) -> str:
-        return self.musl_loader if libc == "musl" else self.glibc_loader
-
 
 # fmt: off
 ARCHES = {arch.name: arch for arch in (

@@ -1,79 +1,81 @@
-"""What is to change in one file, and the proof that exactly that changed."""
+"""The record of what is to change in one ELF file."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf, Link, parse
-from wheelfix._elf.image import Image
-from wheelfix._elf.intact import damage
+from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.symbols import Import
 
 #: No kernel has larger pages, so alignment past this is only padding.
 LARGEST_PAGE = 1 << 16
+#: A library's name as the file spells it, and one of its versions.
+LibraryVersion = tuple[str, str]
 
 
 class Edit(NamedTuple):
-    """None, False and () mean no change, except that a `search_path` of () removes it."""
+    """The changes to one file. A default means no change. It is hashable, so that a run edits a library once."""
 
+    strip: bool = False
     soname: str | None = None
+    #: The new RPATH. An empty one removes it.
     search_path: tuple[str, ...] | None = None
     renames: tuple[tuple[str, str], ...] = ()
     unlink: tuple[str, ...] = ()
     interpreter: str | None = None
     clear_execstack: bool = False
-    strip: bool = False
+
+    #: The names of all its links afterwards, in order. This has the dynamic tables rewritten, which the fields
+    #: below need, and which only 64-bit little-endian files allow.
+    relink: tuple[str, ...] | None = None
+    #: Imports that become other imports.
+    rebind: tuple[tuple[Import, Import], ...] = ()
+    #: Imports that replace the file's own definitions of the same name.
+    undefine: tuple[Import, ...] = ()
+    #: STB_GNU_UNIQUE definitions that become ordinary ones.
+    demote: frozenset[str] = frozenset()
+    #: Version needs that become others, along with their symbols, or that are dropped.
+    versions: tuple[tuple[LibraryVersion, LibraryVersion | None], ...] = ()
+    #: Put before the name of each version that the file defines.
+    version_prefix: str = ""
+    #: Whether its relocations must suit a loader older than glibc 2.36.
+    plain_relocations: bool = False
 
     @property
-    def adds_text(self) -> bool:
-        """Whether the file must grow, which takes patchelf."""
+    def needs_patchelf(self) -> bool:
+        """Whether a new name must be added to the file."""
         return bool(self.soname or self.search_path or self.renames or self.interpreter)
 
-    def links(self, before: Elf) -> tuple[Link, ...]:
+    @property
+    def without_tables(self) -> "Edit":
+        """The part that strip, patchelf and edits in place carry out."""
+        return Edit(
+            self.strip, self.soname, self.search_path, self.renames, self.unlink, self.interpreter, self.clear_execstack
+        )
+
+    def with_tables_of(self, other: "Edit") -> "Edit":
+        """Add another edit's changes to symbols, versions and relocations."""
+        return self._replace(
+            rebind=self.rebind + other.rebind,
+            undefine=self.undefine + other.undefine,
+            demote=self.demote | other.demote,
+            versions=self.versions + other.versions,
+            version_prefix=self.version_prefix or other.version_prefix,
+            plain_relocations=self.plain_relocations or other.plain_relocations,
+        )
+
+    def links_after(self, before: Elf) -> tuple[Link, ...]:
+        """Return the file's links once `renames` and `unlink` are applied."""
         renames = dict(self.renames)
         return tuple(Link(renames.get(name, name), tag) for name, tag in before.links if name not in self.unlink)
 
+    def imports_after(self, before: Elf) -> set[Import]:
+        """Return the file's imports once its tables are rewritten."""
+        rebind, versions = dict(self.rebind), dict(self.versions)
+
+        def after(symbol: Import) -> Import:
+            moved = versions.get((symbol.library or "", symbol.version or ""))
+            return rebind.get(symbol) or (Import(symbol.name, *moved, symbol.weak) if moved else symbol)
+
+        return {*map(after, before.symbols.imports), *self.undefine}
+
 
 NO_EDIT = Edit()
-
-
-def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
-    """Each symbol's version number, once these libraries are gone."""
-    numbers = facts.symbols.version_numbers[:]
-    if gone := {need.number for need in facts.version_needs if need.library in unlinked}:
-        for row, number in enumerate(numbers):
-            numbers[row] = 1 if number & 0x7FFF in gone else number
-    # Where no version is left, the table itself goes.
-    is_needed = facts.symbols.defined_versions or any(need.library not in unlinked for need in facts.version_needs)
-    return numbers.tobytes() if is_needed else b""
-
-
-def surprises(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
-    """Each way in which the edited file differs from what the edit should have made of the old one."""
-    # The imports follow from the symbol table and the version tables, which are all compared.
-    after = parse(new, with_imports=False)
-    if after is None:
-        yield "it is no longer a program or library"
-        return
-    renames = dict(edit.renames)
-    paths = (before.rpath, before.runpath) if edit.search_path is None else (edit.search_path or None, None)
-    needs = [n._replace(library=renames.get(n.library, n.library)) for n in before.version_needs]
-    for what, found, planned in (
-        ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
-        ("SONAME", after.soname, edit.soname or before.soname),
-        ("NEEDED", after.links, edit.links(before)),
-        ("RPATH", (after.rpath, after.runpath), paths),
-        ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
-        ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
-        ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
-        ("symbol table", after.symbols.same_as(before.symbols), True),
-        ("list of symbol versions", _versions(after, ()), _versions(before, edit.unlink)),
-        ("ISA note", after.isa_level, before.isa_level),
-        ("entry point", new.entry, old.entry),
-    ):
-        if found != planned:
-            yield f"its {what} is not as planned"
-    if after.alignment < min(before.alignment, LARGEST_PAGE):
-        yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
-    if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
-        yield "its segments overlap"
-    yield from damage(old, new)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
@@ -83,7 +83,7 @@ class Image:
 
     def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
         self._read_at, self.size = read_at, size
-        self._string_budget = _limits.ELF_TABLE_BYTES
+        self._string_budget = limits.ELF_TABLE_BYTES
         ident = self.read(0, 16, "header")
         if ident[:4] != MAGIC or ident[4] not in (1, 2) or ident[5] not in (1, 2):
             raise ElfError("has no valid ELF header")
@@ -106,8 +106,8 @@ class Image:
     def read(self, offset: int, size: int, what: str) -> bytes:
         if offset + size > self.size:
             raise ElfError(f"is cut short: its {what} would end at byte {offset + size:,} of {self.size:,}")
-        if size > _limits.ELF_TABLE_BYTES:
-            raise ElfLimitError(f"has a {what} of {size:,} bytes; the limit is {_limits.ELF_TABLE_BYTES:,}")
+        if size > limits.ELF_TABLE_BYTES:
+            raise ElfLimitError(f"has a {what} of {size:,} bytes; the limit is {limits.ELF_TABLE_BYTES:,}")
         data = self._read_at(offset, size)
         if len(data) != size:
             raise ElfError("shrank while it was being read")
@@ -125,8 +125,8 @@ class Image:
     def segments(self) -> list[Segment]:
         if self.phnum and self.phentsize != (56 if self.bits == 64 else 32):
             raise ElfError("has program headers of the wrong size")
-        if self.phnum > _limits.ELF_SEGMENTS and self.phoff + self.phnum * self.phentsize <= self.size:
-            raise ElfLimitError(f"has over {_limits.ELF_SEGMENTS:,} program headers, the limit")
+        if self.phnum > limits.ELF_SEGMENTS and self.phoff + self.phnum * self.phentsize <= self.size:
+            raise ElfLimitError(f"has over {limits.ELF_SEGMENTS:,} program headers, the limit")
         if self.bits == 64:
             rows = self.rows("II6Q", self.phoff, self.phnum, "program header table")
             return [Segment(*row[:4], *row[5:]) for row in rows]
@@ -170,7 +170,7 @@ class Image:
         segment = self.segment(PT_DYNAMIC)
         if segment is None or self.dynamic_offset is None:
             return []
-        number = min(segment.file_size // (self.bits // 4), _limits.ELF_ENTRIES + 1)
+        number = min(segment.file_size // (self.bits // 4), limits.ELF_ENTRIES + 1)
         entries = []
         for tag, value in self.rows(self.word * 2, self.dynamic_offset, number, "dynamic section"):
             if tag == DT_NULL:
@@ -207,7 +207,7 @@ class Image:
             # Names may overlap, so a small table can spell out far more text than it holds.
             budget -= end - offset
             if budget < 0:
-                raise ElfLimitError(f"has names that add up to over {_limits.ELF_TABLE_BYTES:,} bytes, the limit")
+                raise ElfLimitError(f"has names that add up to over {limits.ELF_TABLE_BYTES:,} bytes, the limit")
             found.append(strings[offset:end].decode("utf-8", "surrogateescape"))
         self._string_budget = budget
         return found
@@ -215,7 +215,7 @@ class Image:
     @property
     def spelt_bytes(self) -> int:
         """The length of all the names that were asked for."""
-        return _limits.ELF_TABLE_BYTES - self._string_budget
+        return limits.ELF_TABLE_BYTES - self._string_budget
 
     def names(self, wanted: int) -> tuple[str, ...]:
         return tuple(self.string(value) for tag, value in self.dynamic if tag == wanted)
@@ -254,6 +254,6 @@ class Image:
 
     @staticmethod
     def _bounded(number: int, what: str) -> int:
-        if number > _limits.ELF_ENTRIES:
-            raise ElfLimitError(f"has over {_limits.ELF_ENTRIES:,} {what}, the limit")
+        if number > limits.ELF_ENTRIES:
+            raise ElfLimitError(f"has over {limits.ELF_ENTRIES:,} {what}, the limit")
         return number

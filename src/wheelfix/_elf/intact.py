@@ -1,4 +1,4 @@
-"""Is what an edit has no business with still as it was? Tools may move the loader's tables, and nothing else."""
+"""Check that an edit changed only what it was meant to. Tools may move the loader's tables, and nothing else."""
 
 from collections.abc import Iterator
 

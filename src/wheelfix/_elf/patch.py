@@ -3,46 +3,76 @@
 import os
 
 from wheelfix._elf import image as elf
-from wheelfix._elf import tools
-from wheelfix._elf.edit import LARGEST_PAGE, Edit, surprises
+from wheelfix._elf.edit import LARGEST_PAGE, NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import editing, misplaced_sections
+from wheelfix._elf.tools import find_patchelf, find_strip
+from wheelfix._elf.verify import verify_edit
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
+from wheelfix._model.options import StrPath
 from wheelfix._runtime.process import execute
-from wheelfix._runtime.run import Run
+from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
+from wheelfix._runtime.workers import Budget, Memo
 
 
-def patch(source: str, label: str, before: Elf, edit: Edit, run: Run, scratch: Scratch) -> str:
-    """The path of the edited copy. `source` is only read, and `before` is what the verdict rests on."""
-    job = _Job(source, label, run, scratch)
-    try:
-        with doing("read", source), open(source, "rb") as original:
-            old = Image.of_descriptor(original.fileno())
-            job.apply(before, edit, bool(misplaced_sections(old)))
-            with open(job.path, "rb") as result:
-                problems = list(surprises(old, Image.of_descriptor(result.fileno()), before, edit))
-    except ElfError as cause:
-        problems = [f"it {cause}"]
-    if problems:
-        remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
-        remedy = f"try without --strip, or {remedy}" if edit.strip else remedy
-        message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
-        raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
-    return job.path
+class Patcher:
+    """Applies edits to copies of files. It finds patchelf once, and bounds the memory that its processes take."""
+
+    def __init__(self, runtime: Runtime, patchelf: StrPath | None = None) -> None:
+        self.runtime, self._given = runtime, patchelf
+        self._found: Memo[None, str] = Memo()
+        self.memory = Budget(1 << 30)
+
+    @property
+    def patchelf(self) -> str:
+        return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
+
+    def apply(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
+        """Return the path of an edited copy of `source`, whose facts are `before`.
+
+        Raises ElfError for a file whose tables cannot be rewritten, and MachineError where a tool fails.
+        """
+        # strip lays a file out anew, which fails where the program headers have had to move, so it goes first.
+        first = edit.without_tables
+        path = scratch.copy(source) if first == NO_EDIT else self._run_tools(source, label, before, first, scratch)
+        if edit.relink is not None:
+            from wheelfix._elf.retable import rewrite_tables
+
+            rewrite_tables(path, before, edit)
+        return path
+
+    def _run_tools(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
+        job = _Job(source, label, self, scratch)
+        try:
+            with doing("read", source), open(source, "rb") as original:
+                old = Image.of_descriptor(original.fileno())
+                job.apply(before, edit, bool(misplaced_sections(old)))
+                with open(job.path, "rb") as result:
+                    problems = list(verify_edit(old, Image.of_descriptor(result.fileno()), before, edit))
+        except ElfError as cause:
+            problems = [f"it {cause}"]
+        if problems:
+            remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
+            remedy = f"try without --strip, or {remedy}" if edit.strip else remedy
+            message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
+            raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
+        return job.path
 
 
 class _Job:
-    def __init__(self, source: str, label: str, run: Run, scratch: Scratch) -> None:
+    """One file on its way through strip, edits in place and patchelf. `path` is its latest copy."""
+
+    def __init__(self, source: str, label: str, patcher: Patcher, scratch: Scratch) -> None:
         self.path = self._source = source
-        self._label, self._run, self._scratch = label, run, scratch
+        self._label, self._patcher, self._runtime, self._scratch = label, patcher, patcher.runtime, scratch
         self.tool = "editing"
 
     def apply(self, before: Elf, edit: Edit, has_misplaced_sections: bool) -> None:
         if edit.strip:
-            self._through(tools.strip(before.arch, self._run), ["--strip-all", "-o"])
+            self._through(find_strip(before.arch, self._runtime.environ), ["--strip-all", "-o"])
         dropped: set[int] = set()
         if edit.search_path == ():
             dropped = {elf.DT_RPATH, elf.DT_RUNPATH}
@@ -50,7 +80,7 @@ class _Job:
             # patchelf would rewrite one of the two and leave the other.
             dropped = {elf.DT_RPATH}
         # patchelf renames only NEEDED entries, so filters pass for those while it runs.
-        tags = [link.tag for link in edit.links(before)]
+        tags = [link.tag for link in edit.links_after(before)]
         disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
         add_stack_header = False
         if dropped or disguise or edit.unlink or edit.clear_execstack or has_misplaced_sections:
@@ -60,11 +90,12 @@ class _Job:
                 editor.unlink(edit.unlink)
                 editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
                 add_stack_header = edit.clear_execstack and not editor.clear_stack_flag()
-        if edit.adds_text or add_stack_header:
+        if edit.needs_patchelf or add_stack_header:
             arguments = self._arguments(edit) + ["--clear-execstack"] * add_stack_header
             page = max(4096, min(before.alignment, LARGEST_PAGE))
-            with self._run.patchelf_memory.hold(2 * before.size):
-                self._through(tools.patchelf(self._run), [*arguments, "--page-size", str(page), "--output"])
+            # patchelf holds about twice a file's size.
+            with self._patcher.memory.hold(2 * before.size):
+                self._through(self._patcher.patchelf, [*arguments, "--page-size", str(page), "--output"])
         stale = [name for name in (*dict(edit.renames), *edit.unlink) if "/" in name]
         stale += [before.soname] if edit.soname and before.soname and "/" in before.soname else []
         if edit.search_path is not None:
@@ -97,7 +128,9 @@ class _Job:
     def _through(self, tool: str, arguments: list[str]) -> None:
         """Run a tool whose last arguments are the file to write and the file to read."""
         self.tool, output = tool, self._scratch.path()
-        outcome = execute([tool, *arguments, output, self.path], self._run.environ, check=self._run.workers.check)
+        outcome = execute(
+            [tool, *arguments, output, self.path], self._runtime.environ, check=self._runtime.workers.check
+        )
         if outcome.status or not os.path.isfile(output):
             reason = outcome.reason if outcome.status else "it reported success and wrote nothing"
             message = f"{tool} failed on {self._label} while writing {output}: {reason}"

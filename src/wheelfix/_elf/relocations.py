@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.append import Tables
+from wheelfix._elf.append import DynamicTables
 from wheelfix._elf.image import Image
 from wheelfix._elf.inplace import Editor
 
@@ -23,7 +23,7 @@ def table_of(image: Image, tag: int, size_tag: int) -> bytes:
     return image.read(image.table(tag, "relocation table"), size, "relocation table") if size else b""
 
 
-def unmark_plt(editor: Editor, tables: Tables) -> None:
+def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
     """-z mark-plt keeps a PLT offset in each slot's addend, which an old loader adds to the function's address."""
     image = tables.image
     if image.machine != _EM_X86_64 or _DT_X86_64_PLT_TAGS[0] not in image.tags:
@@ -49,7 +49,7 @@ def _packed_addresses(table: bytes) -> Iterator[int]:
             following = word + 8
 
 
-def unpack(editor: Editor, tables: Tables) -> None:
+def unpack(editor: Editor, tables: DynamicTables) -> None:
     """Turn DT_RELR into ordinary relative relocations, ahead of the others."""
     image, tags = tables.image, tables.image.tags
     if elf.DT_RELR not in tags:

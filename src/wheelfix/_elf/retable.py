@@ -1,64 +1,45 @@
-"""A change to one file's links, symbols and versions, and how it is carried out."""
+"""Rewrite a file's dynamic tables: its links, symbols and versions. patchelf cannot do that."""
 
 import struct
-from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf import relocations
-from wheelfix._elf.append import Tables
+from wheelfix._elf.append import DynamicTables
+from wheelfix._elf.edit import Edit
+from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError, NeedRecord, VersionNeed
 from wheelfix._elf.inplace import Editor, editing, encode_needs, version_hash
 from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, STB_LOCAL, STB_WEAK, Import, Symbols
+from wheelfix._elf.verify import verify_tables
+from wheelfix._runtime.scratch import writing
 
-#: A library's name as the file spells it, and one of its versions.
-Version = tuple[str, str]
 _VISIBILITY = 3
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
-class Change(NamedTuple):
-    """Only 64-bit little-endian files are changed. It is hashable, so that a run rewrites a library once."""
-
-    #: The names of all its links afterwards, in order.
-    links: tuple[str, ...]
-    #: Imports that become others.
-    rebind: tuple[tuple[Import, Import], ...] = ()
-    #: Its own definitions that give way to these imports of the same name.
-    surrender: tuple[Import, ...] = ()
-    #: STB_GNU_UNIQUE definitions that become ordinary ones.
-    demote: frozenset[str] = frozenset()
-    #: Version needs that become others, along with their symbols, or that go.
-    versions: tuple[tuple[Version, Version | None], ...] = ()
-    #: Put before the name of each version that it defines.
-    prefix: str = ""
-    #: Whether its relocations must suit a loader older than glibc 2.36.
-    plain_relocations: bool = False
-
-    def imports(self, before: Symbols) -> set[Import]:
-        """What the file must import afterwards."""
-        rebind, versions = dict(self.rebind), dict(self.versions)
-
-        def after(symbol: Import) -> Import:
-            moved = versions.get((symbol.library or "", symbol.version or ""))
-            return rebind.get(symbol) or (Import(symbol.name, *moved, symbol.weak) if moved else symbol)
-
-        return {*map(after, before.imports), *self.surrender}
+def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
+    """Rewrite a temporary file in place, and return its facts as read back. Raises ElfError where that fails."""
+    with writing(path):
+        try:
+            with editing(path) as editor:
+                tables = DynamicTables(editor)
+                _relink(tables, edit.relink or ())
+                _edit_symbols(editor, tables, edit, Symbols(tables.image, before.is_program))
+                if edit.version_prefix:
+                    _rename_definitions(editor, tables, edit.version_prefix)
+                if edit.plain_relocations:
+                    relocations.unmark_plt(editor, tables)
+                    relocations.unpack(editor, tables)
+                tables.append(before.is_program)
+        except (struct.error, OverflowError) as cause:
+            raise ElfError("has addresses or version numbers too large to add to") from cause
+        after = read_elf(path)
+    if after is None or not verify_tables(after, before, edit):
+        raise ElfError("does not read back as it was written")
+    return after
 
 
-def carry_out(change: Change, path: str, is_program: bool) -> None:
-    with editing(path) as editor:
-        tables = Tables(editor)
-        _relink(tables, change.links)
-        _edit_symbols(editor, tables, change, Symbols(tables.image, is_program))
-        if change.prefix:
-            _rename_definitions(editor, tables, change.prefix)
-        if change.plain_relocations:
-            relocations.unmark_plt(editor, tables)
-            relocations.unpack(editor, tables)
-        tables.append(is_program)
-
-
-def _relink(tables: Tables, links: tuple[str, ...]) -> None:
+def _relink(tables: DynamicTables, links: tuple[str, ...]) -> None:
     image = tables.image
     old = {image.string(value): (tag, value) for tag, value in image.dynamic if tag in elf.LINK_TAGS}
     others = [entry for entry in tables.dynamic if entry[0] not in elf.LINK_TAGS]
@@ -68,8 +49,8 @@ def _relink(tables: Tables, links: tuple[str, ...]) -> None:
 class _Needs:
     """The version needs of the new file. A version keeps its number, so most symbols need no edit."""
 
-    def __init__(self, tables: Tables, change: Change) -> None:
-        image, moves = tables.image, dict(change.versions)
+    def __init__(self, tables: DynamicTables, edit: Edit) -> None:
+        image, moves = tables.image, dict(edit.versions)
         self.before = {need.number: need for record in image.need_records for need in record.needs}
         self._last = max([1, *self.before, *image.definitions])
         self._needs: list[VersionNeed] = []
@@ -87,7 +68,7 @@ class _Needs:
         self._needs.append(VersionNeed(symbol.library, symbol.version, self._last, False))
         return self._last
 
-    def records(self, tables: Tables) -> list[NeedRecord]:
+    def records(self, tables: DynamicTables) -> list[NeedRecord]:
         records = []
         for library in dict.fromkeys(need.library for need in self._needs):
             needs = tuple(need for need in self._needs if need.library == library)
@@ -96,26 +77,26 @@ class _Needs:
         return records
 
 
-def _edit_symbols(editor: Editor, tables: Tables, change: Change, symbols: Symbols) -> None:
+def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
     """A renamed import keeps its row. No hash table needs rebuilding, since they serve to find definitions."""
-    image, needs = tables.image, _Needs(tables, change)
-    rebind, surrender = dict(change.rebind), {symbol.name: symbol for symbol in change.surrender}
+    image, needs = tables.image, _Needs(tables, edit)
+    rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
     numbers = list(symbols.version_numbers)
     start = image.table(elf.DT_SYMTAB, "symbol table")
     table = bytearray(image.read(start, len(numbers) * _SYMBOL.size, "symbol table"))
     for row, (offset, info, other, section, value, size) in enumerate(_SYMBOL.iter_unpack(bytes(table))):
         binding, need = info >> 4, needs.before.get(numbers[row] & 0x7FFF)
-        if binding == STB_LOCAL or (section and not (need or surrender or change.demote)):
+        if binding == STB_LOCAL or (section and not (need or undefine or edit.demote)):
             continue
         name = symbols.name(row)
         if need or not section:
             old = Import(name, need.library if need else None, need.version if need else None, binding == STB_WEAK)
             if new := rebind.get(old):
                 offset, numbers[row] = offset if new.name == name else tables.string(new.name), needs.number(new)
-        elif new := surrender.get(name):
+        elif new := undefine.get(name):
             binding, other, section, value, size = STB_GLOBAL, other & ~_VISIBILITY, 0, 0, 0
             numbers[row] = needs.number(new)
-        if binding == STB_GNU_UNIQUE and name in change.demote:
+        if binding == STB_GNU_UNIQUE and name in edit.demote:
             binding = STB_GLOBAL
         _SYMBOL.pack_into(table, row * _SYMBOL.size, offset, binding << 4 | info & 15, other, section, value, size)
     editor.write(start, bytes(table))
@@ -127,7 +108,7 @@ def _edit_symbols(editor: Editor, tables: Tables, change: Change, symbols: Symbo
         tables.set(elf.DT_VERNEEDNUM, len(records))
 
 
-def _rename_definitions(editor: Editor, tables: Tables, prefix: str) -> None:
+def _rename_definitions(editor: Editor, tables: DynamicTables, prefix: str) -> None:
     image = tables.image
     for at, (_, flags, _, _, _, first, _) in image.chain("HHHHIII", image.table(elf.DT_VERDEF, "version table")):
         if flags & 1:

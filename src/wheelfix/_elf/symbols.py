@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, ElfLimitError, Image
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _EM_S390 = 22
@@ -49,7 +49,7 @@ def _count_by_gnu_hash(image: Image) -> int:
     if not last or last < first:
         return 0
     offset += (buckets + last - first) * 4
-    while last <= _limits.ELF_SYMBOLS:
+    while last <= limits.ELF_SYMBOLS:
         size = max(4, min(4096, image.size - offset) // 4 * 4)
         for value in numbers("I", image.read(offset, size, "hash table"), image):
             last += 1
@@ -95,8 +95,8 @@ class Symbols:
     def __init__(self, image: Image, is_program: bool, with_imports: bool = True) -> None:
         number, size = symbol_count(image), 24 if image.bits == 64 else 16
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
-        if number > _limits.ELF_SYMBOLS and start + number * size <= image.size:
-            raise ElfLimitError(f"has over {_limits.ELF_SYMBOLS:,} dynamic symbols, the limit")
+        if number > limits.ELF_SYMBOLS and start + number * size <= image.size:
+            raise ElfLimitError(f"has over {limits.ELF_SYMBOLS:,} dynamic symbols, the limit")
         table = image.read(start, number * size, "symbol table")
         info_at = 4 if image.bits == 64 else 12
         self._strings = image.strings
@@ -124,8 +124,8 @@ class Symbols:
         if is_program:
             # A copy relocation defines a library's variable in the program, and still needs its version.
             rows = sorted({*rows, *(row for row, n in enumerate(versions) if n & 0x7FFF in needs)})
-        if len(rows) > _limits.ELF_IMPORTS:
-            raise ElfLimitError(f"imports over {_limits.ELF_IMPORTS:,} symbols, the limit")
+        if len(rows) > limits.ELF_IMPORTS:
+            raise ElfLimitError(f"imports over {limits.ELF_IMPORTS:,} symbols, the limit")
         rows = [row for row in rows if infos[row] >> 4 != STB_LOCAL and offsets[row]]
         names = image.many_strings([offsets[row] for row in rows])
         # This is the hottest loop of `show`, and Import's own constructor would double its time.

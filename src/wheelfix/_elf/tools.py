@@ -3,21 +3,18 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
+from wheelfix._model.options import StrPath
 from wheelfix._runtime.process import execute, which
-from wheelfix._runtime.run import Run
+from wheelfix._runtime.runtime import Runtime
 
 OLDEST_PATCHELF = (0, 19, 3)
 _INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in wheelfix's environment"
-
-
-def patchelf(run: Run) -> str:
-    return run.memo.get("patchelf", lambda: _checked_patchelf(run))
 
 
 def _installed_patchelfs() -> Iterator[str]:
@@ -35,14 +32,14 @@ def _installed_patchelfs() -> Iterator[str]:
     yield "patchelf"
 
 
-def _checked_patchelf(run: Run) -> str:
-    given = run.options.patchelf
+def find_patchelf(given: StrPath | None, runtime: Runtime) -> str:
+    """Return the path of the given patchelf, or of the one installed with wheelfix, after checking its version."""
     candidates = _installed_patchelfs() if given is None else [os.fspath(given)]
-    path = next(filter(None, (which(candidate, run.environ) for candidate in candidates)), None)
+    path = next(filter(None, (which(candidate, runtime.environ) for candidate in candidates)), None)
     if path is None:
         message = "patchelf is not installed" if given is None else f"--patchelf {given} is not a program"
         raise MachineError(error("tool-missing", message, remedy=_INSTALL))
-    outcome = execute([path, "--version"], run.environ, check=run.workers.check)
+    outcome = execute([path, "--version"], runtime.environ, check=runtime.workers.check)
     match = re.match(r"patchelf (\d+(?:\.\d+)*)", outcome.stdout)
     if outcome.status or match is None:
         raise MachineError(error("tool-failed", f"{path} does not work: {outcome.reason}", file=path, remedy=_INSTALL))
@@ -52,13 +49,14 @@ def _checked_patchelf(run: Run) -> str:
     return path
 
 
-def strip(arch: str, run: Run) -> str:
+def find_strip(arch: str, environ: Mapping[str, str]) -> str:
+    """Return the path of a strip program that knows this architecture."""
     names = ["strip", "llvm-strip"]
     if arch != os.uname().machine:
         names = [f"{ARCHES[arch].triplet}-strip", "llvm-strip", "strip"]
-    if run.environ.get("STRIP"):
-        names = [run.environ["STRIP"]]
-    path = next(filter(None, (which(name, run.environ) for name in names)), None)
+    if environ.get("STRIP"):
+        names = [environ["STRIP"]]
+    path = next(filter(None, (which(name, environ) for name in names)), None)
     if path is None:
         remedy = "install binutils, or name a strip program in STRIP"
         raise MachineError(error("tool-missing", f"--strip needs {names[0]}, which is not on PATH", remedy=remedy))

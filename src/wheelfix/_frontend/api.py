@@ -6,16 +6,16 @@ The pipeline is imported at the first call, so that `import wheelfix` works on a
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wheelfix._model.errors import usage
-from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest
-from wheelfix._model.record import replace
+from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest, subset
 from wheelfix._model.results import CheckResult, RepairResult, ShowResult
 
 if TYPE_CHECKING:
-    from wheelfix._commands.batch import Failure
-    from wheelfix._runtime.run import Run
+    from wheelfix._commands.batch import Failure, Input
+    from wheelfix._commands.run import Run
 
 Result = TypeVar("Result")
 
@@ -40,24 +40,25 @@ def repair(
 def show(wheel: StrPath, options: Options | None = None, **overrides: Any) -> ShowResult:
     """Tell what `repair` would do, and why the tag is no older. See `ok` for whether it would refuse."""
     with _start(options, overrides) as run:
-        from wheelfix._commands import show as _show
+        from wheelfix._commands.show import show
 
-        return _examine(_show.show, wheel, run)
+        return _examine(show, wheel, run)
 
 
 def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> CheckResult:
     """Tell whether `wheel`, as it stands, is true to its tags. A failed check is a result: see `ok`."""
     with _start(options, overrides) as run:
-        from wheelfix._commands.check import command as gate
+        from wheelfix._commands.check.command import check
 
-        return _examine(gate.check, wheel, run)
+        return _examine(check, wheel, run)
 
 
 def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
     if sys.platform != "linux":
         raise usage("wheelfix reads and repairs wheels only on Linux")
-    from wheelfix._runtime.run import Run
-    from wheelfix._stages.resolve.policy import check_patterns
+    from wheelfix._commands.run import Run
+    from wheelfix._stages.resolve.patterns import check_patterns
+    from wheelfix._stages.resolve.policy import Patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     if not isinstance(options, Options | None):
@@ -66,7 +67,7 @@ def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
         raise usage(f"{name} is not an option", f"the nearest is {nearest(name, SPECS)}")
     options = replace(options or Options(), **overrides)
     parse_plat(options.plat, "--plat")
-    check_patterns(options)
+    check_patterns(subset(options, Patterns))
     return Run(options, os.environ)
 
 
@@ -77,7 +78,7 @@ def _path(wheel: StrPath) -> str:
     return path
 
 
-def _examine(work: "Callable[[str, Run, bool], Result]", wheel: StrPath, run: "Run") -> Result:
+def _examine(work: "Callable[[Input, Run], Result]", wheel: StrPath, run: "Run") -> Result:
     from wheelfix._commands.batch import Input, attempt
 
     return _unwrapped(attempt(work, Input(_path(wheel)), run))

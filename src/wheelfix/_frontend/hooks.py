@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from wheelfix._frontend.cli.text import Style
 from wheelfix._frontend.settings import Settings, combine, load_settings
 from wheelfix._model.errors import UsageError, WheelfixError, doing, usage
 from wheelfix._model.options import Options
-from wheelfix._model.record import replace
 from wheelfix._wheel.names import parse_name
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
@@ -67,18 +67,19 @@ class Hook(NamedTuple):
 
     def deliver(self, wheel: str, destination: str) -> str:
         """Repair a staged wheel into `destination` and return its name there, or end the build."""
-        from wheelfix._commands.batch import Failure, Input
+        from wheelfix._commands.batch import Failure, Input, Tolerance
+        from wheelfix._commands.run import Run
         from wheelfix._commands.wheelhouse import repair_all
         from wheelfix._frontend.cli.reports import repair_report
-        from wheelfix._runtime.run import Run
 
         name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
         style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")
         with failing_the_build():
             # A wheel that the backend calls pure, or builds for another system, is no failed build.
-            may_need_nothing = not any("linux" in platform for platform in parse_name(name)[0].platforms)
+            is_for_linux = any("linux" in platform for platform in parse_name(name)[0].platforms)
+            tolerance = Tolerance(no_binaries=not is_for_linux)
             with Run(replace(self.options, wheel_dir=destination), os.environ, origins=self.origins) as run:
-                (outcome,) = repair_all([Input(wheel, may_need_nothing)], run, lambda _: None)
+                (outcome,) = repair_all([Input(wheel, tolerance)], run, lambda _: None)
         if isinstance(outcome, Failure):
             _say(
                 title,

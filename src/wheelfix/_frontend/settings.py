@@ -4,12 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from wheelfix._model.errors import UsageError, usage
+from wheelfix._model.errors import OptionError, UsageError, usage
 from wheelfix._model.findings import Finding
-from wheelfix._model.options import RIVALS, SPECS, Options, Spec, checked, flag, nearest
-from wheelfix._model.record import replace
+from wheelfix._model.options import RIVALS, SPECS, Options, Spec, checked, flag, nearest, subset
 
 COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
 #: Options of the command line alone.
@@ -168,7 +168,8 @@ def combine(
 ) -> tuple[Options, dict[str, str]]:
     """The options of one command, and the origin of each that is not from a flag."""
     # The hooks read settings on every system, and these two bring in the pipeline.
-    from wheelfix._stages.resolve.policy import check_patterns
+    from wheelfix._stages.resolve.patterns import check_patterns
+    from wheelfix._stages.resolve.policy import Patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     values, origins = {}, {}
@@ -192,18 +193,14 @@ def combine(
         del values["plat"], origins["plat"]
     try:
         options = Options(**values)
-        check_patterns(options)
-    except UsageError as failure:
+        check_patterns(subset(options, Patterns))
+    except OptionError as failure:
         raise _with_origins(failure, origins) from None
     parse_plat(options.plat, origins.get("plat", "--plat"))
     return options, origins
 
 
-def _with_origins(failure: UsageError, origins: Mapping[str, str]) -> UsageError:
-    """The message speaks of flags, which the user may never have typed."""
-    findings = []
-    for finding in failure.findings:
-        words = finding.message.split()
-        sources = (f"{flag(name)[2:]} is set in {origin}" for name, origin in origins.items() if flag(name) in words)
-        findings.append(replace(finding, details=(*finding.details, *sources)))
-    return UsageError(*findings)
+def _with_origins(failure: OptionError, origins: Mapping[str, str]) -> UsageError:
+    """Say where the options of an error were set. Its message speaks of flags, which the user may never have typed."""
+    sources = tuple(f"{flag(name)[2:]} is set in {origins[name]}" for name in origins if name in failure.options)
+    return UsageError(*(replace(finding, details=(*finding.details, *sources)) for finding in failure.findings))

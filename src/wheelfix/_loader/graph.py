@@ -6,7 +6,21 @@ from enum import Enum
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
+from wheelfix._loader.steps import UNREACHABLE_IN_WHEEL, Step
+from wheelfix._platforms.libc import Libc
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.requirements import Requirement
+
+#: Gives the labels of the files that lead to a key, ending with its own.
+Chains = Callable[[str], tuple[str, ...]]
+
+
+class Rewrite(Enum):
+    """A change to a binary beyond its names and search path. The value is its name in the SBOM."""
+
+    RETARGET = "retarget"
+    PRIVATE_RUNTIME = "private-runtime"
+    CLEAR_EXECSTACK = "clear-execstack"
 
 
 class Binary(NamedTuple):
@@ -23,10 +37,15 @@ class Binary(NamedTuple):
     path: str | None = None
     #: A rewritten copy that ships in its stead. `elf` describes that copy.
     staged: str | None = None
-    #: The names of the rewrites made or due, such as "clear-execstack".
-    rewrites: tuple[str, ...] = ()
+    #: The rewrites that are made or due.
+    rewrites: tuple[Rewrite, ...] = ()
     #: True where wheelfix built the file itself, so that no package owns it.
     generated: bool = False
+
+    @property
+    def host_path(self) -> str | None:
+        """The file on the build machine that it is copied from, if any."""
+        return None if self.generated else self.path
 
 
 class Kind(Enum):
@@ -42,34 +61,21 @@ class Kind(Enum):
     MISSING = "missing"
 
 
-class Step(NamedTuple):
-    """One place where the loader looks, and the rule that sends it there."""
-
-    rule: str
-    directory: str = ""
-    #: True where the real loader would not look.
-    last_resort: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.directory} ({self.rule})" if self.directory else self.rule
-
-
-#: The wheel holds the library, but no search path reaches it.
-HELD = Step("the wheel")
-#: An earlier repair left the library out on purpose.
-RECORDED = Step("an earlier repair")
-
-
 class Provider(NamedTuple):
     """Another distribution that ships a library."""
 
-    distribution: str
+    #: Its name, or several names where the options leave open which of them has the library.
+    distributions: tuple[str, ...]
     #: The library's folders under site-packages. There may be more, for its own needs or as a guess.
     directories: tuple[str, ...]
-    #: The Requires-Dist lines that lead to it, from the wheel's own. Empty where the wheel names none.
-    requirements: tuple[str, ...] = ()
-    #: The installed file, where there is one.
+    #: The requirements that lead to it, from the wheel's own. Empty where the wheel names none.
+    requirements: tuple[Requirement, ...] = ()
+    #: The installed file and its facts, where there is one.
     path: str | None = None
+    elf: Elf | None = None
+
+    def __str__(self) -> str:
+        return " or ".join(self.distributions)
 
 
 class Edge(NamedTuple):
@@ -90,13 +96,20 @@ class Edge(NamedTuple):
 
     @property
     def library(self) -> str:
+        """The name that the library has in the output."""
         return self.rename or self.name
+
+    @property
+    def is_unreachable(self) -> bool:
+        """Whether the wheel holds the library, but the file's search path does not lead there."""
+        return self.step == UNREACHABLE_IN_WHEEL
 
 
 class Graph(NamedTuple):
+    """The wheel's binaries, the libraries that they load, and where each link leads."""
+
     arch: str
-    #: "glibc" or "musl".
-    libc: str
+    libc: Libc
     binaries: Mapping[str, Binary]
     edges: Mapping[str, tuple[Edge, ...]]
     #: The keys of the wheel's own files, those that nothing else in it loads first.
@@ -104,8 +117,14 @@ class Graph(NamedTuple):
     #: Libraries that are opened by name and ship on request.
     included: tuple[Edge, ...] = ()
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every library that a shipped file must have was found."""
+        edges = (*self.included, *(edge for binary in self.shipped() for edge in self.edges[binary.key]))
+        return not any(edge.kind is Kind.MISSING and not edge.optional for edge in edges)
+
     def reach(self, starts: Iterable[str]) -> list[str]:
-        """These files and all the shipped files that they load, breadth-first."""
+        """List these files and all the shipped files that they load, breadth-first."""
         order = list(dict.fromkeys(starts))
         seen = set(order)
         for key in order:
@@ -116,16 +135,17 @@ class Graph(NamedTuple):
         return order
 
     def shipped(self) -> list[Binary]:
+        """List every binary of the output: the wheel's own first, then the others, nearest first."""
         starts = [*self.own, *(edge.target for edge in self.included if edge.target)]
         return [self.binaries[key] for key in self.reach(starts)]
 
     def replaced(self, binaries: Iterable[Binary], edges: Mapping[str, tuple[Edge, ...]]) -> "Graph":
-        """The graph with these files and these files' edges changed or added."""
+        """Return the graph with these files and these files' edges changed or added."""
         merged = {**self.binaries, **{binary.key: binary for binary in binaries}}
         return self._replace(binaries=merged, edges={**self.edges, **edges})
 
-    def chains(self) -> Callable[[str], tuple[str, ...]]:
-        """A function that gives the shortest way from one of the wheel's own files to a file."""
+    def chains(self) -> Chains:
+        """Return a function that gives the shortest chain from one of the wheel's own files to a file."""
         parents: dict[str, tuple[str, Edge | None] | None] = dict.fromkeys(self.own)
         for edge in self.included:
             if edge.target:
@@ -144,7 +164,7 @@ class Graph(NamedTuple):
                 label = self.binaries[key].label
                 parent, edge = parents.get(key) or ("", None)
                 if edge and edge.step and edge.step.directory and not labels:
-                    label += f" ({edge.step.directory}, from {edge.step.rule})"
+                    label += f" ({edge.step.directory}, from {edge.step.reason})"
                 labels.append(label)
                 key = parent
             return tuple(reversed(labels))

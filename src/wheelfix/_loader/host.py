@@ -13,7 +13,8 @@ from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import MAGIC, ElfError
 from wheelfix._loader.ldcache import parse_cache
 from wheelfix._model.errors import doing, usage
-from wheelfix._runtime.run import Run
+from wheelfix._model.options import StrPath
+from wheelfix._platforms.libc import MUSL, Libc
 from wheelfix._runtime.workers import Memo
 
 _MOST_HOPS = 40
@@ -31,19 +32,14 @@ class Candidate(NamedTuple):
 
 
 class Host:
-    """Paths in and out are as a process inside the root would write them, except those called `real`."""
+    """A root file system. Paths are as a process inside it would write them, except those called `real`."""
 
-    def __init__(self, sysroot: str | None = None) -> None:
+    def __init__(self, sysroot: StrPath | None = None) -> None:
         if sysroot is not None and not os.path.isdir(sysroot):
             raise usage(f"--sysroot {sysroot} is not a folder", "give the top of a root file system")
         self.root = os.path.realpath(sysroot).rstrip("/") if sysroot else ""
         self._spellings = (self.root, os.path.abspath(sysroot)) if sysroot and self.root else ()
-        self._files = Memo()
-
-    @classmethod
-    def of(cls, run: Run) -> "Host":
-        sysroot = run.options.sysroot
-        return run.memo.get("host", lambda: cls(None if sysroot is None else os.fspath(sysroot)))
+        self._files: Memo[str, tuple[Elf | None, str | None]] = Memo()
 
     def inside(self, path: str) -> str:
         """An absolute path. Cross builds and users write paths that include the sysroot, so take it off."""
@@ -137,9 +133,9 @@ class Host:
                 paths = [f"{path}/{part}" for path in paths]
         return [path for path in paths if self.real(path)]
 
-    def default_directories(self, arch: str, libc: str) -> list[str]:
+    def default_directories(self, arch: str, libc: Libc) -> list[str]:
         known = ARCHES.get(arch)
-        if libc == "musl":
+        if libc is MUSL:
             text = os.fsdecode(self.read(f"/etc/ld-musl-{known.musl_name}.path")) if known else ""
             return list(filter(None, re.split("[:\n]", text))) or ["/lib", "/usr/local/lib", "/usr/lib"]
         folder = self.lib_folder(arch)
@@ -154,7 +150,7 @@ class Host:
 
     def musl_minor(self, arch: str) -> int | None:
         """The Y of musl 1.Y, from the version string in its loader."""
-        match = re.search(rb"\x001\.(\d)\.\d+(?:[-_][\w.-]+)?\x00", self.read(ARCHES[arch].musl_loader))
+        match = re.search(rb"\x001\.(\d)\.\d+(?:[-_][\w.-]+)?\x00", self.read(MUSL.loaders[arch]))
         return int(match[1]) if match else None
 
 

@@ -12,7 +12,7 @@ from wheelfix._wheel.places import Place
 Value = TypeVar("Value")
 
 
-class Installed(Generic[Value]):
+class InstalledTree(Generic[Value]):
     """Follows $ORIGIN entries through a virtual environment that holds only this wheel."""
 
     def __init__(self, libraries: Mapping[Place, Value], everything: Iterable[Place], python: str) -> None:

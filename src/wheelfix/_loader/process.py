@@ -5,16 +5,15 @@ import re
 import stat
 from dataclasses import dataclass, field
 
-from wheelfix._elf.arch import ARCHES
-from wheelfix._elf.facts import Elf, read_elf
+from wheelfix._elf.facts import Elf, Link, read_elf
 from wheelfix._elf.image import MAGIC, ElfError
-from wheelfix._loader.graph import Step
 from wheelfix._loader.search import Hit, Scope, Search
+from wheelfix._loader.steps import ALREADY_LOADED, SearchRule, Step
+from wheelfix._loader.walk import LinkMap
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import error
-from wheelfix._platforms.tables import is_libc
-
-ALREADY_LOADED, LOADER = Step("already loaded"), Step("the loader itself")
+from wheelfix._platforms.libc import MUSL
+from wheelfix._platforms.libraries import is_libc
 
 
 @dataclass(eq=False)
@@ -28,8 +27,12 @@ class Loaded:
     scope: Scope
     origin: str | None
     #: The link that first brought it in. None for the program, the loader and a file opened by its path.
-    cause: "Link | None" = None
-    links: "list[Link]" = field(default_factory=list)
+    cause: "Dependency | None" = None
+    links: "list[Dependency]" = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return self.real
 
     @property
     def chain(self) -> tuple[str, ...]:
@@ -42,7 +45,7 @@ class Loaded:
 
 
 @dataclass(eq=False)
-class Link:
+class Dependency:
     """One file's need of one library."""
 
     user: Loaded
@@ -55,81 +58,70 @@ class Link:
 
 
 class Process:
+    """A process on a host, with the reason for each file in it."""
+
     def __init__(self, search: Search, program: Elf) -> None:
-        self.search, self.files = search, list[Loaded]()
-        self._by_name: dict[str, Loaded] = {}
-        known = ARCHES.get(search.arch)
-        self.loader_path = program.interpreter or (known.loader(search.libc) if known else "")
+        self.search = search
+        self._map: LinkMap[Loaded] = LinkMap(search.libc)
+        self.loader_path = program.interpreter or search.libc.loaders.get(search.arch, "")
         found = search.host.library(self.loader_path, search.arch) if self.loader_path else None
         self.loader = Loaded(found.path, found.real, found.elf, Scope(), None) if found and found.elf else None
         if self.loader:
-            self._register(self.loader)
+            self._map.add(self.loader)
+
+    @property
+    def files(self) -> list[Loaded]:
+        return list(self._map.files.values())
 
     def open(self, path: str, real: str, elf: Elf, origin: str | None, program: Loaded | None = None) -> Loaded:
         """Start a program or, given the `program`, dlopen a file. That inherits no RPATH but the program's."""
-        file = self._place(path, real, elf, origin, program)
-        self._walk([file])
+        file = self._file(path, real, elf, origin, program)
+        self._map.walk([file], self._find)
         return file
 
     def start(self, real: str, elf: Elf, preload: str) -> Loaded:
         """Run a program on this machine, after the libraries in LD_PRELOAD and in /etc/ld.so.preload."""
-        program = self._place(real, real, elf, os.path.dirname(real), None)
-        listed = os.fsdecode(self.search.host.read("/etc/ld.so.preload")) if self.search.libc == "glibc" else ""
-        for rule, names in (("LD_PRELOAD", preload), ("/etc/ld.so.preload", listed)):
+        program = self._file(real, real, elf, os.path.dirname(real), None)
+        self._map.add(program)
+        listed = os.fsdecode(self.search.host.read("/etc/ld.so.preload")) if self.search.libc.has_cache else ""
+        preloaded = []
+        for rule, names in ((SearchRule.LD_PRELOAD, preload), (SearchRule.PRELOAD_FILE, listed)):
             for name in filter(None, re.split(r"[:\s]", names)):
                 # The loader passes over one that it cannot load.
-                link = Link(program, name, optional=True)
-                if self._resolve(link):
-                    link.step = Step(rule, link.step.directory if link.step else "")
-                    program.links.append(link)
-        self._walk([program, *(link.target for link in program.links if link.target)])
+                dependency = Dependency(program, name, optional=True)
+                if (found := self._resolve(dependency)) and self._map.add(found, name):
+                    dependency.step = Step(rule, dependency.step.directory if dependency.step else "")
+                    program.links.append(dependency)
+                    preloaded.append(found)
+        self._map.walk([program, *preloaded], self._find)
         return program
 
-    def copies(self, link: Link) -> list[Hit]:
-        """Every file of that name on the user's search path, in the loader's order."""
+    def copies(self, link: Dependency) -> list[Hit]:
+        """List every file of that name on the user's search path, in the loader's order."""
         return list(self.search.hits(link.name, link.user.scope, link.user.origin))
 
-    def _walk(self, queue: list[Loaded]) -> None:
-        for file in queue:
-            for needed in file.elf.links:
-                link = Link(file, needed.name, needed.optional)
-                file.links.append(link)
-                if fresh := self._resolve(link):
-                    queue.append(fresh)
+    def _find(self, user: Loaded, link: Link) -> Loaded | None:
+        user.links.append(Dependency(user, link.name, link.optional))
+        return self._resolve(user.links[-1])
 
-    def _resolve(self, link: Link) -> Loaded | None:
-        """Fill the link in. Returns its file, if that is new to the process."""
-        is_musl = self.search.libc == "musl" and link.name != "libc.so.6" and is_libc(link.name)
-        known = self.loader if is_musl else self._by_name.get(link.name)
-        if known:
-            link.target, link.step = known, LOADER if known is self.loader else ALREADY_LOADED
-            return None
-        hit = self.search.find(link.name, link.user.scope, link.user.origin)
-        if hit is None:
-            return None
-        (path, real, elf, problem), link.step = hit
-        if elf is None:
-            link.problem = f"{path} {problem}"
-            return None
-        known = next((file for file in self.files if file.real == real), None)
-        link.target = known or self._place(path, real, elf, os.path.dirname(path), link.user)
-        if "$" not in link.name:
-            self._by_name[link.name] = link.target
-        if known:
-            return None
-        link.target.cause = link
+    def _resolve(self, link: Dependency) -> Loaded | None:
+        """Fill the dependency in, and return its file."""
+        is_loader = self.search.libc is MUSL and link.name != "libc.so.6" and is_libc(link.name)
+        if known := self.loader if is_loader else self._map.named(link.name):
+            link.target, link.step = known, Step(SearchRule.LOADER) if known is self.loader else ALREADY_LOADED
+        elif hit := self.search.find(link.name, link.user.scope, link.user.origin):
+            (path, real, elf, problem), link.step = hit
+            if elf is None:
+                link.problem = f"{path} {problem}"
+            elif real in self._map.files:
+                link.target = self._map.files[real]
+            else:
+                link.target = self._file(path, real, elf, os.path.dirname(path), link.user)
+                link.target.cause = link
         return link.target
 
-    def _place(self, path: str, real: str, elf: Elf, origin: str | None, parent: Loaded | None) -> Loaded:
-        file = Loaded(path, real, elf, self.search.scope(elf, path, origin, parent.scope if parent else None), origin)
-        self._register(file)
-        return file
-
-    def _register(self, file: Loaded) -> None:
-        self.files.append(file)
-        # musl knows a library only by the name that it was searched for.
-        if file.elf.soname and self.search.libc == "glibc":
-            self._by_name.setdefault(file.elf.soname, file)
+    def _file(self, path: str, real: str, elf: Elf, origin: str | None, parent: Loaded | None) -> Loaded:
+        return Loaded(path, real, elf, self.search.scope(elf, path, origin, parent.scope if parent else None), origin)
 
 
 def family(*starts: Loaded) -> list[Loaded]:

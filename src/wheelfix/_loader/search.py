@@ -2,24 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
-from wheelfix._loader.graph import Step
 from wheelfix._loader.host import Candidate, Host
-from wheelfix._model.options import Options
+from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.options import StrPath
+from wheelfix._platforms.libc import Libc
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
 _ORIGIN = re.compile(r"\$(?:\{ORIGIN\}|ORIGIN(?!\w))")
-CACHE = Step("ld.so.cache")
+CACHE = Step(SearchRule.CACHE)
 
 
 def after_origin(entry: str) -> str | None:
     """What follows a leading $ORIGIN, or None where the entry does not start with one."""
     match = _ORIGIN.match(entry)
     return entry[match.end() :] if match else None
+
+
+class SearchOptions(NamedTuple):
+    """The options that change where libraries are looked for."""
+
+    lib_dir: Sequence[StrPath] = ()
+    ldpaths: str | None = None
 
 
 class Scope(NamedTuple):
@@ -29,26 +37,29 @@ class Scope(NamedTuple):
     has_runpath: bool = False
     no_defaults: bool = False
     #: The same directories as `own`, as the files that this one loads see them.
-    bequest: tuple[Step, ...] = ()
+    passed_on: tuple[Step, ...] = ()
     inherited: tuple[Step, ...] = ()
 
     @classmethod
-    def of(cls, elf: Elf, label: str, directories: Iterable[str], parent: "Scope | None", libc: str) -> "Scope":
-        rule = "RPATH" if elf.runpath is None else "RUNPATH"
+    def of(cls, elf: Elf, label: str, directories: Iterable[str], parent: "Scope | None", libc: Libc) -> "Scope":
+        """Build the scope of a file whose entries lead to `directories`, and that `parent` loaded."""
+        rule, inherited_rule = SearchRule.RPATH, SearchRule.INHERITED_RPATH
+        if elf.runpath is not None:
+            rule, inherited_rule = SearchRule.RUNPATH, SearchRule.INHERITED_RUNPATH
         own = tuple(Step(rule, directory) for directory in directories)
-        # glibc never hands a RUNPATH down, but builds that auditwheel repairs rely on it.
-        unused = rule == "RUNPATH" and libc == "glibc"
-        bequest = tuple(Step(f"{rule} of {label}", step.directory, unused) for step in own)
+        has_runpath = elf.runpath is not None and not libc.runpath_is_rpath
+        # glibc never hands a RUNPATH down, but builds that auditwheel repairs rely on it, so it is a last resort.
+        passed_on = tuple(Step(inherited_rule, step.directory, has_runpath, label) for step in own)
         inherited = parent.inherited if parent else ()
-        if parent and parent.bequest:
-            nearest = {(step.directory, step.last_resort) for step in parent.bequest}
+        if parent and parent.passed_on:
+            nearest = {(step.directory, step.last_resort) for step in parent.passed_on}
             rest = (step for step in inherited if (step.directory, step.last_resort) not in nearest)
-            inherited = (*parent.bequest, *rest)
-        return cls(own, unused, elf.no_default_directories, bequest, inherited)
+            inherited = (*parent.passed_on, *rest)
+        return cls(own, has_runpath, elf.no_default_directories, passed_on, inherited)
 
     @property
-    def heeded_inheritance(self) -> list[Step]:
-        """A file with a RUNPATH ignores every inherited RPATH."""
+    def inherited_rpath(self) -> list[Step]:
+        """The inherited entries that the loader searches. A file with a RUNPATH ignores them all."""
         return [] if self.has_runpath else [step for step in self.inherited if not step.last_resort]
 
 
@@ -58,27 +69,30 @@ class Hit(NamedTuple):
 
 
 class Search:
-    """With `lenient`, it also looks where only auditwheel does: an ancestor's RUNPATH and ld.so.conf."""
+    """Looks libraries up on a host.
+
+    With `lenient`, it also looks where only auditwheel does: in an ancestor's RUNPATH and in ld.so.conf.
+    """
 
     def __init__(
-        self, host: Host, arch: str, libc: str, options: Options, environ: Mapping[str, str], lenient: bool
+        self, host: Host, arch: str, libc: Libc, options: SearchOptions, environ: Mapping[str, str], lenient: bool
     ) -> None:
         self.host, self.arch, self.libc, self._lenient = host, arch, libc, lenient
-        self._first = [Step("--lib-dir", host.inside(os.fspath(path))) for path in options.lib_dir]
-        variables = ["AUDITWHEEL_LD_LIBRARY_PATH"] if lenient else []
+        self._first = [Step(SearchRule.LIB_DIR, host.inside(os.fspath(path))) for path in options.lib_dir]
+        variables = [SearchRule.AUDITWHEEL_LD_LIBRARY_PATH] if lenient else []
         # LD_LIBRARY_PATH describes this machine, not a sysroot.
-        variables += ["LD_LIBRARY_PATH"] if options.ldpaths is None and not host.root else []
+        variables += [SearchRule.LD_LIBRARY_PATH] if options.ldpaths is None and not host.root else []
         self._environment = [
             Step(variable, self.expand(entry, None) or "")
             for variable in variables
-            if environ.get(variable)
-            for entry in re.split("[:;]" if libc == "glibc" else "[:\n]", environ[variable])
+            if environ.get(variable.value)
+            for entry in re.split(f"[{libc.path_separators}]", environ[variable.value])
             if not _ORIGIN.search(entry)
         ]
         self._replaced = None
         if options.ldpaths is not None:
-            self._replaced = [Step("--ldpaths", host.inside(e)) for e in options.ldpaths.split(":") if e]
-        self._defaults = [Step("default directory", path) for path in host.default_directories(arch, libc)]
+            self._replaced = [Step(SearchRule.LDPATHS, host.inside(e)) for e in options.ldpaths.split(":") if e]
+        self._defaults = [Step(SearchRule.DEFAULT, path) for path in host.default_directories(arch, libc)]
         self._probes: dict[str, Candidate | None] = {}
 
     def expand(self, entry: str, origin: str | None) -> str | None:
@@ -96,26 +110,26 @@ class Search:
 
     def steps(self, scope: Scope) -> Iterator[Step]:
         yield from self._first
-        if self.libc == "musl" or scope.has_runpath:
-            yield from chain(self._environment, scope.own, scope.heeded_inheritance)
+        if self.libc.runpath_is_rpath or scope.has_runpath:
+            yield from chain(self._environment, scope.own, scope.inherited_rpath)
         else:
-            yield from chain(scope.own, scope.heeded_inheritance, self._environment)
+            yield from chain(scope.own, scope.inherited_rpath, self._environment)
         uses_system = self._replaced is None and not scope.no_defaults
         yield from self._replaced or ()
         if uses_system:
-            yield from [CACHE, *self._defaults] if self.libc == "glibc" else self._defaults
+            yield from [CACHE, *self._defaults] if self.libc.has_cache else self._defaults
         if self._lenient:
             unheeded = (step for step in scope.inherited if step.last_resort or scope.has_runpath)
             yield from (step._replace(last_resort=True) for step in unheeded)
-            if uses_system and self.libc == "glibc":
-                yield from (Step("ld.so.conf", path, True) for path in self.host.configured_directories)
+            if uses_system and self.libc.has_cache:
+                yield from (Step(SearchRule.LD_SO_CONF, path, True) for path in self.host.configured_directories)
 
     def hits(self, name: str, scope: Scope, origin: str | None) -> Iterator[Hit]:
         """Every file of that name, in order. The loader takes the first, and fails if it has a problem."""
         if "/" in name:
             path = self.expand(name, origin)
             if path and (candidate := self._probe(path)):
-                yield Hit(candidate, Step("its path", os.path.dirname(path)))
+                yield Hit(candidate, Step(SearchRule.PATH, os.path.dirname(path)))
             return
         for step in self.steps(scope):
             if step is CACHE:
@@ -130,7 +144,7 @@ class Search:
 
     def tried(self, name: str, scope: Scope) -> tuple[Step, ...]:
         if "/" in name:
-            return (Step("its path", os.path.dirname(name)),)
+            return (Step(SearchRule.PATH, os.path.dirname(name)),)
         first: dict[str, Step] = {}
         for step in self.steps(scope):
             first.setdefault(step.directory, step)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from wheelfix._model.findings import Finding, error, has_errors, printable
+from wheelfix._model.findings import Finding, error, has_errors
+from wheelfix._model.text import printable
 
 
 class WheelfixError(Exception):
@@ -24,6 +25,17 @@ class WheelfixError(Exception):
 
 class UsageError(WheelfixError):
     """The options or settings are wrong, whatever the wheel."""
+
+
+class OptionError(UsageError):
+    """A usage error that knows which options it is about, so that a front end can say where they were set."""
+
+    def __init__(self, message: str, remedy: str | None = None, *, options: Iterable[str] = ()) -> None:
+        super().__init__(error("usage", message, remedy=remedy))
+        self.options = tuple(options)
+
+    def __reduce__(self) -> tuple[type[UsageError], tuple[Finding, ...]]:
+        return UsageError, self.findings
 
 
 class BadWheelError(WheelfixError):

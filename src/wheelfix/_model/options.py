@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from wheelfix._model.errors import usage
-from wheelfix._model.record import Record
+from wheelfix._model.errors import OptionError, usage
 
 StrPath = str | os.PathLike[str]
+Subset = TypeVar("Subset", bound=NamedTuple)
 
 
 class Spec(NamedTuple):
@@ -40,32 +41,25 @@ _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
 _WHEELS = ("repair", "show", "check")
 _SEARCH = ("repair", "show", "lddtree")
-SPECS: dict[str, Spec] = {}
-
-
-class _Declared:
-    """Stands in the class body until it learns its name; then it files its Spec and leaves the default."""
-
-    def __init__(self, default: Any, spec: Spec) -> None:
-        self._default, self._spec = default, spec
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        SPECS[name] = self._spec
-        setattr(owner, name, self._default)
 
 
 def _option(default: Any, kind: str, commands: tuple[str, ...], help: str, *spelling: Any, **more: Any) -> Any:
-    return _Declared(default, Spec(kind, commands, help, *spelling, **more))
+    return field(default=default, metadata={"spec": Spec(kind, commands, help, *spelling, **more)})
 
 
-class Options(Record):
-    """What to do with a wheel. Each field has its flag's name; docs/options.md describes them."""
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What to do with a wheel. Each field has its flag's name; docs/reference/options.md describes them."""
 
     wheel_dir: StrPath = _option("wheelhouse", "path", _REPAIR, "where to write repaired wheels", "DIR", "-w")
     plat: str = _option(
-        "auto", "text", _PLAN, "the tag that the wheel must satisfy, or auto for the best one", "TAG",
+        "auto",
+        "text",
+        _PLAN,
+        "the tag that the wheel must satisfy, or auto for the best one",
+        "TAG",
         variable="AUDITWHEEL_PLAT",
-    )  # fmt: skip
+    )
     only_plat: bool = _option(False, "flag", _PLAN, "give the wheel no tag but the one in --plat")
     no_update_tags: bool = _option(False, "flag", _PLAN, "keep the input's platform tags")
     retarget: bool = _option(False, "flag", _PLAN, "lower the binaries to the glibc of --plat, or to manylinux_2_28")
@@ -90,9 +84,12 @@ class Options(Record):
     keep_name: Sequence[str] = _option((), "texts", _PLAN, "vendor these under their own names", "PATTERN")
     deny: Sequence[str] = _option((), "texts", _WHEELS, "fail if one of these libraries is needed", "PATTERN")
     provided_by: Sequence[str] = _option(
-        (), "texts", _WHEELS, "share the libraries of this distribution, kept in DIR under site-packages",
+        (),
+        "texts",
+        _WHEELS,
+        "share the libraries of this distribution, kept in DIR under site-packages",
         "DIST[:DIR]",
-    )  # fmt: skip
+    )
     python: StrPath | None = _option(
         None, "program", (*_WHEELS, "doctor"), "the interpreter of the target environment", "PYTHON"
     )
@@ -110,13 +107,24 @@ class Options(Record):
     )
     allow_pure_python_wheel: bool = _option(False, "flag", _PLAN, "copy a wheel without binaries through")
     zip_compression_level: int | None = _option(
-        None, "number", _REPAIR, "recompress every member at this level, from 0 to 9", "LEVEL", "-z",
-        variable="AUDITWHEEL_ZIP_COMPRESSION_LEVEL", choices=tuple(range(-1, 10)),
-    )  # fmt: skip
+        None,
+        "number",
+        _REPAIR,
+        "recompress every member at this level, from 0 to 9",
+        "LEVEL",
+        "-z",
+        variable="AUDITWHEEL_ZIP_COMPRESSION_LEVEL",
+        choices=tuple(range(-1, 10)),
+    )
     patcher: str = _option(
-        "patchelf", "text", _REPAIR, "patchelf, or none to fail rather than change a binary", "NAME",
-        variable="AUDITWHEEL_PATCHER", choices=("patchelf", "none"),
-    )  # fmt: skip
+        "patchelf",
+        "text",
+        _REPAIR,
+        "patchelf, or none to fail rather than change a binary",
+        "NAME",
+        variable="AUDITWHEEL_PATCHER",
+        choices=("patchelf", "none"),
+    )
     patchelf: StrPath | None = _option(
         None, "program", _REPAIR, "use this patchelf, not the one installed with wheelfix", "PROGRAM"
     )
@@ -134,24 +142,27 @@ class Options(Record):
 
     def _check_values(self) -> None:
         if self.jobs < 0:
-            raise usage(f"--jobs must be 0 or more, not {self.jobs}")
+            raise OptionError(f"--jobs must be 0 or more, not {self.jobs}", options=["jobs"])
         parts = f"name{self.lib_sdir}".split("/")
         if {"..", "."} & set(parts) or set(self.lib_sdir) & set(":$\\") or not self.lib_sdir.isprintable():
-            raise usage(f"--lib-sdir {self.lib_sdir!r} is not a usable folder name", "use one like .libs")
+            message = f"--lib-sdir {self.lib_sdir!r} is not a usable folder name"
+            raise OptionError(message, "use one like .libs", options=["lib_sdir"])
         if parts[0].endswith((".data", ".dist-info")):
-            raise usage(f"--lib-sdir {self.lib_sdir} has a meaning to installers", "use one like .libs")
+            message = f"--lib-sdir {self.lib_sdir} has a meaning to installers"
+            raise OptionError(message, "use one like .libs", options=["lib_sdir"])
         for value in self.provided_by:
             name, colon, folder = value.partition(":")
             if not name or (colon and (folder[:1] in ("", "/") or ".." in folder.split("/"))):
-                raise usage(
+                raise OptionError(
                     f"--provided-by {value} is neither DIST nor DIST:DIR",
                     "give DIR relative to site-packages, as in torch:torch/lib",
+                    options=["provided_by"],
                 )
 
     def _check_contradictions(self) -> None:
         for one, other in RIVALS:
             if getattr(self, one) and getattr(self, other):
-                raise usage(f"{flag(one)} contradicts {flag(other)}", "choose one")
+                raise OptionError(f"{flag(one)} contradicts {flag(other)}", "choose one", options=[one, other])
         for shipping in ("include", "vendor", "keep_name"):
             for barring in ("exclude", "deny"):
                 self._check_overlap(shipping, barring)
@@ -162,7 +173,21 @@ class Options(Record):
         for pattern in getattr(self, one):
             for rival in getattr(self, other):
                 if fnmatchcase(pattern, rival):
-                    raise usage(f"{flag(one)} {pattern} contradicts {flag(other)} {rival}", "drop one of them")
+                    message = f"{flag(one)} {pattern} contradicts {flag(other)} {rival}"
+                    raise OptionError(message, "drop one of them", options=[one, other])
+
+
+SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+
+
+def subset(options: Options, record: type[Subset]) -> Subset:
+    """Pick the options that a stage declares, as the fields of a NamedTuple, by their names."""
+    return record._make(getattr(options, name) for name in record._fields)
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Tell whether a name matches any of an option's shell-style patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def flag(name: str) -> str:

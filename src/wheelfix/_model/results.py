@@ -1,13 +1,14 @@
 """What the public functions return. The JSON reports are these records, field for field."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from wheelfix._model.findings import Finding
-from wheelfix._model.record import Record
 
 
-class Library(Record):
+@dataclass(frozen=True, kw_only=True)
+class Library:
     """A library that a repair copies into the wheel."""
 
     name: str
@@ -19,14 +20,16 @@ class Library(Record):
     chain: tuple[str, ...]
 
 
-class Rung(Record):
+@dataclass(frozen=True, kw_only=True)
+class Rung:
     """A tag that is false of the wheel, with what blocks it and no later tag."""
 
     tag: str
     blockers: tuple[Finding, ...]
 
 
-class RepairResult(Record):
+@dataclass(frozen=True, kw_only=True)
+class RepairResult:
     input: Path
     status: Literal["repaired", "unchanged"]
     #: Under `dry_run`, where the wheel would be written.
@@ -45,7 +48,8 @@ class RepairResult(Record):
     findings: tuple[Finding, ...] = ()
 
 
-class ShowResult(Record):
+@dataclass(frozen=True, kw_only=True)
+class ShowResult:
     input: Path
     #: What a repair with the same options would do.
     status: Literal["repairable", "unchanged", "refused"]
@@ -63,7 +67,8 @@ class ShowResult(Record):
         return self.status != "refused"
 
 
-class CheckResult(Record):
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
     input: Path
     status: Literal["passed", "failed"]
     #: The best tag that is true of the wheel as it stands, whatever it claims.

@@ -6,18 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from wheelfix._elf.arch import ARCHES
-
 Version = tuple[int, ...]
-#: glibc's own libraries only work with the loader that they were built with.
-#: The version counts: libutil.so and libutil.so.0 are someone's own libraries.
-_GLIBC = frozenset({
-    "libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1", "libresolv.so.2",
-    "libanl.so.1", "libmvec.so.1", "libnsl.so.1", "libBrokenLocale.so.1", "libthread_db.so.1",
-    "libc_malloc_debug.so.0", *(f"libnss_{name}.so.2" for name in ("compat", "db", "dns", "files", "hesiod")),
-})  # fmt: skip
-#: musl's loader answers any name that starts so with itself.
-_MUSL_RESERVED = ("libc.", "libpthread.", "librt.", "libm.", "libdl.", "libutil.", "libxnet.")
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
 #: Markers newer than the table of ceilings, and the first glibc in which every build has them.
 _LATER_MARKERS = {"GLIBC_ABI_GNU2_TLS": 43, "GLIBC_ABI_GNU_TLS": 43, "GLIBC_ABI_DT_X86_64_PLT": 43}
@@ -92,28 +81,6 @@ def first_allowing_version(arch: str, version: str) -> int | None:
 @cache
 def system_libraries() -> dict[str, int]:
     return {name: _minor(tag) for name, tag in rows("system-libraries")[1:]}
-
-
-def first_allowing_library(arch: str, libc: str, name: str) -> int | None:
-    """The oldest tag under which a wheel may leave this library to the system."""
-    if libc == "musl":
-        return 0 if name == "libz.so.1" or (is_libc(name, libc) and not is_glibc(name)) else None
-    return 0 if name == os.path.basename(ARCHES[arch].glibc_loader) else system_libraries().get(name)
-
-
-def is_glibc(name: str) -> bool:
-    return name in _GLIBC or (name.startswith(("ld-linux", "ld64.so.", "ld.so.")) and name[-5:-1] == ".so.")
-
-
-def is_libc(name: str, libc: str = "glibc") -> bool:
-    """Whether it belongs to glibc or to musl. musl claims more names, but only in a wheel for `libc` "musl"."""
-    of_musl = name == "libc.so" or name.startswith(("libc.musl-", "ld-musl-"))
-    return of_musl or is_glibc(name) or (libc == "musl" and name.startswith(_MUSL_RESERVED))
-
-
-def is_libc_stem(stem: str) -> bool:
-    """Whether some version after this name, such as libm.so, makes it one of glibc's."""
-    return any(is_glibc(f"{stem}.{version}") for version in range(7))
 
 
 @cache

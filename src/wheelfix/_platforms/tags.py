@@ -1,9 +1,11 @@
 """Platform tags: their spellings, and the distributions that they reach."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelfix._platforms.tables import ceilings, rows, version_of
+from wheelfix._platforms.libc import GLIBC, MUSL, Libc
+from wheelfix._platforms.tables import rows, version_of
 
 _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 _TAG = re.compile(r"(?:(manylinux_2|musllinux_1)_(\d{1,4})|(manylinux(?:1|2010|2014))|linux)_([a-z]\w*)")
@@ -11,26 +13,28 @@ _HEADLINE = ("RHEL", "Ubuntu", "Debian")
 
 
 class Tag(NamedTuple):
-    #: "glibc" or "musl", or None for linux_ARCH, which promises nothing.
-    libc: str | None
+    """A Linux platform tag."""
+
+    #: None for linux_ARCH, which promises nothing.
+    libc: Libc | None
     minor: int
     arch: str
 
     def __str__(self) -> str:
-        prefix = {"glibc": f"manylinux_2_{self.minor}", "musl": f"musllinux_1_{self.minor}", None: "linux"}
-        return f"{prefix[self.libc]}_{self.arch}"
+        prefix = f"{self.libc.tag_family}_{self.libc.major}_{self.minor}" if self.libc else "linux"
+        return f"{prefix}_{self.arch}"
 
     @property
     def spellings(self) -> list[str]:
         """The PEP 600 spelling, and the alias that pip before 20.3 needs."""
-        had_alias = self.libc == "glibc" and any(tag.minor == self.minor for tag in ceilings(self.arch))
+        had_alias = self.libc is GLIBC and self.minor in GLIBC.minors(self.arch)
         aliases = [f"{name}_{self.arch}" for name, minor in _LEGACY.items() if had_alias and minor == self.minor]
         return [str(self), *aliases]
 
     def distributions(self, everything: bool = False) -> tuple[str, ...]:
         """The oldest release of each well-known distribution that takes this tag."""
-        if self.libc != "glibc":
-            return (f"systems with musl 1.{self.minor}",) if self.libc else ()
+        if self.libc is not GLIBC:
+            return (f"systems with {self.libc.release(self.minor)}",) if self.libc else ()
         oldest: dict[str, str] = {}
         for name, release, glibc in rows("distributions")[1:]:
             if version_of(glibc) >= (2, self.minor):
@@ -44,5 +48,15 @@ def parse_tag(text: str) -> Tag | None:
     if match is None:
         return None
     if match[1]:
-        return Tag("glibc" if match[1] == "manylinux_2" else "musl", int(match[2]), match[4])
-    return Tag("glibc", _LEGACY[match[3]], match[4]) if match[3] else Tag(None, 0, match[4])
+        return Tag(GLIBC if match[1] == "manylinux_2" else MUSL, int(match[2]), match[4])
+    return Tag(GLIBC, _LEGACY[match[3]], match[4]) if match[3] else Tag(None, 0, match[4])
+
+
+def linux_tags(platforms: Iterable[str]) -> list[Tag]:
+    """Parse the Linux tags among a wheel's platforms. A tag and its legacy alias count once."""
+    return [tag for tag in dict.fromkeys(map(parse_tag, platforms)) if tag]
+
+
+def best_tag(platforms: Iterable[str]) -> Tag | None:
+    """Return the tag that reaches furthest back, preferring glibc to musl and either to linux_ARCH."""
+    return min(linux_tags(platforms), key=lambda tag: ((GLIBC, MUSL, None).index(tag.libc), tag.minor), default=None)

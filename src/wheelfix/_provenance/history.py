@@ -1,13 +1,13 @@
 """What an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
-from wheelfix._model.record import replace
 from wheelfix._wheel.wheel import Wheel
 
 SBOM_PATH = "sboms/wheelfix.cdx.json"
@@ -15,11 +15,13 @@ FORMAT = "1"
 #: The names of the properties under the SBOM's `metadata`. docs/sbom.md describes them.
 FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
 DIFFERENCE_KEY = "wheelfix:retarget-difference"
-#: The options whose effect must outlast the repair, and the finding that shows each to have had one.
-WAIVERS = {"allow_execstack": "executable-stack-waived", "disable_isa_ext_check": "isa-level-waived"}
+#: The options whose effect must outlast the repair.
+WAIVERS = ("allow_execstack", "disable_isa_ext_check")
 
 
 class History(NamedTuple):
+    """The record of earlier repairs. The defaults describe a wheel that has had none."""
+
     #: Each library left out on purpose, and why: "excluded", "driver" or "shared".
     left_out: Mapping[str, str] = MappingProxyType({})
     #: The original names of the libraries that were vendored.

@@ -2,36 +2,46 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from wheelfix._loader.host import Host
-from wheelfix._provenance.environment import owner_of
+from wheelfix._provenance.environment import Distributions
+from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
 from wheelfix._provenance.package import Package, files, licences_in, purl
-from wheelfix._runtime.run import Run
+from wheelfix._runtime.workers import Memo
 
 #: Where system packages put libraries. Proving that none owns a file means reading every list.
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/bin/", "/sbin/", "/var/lib/")
 
 
-def owners(paths: Iterable[str], run: Run) -> dict[str, Package | None]:
-    """`paths` are real files on our disk. The answers serve every wheel of the run."""
-    known: dict[str, Package | None] = run.memo.get("owners", dict)
-    paths = list(dict.fromkeys(paths))
-    with run.memo.get("owners' lock", threading.Lock):
-        if new := [path for path in paths if path not in known]:
-            found = _look_up(new, run)
-            known.update({path: found.get(path) for path in new})
-    return {path: known[path] for path in paths}
+class PackageIndex:
+    """Finds the package and the licence texts of a file on a host. Its answers serve every wheel of a run."""
 
+    def __init__(self, host: Host, distributions: Distributions, environ: Mapping[str, str]) -> None:
+        self._host, self._distributions, self._environ = host, distributions, environ
+        self._owners: dict[str, Package | None] = {}
+        self._licences: Memo[Package, LicenceTexts] = Memo()
+        self._lock = threading.Lock()
 
-def _look_up(paths: list[str], run: Run) -> dict[str, Package]:
-    host = Host.of(run)
-    found = _in_conda(host, paths)
-    found |= _in_system(host, [path for path in paths if path not in found], run)
-    for path in paths:
-        if path not in found and (package := _in_python(path, run) or _by_hand(host, path)):
-            found[path] = package
-    return found
+    def owners(self, paths: Iterable[str]) -> dict[str, Package | None]:
+        """Map real files on our disk to their packages."""
+        paths = list(dict.fromkeys(paths))
+        with self._lock:
+            if new := [path for path in paths if path not in self._owners]:
+                found = self._look_up(new)
+                self._owners.update({path: found.get(path) for path in new})
+        return {path: self._owners[path] for path in paths}
+
+    def licence_texts(self, package: Package) -> LicenceTexts:
+        return self._licences.get(package, lambda: read_licence_texts(package, self._host))
+
+    def _look_up(self, paths: list[str]) -> dict[str, Package]:
+        found = _in_conda(self._host, paths)
+        found |= _in_system(self._host, [path for path in paths if path not in found], self._environ)
+        for path in paths:
+            if path not in found and (package := _in_python(path, self._distributions) or _by_hand(self._host, path)):
+                found[path] = package
+        return found
 
 
 def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
@@ -49,7 +59,7 @@ def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
     return found
 
 
-def _in_system(host: Host, paths: list[str], run: Run) -> dict[str, Package]:
+def _in_system(host: Host, paths: list[str], environ: Mapping[str, str]) -> dict[str, Package]:
     found: dict[str, Package] = {}
 
     def rest() -> list[str]:
@@ -66,12 +76,12 @@ def _in_system(host: Host, paths: list[str], run: Run) -> dict[str, Package]:
     if rest():
         from wheelfix._provenance import rpm
 
-        found |= rpm.owners(host, rest(), run.environ)
+        found |= rpm.owners(host, rest(), environ)
     return found
 
 
-def _in_python(path: str, run: Run) -> Package | None:
-    owner = owner_of(path, run)
+def _in_python(path: str, distributions: Distributions) -> Package | None:
+    owner = distributions.owner_of(path)
     if owner is None:
         return None
     here = Host()

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wheelfix._loader.graph import RECORDED, Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.steps import RECORDED
 from wheelfix._model.version import VERSION
-from wheelfix._provenance.history import FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, History
+from wheelfix._provenance.history import DIFFERENCE_KEY, FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, WAIVERS, History
 from wheelfix._provenance.package import Package, purl
 from wheelfix._wheel.names import WheelName, canonical
 
@@ -25,15 +26,16 @@ class Shipped(NamedTuple):
     licence_files: tuple[str, ...] = ()
 
 
-def record_of(graph: Graph, waivers: Sequence[str]) -> list[Property]:
-    """The decisions that `check` and a later repair must know of."""
+def record_of(graph: Graph, waivers: Mapping[str, bool], differences: Sequence[str]) -> list[Property]:
+    """List the decisions that `check` and a later repair must know of."""
     left_out = {
         (LEFT_OUT_KEY + edge.kind.value, edge.library)
         for binary in graph.shipped()
         for edge in graph.edges[binary.key]
         if edge.kind in (Kind.EXCLUDED, Kind.DRIVER, Kind.SHARED) and edge.step != RECORDED
     }
-    return [*sorted(left_out), *((WAIVER_KEY, name.replace("_", "-")) for name in waivers)]
+    waived = [(WAIVER_KEY, name.replace("_", "-")) for name in WAIVERS if waivers[name]]
+    return [*sorted(left_out), *waived, *((DIFFERENCE_KEY, text) for text in differences)]
 
 
 def render_sbom(
@@ -102,7 +104,7 @@ def _component(item: Shipped) -> dict[str, Any]:
         component["licenses"] = [{"license": {"name": item.package.licence}}]
     properties = [
         ("wheelfix:shipped-as", item.member),
-        *(("wheelfix:rewrite", name) for name in item.binary.rewrites),
+        *(("wheelfix:rewrite", rewrite.value) for rewrite in item.binary.rewrites),
         *(("wheelfix:licence-file", path) for path in item.licence_files),
     ]
     return component | {"hashes": [{"alg": "SHA-256", "content": item.sha256}], "properties": _properties(properties)}

@@ -9,7 +9,7 @@ from wheelfix._model.errors import doing
 _PATIENCE = 0.2
 
 
-class Outcome(NamedTuple):
+class Completed(NamedTuple):
     status: int
     stdout: str
     stderr: str
@@ -36,7 +36,7 @@ def which(program: str, environ: Mapping[str, str]) -> str | None:
 
 def execute(
     command: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", check: Callable[[], None] | None = None
-) -> Outcome:
+) -> Completed:
     """`check` is called while the program runs, and ends it by raising: a signal reaches only the main thread.
 
     With `check`, `stdin` must fit in a pipe, since subprocess does not resume writing.
@@ -48,7 +48,7 @@ def execute(
             while True:
                 try:
                     stdout, stderr = process.communicate(stdin, _PATIENCE if check else None)
-                    return Outcome(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+                    return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
                 except TimeoutExpired:
                     stdin = b""
                     if check:

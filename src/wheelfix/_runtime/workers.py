@@ -5,9 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 _MOST_THREADS = 16
 
@@ -175,17 +176,16 @@ class Budget:
                 self._changed.notify_all()
 
 
-class Memo:
-    """Computes each key's value once, however many threads ask."""
+class Memo(Generic[Key, Value]):
+    """A cache that computes each key's value once, however many threads ask."""
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
+        self._values: dict[Key, Value] = {}
+        self._locks: dict[Key, threading.Lock] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def get(self, key: Key, compute: Callable[[], Value]) -> Value:
         if key not in self._values:
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._values:
                     self._values[key] = compute()
-        value: Value = self._values[key]
-        return value
+        return self._values[key]

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 from wheelfix._model.errors import BadWheelError
-from wheelfix._model.findings import Finding, error, note, some, warning
+from wheelfix._model.findings import Finding, error, note, warning
+from wheelfix._model.text import abbreviate
 from wheelfix._wheel import zipread
 from wheelfix._wheel.names import WheelName, same_release
 from wheelfix._wheel.places import METADATA, SCHEMES, Place
-from wheelfix._wheel.zipread import Entry, ZipLimitError, ZipReader
+from wheelfix._wheel.zipread import ZipEntry, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Stamp
 
 _ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
@@ -36,7 +37,7 @@ class File(NamedTuple):
 
     name: str
     written: str
-    entry: Entry
+    entry: ZipEntry
 
 
 def _bad(code: str, message: str, file: str, remedy: str = "rebuild the wheel without it") -> BadWheelError:
@@ -49,7 +50,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
     links: dict[str, str] = {}
     files, stamps = [], {}
     for entry in reader.entries:
-        if len(entry.name) > _limits.NAME_DEPTH:
+        if len(entry.name) > limits.NAME_DEPTH:
             _check_length(entry.name)
         name = _tidy_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
         if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
@@ -80,15 +81,16 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
     if links:
         files += _follow_links(files, links)
     findings = [
-        _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {some(names)}", file=names[0]) for code, names in untidy.items()
+        _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {abbreviate(names)}", file=names[0])
+        for code, names in untidy.items()
     ]
     return _respell(files, wheel, findings), findings
 
 
 def _check_length(name: str) -> None:
-    if len(name.encode()) > _limits.NAME_BYTES or name.count("/") + name.count("\\") > _limits.NAME_DEPTH:
-        limits = f"{_limits.NAME_BYTES:,} bytes and {_limits.NAME_DEPTH} folders"
-        raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {limits}")
+    if len(name.encode()) > limits.NAME_BYTES or name.count("/") + name.count("\\") > limits.NAME_DEPTH:
+        bounds = f"{limits.NAME_BYTES:,} bytes and {limits.NAME_DEPTH} folders"
+        raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {bounds}")
 
 
 def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
@@ -155,7 +157,7 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
         else:
             work += [(f"{name}/{child}", posixpath.join(source, child), through) for child in children[source]]
         steps += 1
-        if steps > _limits.MEMBERS or size > _limits.UNPACKED_BYTES:
+        if steps > limits.MEMBERS or size > limits.UNPACKED_BYTES:
             raise ZipLimitError("has symlinks that expand past the limits on members and unpacked size")
     return copies
 
@@ -164,7 +166,7 @@ def _respell(files: list[File], wheel: WheelName, findings: list[Finding]) -> li
     tops = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
     infos = [top for top in tops if top.endswith(".dist-info")]
     if len(infos) != 1:
-        problem = f"several .dist-info folders: {some(infos)}" if infos else "no .dist-info folder at its top"
+        problem = f"several .dist-info folders: {abbreviate(infos)}" if infos else "no .dist-info folder at its top"
         raise _bad("bad-metadata", f"{wheel} has {problem}", str(wheel), "rebuild it from a clean folder")
     spelling = {}
     for top in tops:

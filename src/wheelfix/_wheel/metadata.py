@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.names import WheelName
@@ -101,7 +101,7 @@ def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
     rows: dict[str, tuple[str, str]] = {}
     try:
         for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))):
-            if len(row) != 3 or len(rows) > _limits.MEMBERS:
+            if len(row) != 3 or len(rows) > limits.MEMBERS:
                 return None
             rows[row[0]] = row[1], row[2]
     except (UnicodeDecodeError, csv.Error):

@@ -4,7 +4,8 @@ import hashlib
 import posixpath
 from collections.abc import Mapping
 
-from wheelfix._model.findings import Finding, some, warning
+from wheelfix._model.findings import Finding, warning
+from wheelfix._model.text import abbreviate
 from wheelfix._wheel.layout import File
 from wheelfix._wheel.metadata import SIGNATURES, parse_record, record_hash
 from wheelfix._wheel.zipread import Unpacker, ZipReader
@@ -43,7 +44,7 @@ def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], rea
     absent = [path for path in rows if not path.endswith("/") and path not in unlisted]
     problems = (("omits", omitted), ("has a wrong hash or size for", changed), ("lists absent files:", absent))
     return [
-        warning("wrong-record", f"RECORD {problem} {some(names)}", file=names[0])
+        warning("wrong-record", f"RECORD {problem} {abbreviate(names)}", file=names[0])
         for problem, names in problems
         if names
     ]

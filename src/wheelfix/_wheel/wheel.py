@@ -7,71 +7,60 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import NamedTuple
 
 from wheelfix._elf import facts
 from wheelfix._elf.image import MAGIC, ElfError, Image
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 from wheelfix._model.errors import BadWheelError, doing
-from wheelfix._model.findings import Finding, error, has_errors, some, warning
-from wheelfix._runtime.run import Run
+from wheelfix._model.findings import Finding, error, has_errors, warning
+from wheelfix._model.text import abbreviate
+from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
+from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.damage import judge_damage
 from wheelfix._wheel.layout import File
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.record import check_record
-from wheelfix._wheel.zipread import WHOLE, Entry, Unpacker, ZipError, ZipLimitError, ZipReader
+from wheelfix._wheel.zipread import WHOLE, Unpacker, ZipEntry, ZipError, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Packed
 
 #: Small members are handed to threads in groups of about this cost.
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
 
 
-class Member(NamedTuple):
-    file: File
-    packed: Packed
-    elf: facts.Elf | None
-    #: Why a file that starts like ELF could not be parsed.
-    damage: ElfError | None
+class Wheel(Contents):
+    """An open wheel, whose members can be extracted. `findings` lists what was untidy."""
 
-
-class Wheel:
-    """The members by install location, and what the metadata says. `findings` lists what was untidy."""
-
-    def __init__(self, path: str, reader: ZipReader, run: Run, scratch: Scratch, hashed: bool) -> None:
+    def __init__(self, path: str, reader: ZipReader, runtime: Runtime, scratch: Scratch) -> None:
         self.path, self.reader, self.scratch = path, reader, scratch
-        self._run, self._hashed = run, hashed
+        self._runtime = runtime
         self._table_bytes, self._lock = 0, threading.Lock()
         self.name, self.findings = parse_name(os.path.basename(path))
         files, untidy = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
         self.info, odd_info = metadata.parse_wheel_info(self._required("WHEEL"), self._own("WHEEL"), self.name)
         self.metadata = metadata.parse_fields(self._required("METADATA").decode("utf-8-sig", "replace"))
-        self.root = "purelib" if self.info.root_is_purelib else "platlib"
         self.findings += untidy + odd_info
-        record_limit = min(_limits.METADATA_BYTES + _limits.RECORD_BYTES_A_MEMBER * len(files), _limits.RECORD_BYTES)
+        record_limit = min(limits.METADATA_BYTES + limits.RECORD_BYTES_A_MEMBER * len(files), limits.RECORD_BYTES)
         self._within("RECORD", record_limit)
 
         places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
         self.members = self._without_duplicates(places, self._scan_all(files))
         self.findings += self._check_framing()
-        if hashed:
-            record = self.read_metadata("RECORD", record_limit)
-            listed = {member.file: member.packed.sha256 for member in self.members.values()}
-            self.findings += check_record(record, self._own("RECORD"), listed, reader)
+        digests = {member.file: member.packed.sha256 for member in self.members.values()}
+        self.findings += check_record(self.read_metadata("RECORD", record_limit), self._own("RECORD"), digests, reader)
         self.binaries = {place: member.elf for place, member in self.members.items() if member.elf}
         self.findings += self._check_modes()
-        #: Whether a copy of the input is as good as a rewritten wheel.
         self.tidy = not self.findings
         self.findings += self._check_damage()
 
-    def read_metadata(self, path: str, limit: int = _limits.METADATA_BYTES) -> bytes | None:
+    def read_metadata(self, path: str, limit: int = limits.METADATA_BYTES) -> bytes | None:
         entry = self._within(path, limit)
         return self.reader.read(entry) if entry else None
 
-    def _within(self, path: str, limit: int) -> Entry | None:
+    def _within(self, path: str, limit: int) -> ZipEntry | None:
         entry = self._entries.get(self._own(path))
         if entry and entry.size > limit:
             raise ZipLimitError(f"has a {path} of {entry.size:,} bytes; the limit is {limit:,}")
@@ -82,7 +71,7 @@ class Wheel:
         path = path or self.scratch.path()
         with writing(path), open(path, "wb") as file:
             for piece in Unpacker(self.reader, member.file.entry):
-                self._run.workers.check()
+                self._runtime.workers.check()
                 file.write(piece)
         return path
 
@@ -94,12 +83,12 @@ class Wheel:
         if data is None:
             message = f"{self.name} has no {self._own(path)}"
             raise BadWheelError(error("bad-metadata", message, file=self._own(path), remedy="rebuild the wheel"))
-        if metadata.header_lines(data, whole=path == "WHEEL") > _limits.HEADER_LINES:
-            raise ZipLimitError(f"has a {path} with over {_limits.HEADER_LINES:,} header lines, the limit")
+        if metadata.header_lines(data, whole=path == "WHEEL") > limits.HEADER_LINES:
+            raise ZipLimitError(f"has a {path} with over {limits.HEADER_LINES:,} header lines, the limit")
         return data
 
     def _scan_all(self, files: list[File]) -> list[Member]:
-        advance = self._run.progress(self.path, "reading", sum(file.entry.size for file in files))
+        advance = self._runtime.progress(self.path, "reading", sum(file.entry.size for file in files))
         groups: list[list[File]] = [[]]
         cost = 0
         for file in files:
@@ -108,7 +97,7 @@ class Wheel:
                 cost = 0
             groups[-1].append(file)
             cost += file.entry.size + _COST_OF_A_MEMBER
-        scanned = self._run.workers.map(
+        scanned = self._runtime.workers.map(
             lambda group: [self._scan(file, advance) for file in group],
             groups,
             lambda group: sum(file.entry.size for file in group),
@@ -121,9 +110,8 @@ class Wheel:
 
         def pieces() -> Iterator[bytes | bytearray | memoryview]:
             for piece in unpacker:
-                self._run.workers.check()
-                if self._hashed:
-                    sha256.update(piece)
+                self._runtime.workers.check()
+                sha256.update(piece)
                 advance(len(piece))
                 yield piece
 
@@ -146,13 +134,13 @@ class Wheel:
         return Member(file, packed, elf, damage)
 
     def _count_tables(self, elf: facts.Elf) -> None:
-        limit = _limits.ELF_TABLE_BYTES_A_WHEEL
+        limit = limits.ELF_TABLE_BYTES_A_WHEEL
         with self._lock:
             self._table_bytes += elf.symbols.weight
             if self._table_bytes > limit:
                 raise ZipLimitError(f"has binaries whose symbol tables add up to over {limit:,} bytes, the limit")
 
-    def _parse(self, entry: Entry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
+    def _parse(self, entry: ZipEntry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
         if entry.size <= WHOLE:
             whole = list(pieces)
             return facts.parse(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
@@ -181,13 +169,13 @@ class Wheel:
             message = f"{min(clashes)} is both a file and a folder"
             raise BadWheelError(error("duplicate-member", message, file=str(min(clashes)), remedy="rename one"))
         if repeated:
-            message = f"PyPI rejects members that appear twice: {some(repeated)}"
+            message = f"PyPI rejects members that appear twice: {abbreviate(repeated)}"
             self.findings.append(warning("repeated-member", message, file=repeated[0]))
         return members
 
     def _check_framing(self) -> Iterator[Finding]:
         if stale := sorted(self.reader.stale_headers):
-            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {some(stale)}"
+            message = f"a member's own header disagrees with the zip's directory, which uv rejects: {abbreviate(stale)}"
             yield warning("stale-header", message, file=stale[0])
         if stray := self.reader.stray_bytes:
             message = f"{stray:,} bytes of the zip belong to no member, which uv can reject"
@@ -201,7 +189,7 @@ class Wheel:
         ]
         # pip heeds the bit only beside the one that marks a regular file.
         names = [str(place) for place, mode in runnable if not (stat.S_ISREG(mode) and mode & 0o111)]
-        message = f"programs lack the executable bit: {some(names)}"
+        message = f"programs lack the executable bit: {abbreviate(names)}"
         return [warning("missing-mode", message, file=names[0])] if names else []
 
     def _check_damage(self) -> list[Finding]:
@@ -219,11 +207,6 @@ class Wheel:
         return findings
 
 
-def content_of(member: Member) -> tuple[int, int, bytes]:
-    """Equal for members with equal bytes."""
-    return member.packed.size, member.packed.crc, member.packed.sha256
-
-
 def _require_equal(place: Place, one: Member, other: Member) -> None:
     if content_of(one) != content_of(other):
         names = " and ".join(dict.fromkeys([one.file.written, other.file.written]))
@@ -232,10 +215,10 @@ def _require_equal(place: Place, one: Member, other: Member) -> None:
 
 
 @contextmanager
-def open_wheel(path: str, run: Run, hashed: bool = True) -> Iterator[Wheel]:
-    """Without `hashed`, CRCs are still checked, but nothing is hashed and RECORD goes unread."""
+def open_wheel(path: str, runtime: Runtime) -> Iterator[Wheel]:
+    """Read a wheel, or raise BadWheelError. Its temporary files last until the block ends."""
     with ExitStack() as stack:
-        scratch = Scratch(run.scratch.parent)
+        scratch = Scratch(runtime.scratch.parent)
         stack.callback(scratch.close)
         try:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -247,7 +230,7 @@ def open_wheel(path: str, run: Run, hashed: bool = True) -> Iterator[Wheel]:
             with doing("read", path):
                 if not stat.S_ISREG(os.fstat(fd).st_mode):
                     raise ZipError("is not a regular file")
-                wheel = Wheel(path, ZipReader(fd), run, scratch, hashed)
+                wheel = Wheel(path, ZipReader(fd), runtime, scratch)
             yield wheel
         except ZipLimitError as cause:
             remedy = "split the wheel into several distributions"

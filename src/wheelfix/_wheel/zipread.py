@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from wheelfix._model import limits as _limits
+from wheelfix._model import limits
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import Bytes, CodecError
 
@@ -31,7 +31,7 @@ class ZipLimitError(ZipError):
     """The archive is larger than wheelfix agrees to read."""
 
 
-class Entry(NamedTuple):
+class ZipEntry(NamedTuple):
     name: str
     raw_name: bytes
     flags: int
@@ -61,8 +61,8 @@ class ZipReader:
             raise ZipError("has members that overlap")
         self._outside += offsets[0] if offsets else 0
         self._ends = dict(zip(offsets, [*offsets[1:], start], strict=False))
-        if (total := sum(entry.size for entry in self.entries)) > _limits.UNPACKED_BYTES:
-            raise ZipLimitError(f"unpacks to {total:,} bytes; the limit is {_limits.UNPACKED_BYTES:,}")
+        if (total := sum(entry.size for entry in self.entries)) > limits.UNPACKED_BYTES:
+            raise ZipLimitError(f"unpacks to {total:,} bytes; the limit is {limits.UNPACKED_BYTES:,}")
 
     @property
     def stray_bytes(self) -> int:
@@ -95,8 +95,8 @@ class ZipReader:
         if disk:
             raise ZipError("is one part of a split archive")
         self._check_count(number)
-        if size > _limits.CENTRAL_DIRECTORY_BYTES:
-            limit = _limits.CENTRAL_DIRECTORY_BYTES
+        if size > limits.CENTRAL_DIRECTORY_BYTES:
+            limit = limits.CENTRAL_DIRECTORY_BYTES
             raise ZipLimitError(f"has a directory of {size:,} bytes; the limit is {limit:,}")
         if end - size < start:
             raise ZipError("is damaged: part of it is missing")
@@ -105,10 +105,10 @@ class ZipReader:
 
     @staticmethod
     def _check_count(number: int) -> None:
-        if number > _limits.MEMBERS:
-            raise ZipLimitError(f"has over {_limits.MEMBERS:,} members, the limit")
+        if number > limits.MEMBERS:
+            raise ZipLimitError(f"has over {limits.MEMBERS:,} members, the limit")
 
-    def _read_directory(self, data: bytes, shift: int) -> Iterator[Entry]:
+    def _read_directory(self, data: bytes, shift: int) -> Iterator[ZipEntry]:
         at = number = 0
         while at < len(data):
             if len(data) - at < CENTRAL.size or not data.startswith(b"PK\1\2", at):
@@ -128,12 +128,12 @@ class ZipReader:
             number += 1
             self._check_count(number)
             mode = attributes >> 16
-            yield Entry(name, raw_name, flags, method, time, date, crc, packed, size, mode, offset + shift)
+            yield ZipEntry(name, raw_name, flags, method, time, date, crc, packed, size, mode, offset + shift)
         # Some writers let the 16-bit count wrap, or stick at its largest value.
         if at != len(data) or self._declared not in (number, number & 0xFFFF, min(number, 0xFFFF)):
             raise ZipError("has a damaged directory")
 
-    def data_offset(self, entry: Entry) -> int:
+    def data_offset(self, entry: ZipEntry) -> int:
         """Where the compressed bytes start, once the local header agrees with the directory."""
         if entry.flags & ENCRYPTED:
             raise ZipError(f"has an encrypted member, {entry.name}")
@@ -158,14 +158,14 @@ class ZipReader:
         for offset in range(start, start + size, codec.CHUNK):
             yield self._read(offset, min(codec.CHUNK, start + size - offset))
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: ZipEntry) -> bytes:
         return b"".join(Unpacker(self, entry))
 
 
 class Unpacker:
     """Iterates over a member's content, checking size and CRC. A small member comes as one piece."""
 
-    def __init__(self, reader: ZipReader, entry: Entry) -> None:
+    def __init__(self, reader: ZipReader, entry: ZipEntry) -> None:
         self._reader, self._entry = reader, entry
         self.offset = reader.data_offset(entry)
         #: The CRC of the compressed bytes, by which a copy of them is verified.
@@ -205,7 +205,7 @@ class Unpacker:
         raise ZipError(f"has a member, {entry.name}, packed by method {entry.method}, which wheelfix cannot unpack")
 
 
-def _unpack_slowly(chunks: Iterator[bytes], entry: Entry) -> Iterator[bytes]:
+def _unpack_slowly(chunks: Iterator[bytes], entry: ZipEntry) -> Iterator[bytes]:
     stream: Any
     try:
         if entry.method == BZIP2:
@@ -220,7 +220,7 @@ def _unpack_slowly(chunks: Iterator[bytes], entry: Entry) -> Iterator[bytes]:
                 raise CodecError("its compressed data ends early")
             bits, dictionary = struct.unpack_from("<BI", first, 4)
             dictionary = max(4096, min(dictionary, entry.size))
-            if dictionary > _limits.LZMA_DICTIONARY_BYTES:
+            if dictionary > limits.LZMA_DICTIONARY_BYTES:
                 raise ZipLimitError(f"has a member, {entry.name}, whose LZMA dictionary is past the limit")
             # The zip form is the .lzma form with other framing: the size is unknown, and so it streams.
             header = struct.pack("<BIq", bits, dictionary, -1)
@@ -239,7 +239,7 @@ def _unpack_slowly(chunks: Iterator[bytes], entry: Entry) -> Iterator[bytes]:
             yield piece
 
 
-def _damaged(entry: Entry, reason: str) -> ZipError:
+def _damaged(entry: ZipEntry, reason: str) -> ZipError:
     return ZipError(f"has a damaged member, {entry.name}: {reason}")
 
 

@@ -63,9 +63,9 @@ def test_a_compiled_in_path_is_reported_with_the_path(lab, name, code, path, exp
     assert all(finding["details"][0].startswith(f"{name}: {path}") and finding["remedy"] for finding in warnings)
 
 
-def test_show_says_nothing_of_licences(lab):
+def test_show_has_the_same_to_say_of_licences_as_a_repair(lab):
     wheel = lab.wheel(lab.chain())
-    assert lab.codes("repair", wheel) - lab.codes("show", wheel) == {"no-licence"}
+    assert lab.codes("show", wheel) == lab.codes("repair", wheel, "--dry-run") == {"no-licence"}
 
 
 def test_a_wheel_past_pypis_limit_gets_a_warning(lab):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from wheelfix._stages.resolve.policy import driver_reason
+from wheelfix._platforms.libraries import driver_reason
 
 from lab import MODULE, runpath, vendored
 from papers import sbom

@@ -95,7 +95,12 @@ def test_a_name_that_only_a_symlink_gives_is_not_shared(lab):
     ("requirement", "warned"),
     [
         ("host; extra == 'gpu'", True),
-        ("host; python_version < '4'", True),
+        ("host; python_version < '4'", False),
+        ("host; sys_platform == 'linux' and platform_machine == 'x86_64'", False),
+        ("host; platform_release >= '5'", True),
+        ("host; sys_platform == 'win32'", None),
+        ("host; platform_machine == 'aarch64'", None),
+        ("host; python_version < '3.6'", None),
         ("middle; extra == 'gpu'", None),
         ("middle[fast]; extra == 'gpu'", True),
         ("middle[Fast]", False),

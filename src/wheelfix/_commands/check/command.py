@@ -1,27 +1,32 @@
-"""Is a wheel, as it stands, true to its tags? Without --load, nothing on this machine counts."""
+"""check: tell whether a wheel, as it stands, is true to its tags. Without --load, nothing on this machine counts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from wheelfix._commands.batch import Input
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
-from wheelfix._elf.arch import ARCHES
-from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
-from wheelfix._loader.host import Host
+from wheelfix._commands.run import Run
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.search import after_origin
 from wheelfix._model.errors import MachineError, RefusedError
-from wheelfix._model.findings import Finding, error, has_errors, note, some, warning
-from wheelfix._model.record import replace
+from wheelfix._model.findings import Finding, error, has_errors, note, warning
+from wheelfix._model.options import subset
 from wheelfix._model.results import CheckResult
-from wheelfix._platforms.tags import Tag, parse_tag
+from wheelfix._model.text import abbreviate
+from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
+from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
-from wheelfix._runtime.run import Run
-from wheelfix._stages.judge.faults import load_faults
-from wheelfix._stages.judge.interpreter import unserved
+from wheelfix._stages.judge.faults import Waivers
+from wheelfix._stages.judge.interpreter import unimportable_modules
 from wheelfix._stages.judge.verdict import Verdict, judge
-from wheelfix._stages.resolve.closure import resolve
-from wheelfix._stages.resolve.policy import Choices
-from wheelfix._stages.resolve.sharing import Sharing
+from wheelfix._stages.resolve.closure import WheelResolver
+from wheelfix._stages.resolve.missing import review_missing
+from wheelfix._stages.resolve.patterns import review_patterns
+from wheelfix._stages.resolve.policy import InstalledPolicy, Patterns
+from wheelfix._stages.resolve.review import review_libraries
+from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.target import identify
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
@@ -31,11 +36,12 @@ _BREAKS_USERS |= {"folder-entries", "stale-header", "stray-bytes"}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 
-def check(path: str, run: Run, listed: bool = False) -> CheckResult:
+def check(item: Input, run: Run) -> CheckResult:
+    """Resolve and judge a wheel without changing it."""
     if run.options.load:
         # A wrong --sysroot is wrong usage, whether or not this wheel has anything to load.
-        Host.of(run)
-    with open_wheel(path, run) as wheel:
+        _ = run.host
+    with open_wheel(item.path, run.runtime) as wheel:
         findings = [
             replace(finding, severity="error", remedy="a repair corrects this")
             if finding.code in _BREAKS_USERS
@@ -54,7 +60,7 @@ def check(path: str, run: Run, listed: bool = False) -> CheckResult:
             except RefusedError as failure:
                 findings += failure.findings
     return CheckResult(
-        input=Path(path),
+        input=Path(item.path),
         status="failed" if has_errors(findings) else "passed",
         tag=str(best) if best else None,
         claimed=wheel.name.platforms,
@@ -68,24 +74,20 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     history = read_history(wheel)
     options = history.applied_to(run.options)
     target, foreign = identify(wheel)
-    choices = Choices(
-        target,
-        replace(options, vendor=(), include=(), keep_name=()),
-        history,
-        Sharing(wheel, target.arch, run, look=False),
-    )
-    graph, ambiguities = resolve(wheel, target.arch, target.libc, choices, None)
-    findings += choices.review(graph)
+    # What is installed here counts only where the user points at it.
+    installed = run.distributions if options.python or options.provided_by else Distributions(list)
+    sharing = Sharing(wheel, target.arch, SharingOptions(options.provided_by), installed, run.machine)
+    policy = InstalledPolicy(target, Patterns(exclude=options.exclude, deny=options.deny), history, sharing)
+    graph, ambiguities = WheelResolver(wheel, policy).resolve()
+    findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
     # wheelfix records all that it leaves out, so what one of its own wheels misses has no excuse.
     graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
     preloads = Preloads(wheel, graph)
-    claimed = [tag for tag in dict.fromkeys(map(parse_tag, wheel.name.platforms)) if tag]
-    verdict = judge(graph, wheel.name, options, min((t.minor for t in claimed if t.libc == "musl"), default=2))
-    faults = list(
-        load_faults(graph, graph.chains(), lambda name: choices.sharing.remedy_for_missing(name) or _LEFT_OUT)
-    )
+    claimed = linux_tags(wheel.name.platforms)
+    verdict = judge(graph, wheel.name, target, subset(options, Waivers))
+    faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
-    findings += [*unserved(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
+    findings += [*unimportable_modules(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
     loaded = False
     if options.load:
         from wheelfix._commands.check.load.bind import load_check
@@ -110,16 +112,16 @@ def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[
     for tag in false:
         truth = f"the best true tag is {verdict.best}" if verdict.best else "no portable tag is true"
         yield error("false-tag", f"the tag {tag} is false; {truth}", remedy=remedy)
-    oldest = next((tag for tag in false if tag.libc == verdict.graph.libc), None)
+    oldest = next((tag for tag in false if tag.libc is verdict.graph.libc), None)
     yield from verdict.against(oldest) if oldest else ()
 
 
 def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[Finding]:
     """What goes wrong once the files are installed."""
     if pure := sorted(str(place) for place in wheel.binaries if place.scheme == "purelib"):
-        message = f"binaries belong in platlib, but purelib holds {some(pure)}"
+        message = f"binaries belong in platlib, but purelib holds {abbreviate(pure)}"
         yield error("binary-in-purelib", message, file=pure[0], remedy="a repair moves them")
-    loader = ARCHES[graph.arch].loader(graph.libc)
+    loader = graph.libc.loaders[graph.arch]
     outside: defaultdict[str, list[str]] = defaultdict(list)
     for binary in graph.shipped():
         label, elf = binary.label, binary.elf
@@ -133,8 +135,8 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
             if after_origin(entry) is None:
                 outside[entry].append(label)
     if outside:
-        details = tuple(f"{entry or 'the current folder'} in {some(labels)}" for entry, labels in outside.items())
-        message = f"search paths lead out of the wheel: {some([entry or '.' for entry in outside])}"
+        details = tuple(f"{entry or 'the current folder'} in {abbreviate(labels)}" for entry, labels in outside.items())
+        message = f"search paths lead out of the wheel: {abbreviate([entry or '.' for entry in outside])}"
         yield warning("build-path", message, file=next(iter(outside.values()))[0], details=details)
 
 
@@ -148,10 +150,10 @@ def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) ->
     target = graph.binaries[edge.target] if edge.target else None
     if target is None or target.place is None or binary.place is None or edge.optional:
         return None
-    if edge.step == HELD:
+    if edge.is_unreachable:
         message = f"{label} needs {name}, but its search path does not reach {target.label}"
-        if excuse := preloads.excuse(binary, edge):
-            return warning("unreachable-library", f"{message}; it loads only {excuse}", **evidence)
+        if how := preloads.evidence(binary, edge):
+            return warning("unreachable-library", f"{message}; it loads only {how}", **evidence)
         return error("unreachable-library", message, **evidence)
     if target.place.tree != binary.place.tree:
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"

@@ -7,20 +7,20 @@ import re
 from collections import defaultdict
 from functools import cached_property
 
-from wheelfix._loader.graph import HELD, Binary, Edge, Graph, Kind
-from wheelfix._loader.installed import Installed
-from wheelfix._model.findings import Finding, some, warning
-from wheelfix._provenance.environment import Requirement
-from wheelfix._stages.resolve.closure import is_extension
-from wheelfix._wheel.metadata import values
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.installed import InstalledTree
+from wheelfix._model.findings import Finding, warning
+from wheelfix._model.text import abbreviate
+from wheelfix._platforms.libraries import is_hashed
+from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import canonical
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
 from wheelfix._wheel.zipread import Unpacker
 
 _OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
 _SETS_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
-_HASHED = re.compile(r"-[0-9a-f]{8,}[.-]")
 _LARGEST_SOURCE = 4 << 20
 
 
@@ -28,7 +28,7 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
     """The graph in which libraries that seem to come with a required distribution are left out, not missing."""
     if not any(map(_is_unreached, (edge for edges in graph.edges.values() for edge in edges))):
         return graph, []
-    neighbours = _Neighbours(wheel)
+    neighbours = _Neighbours(wheel, graph.arch)
     changed: dict[str, tuple[Edge, ...]] = {}
     users: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for binary in graph.shipped():
@@ -40,7 +40,7 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
                 changed[binary.key] = tuple(edges)
     findings = [
         warning(
-            "unproven-library", f"{name}, needed by {some(labels)}, is taken to come {reason}", file=labels[0],
+            "unproven-library", f"{name}, needed by {abbreviate(labels)}, is taken to come {reason}", file=labels[0],
             library=name, remedy="if it does, say so with --provided-by or --exclude",
         )
         for (name, reason), labels in users.items()
@@ -53,24 +53,24 @@ def _bytes(name: str) -> bytes:
 
 
 def _is_unreached(edge: Edge) -> bool:
-    return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.step == HELD)
+    return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.is_unreachable)
 
 
 class _Neighbours:
     """Search paths that lead to a folder in which the wheel has nothing, and a requirement whose name fits it."""
 
-    def __init__(self, wheel: Wheel) -> None:
+    def __init__(self, wheel: Wheel, arch: str) -> None:
         python = wheel.name.python_folder
-        self._installed: Installed[None] = Installed({}, wheel.members, python)
+        self._installed: InstalledTree[None] = InstalledTree({}, wheel.members, python)
         self._site = Place("platlib", "").in_venv(python)
         self._own_folders = {self._installed.origin(place) for place in wheel.members}
-        requirements = filter(None, map(Requirement.parse, values(wheel.metadata, "Requires-Dist")))
-        names = (requirement.name for requirement in requirements if "extra" not in requirement.text.partition(";")[2])
+        requirements = Markers(wheel.name, wheel.metadata, arch).requirements(wheel.metadata, extras=())
+        names = (requirement.name for requirement in requirements)
         self._required = [name for name in dict.fromkeys(names) if name != canonical(wheel.name.distribution)]
 
     def reason(self, binary: Binary, edge: Edge) -> str | None:
         # A name with a hash is a vendored library that got lost.
-        if binary.place is None or edge.step == HELD or _HASHED.search(edge.name):
+        if binary.place is None or edge.is_unreachable or is_hashed(edge.name):
             return None
         for folder in self._installed.directories(binary.elf.search_path, binary.place):
             if folder in self._own_folders or not (folder == "/lib" or folder.startswith(self._site)):
@@ -80,7 +80,7 @@ class _Neighbours:
             clue = edge.name.removeprefix("lib") if folder == "/lib" else where.partition("/")[0]
             first_word = canonical(clue).partition("-")[0]
             if owners := [name for name in self._required if name.partition("-")[0] == first_word]:
-                return f"from {where}/, which may belong to {some(owners)}"
+                return f"from {where}/, which may belong to {abbreviate(owners)}"
         return None
 
 
@@ -94,7 +94,7 @@ class Preloads:
         self._imported = set(graph.reach(self.modules))
         self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
 
-    def excuse(self, user: Binary, edge: Edge) -> str | None:
+    def evidence(self, user: Binary, edge: Edge) -> str | None:
         """Completes "it loads only ...", for a library that the wheel holds out of its user's reach."""
         target = self._graph.binaries[edge.target or ""]
         if user.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:

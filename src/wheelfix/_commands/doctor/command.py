@@ -2,22 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from wheelfix._commands.doctor.elsewhere import Elsewhere
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
-from wheelfix._commands.doctor.symptoms import Binder, Tables, missing_libraries
+from wheelfix._commands.doctor.symptoms import Binder, ExportIndex, missing_libraries
 from wheelfix._commands.doctor.tree import Report, report
+from wheelfix._commands.run import Run
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Process, family, read_binary
-from wheelfix._loader.search import Search
+from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.errors import RefusedError, usage
-from wheelfix._model.findings import Finding, error, some
-from wheelfix._model.options import Options
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.target import libc_of
+from wheelfix._model.findings import Finding, error
+from wheelfix._model.text import abbreviate
+from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
+from wheelfix._provenance.environment import interpreter
 
 _TAGGED = re.compile(r"\.(?:cpython|pypy|graalpy)[\w-]*\.so$")
 _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
@@ -25,17 +26,19 @@ _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
 
 def doctor(given: str, run: Run) -> list[Report]:
     """One report for a file or an extension module, and one for each extension module under a package."""
+    environ = run.runtime.environ
     is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
     if is_name and not os.path.isfile(given):
-        python = ask_python(run, given)
+        python = ask_python(interpreter(run.options.python, environ), environ, given)
         paths = _files_of(given, python)
     else:
         elf = read_binary(given, given)
         if elf.is_program:
-            return [_program(given, elf, run)]
-        python, paths = ask_python(run), [os.path.join(os.getcwd(), given)]
-    clinic = _Clinic(python)
-    return [clinic.examine(given, path, must_import=path == python.origin) for path in paths]
+            return [_program(given, elf, environ)]
+        python = ask_python(interpreter(run.options.python, environ), environ)
+        paths = [os.path.join(os.getcwd(), given)]
+    examiner = _Examiner(python)
+    return [examiner.examine(given, path, must_import=path == python.origin) for path in paths]
 
 
 def _files_of(module: str, python: Python) -> list[str]:
@@ -82,16 +85,16 @@ def _not_found(module: str, python: Python) -> Finding:
 
 
 def _wrong_python(paths: list[str], python: Python) -> Finding:
-    message = f"{python.name} does not import {some(paths)}: the suffix is another Python's"
+    message = f"{python.name} does not import {abbreviate(paths)}: the suffix is another Python's"
     details = (f"it imports {', '.join(f'*{suffix}' for suffix in python.suffixes)}",)
     remedy = "install the build for this Python, or name the other interpreter with --python"
     return error("wrong-interpreter", message, file=paths[0], details=details, remedy=remedy)
 
 
-def _program(given: str, elf: Elf, run: Run) -> Report:
+def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     real = os.path.realpath(given)
-    process = Process(Search(Host(), elf.arch, libc_of(elf) or "glibc", Options(), run.environ, lenient=False), elf)
-    program = process.start(real, elf, run.environ.get("LD_PRELOAD", "") if elf.interpreter else "")
+    process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, SearchOptions(), environ, lenient=False), elf)
+    program = process.start(real, elf, environ.get("LD_PRELOAD", "") if elf.interpreter else "")
     if not runs_here(elf.arch):
         message = f"{given} is built for {elf.arch}, and this machine is {os.uname().machine}"
         findings = [error("wrong-architecture", message, file=given, remedy="install the build for this machine")]
@@ -99,8 +102,8 @@ def _program(given: str, elf: Elf, run: Run) -> Report:
         message = f"{given} asks for the loader {elf.interpreter}, which this machine does not have"
         findings = [error("foreign-loader", message, file=given, remedy="install the build for this C library")]
     else:
-        elsewhere = Elsewhere(process, program, run.environ, ())
-        binder = Binder(process, process.files, elsewhere, Tables())
+        elsewhere = Elsewhere(process, program, environ, ())
+        binder = Binder(process, process.files, elsewhere, ExportIndex())
         findings = list(missing_libraries(process, program, elsewhere))
         for file in family(program):
             findings += [*binder.faults(file), *machine_faults(process, file)]
@@ -109,11 +112,11 @@ def _program(given: str, elf: Elf, run: Run) -> Report:
     return report(given, process, program, findings)
 
 
-class _Clinic:
+class _Examiner:
     """Opens each library in a fresh process of one interpreter, as an import or ctypes would."""
 
     def __init__(self, python: Python) -> None:
-        self._python, self._tables, self._host = python, Tables(), Host()
+        self._python, self._tables, self._host = python, ExportIndex(), Host()
 
     def examine(self, given: str, path: str, must_import: bool) -> Report:
         python = self._python
@@ -144,7 +147,7 @@ class _Clinic:
         if elf.arch != search.arch:
             message = f"{path} is built for {elf.arch}, and {python.name} for {search.arch}"
             yield error("wrong-architecture", message, file=path, remedy=f"install the build for {search.arch}")
-        elif libc_of(elf) == "musl" != search.libc:
+        elif libc_of(elf) is MUSL and search.libc is not MUSL:
             message = f"{path} is built for musl, and {python.name} for {search.libc}"
             yield error("wrong-platform", message, file=path, remedy="install a manylinux build")
         elif (match := _TAGGED.search(path)) and match[0] not in python.suffixes:

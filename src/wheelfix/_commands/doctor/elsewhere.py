@@ -5,13 +5,10 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from wheelfix._loader.graph import Step
-from wheelfix._loader.process import Link, Loaded, Process
-from wheelfix._loader.search import Hit, Search
-from wheelfix._model.options import Options
+from wheelfix._loader.process import Dependency, Loaded, Process
+from wheelfix._loader.search import Hit, Search, SearchOptions
+from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._provenance.environment import Environment
-
-_DISTRIBUTION = "installed with "
 
 
 class Elsewhere:
@@ -19,9 +16,9 @@ class Elsewhere:
         self._process, self._program, self._environ = process, program, environ
         self._installed = Environment([site for site in sites if site])
         search = process.search
-        self._lenient = Search(search.host, search.arch, search.libc, Options(), {}, lenient=True)
+        self._lenient = Search(search.host, search.arch, search.libc, SearchOptions(), {}, lenient=True)
 
-    def copies(self, link: Link) -> list[Hit]:
+    def copies(self, link: Dependency) -> list[Hit]:
         """Each sound copy once: those on the search path, then those off it, which have `last_resort` set."""
         user, cause = link.user, link.target.cause if link.target else None
         on_path = chain(self._process.copies(link), self._process.copies(cause) if cause else ())
@@ -32,42 +29,42 @@ class Elsewhere:
                 found.setdefault(hit.candidate.real, hit)
         return list(found.values())
 
-    def _nearby(self, link: Link) -> Iterator[Hit]:
+    def _nearby(self, link: Dependency) -> Iterator[Hit]:
         search, name = self._process.search, os.path.basename(link.name)
         for step in self._places(link, name):
             if candidate := search.host.library(os.path.join(step.directory, name), search.arch):
                 yield Hit(candidate, step)
 
-    def _places(self, link: Link, name: str) -> Iterator[Step]:
-        yield Step("beside the file that needs it", os.path.dirname(link.user.path))
+    def _places(self, link: Dependency, name: str) -> Iterator[Step]:
+        yield Step(SearchRule.BESIDE_USER, os.path.dirname(link.user.path))
         for distribution in self._installed.all():
             for path in distribution.libraries.get(name, ()):
                 folder = os.path.dirname(os.path.join(distribution.site, path))
-                yield Step(_DISTRIBUTION + distribution.name, folder)
+                yield Step(SearchRule.DISTRIBUTION, folder, subject=distribution.name)
         if prefix := self._environ.get("CONDA_PREFIX"):
-            yield Step("under CONDA_PREFIX", os.path.join(prefix, "lib"))
+            yield Step(SearchRule.CONDA_PREFIX, os.path.join(prefix, "lib"))
         # A compiler that a cluster's module put on PATH has its own runtime beside it.
         for folder in filter(os.path.isabs, self._environ.get("PATH", "").split(":")):
             for lib in ("lib64", "lib"):
-                yield Step(f"beside {folder} on PATH", os.path.join(os.path.dirname(folder.rstrip("/")), lib))
+                beside = os.path.join(os.path.dirname(folder.rstrip("/")), lib)
+                yield Step(SearchRule.BESIDE_PROGRAMS, beside, subject=folder)
 
-    def how_to_take(self, better: Hit, link: Link) -> str:
+    def how_to_take(self, better: Hit, link: Dependency) -> str:
         """The change that makes the loader take this copy in place of the one that it takes now."""
         folder, path = (shlex.quote(text) for text in (better.step.directory, better.candidate.path))
         first = link.target.cause if link.target and link.target.cause else link
         step, preload = first.step, f"run with LD_PRELOAD={path}"
-        rule = step.rule if step else ""
-        if step is None and better.step.rule.startswith(_DISTRIBUTION):
-            return f"import {better.step.rule.removeprefix(_DISTRIBUTION)} first, or add {folder} to LD_LIBRARY_PATH"
+        if step is None and better.step.rule is SearchRule.DISTRIBUTION:
+            return f"import {better.step.subject} first, or add {folder} to LD_LIBRARY_PATH"
         if "/" in link.name:
             return f"make {link.name} that copy, or {preload}"
-        if step and rule == "LD_LIBRARY_PATH":
+        if step and step.rule is SearchRule.LD_LIBRARY_PATH:
             wrong = shlex.quote(step.directory)
             return f"put {folder} before {wrong} in LD_LIBRARY_PATH, or take {wrong} out of it"
-        if "preload" in rule.lower():
-            return f"take it out of {rule}, or name {path} there"
+        if step and step.rule in (SearchRule.LD_PRELOAD, SearchRule.PRELOAD_FILE):
+            return f"take it out of {step.reason}, or name {path} there"
         # On glibc an RPATH outranks LD_LIBRARY_PATH, and a RUNPATH does not.
-        if step and rule.startswith("RPATH") and self._process.search.libc == "glibc":
+        if step and step.rule.is_rpath and not self._process.search.libc.runpath_is_rpath:
             prefix = os.path.dirname(os.path.dirname(self._program.path))
             update = f"update the copy in {os.path.normpath(step.directory)}"
             if os.path.isdir(os.path.join(prefix, "conda-meta")) and link.name == "libstdc++.so.6":

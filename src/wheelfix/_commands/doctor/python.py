@@ -2,17 +2,15 @@
 
 import ast
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Loaded, Process, read_binary
-from wheelfix._loader.search import Search
+from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.errors import usage
-from wheelfix._model.options import Options
-from wheelfix._provenance.environment import interpreter
+from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._runtime.process import execute
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.target import libc_of
 
 _MARK = "\0wheelfix\0"
 # It imports only what is built in, since the current folder comes first on its path.
@@ -61,9 +59,9 @@ class Python(NamedTuple):
     folders: list[str]
 
 
-def ask_python(run: Run, module: str = "") -> Python:
-    name = interpreter(run)
-    outcome = execute([name, "-B", "-c", _PROBE, module], run.environ)
+def ask_python(name: str, environ: Mapping[str, str], module: str = "") -> Python:
+    """Run the interpreter at `name`, and have it describe itself and find `module`."""
+    outcome = execute([name, "-B", "-c", _PROBE, module], environ)
     if outcome.status or _MARK not in outcome.stdout:
         raise usage(f"{name} does not run as Python 3: {outcome.reason}", "name another interpreter with --python")
     python = Python(name, *ast.literal_eval(outcome.stdout.rpartition(_MARK)[2].partition("\n")[0]))
@@ -73,6 +71,6 @@ def ask_python(run: Run, module: str = "") -> Python:
 def start_python(python: Python, host: Host) -> tuple[Process, Loaded]:
     """The interpreter's process before it imports anything, and its program."""
     elf = read_binary(python.program, python.program)
-    search = Search(host, elf.arch, libc_of(elf) or "glibc", Options(), python.environ, lenient=False)
+    search = Search(host, elf.arch, libc_of(elf) or GLIBC, SearchOptions(), python.environ, lenient=False)
     process = Process(search, elf)
     return process, process.start(python.program, elf, python.environ.get("LD_PRELOAD", ""))

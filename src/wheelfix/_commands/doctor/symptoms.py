@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from wheelfix._commands.doctor.elsewhere import Elsewhere
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Export, Import
-from wheelfix._loader.process import Link, Loaded, Process, family
+from wheelfix._loader.process import Dependency, Loaded, Process, family
 from wheelfix._loader.search import Hit
-from wheelfix._model.findings import Finding, error, some
-from wheelfix._platforms.tables import is_libc, newest_version
+from wheelfix._model.findings import Finding, error
+from wheelfix._model.text import abbreviate
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.tables import newest_version
 
 _OLD_GLIBC = "glibc cannot be swapped: use a build for an older glibc, or lower one with `wheelfix repair --retarget`"
 
 
 def missing_libraries(process: Process, root: Loaded, elsewhere: Elsewhere | None) -> Iterator[Finding]:
-    misses: defaultdict[tuple[str, str | None], list[Link]] = defaultdict(list)
+    misses: defaultdict[tuple[str, str | None], list[Dependency]] = defaultdict(list)
     for file in family(root):
         for link in file.links:
             if link.target is None and not link.optional:
                 misses[link.name, link.problem].append(link)
     for (name, problem), links in misses.items():
-        link, users = links[0], some([link.user.path for link in links])
+        link, users = links[0], abbreviate([link.user.path for link in links])
         copies = elsewhere.copies(link) if elsewhere else []
         details = [_other(hit) for hit in copies]
         remedy = elsewhere.how_to_take(copies[0], link) if elsewhere and copies else None
@@ -40,21 +42,21 @@ def missing_libraries(process: Process, root: Loaded, elsewhere: Elsewhere | Non
 
 def _other(hit: Hit, verdict: str = "") -> str:
     how = "not searched" if hit.step.last_resort else "shadowed"
-    return f"{how}: {hit.candidate.path} ({hit.step.rule}){verdict}"
+    return f"{how}: {hit.candidate.path} ({hit.step.reason}){verdict}"
 
 
 class Binder:
     """Binds the symbols of the files that one load adds. `scope` is where they are looked up."""
 
-    def __init__(self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, tables: "Tables") -> None:
-        self._is_glibc = process.search.libc == "glibc"
+    def __init__(self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, tables: "ExportIndex") -> None:
+        self._has_versions = process.search.libc.has_symbol_versions
         self._scope, self._elsewhere, self._tables = scope, elsewhere, tables
         self._is_whole = all(link.target or link.optional for file in scope for link in file.links)
 
     def faults(self, file: Loaded) -> Iterator[Finding]:
         links = {link.name: link for link in file.links if link.target}
         absent: defaultdict[str, list[str]] = defaultdict(list)
-        for need in file.elf.version_needs if self._is_glibc else ():
+        for need in file.elf.version_needs if self._has_versions else ():
             target = links[need.library].target if need.library in links else None
             defined = target.elf.symbols.defined_versions.values() if target else ()
             # The loader lets a library that defines no version at all stand for any.
@@ -70,15 +72,15 @@ class Binder:
 
     def _defines(self, elf: Elf, symbol: Import) -> bool:
         for export in self._tables.exports(elf).get(symbol.name, ()):
-            if symbol.version and self._is_glibc:
+            if symbol.version and self._has_versions:
                 if export.version in (symbol.version, None):
                     return True
             # glibc gives a reference without a version the library's oldest, even where that is hidden.
-            elif export.default or (self._is_glibc and export.version == elf.symbols.defined_versions.get(2)):
+            elif export.default or (self._has_versions and export.version == elf.symbols.defined_versions.get(2)):
                 return True
         return False
 
-    def _missing_versions(self, link: Link, versions: list[str]) -> Finding:
+    def _missing_versions(self, link: Dependency, versions: list[str]) -> Finding:
         file, target = link.user, link.target
         assert target is not None
         version = newest_version(versions)
@@ -91,7 +93,7 @@ class Binder:
         details, remedy = self._better(link, has_them, f"defines {version}")
         details[0] += f"; its newest is {newest_version(kin)}" if kin else ""
         symbols = {s.name for s in file.elf.symbols.imports if s.library == link.name and s.version in versions}
-        listed = some([version, *sorted(set(versions) - {version})])
+        listed = abbreviate([version, *sorted(set(versions) - {version})])
         return error(
             "missing-version", f"{file.path} needs {listed}, which {target.path} does not define", file=file.path,
             library=link.name, version=version, symbols=tuple(sorted(symbols)), chain=file.chain,
@@ -123,7 +125,7 @@ class Binder:
             message = f"{file.path} needs symbols that nothing defines"
             yield error("undefined-symbol", message, file=file.path, symbols=names, chain=file.chain, remedy=remedy)
 
-    def _lacking(self, file: Loaded, link: Link, symbols: list[Import]) -> Finding:
+    def _lacking(self, file: Loaded, link: Dependency, symbols: list[Import]) -> Finding:
         assert link.target is not None
         details, remedy = self._better(link, lambda elf: all(self._defines(elf, s) for s in symbols), "defines them")
         return error(
@@ -133,7 +135,7 @@ class Binder:
             remedy=remedy or f"install the {link.name} that it was built against, or rebuild it against this one",
         )  # fmt: skip
 
-    def _better(self, link: Link, will_do: Callable[[Elf], bool], virtue: str) -> tuple[list[str], str | None]:
+    def _better(self, link: Dependency, will_do: Callable[[Elf], bool], virtue: str) -> tuple[list[str], str | None]:
         """Lines on the copy that was taken and on those that would do, and the way to one of them."""
         assert link.target is not None
         first = link.target.cause or link
@@ -147,7 +149,7 @@ class Binder:
         return details, self._elsewhere.how_to_take(better[0], link) if better else None
 
 
-class Tables:
+class ExportIndex:
     """Each file's exports by name, decoded once however many modules need the file."""
 
     def __init__(self) -> None:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from wheelfix._commands.doctor.symptoms import missing_libraries
-from wheelfix._loader.host import Host
-from wheelfix._loader.process import Link, Loaded, Process, read_binary
-from wheelfix._loader.search import Search
+from wheelfix._commands.run import Run
+from wheelfix._loader.process import Dependency, Loaded, Process, read_binary
+from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.steps import SearchRule
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, has_errors
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.target import libc_of
+from wheelfix._model.options import subset
+from wheelfix._platforms.libc import GLIBC, libc_of
 
 #: A report nests, and so does the code that writes it.
 _DEEPEST = 100
@@ -31,6 +32,8 @@ class Branch:
     #: Other files of that name, further down the same search path.
     shadows: tuple[str, ...]
     needs: "tuple[Branch, ...]"
+    #: Whether the process had the library already. The JSON leaves this out.
+    is_reused: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +60,7 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
     )
 
 
-def _branch(process: Process, link: Link, depth: int = 1) -> Branch:
+def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
     if depth > _DEEPEST:
         message = f"{link.name} lies at the end of a chain of over {_DEEPEST} libraries, the limit"
         raise RefusedError(error("over-limit", message, library=link.name, remedy="start from a later library"))
@@ -67,20 +70,21 @@ def _branch(process: Process, link: Link, depth: int = 1) -> Branch:
     return Branch(
         name=link.name,
         path=target.path if target else None,
-        rule=link.step.rule if link.step else None,
+        rule=link.step.reason if link.step else None,
         optional=link.optional,
         tried=() if link.step else tuple(map(str, process.search.tried(link.name, link.user.scope))),
         shadows=tuple(
-            f"{hit.candidate.path} ({hit.step.rule})"
+            f"{hit.candidate.path} ({hit.step.reason})"
             for real, hit in reversed(others.items())
             if target and real != target.real
         ),
         needs=tuple(_branch(process, inner, depth + 1) for inner in target.links) if target and is_first else (),
+        is_reused=link.step is not None and link.step.rule in (SearchRule.ALREADY_LOADED, SearchRule.LOADER),
     )
 
 
 def lddtree(given: str, run: Run) -> list[Report]:
-    host = Host.of(run)
+    host = run.host
     path = host.inside(given)
     # Under --sysroot the file may be named as inside the root, or lie outside it, where its $ORIGIN leads nowhere.
     is_outside = bool(host.root) and host.real(path) is None and os.path.exists(given)
@@ -90,7 +94,9 @@ def lddtree(given: str, run: Run) -> list[Report]:
     assert real is not None
     if elf.is_program and not is_outside:
         path = real.removeprefix(host.root)
-    libc = libc_of(elf) or ("musl" if "-linux-musl" in os.path.basename(given) else "glibc")
-    process = Process(Search(host, elf.arch, libc, run.options, run.environ, lenient=False), elf)
+    libc = libc_of(elf, os.path.basename(given)) or GLIBC
+    process = Process(
+        Search(host, elf.arch, libc, subset(run.options, SearchOptions), run.runtime.environ, lenient=False), elf
+    )
     file = process.open(path, real, elf, None if is_outside else os.path.dirname(path))
     return [report(given, process, file, list(missing_libraries(process, file, None)))]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple, TextIO
 
-from wheelfix._model.findings import printable
+from wheelfix._model.text import printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "good": "32", "note": "36", "dim": "2", "bold": "1"}
 

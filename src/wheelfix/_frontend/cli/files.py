@@ -5,12 +5,13 @@ from dataclasses import asdict
 
 from wheelfix._commands.doctor.command import doctor
 from wheelfix._commands.doctor.tree import Branch, Report, lddtree
+from wheelfix._commands.run import Run
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import field
 from wheelfix._model.errors import RefusedError, doing
-from wheelfix._model.findings import Finding, count
-from wheelfix._runtime.run import Run
+from wheelfix._model.findings import Finding
+from wheelfix._model.text import count
 
 
 def run_command(command: str, operands: list[str], session: Session) -> int:
@@ -24,7 +25,7 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
     if session.json:
         from wheelfix._frontend.cli.documents import document
 
-        console.write(console.stdout, document(files=[asdict(report) for report in reports]))
+        console.write(console.stdout, document(files=[asdict(report, dict_factory=_published) for report in reports]))
     if session.json or session.quiet or reports[0].path is None:
         console.say(err=session.style.findings(dict.fromkeys(f for report in failed for f in report.findings)))
     elif command == "doctor":
@@ -34,6 +35,10 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
         tree = [Line(report.path or given, style="bold"), *_tree(report.needs, "", session.style.verbose)]
         console.say(tree, session.style.findings(report.findings))
     return int(bool(failed))
+
+
+def _published(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {name: value for name, value in fields if name != "is_reused"}
 
 
 def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
@@ -60,8 +65,7 @@ def _tree(branches: Sequence[Branch], indent: str, verbose: bool) -> Iterator[Li
         is_last = branch is branches[-1]
         lead, inner = f"{indent}{'`--' if is_last else '|--'} {branch.name} ", indent + ("    " if is_last else "|   ")
         if branch.path:
-            is_repeat = branch.rule in ("already loaded", "the loader itself")
-            yield Line(lead, f"=> {branch.path} ({branch.rule})", "dim" if is_repeat else "good")
+            yield Line(lead, f"=> {branch.path} ({branch.rule})", "dim" if branch.is_reused else "good")
         else:
             text = f"cannot be loaded ({branch.rule})" if branch.rule else "not found"
             yield Line(lead, f"=> {text}{', and optional' * branch.optional}", "dim" if branch.optional else "error")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from wheelfix._frontend.cli.console import Console
-from wheelfix._model.findings import printable
+from wheelfix._model.text import printable
 
 if TYPE_CHECKING:
     from rich.live import Live

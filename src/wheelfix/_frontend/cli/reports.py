@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from wheelfix._commands.batch import Failure
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
-from wheelfix._model.findings import Finding, count, size_text, some
-from wheelfix._model.record import replace
+from wheelfix._model.findings import Finding
 from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult
+from wheelfix._model.text import abbreviate, count, size_text
 
 Outcome = RepairResult | ShowResult | CheckResult | Failure
 _LIBRARIES, _RUNGS = 2, 3
@@ -25,7 +26,7 @@ def status_of(outcome: Outcome) -> str:
 
 def _vendored(libraries: Sequence[Library]) -> str:
     direct = [library.name for library in libraries if len(library.chain) <= 2]
-    text, rest = some(direct), len(libraries) - len(direct)
+    text, rest = abbreviate(direct), len(libraries) - len(direct)
     if rest:
         joint = ", and" if len(direct) > 1 else " and"
         text += f"{joint} {count(rest, 'library')} that {'it needs' if len(direct) == 1 else 'they need'}"
@@ -35,7 +36,7 @@ def _vendored(libraries: Sequence[Library]) -> str:
 def _changes(result: RepairResult | ShowResult, listed: int, style: Style, future: bool) -> Iterator[Line]:
     """What moves and what is vendored. `listed` is how many libraries get a line of their own."""
     if result.moved:
-        moved = some(result.moved, len(result.moved) if style.verbose else 3)
+        moved = abbreviate(result.moved, len(result.moved) if style.verbose else 3)
         yield field("move" if future else "moved", f"{moved} from purelib to platlib")
     if result.vendored:
         yield field("vendor" if future else "vendored", _vendored(result.vendored))
@@ -68,7 +69,9 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
     dry = result.size is None
     yield from _changes(result, len(result.vendored) if dry else 0, style, future=dry)
     if result.patched and (dry or style.verbose):
-        yield field("patch" if dry else "patched", some(result.patched, len(result.patched) if style.verbose else 3))
+        yield field(
+            "patch" if dry else "patched", abbreviate(result.patched, len(result.patched) if style.verbose else 3)
+        )
     yield from _notes(result.findings, style)
     yield from _tag(result.tag, result.reaches)
     if result.status == "unchanged":

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from wheelfix._frontend.cli.console import Line
-from wheelfix._model.findings import Finding, count, some
+from wheelfix._model.findings import Finding
+from wheelfix._model.text import abbreviate, count
 from wheelfix._runtime.process import execute, which
 
 #: These follow the refusal or the false tag that they explain, as its evidence.
@@ -37,7 +38,7 @@ class Style:
             outcome = execute([tool, *([] if self.verbose else ["-p"])], self._environ, "\n".join(mangled).encode())
             plain = dict(zip(mangled, outcome.stdout.splitlines(), strict=False)) if not outcome.status else {}
             shown = [plain.get(name, name) for name in shown]
-        return some([*shown, *names[limit + 1 :]], limit)
+        return abbreviate([*shown, *names[limit + 1 :]], limit)
 
     def headline(self, finding: Finding, limit: int = _SYMBOLS) -> str:
         return f"{finding.message}: {self.symbols(finding.symbols, limit)}" if finding.symbols else finding.message

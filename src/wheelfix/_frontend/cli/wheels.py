@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 
 from wheelfix._commands.batch import Failure, examine_all, expand
+from wheelfix._commands.run import Run
 from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.reports import Outcome, findings_of, status_of
 from wheelfix._frontend.cli.session import Session
 from wheelfix._model.results import RepairResult, ShowResult
-from wheelfix._runtime.run import Run
+from wheelfix._runtime.runtime import no_progress
 
 
 def run_command(command: str, paths: list[str], session: Session) -> int:
     inputs, console = expand(paths), session.console
-    is_batch = len(inputs) > 1 or inputs[0].listed
+    is_batch = len(inputs) > 1 or inputs[0].path not in paths
     bars = None
     if console.is_terminal(console.stderr) and not session.quiet:
         from wheelfix._frontend.cli.progress import Bars
@@ -27,9 +28,9 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
             _report(outcome, session, titled=is_batch or command != "repair")
 
     outcomes: Sequence[Outcome]
+    progress = bars.stage if bars else no_progress
     try:
-        with Run(session.options, session.environ, origins=session.origins) as run:
-            run.progress = bars.stage if bars else run.progress
+        with Run(session.options, session.environ, origins=session.origins, progress=progress) as run:
             if command == "repair":
                 from wheelfix._commands.wheelhouse import repair_all
 

@@ -5,18 +5,19 @@ import sys
 from collections import defaultdict
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._model.findings import Finding, error, note, some
-from wheelfix._stages.resolve.closure import is_extension
-from wheelfix._wheel.metadata import values
+from wheelfix._model.findings import Finding, error, note
+from wheelfix._model.text import abbreviate
+from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName
-from wheelfix._wheel.wheel import Wheel
+from wheelfix._wheel.requirements import admitted_minors
 
 _SUFFIX = re.compile(r"(.+)\.(?:cpython-(\d{2,3})([a-z]*)|pypy(\d{2,3})-(pp\d+)|(abi3))(?:-[\w-]+)?\.so")
 _PROCESSOR = re.compile(r"(.+\.cpython-\w+-)(\w+)(-linux-\w+\.so)")
 _ABI3 = ("", "abi3")
 
 
-def _modules(wheel: Wheel, arch: str) -> dict[str, dict[tuple[str, str], str]]:
+def _modules(wheel: Contents, arch: str) -> dict[str, dict[tuple[str, str], str]]:
     """For each module, the file that serves each interpreter and ABI."""
     modules: defaultdict[str, dict[tuple[str, str], str]] = defaultdict(dict)
     for place, elf in sorted(wheel.binaries.items()):
@@ -35,12 +36,12 @@ def _serves(builds: dict[tuple[str, str], str], interpreter: str, abi: str) -> b
     return any(python == interpreter and abi in (its_abi, "none") for python, its_abi in builds)
 
 
-def unserved(wheel: Wheel, arch: str) -> list[Finding]:
-    """The modules that some Python would not import, although the wheel's tags admit that Python."""
+def unimportable_modules(wheel: Contents, arch: str) -> list[Finding]:
+    """Find the modules that some Python would not import, although the wheel's tags admit that Python."""
     return _for_other_pythons(wheel, arch) + _for_other_processors(wheel, arch)
 
 
-def _for_other_processors(wheel: Wheel, arch: str) -> list[Finding]:
+def _for_other_processors(wheel: Contents, arch: str) -> list[Finding]:
     """A cross build often gives a module the suffix of the Python that ran the build."""
     processor = ARCHES[arch].triplet.partition("-")[0]
     files = [
@@ -54,12 +55,12 @@ def _for_other_processors(wheel: Wheel, arch: str) -> list[Finding]:
     ]
     if not files:
         return []
-    message = f"no Python on {arch} imports {some(files)}: the suffix names another processor"
+    message = f"no Python on {arch} imports {abbreviate(files)}: the suffix names another processor"
     remedy = f"build it with the target's EXT_SUFFIX, which has {processor}-linux in it"
     return [error("wrong-interpreter", message, file=files[0], remedy=remedy)]
 
 
-def _for_other_pythons(wheel: Wheel, arch: str) -> list[Finding]:
+def _for_other_pythons(wheel: Contents, arch: str) -> list[Finding]:
     name = wheel.name
     # In a tag set such as cp310.cp311-cp310.cp311, no interpreter matches the mixed pairs.
     pairs = [(i, a) for i in name.interpreters for a in name.abis if not a.startswith("cp") or a.startswith(i)]
@@ -71,14 +72,14 @@ def _for_other_pythons(wheel: Wheel, arch: str) -> list[Finding]:
     if not files:
         return []
     tag = f"{'.'.join(name.interpreters)}-{'.'.join(name.abis)}"
-    message = f"the tag {tag} admits a Python that cannot import {some(files)}"
+    message = f"the tag {tag} admits a Python that cannot import {abbreviate(files)}"
     remedy = "build the wheel with the Python that it is for, from a clean build folder"
     return [error("wrong-interpreter", message, file=files[0], remedy=remedy)]
 
 
-def corrected_name(wheel: Wheel, arch: str) -> tuple[WheelName, list[Finding]]:
+def corrected_name(wheel: Contents, arch: str) -> tuple[WheelName, list[Finding]]:
     """Narrow a generic tag such as py3-none to what the suffixes say. A specific, wrong one is an error."""
-    name, wrong = wheel.name, unserved(wheel, arch)
+    name, wrong = wheel.name, unimportable_modules(wheel, arch)
     is_generic = name.abis == ("none",) and all(tag.startswith("py") for tag in name.interpreters)
     if not (is_generic and _for_other_pythons(wheel, arch)):
         return name, wrong
@@ -97,8 +98,8 @@ def corrected_name(wheel: Wheel, arch: str) -> tuple[WheelName, list[Finding]]:
     return name._replace(interpreters=interpreters, abis=abis), findings
 
 
-def _oldest_python(wheel: Wheel) -> tuple[int, str]:
+def _oldest_python(wheel: Contents) -> tuple[int, str]:
     """An abi3 suffix does not say how old a Python will do."""
-    if match := re.search(r"(?:>=|~=|==)\s*3\.(\d{1,3})", " ".join(values(wheel.metadata, "Requires-Python"))):
-        return max(2, int(match[1])), "the abi3 suffix and Requires-Python"
+    if (oldest := min(admitted_minors(wheel.metadata), default=0)) > 2:
+        return oldest, "the abi3 suffix and Requires-Python"
     return sys.version_info.minor, "the abi3 suffix and, for want of Requires-Python, the running Python"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from wheelfix._elf.facts import read_elf
-from wheelfix._elf.image import ElfError
 from wheelfix._elf.symbols import Symbols
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._platforms import tables
+from wheelfix._platforms.libc import GLIBC, MUSL
+from wheelfix._platforms.libraries import is_libc
 
 _OLDEST = 5
 #: Before glibc 2.30, a versioned symbol that its library lacks stops the load, however weak it and its version are.
@@ -39,14 +39,14 @@ class Need(NamedTuple):
 
 def needs_of(graph: Graph) -> list[Need]:
     """The needs of everything shipped. Those that every tag meets are left out."""
-    survey = _Survey(graph)
-    floor = tables.ceilings(graph.arch)[0].minor if graph.libc == "glibc" else 1
-    needs = (need for binary in graph.shipped() for need in survey.needs(binary))
+    finder = _NeedFinder(graph)
+    floor = graph.libc.minors(graph.arch)[0]
+    needs = (need for binary in graph.shipped() for need in finder.needs(binary))
     # A wheel may claim a tag below the table's first row. There, glibc's own versions alone can judge it.
     return [need for need in needs if need.blocks(_OLDEST if (need.version or "").startswith("GLIBC_2") else floor)]
 
 
-class _Survey:
+class _NeedFinder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
@@ -54,14 +54,14 @@ class _Survey:
         graph, key = self.graph, binary.key
         system = {edge.name: edge.library for edge in graph.edges[key] if edge.kind is Kind.SYSTEM}
         for library in dict.fromkeys(system.values()):
-            minor = tables.first_allowing_library(graph.arch, graph.libc, library)
+            minor = graph.libc.first_allowing(graph.arch, library)
             yield Need(key, "library-not-allowed", minor, library, library)
         marked = any(need.version == _RELR for need in binary.elf.version_needs)
         if binary.elf.packed_relocations and not marked:
             # On glibc 2.35 and before, such a file loads without its relocations and crashes.
-            minor = tables.first_allowing_version(graph.arch, _RELR) if graph.libc == "glibc" else 2
+            minor = tables.first_allowing_version(graph.arch, _RELR) if graph.libc is GLIBC else 2
             yield Need(key, "packed-relocations", minor, "packed relocations (DT_RELR)")
-        if graph.libc == "musl":
+        if graph.libc is MUSL:
             yield from self._musl(binary)
         else:
             yield from self._versions(binary, system)
@@ -76,7 +76,7 @@ class _Survey:
         for need in binary.elf.version_needs:
             # A version belongs to the library that defines it, whatever its prefix.
             library = system.get(need.library)
-            if library is None and need.library not in linked and tables.is_libc(need.library):
+            if library is None and need.library not in linked and is_libc(need.library):
                 library = need.library
             symbols = users[need.library, need.version]
             if library is None or (need.weak and not symbols):
@@ -139,7 +139,7 @@ class _Survey:
         edges = self.graph.edges
         if library is not None:
             return any(e.name == library and e.kind is Kind.SYSTEM and e.library == owner for e in edges[binary.key])
-        if tables.is_libc(owner):
+        if is_libc(owner):
             return True
         keys = self.graph.reach([binary.key])
         return any(edge.kind is Kind.SYSTEM and edge.library == owner for key in keys for edge in edges[key])
@@ -156,13 +156,7 @@ class _Survey:
 
     def _tables(self, key: str) -> Iterator[Symbols]:
         yield self.graph.binaries[key].elf.symbols
-        for edge in self.graph.edges[key]:
-            if edge.provider and edge.provider.path:
-                try:
-                    if elf := read_elf(edge.provider.path):
-                        yield elf.symbols
-                except (OSError, ElfError):
-                    continue
+        yield from (edge.provider.elf.symbols for edge in self.graph.edges[key] if edge.provider and edge.provider.elf)
 
     @cached_property
     def _users(self) -> defaultdict[str, set[str]]:

@@ -1,34 +1,34 @@
-"""The plan: every file of the finished wheel, by install location, and where its bytes come from."""
+"""The manifest: every file of the finished wheel, by install location, and where its bytes come from."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._model.findings import Finding, error
 from wheelfix._stages.plan.launcher import launcher
-from wheelfix._stages.plan.placement import Placed
+from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.relocate import Relocation
 from wheelfix._wheel import layout
+from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, Place
-from wheelfix._wheel.wheel import Member, Wheel, content_of
 from wheelfix._wheel.zipwrite import Stamp
 
 _WHEEL = Place(METADATA, "WHEEL")
 
 
-class Entry(NamedTuple):
+class OutputFile(NamedTuple):
     #: A member to copy, a binary to patch, or bytes to write.
     source: Member | Placed | bytes
     mode: int
     stamp: Stamp
 
 
-class Plan(NamedTuple):
+class Manifest(NamedTuple):
     name: WheelName
     root: str
     #: Everything but RECORD, in the order of the zip.
-    entries: dict[Place, Entry]
+    entries: dict[Place, OutputFile]
     stamp: Stamp
     #: True where the input is tidy, and no file but the metadata changes or moves.
     same_files: bool
@@ -47,21 +47,21 @@ def _mode(place: Place, member: Member) -> int:
     return 0o755 if runs and not mode & 0o100 else mode
 
 
-def make_plan(
-    wheel: Wheel,
+def make_manifest(
+    wheel: Contents,
     name: WheelName,
     moved: Relocation,
     placed: list[Placed],
-    paperwork: Mapping[Place, bytes],
+    provenance_files: Mapping[Place, bytes],
     epoch: int | None,
-) -> tuple[Plan, list[Finding]]:
-    """`paperwork` may replace members. Anything else that meets a member is a collision."""
+) -> tuple[Manifest, list[Finding]]:
+    """List the output's files. Only `provenance_files` may replace members; any other overlap is a collision."""
     stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else Stamp.at(epoch)
-    entries: dict[Place, Entry] = {}
+    entries: dict[Place, OutputFile] = {}
     origins: dict[Place, str] = {}
     findings = []
 
-    def add(place: Place, entry: Entry, origin: str) -> None:
+    def add(place: Place, entry: OutputFile, origin: str) -> None:
         first = entries.setdefault(place, entry)
         if first is not entry and not _same(first.source, entry.source):
             message = f"{origin} would overwrite {origins[place]}, since both belong at {place} in {place.scheme}"
@@ -71,15 +71,17 @@ def make_plan(
     changed = {item.binary.place: item for item in placed if item.changes and not item.vendored}
     for place, member in wheel.members.items():
         if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
-            entry = Entry(changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp)
+            entry = OutputFile(
+                changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp
+            )
             add(moved(place), entry, member.file.name)
     for place in moved.programs:
-        add(place, Entry(launcher(moved(place).path), 0o755, stamp), f"the launcher for {place.path}")
+        add(place, OutputFile(launcher(moved(place).path), 0o755, stamp), f"the launcher for {place.path}")
     vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
     for item in vendored:
-        add(item.place, Entry(item, 0o755, stamp), item.binary.path or item.binary.label)
-    written = {**paperwork, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
-    entries |= {place: Entry(data, 0o644, stamp) for place, data in written.items()}
+        add(item.place, OutputFile(item, 0o755, stamp), item.binary.path or item.binary.label)
+    written = {**provenance_files, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
+    entries |= {place: OutputFile(data, 0o644, stamp) for place, data in written.items()}
     for place in layout.file_and_folder(entries):
         message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
         findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
@@ -87,7 +89,7 @@ def make_plan(
     same_files = wheel.tidy and not (changed or vendored or moved.moves)
     # The wheel format recommends .dist-info last.
     ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
-    return Plan(name, moved.root, ordered, stamp, same_files), findings
+    return Manifest(name, moved.root, ordered, stamp, same_files), findings
 
 
 def _same(one: Member | Placed | bytes, other: Member | Placed | bytes) -> bool:

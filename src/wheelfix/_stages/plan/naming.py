@@ -6,13 +6,12 @@ hash therefore covers the file, every shipped file that it reaches, and every re
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from wheelfix._loader.graph import Graph
-from wheelfix._model.options import Options
+from wheelfix._model.options import matches
 from wheelfix._stages.plan.relocate import edges_of
-from wheelfix._stages.resolve.policy import matches
 
 
 def _hash(parts: Iterable[str]) -> str:
@@ -43,25 +42,28 @@ def _cycles(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterat
                 yield cycle
 
 
-def kept_names(graph: Graph, options: Options) -> dict[str, list[str]]:
-    """The libraries that ship under the names by which they are opened or linked."""
+def kept_names(graph: Graph, keep_name: Sequence[str]) -> dict[str, list[str]]:
+    """Find the libraries that ship under the names by which they are opened or linked."""
     kept: dict[str, dict[str, None]] = {}
     for edge in graph.included:
         if edge.target:
             kept.setdefault(edge.target, {})[edge.name.rpartition("/")[2]] = None
-    for binary in graph.shipped() if options.keep_name else ():
+    for binary in graph.shipped() if keep_name else ():
         for edge in graph.edges[binary.key]:
             name = edge.name.rpartition("/")[2]
-            if edge.target and edge.target not in kept and matches(name, options.keep_name):
+            if edge.target and edge.target not in kept and matches(name, keep_name):
                 kept[edge.target] = {name: None}
     soname = {key: graph.binaries[key].elf.soname for key in kept}
     return {key: sorted(names, key=lambda name: name != soname[key]) for key, names in kept.items()}
 
 
 def vendored_names(
-    graph: Graph, keys: list[str], kept: Mapping[str, list[str]], digests: Mapping[str, str], options: Options
+    graph: Graph, keys: list[str], kept: Mapping[str, list[str]], digests: Mapping[str, str], changes: Sequence[str]
 ) -> dict[str, list[str]]:
-    """The file names for each of these libraries. Other files link to the first."""
+    """Give each of these libraries its file names. Other files link to the first.
+
+    `changes` names the options that alter every file's bytes, which the hash must cover too.
+    """
 
     @cache
     def children(key: str) -> list[str]:
@@ -69,8 +71,8 @@ def vendored_names(
 
     def identity(key: str) -> str:
         links = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
-        changes = (*graph.binaries[key].rewrites, *["strip"] * options.strip, *options.keep_rpath)
-        return _hash([digests[key], *changes, *kept.get(key, ()), *links])
+        rewrites = (rewrite.value for rewrite in graph.binaries[key].rewrites)
+        return _hash([digests[key], *rewrites, *changes, *kept.get(key, ()), *links])
 
     hashes: dict[str, str] = {}
     for cycle in _cycles(keys, children):

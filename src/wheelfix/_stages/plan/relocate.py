@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.search import after_origin
+from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.places import Place
-from wheelfix._wheel.wheel import Wheel
 
 _OPENERS = frozenset({"dlopen", "dlmopen"})
 
@@ -46,16 +46,17 @@ def _belongs_in_site(graph: Graph, binary: Binary) -> bool:
     kinds = {edge.kind for edge in edges}
     if "site" in trees or Kind.SHARED in kinds:
         return True
-    return Kind.HOST in kinds and "prefix" not in trees and not counts_on_its_place(graph, binary)
+    return Kind.HOST in kinds and "prefix" not in trees and not depends_on_its_place(graph, binary)
 
 
-def counts_on_its_place(graph: Graph, binary: Binary) -> bool:
+def depends_on_its_place(graph: Graph, binary: Binary) -> bool:
     """Whether its $ORIGIN entries may lead to something that the repair does not place: a neighbour, a plugin."""
     is_open = _opens_libraries(binary) or any(edge.kind is Kind.EXCLUDED for edge in graph.edges[binary.key])
     return is_open and any(after_origin(entry) is not None for entry in binary.elf.search_path)
 
 
-def relocate(wheel: Wheel, graph: Graph) -> Relocation:
+def relocate(wheel: Contents, graph: Graph) -> Relocation:
+    """Move packages with binaries to platlib, and programs that need its libraries out of scripts."""
     programs = tuple(
         binary.place
         for binary in map(graph.binaries.__getitem__, graph.own)

@@ -1,47 +1,40 @@
-"""The changes that are due to a graph's files, and the staged copies that carry them."""
+"""The edits that are due to a graph's files, and the rewritten copies that carry them."""
 
-import struct
+from collections.abc import Sequence
 
-from wheelfix._elf.edit import Edit
+from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
-from wheelfix._elf.patch import patch
-from wheelfix._elf.retable import Change, carry_out
-from wheelfix._loader.graph import Binary, Edge, Graph
+from wheelfix._elf.patch import Patcher
+from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
+from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error, warning
-from wheelfix._platforms.tables import is_libc
-from wheelfix._runtime.run import Run
-from wheelfix._runtime.scratch import discard, writing
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._runtime.scratch import Scratch, discard
+from wheelfix._runtime.workers import Memo
 from wheelfix._wheel.wheel import Wheel
 
 
-class Draft:
-    """What is to become of one file. Several rewrites add to it, and the file is then written once."""
+class PendingFile:
+    """One file and its links. Several rewrites may add to its edit, and it is then written once."""
 
-    def __init__(self, binary: Binary, edges: tuple[Edge, ...]) -> None:
+    def __init__(self, binary: Binary, edges: Sequence[Edge]) -> None:
         self.binary, self.edges = binary, list(edges)
-        self.rewrites: list[str] = []
-        self._change = Change(())
+        self.rewrites: list[Rewrite] = []
+        self._edit = NO_EDIT
 
     @property
-    def change(self) -> Change:
-        return self._change._replace(links=tuple(edge.name for edge in self.edges))
+    def edit(self) -> Edit:
+        return self._edit._replace(relink=tuple(edge.name for edge in self.edges))
 
-    def add(self, rewrite: str, change: Change) -> None:
-        old = self._change
-        self.rewrites += [rewrite] * (rewrite not in self.rewrites)
-        self._change = Change(
-            links=(),
-            rebind=old.rebind + change.rebind,
-            surrender=old.surrender + change.surrender,
-            demote=old.demote | change.demote,
-            versions=old.versions + change.versions,
-            prefix=old.prefix or change.prefix,
-            plain_relocations=old.plain_relocations or change.plain_relocations,
-        )
+    def add(self, rewrite: Rewrite, edit: Edit) -> None:
+        """Add changes to the file's symbols, versions and relocations."""
+        if rewrite not in self.rewrites:
+            self.rewrites.append(rewrite)
+        self._edit = self._edit.with_tables_of(edit)
 
     def link(self, new: Edge) -> str:
-        """Link to a library, ahead of glibc's as a linker would put it. Returns the name that the file uses."""
+        """Link to a library, ahead of glibc's as a linker would put it. Return the name that the file uses."""
         for edge in self.edges:
             if (edge.library, edge.kind) == (new.library, new.kind) and not edge.optional:
                 return edge.name
@@ -49,69 +42,62 @@ class Draft:
         return new.name
 
 
-class Drafts(dict[str, Draft]):
-    """A draft for each file that has been asked for, by key."""
+class PendingFiles(dict[str, PendingFile]):
+    """The files of a graph that some rewrite has asked for, by key."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
-    def __missing__(self, key: str) -> Draft:
-        return self.setdefault(key, Draft(self.graph.binaries[key], self.graph.edges[key]))
+    def __missing__(self, key: str) -> PendingFile:
+        return self.setdefault(key, PendingFile(self.graph.binaries[key], self.graph.edges[key]))
 
-    def stage(self, wheel: Wheel, run: Run) -> tuple[Graph, list[Finding]]:
-        """The graph with every draft carried out."""
-        graph = self.graph.replaced([], {key: tuple(draft.edges) for key, draft in self.items()})
-        due = [self[b.key] for b in graph.shipped() if b.key in self and self[b.key].rewrites]
-        results = run.workers.map(lambda draft: _stage(draft, wheel, run), due, lambda draft: draft.binary.elf.size)
+
+class Stager:
+    """Writes the rewritten copies of one run. A host's library is written once for each edit."""
+
+    def __init__(self, patcher: Patcher, strip: bool) -> None:
+        self._patcher, self._strip, self.runtime = patcher, strip, patcher.runtime
+        self._libraries: Memo[tuple[str, Edit], tuple[str, Elf]] = Memo()
+
+    def stage(self, pending: PendingFiles, wheel: Wheel) -> tuple[Graph, list[Finding]]:
+        """Return the graph with every edit carried out. After an error, it is the graph as it was."""
+        graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
+        due = [pending[b.key] for b in graph.shipped() if b.key in pending and pending[b.key].rewrites]
+        results = self.runtime.workers.map(lambda file: self._stage(file, wheel), due, lambda f: f.binary.elf.size)
         if refusals := [result for result in results if isinstance(result, Finding)]:
-            return self.graph, refusals
+            return pending.graph, refusals
         findings = []
-        for binary in (draft.binary for draft in due if draft.binary.elf.payload):
+        for binary in (file.binary for file in due if file.binary.elf.payload):
             size = binary.elf.payload
             message = f"{binary.label} has {size:,} bytes appended, such as a signature; they no longer end the file"
             findings.append(warning("payload-displaced", message, file=binary.label))
         return graph.replaced([result for result in results if isinstance(result, Binary)], {}), findings
 
-
-def _stage(draft: Draft, wheel: Wheel, run: Run) -> Binary | Finding:
-    binary, change = draft.binary, draft.change
-
-    def write() -> tuple[str, Elf]:
-        scratch = wheel.scratch if binary.place else run.scratch
-        path = wheel.extract(wheel.members[binary.place]) if binary.place else scratch.copy(binary.path or "")
-        if run.options.strip and binary.elf.has_static_symbols and not binary.elf.payload:
-            # strip lays a file out anew, which fails where the headers have had to move, so it goes first.
-            path, unstripped = patch(path, binary.label, binary.elf, Edit(strip=True), run, scratch), path
-            discard(unstripped)
-        return path, rewritten(path, binary.elf, change)
-
-    try:
-        if binary.elf.payload and binary.elf.is_program:
-            raise ElfError(f"has {binary.elf.payload:,} bytes appended, which would no longer end it")
-        path, elf = write() if binary.place else run.memo.get((binary.key, change), write)
-    except ElfError as cause:
-        message = f"{binary.label} cannot be rewritten: it {cause}"
-        return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
-    if binary.elf.payload:
-        # The plan must not take it for a file that can now be stripped.
-        elf = elf._replace(has_static_symbols=False)
-    return binary._replace(elf=elf, staged=path, rewrites=(*binary.rewrites, *draft.rewrites))
-
-
-def rewritten(path: str, before: Elf, change: Change) -> Elf:
-    """Change a temporary file, and read it back."""
-    with writing(path):
+    def _stage(self, file: PendingFile, wheel: Wheel) -> Binary | Finding:
+        binary = file.binary
+        edit = file.edit._replace(strip=self._strip and binary.elf.has_static_symbols and not binary.elf.payload)
         try:
-            carry_out(change, path, before.is_program)
-        except (struct.error, OverflowError) as cause:
-            raise ElfError("has addresses or version numbers too large to add to") from cause
-        after = read_elf(path)
-    if after is None or tuple(link.name for link in after.links) != change.links or not _binds(after, before, change):
-        raise ElfError("does not read back as it was written")
-    return after
+            if binary.elf.payload and binary.elf.is_program:
+                raise ElfError(f"has {binary.elf.payload:,} bytes appended, which would no longer end it")
+            if binary.place:
+                source = wheel.extract(wheel.members[binary.place])
+                path, elf = self._write(source, binary, edit, wheel.scratch)
+                discard(source)
+            else:
+                path, elf = self._libraries.get(
+                    (binary.key, edit), lambda: self._write(binary.path or "", binary, edit, self.runtime.scratch)
+                )
+        except ElfError as cause:
+            message = f"{binary.label} cannot be rewritten: it {cause}"
+            return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
+        if binary.elf.payload:
+            # The plan must not take it for a file that can now be stripped.
+            elf = elf._replace(has_static_symbols=False)
+        return binary._replace(elf=elf, staged=path, rewrites=(*binary.rewrites, *file.rewrites))
 
-
-def _binds(after: Elf, before: Elf, change: Change) -> bool:
-    found, planned = set(after.symbols.imports), change.imports(before.symbols)
-    # Without its version, a program's copy of a library's variable reads as its own definition.
-    return found <= planned and all(after.symbols.defines(symbol.name) for symbol in planned - found)
+    def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[str, Elf]:
+        path = self._patcher.apply(source, binary.label, binary.elf, edit, scratch)
+        with doing("read", path):
+            elf = read_elf(path)
+        assert elf is not None
+        return path, elf

@@ -5,35 +5,36 @@ and glibc opens the system's libgcc_s by name to unwind a thread.
 """
 
 import hashlib
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from wheelfix._elf.retable import Change, Version
+from wheelfix._elf.edit import NO_EDIT, Edit, LibraryVersion
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, STB_WEAK, Import
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._model.errors import doing
-from wheelfix._model.findings import Finding, error, note, some
-from wheelfix._model.options import Options
+from wheelfix._model.findings import Finding, error, note
+from wheelfix._model.options import matches
+from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
-from wheelfix._stages.resolve.policy import matches
-from wheelfix._stages.rewrite.pending import Drafts
+from wheelfix._platforms.libraries import unhashed
+from wheelfix._stages.rewrite.pending import PendingFiles
 from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST
 
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"
 _OUTSIDE = (Kind.EXCLUDED, Kind.SHARED, Kind.DRIVER)
 
 
-def make_private(drafts: Drafts, distribution: str, options: Options) -> list[Finding]:
-    graph = drafts.graph
+def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[str]) -> list[Finding]:
+    """Add the edits that keep a vendored libstdc++ or libgcc_s apart from the system's, or refuse it."""
+    graph = pending.graph
     copies = [b for b in graph.shipped() if b.path and b.elf.soname in (LIBSTDCXX, LIBGCC)]
-    findings = [finding for copy in copies for finding in _obstacles(graph, copy, copies, options)]
+    findings = [finding for copy in copies for finding in _obstacles(graph, copy, copies, keep_name)]
     if findings:
         return findings
     for copy in copies:
         if copy.elf.soname == LIBGCC:
-            findings += _behind_the_systems(drafts, copy)
+            findings += _behind_the_systems(pending, copy)
         else:
-            _beside_the_systems(drafts, copy, distribution)
+            _beside_the_systems(pending, copy, distribution)
             message = (
                 f"{LIBSTDCXX} ships as a private runtime; as with static linking, it shares no locale, stream or "
                 "error category with C++ code outside the wheel"
@@ -46,13 +47,13 @@ def _refusal(message: str, library: str, remedy: str, **evidence: object) -> Fin
     return error("cannot-retarget", message, library=library, remedy=remedy, **evidence)
 
 
-def _obstacles(graph: Graph, copy: Binary, copies: list[Binary], options: Options) -> Iterator[Finding]:
+def _obstacles(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
     name = copy.elf.soname or ""
     twin = next(other for other in copies if other.elf.soname == name)
     if graph.arch not in FIRST_VERSION:
         message = f"a private {name} can be made for {' and '.join(FIRST_VERSION)}, not for {graph.arch}"
         yield _refusal(message, name, "link with -static-libstdc++ -static-libgcc instead")
-    elif matches(name, options.keep_name) or any(edge.target == copy.key for edge in graph.included):
+    elif matches(name, keep_name) or any(edge.target == copy.key for edge in graph.included):
         message = f"{name} cannot ship under its own name: whichever copy loads first would serve the whole process"
         yield _refusal(message, name, f"use --vendor {name} without --keep-name or --include")
     elif twin is not copy:
@@ -83,7 +84,7 @@ def _crossings(graph: Graph, runtime: Binary) -> Iterator[Finding]:
             outside = [edge.library for edge in edges if edge.kind in _OUTSIDE]
             yield _refusal(
                 f"{binary.label} cannot have a private {LIBSTDCXX}, since it passes C++ objects to "
-                f"{some(outside) or 'code'} outside the wheel",
+                f"{abbreviate(outside) or 'code'} outside the wheel",
                 LIBSTDCXX,
                 "vendor that library too, or keep the system's runtime and build with an older compiler",
                 file=binary.label,
@@ -92,29 +93,28 @@ def _crossings(graph: Graph, runtime: Binary) -> Iterator[Finding]:
             )
 
 
-def _beside_the_systems(drafts: Drafts, runtime: Binary, distribution: str) -> None:
+def _beside_the_systems(pending: PendingFiles, runtime: Binary, distribution: str) -> None:
     """Versions of its own keep the two copies' symbols apart, even where one was loaded with RTLD_GLOBAL."""
-    graph, symbols = drafts.graph, runtime.elf.symbols
+    graph, symbols = pending.graph, runtime.elf.symbols
     with doing("read", runtime.path or ""), open(runtime.path or "", "rb") as file:
         prefix = f"WHEELFIX{hashlib.sha256(distribution.encode() + file.read()).hexdigest()[:8]}_"
     exports = list(symbols.exports())
     unique = frozenset(symbol.name for symbol in exports if symbol.binding == STB_GNU_UNIQUE)
     instances = {s.name: prefix + s.version for s in exports if s.default and s.version and _is_instance(s.name)}
-    drafts[runtime.key].add("private-runtime", Change((), demote=unique, prefix=prefix))
+    pending[runtime.key].add(Rewrite.PRIVATE_RUNTIME, Edit(demote=unique, version_prefix=prefix))
 
     for binary in (binary for binary in graph.shipped() if binary is not runtime):
         elf, edges = binary.elf, graph.edges[binary.key]
         link = next((edge.name for edge in edges if edge.target == runtime.key and elf.version_needs), None)
         own = [symbol for symbol in elf.symbols.exports() if symbol.name in instances or symbol.name in unique]
         others = {None, *(edge.name for edge in edges if edge.target not in (None, runtime.key))}
-        change = Change(
-            links=(),
+        edit = Edit(
             versions=tuple((n[:2], (n.library, prefix + n.version)) for n in elf.version_needs if n.library == link),
             # Only what the runtime defines is touched, so the wheel's own singletons stay unique.
             demote=frozenset(symbol.name for symbol in own if symbol.binding == STB_GNU_UNIQUE),
             # A file's own instance of one of the runtime's templates would bind to the system's copy, or stay one
             # for each module. A program comes first in every search and addresses its copies directly.
-            surrender=tuple(
+            undefine=tuple(
                 Import(symbol.name, link, instances[symbol.name], False)
                 for symbol in (own if link and not elf.is_program else ())
                 if symbol.binding in (STB_GNU_UNIQUE, STB_WEAK) and symbol.name in instances
@@ -126,8 +126,8 @@ def _beside_the_systems(drafts: Drafts, runtime: Binary, distribution: str) -> N
                 if symbol.library in others and symbol.name in instances and (link or symbol.library)
             ),
         )
-        if change != Change(()):
-            drafts[binary.key].add("private-runtime", change)
+        if edit != NO_EDIT:
+            pending[binary.key].add(Rewrite.PRIVATE_RUNTIME, edit)
 
 
 def _is_instance(name: str) -> bool:
@@ -135,9 +135,9 @@ def _is_instance(name: str) -> bool:
     return name.startswith("_Z") and not name.startswith(("_Znw", "_Zna", "_Zdl", "_Zda"))
 
 
-def _behind_the_systems(drafts: Drafts, copy: Binary) -> Iterator[Finding]:
+def _behind_the_systems(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
     """A process must have one unwinder. The system's copy keeps all that every tag allows, the unwinder included."""
-    graph, private, used = drafts.graph, "libgcc_s-private.so.1", False
+    graph, private, used = pending.graph, "libgcc_s-private.so.1", False
 
     def is_new(version: str) -> bool:
         return (tables.first_allowing_version(graph.arch, version) or OLDEST + 1) > OLDEST
@@ -147,17 +147,17 @@ def _behind_the_systems(drafts: Drafts, copy: Binary) -> Iterator[Finding]:
         edge = next((edge for edge in edges if edge.target == copy.key), None)
         if edge is None:
             continue
-        draft, needs = drafts[binary.key], [n for n in binary.elf.version_needs if n.library == edge.name]
-        at = draft.edges.index(edge)
-        if any(other.kind is Kind.WHEEL and re.fullmatch(r"libgcc_s-\w{12}\.so\.1", other.name) for other in edges):
+        file, needs = pending[binary.key], [n for n in binary.elf.version_needs if n.library == edge.name]
+        at = file.edges.index(edge)
+        if any(other.kind is Kind.WHEEL and other.name != LIBGCC == unhashed(other.name) for other in edges):
             # An earlier repair made this pair of links.
-            draft.edges[at] = Edge(edge.name, Kind.SYSTEM)
+            file.edges[at] = Edge(edge.name, Kind.SYSTEM)
             continue
-        draft.edges[at : at + 1] = [Edge(LIBGCC, Kind.SYSTEM), edge._replace(name=private)]
-        moves: list[tuple[Version, Version]] = [
+        file.edges[at : at + 1] = [Edge(LIBGCC, Kind.SYSTEM), edge._replace(name=private)]
+        moves: list[tuple[LibraryVersion, LibraryVersion]] = [
             (need[:2], (private if is_new(need.version) else LIBGCC, need.version)) for need in needs
         ]
-        draft.add("private-runtime", Change((), versions=tuple(moves)))
+        file.add(Rewrite.PRIVATE_RUNTIME, Edit(versions=tuple(moves)))
         used = True
     if used:
         message = f"{LIBGCC} ships for its newer helpers only; exceptions still unwind through the system's copy"

@@ -1,40 +1,73 @@
-"""Changes to the binaries themselves, made only on request. The judge sees just their outcome."""
+"""The rewrite stage: changes to the binaries themselves, made only on request. The judge sees just their outcome."""
 
-from wheelfix._loader.graph import Graph
-from wheelfix._model.findings import Finding, warning
-from wheelfix._runtime.run import Run
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from wheelfix._loader.graph import Graph, Rewrite
+from wheelfix._model.findings import Finding, has_errors, warning
+from wheelfix._platforms.libc import GLIBC
 from wheelfix._stages.resolve.target import Target
+from wheelfix._stages.rewrite.compiler import Compiler
+from wheelfix._stages.rewrite.pending import PendingFiles, Stager
 from wheelfix._wheel.wheel import Wheel
 
 
-def rewrite(graph: Graph, wheel: Wheel, target: Target, run: Run) -> tuple[Graph, list[Finding]]:
-    findings: list[Finding] = []
-    if run.options.retarget or _vendors_a_runtime(graph):
-        from wheelfix._stages.rewrite.retarget.steps import rewrite_tables
+class RewriteOptions(NamedTuple):
+    retarget: bool = False
+    clear_execstack: bool = False
+    keep_name: Sequence[str] = ()
 
-        graph, findings = rewrite_tables(graph, wheel, target.wanted if run.options.retarget else None, run)
+
+class Rewritten(NamedTuple):
+    graph: Graph
+    findings: Sequence[Finding] = ()
+    #: How the lowered files behave differently. The SBOM records these.
+    differences: Sequence[str] = ()
+
+
+def rewrite(
+    graph: Graph, wheel: Wheel, target: Target, options: RewriteOptions, stager: Stager, compiler: Compiler
+) -> Rewritten:
+    """Decide every change, then write each file once. After an error the files are as they were."""
+    pending = PendingFiles(graph)
+    findings: list[Finding] = []
+    differences: list[str] = []
+    if _vendors_a_runtime(graph):
+        from wheelfix._stages.rewrite.runtimes import make_private
+
+        findings += make_private(pending, wheel.name.distribution, options.keep_name)
+    if options.retarget and target.wanted:
+        from wheelfix._stages.rewrite.retarget.steps import retarget
+
+        lowering, differences = retarget(pending, wheel, target.wanted, compiler)
+        findings += lowering
+    if not has_errors(findings):
+        graph, staging = stager.stage(pending, wheel)
+        findings += staging
+    if has_errors(findings):
+        findings = [finding for finding in findings if finding.severity == "error"]
     # This comes last: it only marks files, and a staged copy is read afresh.
-    if run.options.clear_execstack:
-        graph = _clear_execstack(graph, findings)
-    return graph, findings
+    if options.clear_execstack:
+        graph, cleared = _clear_execstack(graph)
+        findings += cleared
+    return Rewritten(graph, findings, differences)
 
 
 def _vendors_a_runtime(graph: Graph) -> bool:
     copies = (binary for binary in graph.binaries.values() if binary.path)
-    return graph.libc == "glibc" and any(copy.elf.soname in ("libstdc++.so.6", "libgcc_s.so.1") for copy in copies)
+    return graph.libc is GLIBC and any(copy.elf.soname in ("libstdc++.so.6", "libgcc_s.so.1") for copy in copies)
 
 
-def _clear_execstack(graph: Graph, findings: list[Finding]) -> Graph:
-    """The flag itself changes later, with the file's other edits, and is read back with them."""
-    cleared = [
-        binary._replace(elf=binary.elf._replace(executable_stack=False), rewrites=(*binary.rewrites, "clear-execstack"))
-        for binary in graph.shipped()
-        if binary.elf.executable_stack and not binary.elf.is_program
-    ]
-    for binary in cleared:
-        message = (
-            f"{binary.label} loses its executable stack; it will crash if code does run there, "
-            "as with GCC's nested functions"
-        )
-        findings.append(warning("executable-stack-cleared", message, file=binary.label, remedy="run its tests"))
-    return graph.replaced(cleared, {})
+def _clear_execstack(graph: Graph) -> tuple[Graph, list[Finding]]:
+    """Mark the libraries that are to lose their executable stack. The flag changes with the file's other edits."""
+    cleared, findings = [], []
+    for binary in graph.shipped():
+        if binary.elf.executable_stack and not binary.elf.is_program:
+            elf = binary.elf._replace(executable_stack=False)
+            cleared.append(binary._replace(elf=elf, rewrites=(*binary.rewrites, Rewrite.CLEAR_EXECSTACK)))
+            message = (
+                f"{binary.label} loses its executable stack; it will crash if code does run there, "
+                "as with GCC's nested functions"
+            )
+            findings.append(warning("executable-stack-cleared", message, file=binary.label, remedy="run its tests"))
+    return graph.replaced(cleared, {}), findings

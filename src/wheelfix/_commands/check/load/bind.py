@@ -5,40 +5,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
-from wheelfix._commands.check.load.installation import Stage
+from wheelfix._commands.check.load.installation import Installation
 from wheelfix._commands.check.load.interpreter import Interpreter, is_python_symbol
+from wheelfix._commands.check.load.plan import LoadPlan, plan_load
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._commands.check.preloads import Preloads
-from wheelfix._loader.graph import HELD, Binary, Graph, Kind
-from wheelfix._loader.host import Candidate
-from wheelfix._model.findings import Finding, count, error, note, some, warning
-from wheelfix._platforms.tables import is_libc
+from wheelfix._commands.run import Run
+from wheelfix._loader.graph import Binary, Graph
+from wheelfix._model.findings import Finding, error, note, warning
+from wheelfix._model.options import matches
+from wheelfix._model.text import abbreviate, count
+from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.policy import matches
 from wheelfix._wheel.wheel import Wheel
 
-#: Every CPython on glibc has loaded these, so a module can use them without linking them.
-_WITH_PYTHON = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "libm.so.6", "libc.so.6")
 _FIRST_RELR = 36
 _REBUILD = "link the library that defines them, or leave it out on purpose with --exclude"
-
-
-class _Process(NamedTuple):
-    root: Binary
-    #: What the stand-in for the interpreter loads, ending with the root. Empty for a program.
-    opened: list[str]
-    #: The wheel's folders that its own code takes libraries from, although no search path leads there.
-    folders: list[str]
-    #: The file for each library from outside the wheel, or None where an empty one stands in.
-    outside: dict[str, str | None]
-    #: The system libraries that this system lacks.
-    lacking: list[str]
-    #: The libraries that it must load without.
-    optional: list[str]
 
 
 def load_check(
@@ -48,14 +32,14 @@ def load_check(
     roots = _roots(graph, preloads)
     if not roots:
         return False, [note("nothing-to-load", "its programs are static, so a loader has nothing to bind")]
-    system = run.memo.get(("system", graph.arch, graph.libc), lambda: System(graph.arch, graph.libc, run))
-    trial = _Trial(wheel, graph, preloads, system, run)
-    processes = [trial.plan(root) for root in roots]
-    transcripts = run.workers.map(trial.load, processes, lambda process: process.root.elf.size)
+    system = run.systems.get((graph.arch, graph.libc), lambda: System(graph.arch, graph.libc, run))
+    check = _LoadCheck(wheel, graph, preloads, system, run)
+    processes = [plan_load(root, graph, preloads, system, check.installation) for root in roots]
+    transcripts = run.runtime.workers.map(check.load, processes, lambda process: process.root.elf.size)
     for process, said in zip(processes, transcripts, strict=True):
-        trial.review(process, said)
+        check.review(process, said)
     ran = any(said.loaded for said in transcripts)
-    return ran, [*trial.findings(), *([_provenance(system, claimed, len(roots))] if ran else [])]
+    return ran, [*check.findings(), *([_provenance(system, claimed, len(roots))] if ran else [])]
 
 
 def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
@@ -70,7 +54,7 @@ def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
 
 
 def _provenance(system: System, claimed: list[Tag], processes: int) -> Finding:
-    release = f"{system.libc} {2 if system.libc == 'glibc' else 1}.{system.minor}" if system.minor else system.libc
+    release = system.libc.release(system.minor) if system.minor else system.libc.name
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
     if oldest and system.minor and oldest.minor < system.minor:
@@ -79,108 +63,46 @@ def _provenance(system: System, claimed: list[Tag], processes: int) -> Finding:
     return note("loaded-by", message, file=system.loader.real, remedy=remedy)
 
 
-class _Trial:
+class _LoadCheck:
     def __init__(self, wheel: Wheel, graph: Graph, preloads: Preloads, system: System, run: Run) -> None:
         self._graph, self._preloads, self._system, self._run = graph, preloads, system, run
-        self._stage, self._python = Stage(wheel, graph, run), Interpreter(wheel.name, run)
+        self.installation, self._python = Installation(wheel, graph, run.runtime.workers), Interpreter(wheel.name, run)
         self._found: dict[Finding, None] = {}
         #: For each file and each verdict on its symbols: their names, and the first root that loaded the file.
         self._symbols: defaultdict[tuple[str, str], dict[str, Binary]] = defaultdict(dict)
         self._stand_ins: dict[str, None] = {}
 
-    def plan(self, root: Binary) -> _Process:
-        """Breadth-first as the loader goes, since the first file to ask for a name decides where it comes from."""
-        graph, system = self._graph, self._system
-        process = _Process(root, [], [], {}, [], [])
-        queue: list[Binary | Candidate] = []
-        seen = {os.path.basename(system.loader.path)}
-
-        def from_system(name: str, user: Candidate | None) -> None:
-            if name in seen or (graph.libc == "musl" and is_libc(name)):
-                return
-            seen.add(name)
-            found = system.library(name, user)
-            process.outside[name] = found.real if found else None
-            if found:
-                queue.append(found)
-            elif not matches(name, self._run.options.exclude):
-                process.lacking.append(name)
-
-        if not root.elf.is_program:
-            for name in _WITH_PYTHON if graph.libc == "glibc" else ():
-                if system.library(name):
-                    process.opened.append(name)
-                    from_system(name, None)
-            for binary in (*self._opened_first(root), root):
-                assert binary.place is not None
-                process.opened.append(self._stage.path(binary.place))
-                seen.add(binary.elf.soname or "")
-                queue.append(binary)
-        else:
-            queue.append(root)
-        for item in queue:
-            if isinstance(item, Candidate):
-                for link in item.elf.links if item.elf else ():
-                    from_system(link.name, item)
-                continue
-            for edge in graph.edges[item.key]:
-                if edge.kind is Kind.SYSTEM and "/" not in edge.name:
-                    from_system(edge.name, None)
-                elif edge.name not in seen:
-                    seen.add(edge.name)
-                    target = graph.binaries[edge.target] if edge.target else None
-                    if target and edge.step != HELD:
-                        queue.append(target)
-                    elif target and target.place and self._preloads.excuse(item, edge):
-                        process.folders.append(os.path.dirname(self._stage.path(target.place)))
-                        queue.append(target)
-                    else:
-                        process.outside[edge.name] = None
-                        process.optional.extend([edge.name] * edge.optional)
-        return process
-
-    def _opened_first(self, root: Binary) -> list[Binary]:
-        """The libraries that the wheel's code opens beforehand, under a file name that no search would find."""
-        graph = self._graph
-        edges = ((graph.binaries[key], edge) for key in reversed(graph.reach([root.key])) for edge in graph.edges[key])
-        held = ((user, edge, graph.binaries[edge.target]) for user, edge in edges if edge.target and edge.step == HELD)
-        return [
-            target
-            for user, edge, target in held
-            if target.place and target.place.name != edge.name and self._preloads.excuse(user, edge)
-        ]
-
-    def load(self, process: _Process) -> Transcript:
-        self._run.workers.check()
-        stage, place = self._stage, process.root.place
+    def load(self, process: LoadPlan) -> Transcript:
+        self._run.runtime.workers.check()
+        installation, place = self.installation, process.root.place
         assert place is not None
-        program = stage.opener(process.opened) if process.opened else stage.path(place)
-        libraries = ":".join(dict.fromkeys([stage.libraries(process.outside), *process.folders]))
-        said = read_transcript(self._system.bind(program, libraries, stage.folder), self._graph.libc)
+        program = installation.opener(process.opened) if process.opened else installation.path(place)
+        libraries = ":".join(dict.fromkeys([installation.libraries(process.outside), *process.folders]))
+        said = read_transcript(self._system.bind(program, libraries, installation.folder), self._graph.libc)
         # Silence proves nothing: the loader must list the module, or the program's libraries.
-        has_listed = process.root in map(stage.binary, said.loaded) if process.opened else bool(said.loaded)
+        has_listed = process.root in map(installation.binary, said.loaded) if process.opened else bool(said.loaded)
         if not has_listed and not said.complaints:
             said.complaints.append("it did not list the file as loaded")
         return said
 
-    def review(self, process: _Process, said: Transcript) -> None:
+    def review(self, process: LoadPlan, said: Transcript) -> None:
         root, system = process.root, self._system
-        for name in process.lacking:
+        for name in (name for name in process.lacking if not matches(name, self._run.options.exclude)):
             message = (
                 f"the load check is incomplete: {system.name} has no {name} for {system.libc} on {system.arch.name}"
             )
             remedy = "the tag lets a wheel rely on it; install it there, or pass over its symbols with --exclude"
             self._add(error("load-impossible", message, library=name, remedy=remedy))
-        ignores_relr = system.libc == "glibc" and (system.minor or 0) < _FIRST_RELR
+        ignores_relr = system.libc is GLIBC and (system.minor or 0) < _FIRST_RELR
         provided = {system.loader.real, *process.outside.values()}
         for path, name in said.loaded.items():
-            real = self._stage.real(path)
-            is_loader = name == (root.elf.interpreter or system.loader.path) and system.libc == "musl"
-            if real not in provided and not real.startswith(f"{self._stage.folder}/") and not is_loader:
+            real = self.installation.real(path)
+            is_loader = name == (root.elf.interpreter or system.loader.path) and system.libc is MUSL
+            if real not in provided and not real.startswith(f"{self.installation.folder}/") and not is_loader:
                 message = f"the loader took {path} from this machine, where no user need have it"
                 remedy = "repair the wheel; if /etc/ld.so.preload names that library, check on another machine"
                 self._add(error("stray-library", message, library=os.path.basename(name), remedy=remedy))
-            elif ignores_relr and (binary := self._stage.binary(path)) and binary.elf.packed_relocations:
+            elif ignores_relr and (binary := self.installation.binary(path)) and binary.elf.packed_relocations:
                 message = f"{binary.label} has packed relocations, which glibc 2.{system.minor} does not apply"
                 self._add(error("load-failed", message, file=binary.label))
         if said.complaints:
@@ -190,7 +112,7 @@ class _Trial:
         for library, version, user in said.absent_versions:
             label, name = self._label(user), os.path.basename(library)
             unbound = {s.name for s in said.unbound if (self._label(s.file), s.version) == (label, version)}
-            where = self._label(library) if self._stage.binary(library) else f"the {name} of {system.name}"
+            where = self._label(library) if self.installation.binary(library) else f"the {name} of {system.name}"
             self._add(
                 error(
                     "missing-version", f"{label} needs {version}, which {where} does not define", file=label,
@@ -203,9 +125,9 @@ class _Trial:
                 name = f"{symbol.name}@{symbol.version}" if symbol.version else symbol.name
                 self._symbols[label, verdict].setdefault(name, root)
 
-    def _verdict(self, symbol: Unbound, process: _Process) -> str | None:
+    def _verdict(self, symbol: Unbound, process: LoadPlan) -> str | None:
         """What to make of a symbol that the loader could not bind. None where the interpreter has it."""
-        root, binary = process.root, self._stage.binary(symbol.file)
+        root, binary = process.root, self.installation.binary(symbol.file)
         stand_ins = [name for name, file in process.outside.items() if file is None and name not in process.optional]
         if symbol.version and binary:
             owners = {need.library for need in binary.elf.version_needs if need.version == symbol.version}
@@ -241,14 +163,14 @@ class _Trial:
                 message = f"{label} needs symbols that nothing defines"
                 yield error("undefined-symbol", message, remedy=_REBUILD, **evidence)
         if trusted:
-            message = f"symbols are taken on trust to come from {some(list(self._stand_ins))}"
+            message = f"symbols are taken on trust to come from {abbreviate(list(self._stand_ins))}"
             yield note("symbols-on-trust", message, symbols=tuple(sorted(trusted)))
 
     def _add(self, finding: Finding) -> None:
         self._found[finding] = None
 
     def _label(self, path: str) -> str:
-        binary = self._stage.binary(path)
+        binary = self.installation.binary(path)
         return binary.label if binary else os.path.basename(path)
 
     def _chain(self, root: Binary, label: str) -> tuple[str, ...]:
@@ -258,5 +180,5 @@ class _Trial:
 
     def _plain(self, line: str) -> str:
         """A loader's line without the names of scratch files."""
-        line = re.sub(r"\./python\d+: |\./system\d+/", "", line.replace(f"{self._stage.folder}/", ""))
+        line = re.sub(r"\./python\d+: |\./system\d+/", "", line.replace(f"{self.installation.folder}/", ""))
         return re.sub(r"(?:\./)?prefix/(?:lib/python[\d.t]+/site-packages/)?", "", line)

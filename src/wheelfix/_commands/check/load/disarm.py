@@ -13,6 +13,7 @@ from collections.abc import Callable, Container
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
 from wheelfix._elf.symbols import symbol_count
+from wheelfix._platforms.libc import GLIBC, Libc
 from wheelfix._runtime.scratch import writing
 
 _STT_FUNC, _STT_GNU_IFUNC = 2, 10
@@ -28,14 +29,14 @@ def flattened(name: str) -> str:
     return name.replace("/", "%")
 
 
-def disarm(path: str, libc: str, stays_inside: Callable[[str], bool], outside: Container[str]) -> None:
+def disarm(path: str, libc: Libc, stays_inside: Callable[[str], bool], outside: Container[str]) -> None:
     """Edit the file in place. It also loses the search paths, and the links in `outside`, that leave the wheel."""
     with writing(path), open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
         image = Image(lambda offset, size: data[offset : offset + size], len(data))
         _forbid_execution(data, image)
         _drop_auditors(data, image)
         # musl has no IFUNC, and must be left to say so.
-        if libc == "glibc":
+        if libc is GLIBC:
             _drop_resolvers(data, image)
         _confine(data, image, stays_inside, outside)
 

@@ -9,22 +9,22 @@ from wheelfix._commands.check.load.stub import stub_library
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Binary, Graph
-from wheelfix._loader.installed import Installed
+from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
-from wheelfix._runtime.run import Run
 from wheelfix._runtime.scratch import writing
+from wheelfix._runtime.workers import Workers
 from wheelfix._wheel.layout import folders_of
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 
 
-class Stage:
+class Installation:
     """Paths are relative to `folder`, so that a colon or a dollar sign in TMPDIR means nothing to a loader."""
 
-    def __init__(self, wheel: Wheel, graph: Graph, run: Run) -> None:
+    def __init__(self, wheel: Wheel, graph: Graph, workers: Workers) -> None:
         self._wheel, self._graph, self._numbers = wheel, graph, itertools.count()
-        self._installed: Installed[None] = Installed({}, wheel.members, wheel.name.python_folder)
+        self._installed: InstalledTree[None] = InstalledTree({}, wheel.members, wheel.name.python_folder)
         self.folder = os.path.realpath(wheel.scratch.path())
         files = {self.path(binary.place): binary for binary in graph.shipped() if binary.place}
         self._binaries = {self.real(path): binary for path, binary in files.items()}
@@ -37,7 +37,7 @@ class Stage:
             if place.name in needed:
                 # A linker script or a flattened symlink stops the loader's search, whatever it holds.
                 self._write(self.path(place), b"This member of the wheel is no shared library.\n" * 4)
-        run.workers.map(self._install, list(files.values()), lambda binary: binary.elf.size)
+        workers.map(self._install, list(files.values()), lambda binary: binary.elf.size)
 
     def path(self, place: Place) -> str:
         return f"./prefix{place.in_venv(self._wheel.name.python_folder)}"

@@ -1,18 +1,26 @@
 """The symbols that a module takes from the interpreter, which no loader is shown."""
 
 import re
+from typing import NamedTuple
 
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
+from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Binary
-from wheelfix._loader.host import Host
 from wheelfix._loader.process import Loaded
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.closure import is_extension
+from wheelfix._provenance.environment import interpreter
+from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName
 
 
 def is_python_symbol(name: str) -> bool:
     return name.startswith(("Py", "_Py", "GraalPy"))
+
+
+class PythonSymbols(NamedTuple):
+    python: Python
+    program: Loaded
+    #: All that the interpreter and its libraries define.
+    exports: set[str]
 
 
 class Interpreter:
@@ -23,19 +31,23 @@ class Interpreter:
 
     @property
     def name(self) -> str:
-        return self._facts()[0].name
+        return self._facts().python.name
 
     def lacks(self, symbol: str, root: Binary) -> bool:
         python, program, exports = self._facts()
         return symbol not in exports and root.elf.arch == program.elf.arch and self._imports(python, root)
 
-    def _facts(self) -> tuple[Python, Loaded, set[str]]:
-        def compute() -> tuple[Python, Loaded, set[str]]:
-            python = ask_python(self._run)
-            process, program = start_python(python, Host())
-            return python, program, {export.name for file in process.files for export in file.elf.symbols.exports()}
+    def _facts(self) -> PythonSymbols:
+        environ = self._run.runtime.environ
+        path = interpreter(self._run.options.python, environ)
 
-        return self._run.memo.get("interpreter's symbols", compute)
+        def compute() -> PythonSymbols:
+            python = ask_python(path, environ)
+            process, program = start_python(python, self._run.machine)
+            exports = {export.name for file in process.files for export in file.elf.symbols.exports()}
+            return PythonSymbols(python, program, exports)
+
+        return self._run.python_symbols.get(path, compute)
 
     def _imports(self, python: Python, module: Binary) -> bool:
         own = re.match(r"\.cpython-(\w+)-", python.suffixes[0])

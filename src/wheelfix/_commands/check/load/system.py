@@ -5,16 +5,15 @@ import re
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
+from wheelfix._commands.run import Run
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._loader.host import Candidate, Host
-from wheelfix._loader.search import Scope, Search
+from wheelfix._loader.search import Scope, Search, SearchOptions
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
-from wheelfix._model.options import Options
+from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tables import glibc_minor
-from wheelfix._runtime.process import Outcome, execute, which
-from wheelfix._runtime.run import Run
-from wheelfix._stages.resolve.target import libc_of
+from wheelfix._runtime.process import Completed, execute, which
 
 _QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
 _SECONDS = 120
@@ -25,15 +24,15 @@ def impossible(reason: str, remedy: str) -> MachineError:
 
 
 class System:
-    def __init__(self, arch: str, libc: str, run: Run) -> None:
-        self.arch, self.libc, self._check = ARCHES[arch], libc, run.workers.check
+    def __init__(self, arch: str, libc: Libc, run: Run) -> None:
+        self.arch, self.libc, self._check = ARCHES[arch], libc, run.runtime.workers.check
         self._host, self.loader = _find_loader(self.arch, libc, run)
         self.name = self._host.root or "this machine"
         # No variable and no option adds to the places where the system keeps its libraries.
-        self._search = Search(self._host, arch, libc, Options(), {}, lenient=True)
+        self._search = Search(self._host, arch, libc, SearchOptions(), {}, lenient=True)
         self._emulator = _emulator(self.arch, self.loader.real, run)
         self.minor = self._host.musl_minor(arch)
-        if libc == "glibc":
+        if libc is GLIBC:
             found = self.library("libc.so.6")
             if found is None or found.elf is None:
                 raise impossible(f"{self.name} has no libc.so.6 for {arch}", "give a whole root to --sysroot")
@@ -47,9 +46,9 @@ class System:
         found = (hit.candidate for hit in self._search.hits(name, scope, origin))
         return next((one for one in found if one.elf and libc_of(one.elf) in (None, self.libc)), None)
 
-    def bind(self, program: str, libraries: str, folder: str) -> Outcome:
+    def bind(self, program: str, libraries: str, folder: str) -> Completed:
         """Have the loader map and bind a program, and stop. Both paths are relative to `folder`."""
-        if self.libc == "musl":
+        if self.libc is MUSL:
             variables, flags = {}, ["--list"]
         else:
             variables = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_BIND_NOW", "LD_WARN"), "1")
@@ -68,15 +67,15 @@ class System:
                 for _ in range(_SECONDS):
                     with suppress(TimeoutExpired):
                         stdout, stderr = process.communicate(timeout=1)
-                        return Outcome(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+                        return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
                     self._check()
             finally:
                 process.kill()
-        return Outcome(1, "", f"the loader did not finish in {_SECONDS} seconds")
+        return Completed(1, "", f"the loader did not finish in {_SECONDS} seconds")
 
 
-def _find_loader(arch: Arch, libc: str, run: Run) -> tuple[Host, Candidate]:
-    hosts, path = [Host.of(run)], arch.loader(libc)
+def _find_loader(arch: Arch, libc: Libc, run: Run) -> tuple[Host, Candidate]:
+    hosts, path = [run.host], libc.loaders[arch.name]
     if run.options.sysroot is None:
         # Where Debian's cross toolchains keep their C library.
         crossed = f"/usr/{arch.triplet.replace('i386', 'i686')}"
@@ -98,10 +97,10 @@ def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
     if os.uname().machine == arch.name:
         return None
     try:
-        execute([loader], {}, check=run.workers.check)
+        execute([loader], {}, check=run.runtime.workers.check)
     except MachineError:
         name = f"qemu-{_QEMU_NAMES.get(arch.name, arch.name)}"
-        if found := which(f"{name}-static", run.environ) or which(name, run.environ):
+        if found := which(f"{name}-static", run.runtime.environ) or which(name, run.runtime.environ):
             return found
         reason = f"this machine does not run {arch.name} programs, and {name} is not on PATH"
         raise impossible(reason, f"install qemu-user-static, or check the wheel on {arch.name}") from None

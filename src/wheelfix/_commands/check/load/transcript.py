@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from wheelfix._runtime.process import Outcome
+from wheelfix._platforms.libc import MUSL, Libc
+from wheelfix._runtime.process import Completed
 
 _LISTED = re.compile(r"\t(?:(.*?) => )?(.*?) ?\(0x[0-9a-f]+\)")
 _NOT_FOUND = re.compile(r"\t(.*) => not found")
@@ -33,7 +34,7 @@ class Transcript(NamedTuple):
     complaints: list[str]
 
 
-def read_transcript(outcome: Outcome, libc: str) -> Transcript:
+def read_transcript(outcome: Completed, libc: Libc) -> Transcript:
     said = Transcript({}, [], [], [])
     for line in [*outcome.stdout.split("\n"), *outcome.stderr.split("\n")]:
         if match := _LISTED.fullmatch(line):
@@ -48,7 +49,7 @@ def read_transcript(outcome: Outcome, libc: str) -> Transcript:
         elif line.strip() and not _HARMLESS.search(line):
             said.complaints.append(line.strip())
     # musl fails on any unbound symbol, even one that the interpreter will provide.
-    expected = 127 if libc == "musl" and said.unbound else 0
+    expected = 127 if libc is MUSL and said.unbound else 0
     if outcome.status != expected and (outcome.status < 0 or not said.complaints):
-        said.complaints.append(Outcome(outcome.status, "", "").reason)
+        said.complaints.append(Completed(outcome.status, "", "").reason)
     return said

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary
 from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import is_libc
 from wheelfix._stages.judge.needs import Need
 from wheelfix._stages.rewrite.retarget.rules import OLDEST, Rule, table
 
@@ -62,7 +63,7 @@ def _rules(binary: Binary, need: Need, symbol: Import) -> list[Rule]:
     first = tables.first_versions(arch).get(symbol.name)
     version = symbol.version or first or ""
     rules = table(arch).get((symbol.name, version), [])
-    if not symbol.weak or not (binary.generated or tables.is_libc(need.library or "")):
+    if not symbol.weak or not (binary.generated or is_libc(need.library or "")):
         return rules
     # Without a version, a reference binds to the oldest one, which must therefore be the same function.
     if version == first or any(rule.treatment == "shim" for rule in rules):

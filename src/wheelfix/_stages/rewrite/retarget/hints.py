@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from wheelfix._model.findings import count, some
-from wheelfix._platforms import tables
+from wheelfix._model.text import abbreviate, count
+from wheelfix._platforms.libc import GLIBC
+from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag
 from wheelfix._stages.judge.needs import Need
 from wheelfix._stages.judge.verdict import Verdict
@@ -15,7 +16,7 @@ from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST
 def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
     """None where retargeting gains nothing. `wanted` is a tag that the wheel fails to reach."""
     graph = verdict.graph
-    if graph.libc != "glibc" or graph.arch not in FIRST_VERSION:
+    if graph.libc is not GLIBC or graph.arch not in FIRST_VERSION:
         return None
     needs: defaultdict[str, list[Need]] = defaultdict(list)
     for need in verdict.needs:
@@ -25,8 +26,8 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
     now, reach = _reach(o.need.minor for o in found), _reach(o.floor for o in found)
 
     def tag(minor: int) -> Tag:
-        known = (ceiling.minor for ceiling in tables.ceilings(graph.arch))
-        return Tag("glibc", next((row for row in known if row >= minor), minor), graph.arch)
+        known = GLIBC.minors(graph.arch)
+        return Tag(GLIBC, next((row for row in known if row >= minor), minor), graph.arch)
 
     if wanted and reach and reach <= wanted.minor:
         blocking = {o.symbol.name for o in found if o.symbol and o.need.blocks(wanted.minor)}
@@ -45,7 +46,7 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
             advice.append(f"--retarget {flags} may reach {tag(goal)}")
     elif advice and reach and reach > OLDEST:
         names = sorted({o.symbol.name if o.symbol else o.need.what for o in found if o.floor == reach})
-        advice.append(f"{count(len(names), 'need')} it cannot lower further: {some(names)}")
+        advice.append(f"{count(len(names), 'need')} it cannot lower further: {abbreviate(names)}")
     return "; ".join(advice) or None
 
 
@@ -55,4 +56,4 @@ def _reach(floors: Iterable[int | None]) -> int | None:
 
 
 def _is_vendorable(obstacle: Obstacle) -> bool:
-    return bool(obstacle.need.library) and not tables.is_libc(obstacle.need.library or "")
+    return bool(obstacle.need.library) and not is_libc(obstacle.need.library or "")

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from wheelfix._elf.retable import Change, Version
+from wheelfix._elf.edit import Edit, LibraryVersion
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Edge, Graph, Kind, Step
-from wheelfix._model.findings import Finding, error, some, warning
-from wheelfix._platforms import tables
+from wheelfix._loader.graph import Edge, Graph, Kind, Rewrite
+from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.findings import Finding, error
+from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag
 from wheelfix._stages.judge.needs import Need, needs_of
-from wheelfix._stages.rewrite.pending import Draft
+from wheelfix._stages.rewrite.pending import PendingFile
 from wheelfix._stages.rewrite.retarget.decide import Obstacle, obstacles
 from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, SHIM_PREFIX, Rule
 
@@ -57,9 +58,7 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
                 symbols=tuple(sorted({obstacle.symbol.name for obstacle in group if obstacle.symbol})),
                 details=tuple(sorted(set(map(_why, group)))),
                 chain=chains(key),
-                remedy=f"ship a private copy with --vendor {library}"
-                if library and not tables.is_libc(library)
-                else _REBUILD,
+                remedy=f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD,
             )
 
 
@@ -72,37 +71,36 @@ def _why(obstacle: Obstacle) -> str:
     return f"{symbol.name} ({symbol.version or need.version or need.what}){reason}"
 
 
-def differences(graph: Graph, found: Blocked, minor: int) -> Iterator[Finding]:
+def differences(graph: Graph, found: Blocked, minor: int) -> dict[str, list[str]]:
+    """Map each difference at run time to the files that have it."""
     groups: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for key, symbol, rule in choices(found, minor):
         if rule.remark:
             groups[rule.remark].append((symbol.name, graph.binaries[key].label))
     messages = {f"{', '.join(sorted({name for name, _ in uses}))}: {remark}": uses for remark, uses in groups.items()}
-    for message, uses in sorted(messages.items()):
-        files = sorted({label for _, label in uses})
-        yield warning("retarget-difference", message, file=files[0], details=(f"in {some(files)}",))
+    return {message: sorted({label for _, label in uses}) for message, uses in sorted(messages.items())}
 
 
-def lower(draft: Draft, found: Iterable[Obstacle], minor: int, shim_key: str | None) -> None:
-    """Add the lowering of one file to its draft. Every obstacle has a rule."""
-    elf, arch = draft.binary.elf, draft.binary.elf.arch
+def lower(file: PendingFile, found: Iterable[Obstacle], minor: int, shim_key: str | None) -> None:
+    """Add the lowering of one file to its pending edit. Every obstacle has a rule."""
+    elf, arch = file.binary.elf, file.binary.elf.arch
     rebind: dict[Import, Import] = {}
-    gone: dict[Version, Version | None] = {}
+    gone: dict[LibraryVersion, LibraryVersion | None] = {}
     for obstacle in found:
         symbol, rule = obstacle.symbol, obstacle.rule(minor)
         assert rule is not None
         if symbol is None:
-            gone |= {n[:2]: None for n in elf.version_needs if _is_record_of(n[:2], obstacle, draft)}
+            gone |= {n[:2]: None for n in elf.version_needs if _is_record_of(n[:2], obstacle, file)}
         elif rule.treatment == "weak":
             rebind[symbol] = Import(symbol.name, None, None, True)
         elif rule.treatment == "shim":
-            draft.link(Edge(SHIM, Kind.HOST, shim_key, Step("--retarget")))
+            file.link(Edge(SHIM, Kind.HOST, shim_key, Step(SearchRule.RETARGET)))
             rebind[symbol] = Import(SHIM_PREFIX + rule.name, None, None, symbol.weak)
         elif elf.version_needs:
-            rebind[symbol] = Import(rule.name, draft.link(Edge(rule.home, Kind.SYSTEM)), rule.version, symbol.weak)
+            rebind[symbol] = Import(rule.name, file.link(Edge(rule.home, Kind.SYSTEM)), rule.version, symbol.weak)
         else:
             # Such a file has no version table. It only ever lacks new names, whose stand-ins have one version.
-            draft.link(Edge(rule.home, Kind.SYSTEM))
+            file.link(Edge(rule.home, Kind.SYSTEM))
             rebind[symbol] = symbol._replace(name=rule.name)
     # The loader checks a version's record even where no symbol has that version any more.
     left = {(symbol.library, symbol.version) for symbol in (rebind.get(old, old) for old in elf.symbols.imports)}
@@ -110,15 +108,15 @@ def lower(draft: Draft, found: Iterable[Obstacle], minor: int, shim_key: str | N
     gone |= {need[:2]: None for need in elf.version_needs if need[:2] in vacated}
     if gone and len(gone) == len({need[:2] for need in elf.version_needs}):
         # glibc cannot load a file that has versions on its symbols and no version table.
-        gone[next(iter(gone))] = draft.link(Edge("libc.so.6", Kind.SYSTEM)), FIRST_VERSION[arch]
-    uses_cxx = any(edge.library == "libstdc++.so.6" for edge in draft.edges)
+        gone[next(iter(gone))] = file.link(Edge("libc.so.6", Kind.SYSTEM)), FIRST_VERSION[arch]
+    uses_cxx = any(edge.library == "libstdc++.so.6" for edge in file.edges)
     if minor < _LIBPTHREAD_MERGED and (elf.is_program or uses_cxx):
         # The file was built where threads are always there. An old libstdc++ has none unless libpthread is loaded.
-        draft.link(Edge("libpthread.so.0", Kind.SYSTEM))
-    change = Change((), tuple(rebind.items()), versions=tuple(gone.items()))
-    draft.add("retarget", change._replace(plain_relocations=minor < _PACKED_RELOCATIONS))
+        file.link(Edge("libpthread.so.0", Kind.SYSTEM))
+    edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
+    file.add(Rewrite.RETARGET, edit._replace(plain_relocations=minor < _PACKED_RELOCATIONS))
 
 
-def _is_record_of(record: Version, obstacle: Obstacle, draft: Draft) -> bool:
-    library = next((edge.library for edge in draft.edges if edge.name == record[0]), record[0])
+def _is_record_of(record: LibraryVersion, obstacle: Obstacle, file: PendingFile) -> bool:
+    library = next((edge.library for edge in file.edges if edge.name == record[0]), record[0])
     return (library, record[1]) == (obstacle.need.library, obstacle.need.version)

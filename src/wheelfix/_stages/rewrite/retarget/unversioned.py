@@ -15,7 +15,8 @@ from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.relocations import RELA, table_of
 from wheelfix._loader.graph import Binary
 from wheelfix._model.errors import doing
-from wheelfix._model.findings import Finding, some, warning
+from wheelfix._model.findings import Finding, warning
+from wheelfix._model.text import abbreviate
 from wheelfix._runtime.scratch import discard
 from wheelfix._wheel.wheel import Wheel
 
@@ -68,7 +69,7 @@ def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
                     candidates[start - load.offset + load.address] = match[0].decode()
     loads = code.address_loads(set(candidates)) if candidates else ()
     if used := sorted({candidates[address] for at, address in loads if code.calls(at, _PRINTF.fullmatch)}):
-        message = f"{label} passes {some(used)} to printf, which older glibc prints as letters"
+        message = f"{label} passes {abbreviate(used)} to printf, which older glibc prints as letters"
         details = (f"%b came with glibc 2.{_BINARY_SINCE}, and %wN with 2.{_WIDTH_SINCE}",)
         yield warning("unversioned-need", message, file=label, details=details, remedy="format the number by hand")
 

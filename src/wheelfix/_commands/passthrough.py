@@ -1,0 +1,43 @@
+"""When a wheel is copied as it is, in place of being repaired."""
+
+from wheelfix._commands.batch import Tolerance
+from wheelfix._model.errors import RefusedError
+from wheelfix._model.findings import Finding, error, note, warning
+from wheelfix._model.options import Options
+from wheelfix._platforms.tags import best_tag
+from wheelfix._stages.plan.stage import Plan
+from wheelfix._stages.resolve.target import Target
+from wheelfix._wheel.names import WheelName
+from wheelfix._wheel.wheel import Wheel
+
+
+def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> Finding | None:
+    """Say why a wheel is just copied. Unless that is tolerated, such a wheel is taken for a mistake and refused."""
+    if wheel.name.for_other_system:
+        message = f"{wheel.name} is for {', '.join(wheel.name.platforms)}, not for Linux"
+        if not tolerance.no_binaries:
+            raise RefusedError(error("other-system", message, remedy="use delocate on macOS, delvewheel on Windows"))
+        return note("other-system", message)
+    if wheel.binaries:
+        return None
+    message = f"{wheel.name} has no binaries"
+    if not (tolerance.no_binaries or options.allow_pure_python_wheel):
+        remedy = "check that the build compiled its extensions, or pass --allow-pure-python-wheel"
+        raise RefusedError(error("pure-wheel", message, remedy=remedy))
+    if any(platform.startswith("linux") for platform in wheel.name.platforms):
+        return warning("pure-wheel", f"{message}, yet a linux tag", remedy="check that the build compiled them")
+    return note("pure-wheel", message)
+
+
+def is_left_alone(old: WheelName, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
+    """Tell whether a copy of the input, called `old`, serves as well as carrying out the plan."""
+    new = plan.manifest.name
+    if not plan.manifest.same_files or options.zip_compression_level is not None:
+        return False
+    if not tolerance.modest_tags:
+        return set(old.tags) == set(new.tags) and not plan.adds_provenance
+    # One more tag is not worth changing the hash of someone else's wheel.
+    claimed = best_tag(old.platforms)
+    reaches_far_enough = not target.wanted or bool(claimed and claimed.minor <= target.wanted.minor)
+    asked = options.exclude or options.allow_execstack or options.disable_isa_ext_check
+    return set(old.tags) <= set(new.tags) and reaches_far_enough and not (plan.adds_provenance and asked)

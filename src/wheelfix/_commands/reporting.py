@@ -1,0 +1,48 @@
+"""What `repair` and `show` report of the stages' results."""
+
+from dataclasses import replace
+
+from wheelfix._loader.graph import Graph
+from wheelfix._model.findings import Finding, has_errors, note
+from wheelfix._model.results import Library
+from wheelfix._stages.judge.tagging import Tagging
+from wheelfix._stages.judge.verdict import Verdict
+from wheelfix._stages.resolve.target import Target
+
+
+def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget: bool, refused: bool) -> list[Finding]:
+    """Choose which of the judge's findings to report. `refused` tells whether an earlier stage has an error."""
+    if retarget and refused:
+        # Nothing was lowered, so the list of all that is too new would bury the real obstacles.
+        unmet = (need for need in verdict.needs if need.minor is None and not need.version)
+        return [*verdict.faults, *verdict.explain(unmet, "error")]
+    findings = tagging.findings
+    if retarget or refused or not has_errors(findings):
+        return findings
+    from wheelfix._stages.rewrite.retarget.hints import hint
+
+    wanted = target.wanted
+    missed = wanted if wanted and wanted.libc and any(need.blocks(wanted.minor) for need in verdict.needs) else None
+    advice = hint(verdict, missed)
+    if advice and missed and tagging.refusal:
+        return [replace(tagging.refusal, remedy=advice), *tagging.evidence]
+    return [*findings, note("retarget-hint", advice)] if advice else findings
+
+
+def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
+    """List the libraries that are copied into the wheel, nearest first."""
+    chains = graph.chains()
+    shipped = graph.shipped()
+    edges = [*graph.included, *(edge for binary in shipped for edge in graph.edges[binary.key])]
+    rules = {edge.target: edge.step.reason for edge in reversed(edges) if edge.step}
+    return tuple(
+        Library(
+            name=binary.label,
+            source=binary.host_path or "wheelfix",
+            rule=rules.get(binary.key, "--retarget"),
+            size=binary.elf.size,
+            chain=(*chains(binary.key)[:-1], binary.label),
+        )
+        for binary in shipped
+        if binary.path
+    )

@@ -1,0 +1,83 @@
+"""What one call of wheelfix shares among its wheels: the options, and a typed service for each kind of work."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from wheelfix._elf.patch import Patcher
+from wheelfix._loader.host import Host
+from wheelfix._model.errors import usage
+from wheelfix._model.options import Options, flag
+from wheelfix._provenance.environment import Distributions, module_search_path
+from wheelfix._provenance.owners import PackageIndex
+from wheelfix._runtime.runtime import Progress, Runtime, no_progress
+from wheelfix._runtime.workers import Memo
+from wheelfix._stages.inspect.digests import DigestStore
+from wheelfix._stages.inspect.paths import PathScanner
+from wheelfix._stages.rewrite.compiler import Compiler
+from wheelfix._stages.rewrite.pending import Stager
+from wheelfix._stages.write.stage import Writer
+
+if TYPE_CHECKING:
+    from wheelfix._commands.check.load.interpreter import PythonSymbols
+    from wheelfix._commands.check.load.system import System
+    from wheelfix._platforms.libc import Libc
+
+
+class Run:
+    """Each service has its own cache, so a run reads, patches and compresses a library once. None outlives it."""
+
+    def __init__(
+        self,
+        options: Options,
+        environ: Mapping[str, str],
+        *,
+        origins: Mapping[str, str] | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.options, self._origins = options, origins or {}
+        self.runtime = Runtime(environ, options.jobs, progress)
+        #: This machine, whatever --sysroot says.
+        self.machine = Host()
+        self.distributions = Distributions(lambda: module_search_path(options.python, self.runtime.environ))
+        self.digests = DigestStore(self.runtime.workers)
+        self.compiler = Compiler(self.runtime)
+        patcher = Patcher(self.runtime, options.patchelf)
+        self.stager = Stager(patcher, options.strip)
+        self.writer = Writer(self.runtime, patcher, options.zip_compression_level)
+        #: For the load check: the real loader of each platform, and the symbols of each interpreter.
+        self.systems: Memo[tuple[str, Libc], System] = Memo()
+        self.python_symbols: Memo[str, PythonSymbols] = Memo()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.runtime.close()
+
+    @cached_property
+    def host(self) -> Host:
+        """Where libraries are taken from: --sysroot, or else this machine. A wrong one is a usage error."""
+        return self.machine if self.options.sysroot is None else Host(self.options.sysroot)
+
+    @cached_property
+    def packages(self) -> PackageIndex:
+        return PackageIndex(self.host, self.distributions, self.runtime.environ)
+
+    @cached_property
+    def scanner(self) -> PathScanner:
+        return PathScanner(self.host)
+
+    @property
+    def epoch(self) -> int | None:
+        """The value of SOURCE_DATE_EPOCH."""
+        text = self.runtime.environ.get("SOURCE_DATE_EPOCH")
+        try:
+            return int(text) if text else None
+        except ValueError:
+            message = f"SOURCE_DATE_EPOCH is {text!r}, not a whole number of seconds"
+            raise usage(message, "correct or unset it") from None
+
+    def origin(self, option: str) -> str:
+        """Say where an option was set: by its flag, in a settings file or in a variable."""
+        return self._origins.get(option, flag(option))

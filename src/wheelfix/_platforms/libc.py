@@ -1,0 +1,92 @@
+"""The two C libraries, as two values of one type, and how to tell which one a file is built for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from wheelfix._elf.arch import ARCHES
+from wheelfix._elf.facts import Elf
+from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import is_glibc, is_libc, is_musl
+
+
+@dataclass(frozen=True, eq=False)
+class Libc:
+    """A C library, with its tags and the rules of its dynamic loader."""
+
+    name: str
+    major: int
+    tag_family: str
+    #: The loader's path, by architecture.
+    loaders: Mapping[str, str] = field(repr=False)
+    #: The beginnings of the names that the loader answers with itself.
+    reserved_names: tuple[str, ...]
+    has_symbol_versions: bool
+    #: Whether the loader reads ld.so.cache and ld.so.preload.
+    has_cache: bool
+    #: Whether a RUNPATH is just an RPATH: inherited, and like it searched after LD_LIBRARY_PATH.
+    runpath_is_rpath: bool
+    #: Whether a loaded library also answers to its SONAME, and not only to the name that it was searched by.
+    matches_sonames: bool
+    #: The characters that separate the entries of LD_LIBRARY_PATH.
+    path_separators: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def release(self, minor: int) -> str:
+        """Name a release, as in "glibc 2.28"."""
+        return f"{self.name} {self.major}.{minor}"
+
+    def minors(self, arch: str) -> list[int]:
+        """List the releases that have a tag in the tables, oldest first."""
+        return [ceiling.minor for ceiling in tables.ceilings(arch)] if self is GLIBC else [1, 2]
+
+    def claims(self, name: str) -> bool:
+        """Tell whether a library of this name can only ever be the system's C library."""
+        return is_libc(name) or name.startswith(self.reserved_names)
+
+    def first_allowing(self, arch: str, name: str) -> int | None:
+        """Return the oldest release whose tag lets a wheel leave this library to the system."""
+        if self is MUSL:
+            return 0 if name == "libz.so.1" or (self.claims(name) and not is_glibc(name)) else None
+        return 0 if name == os.path.basename(self.loaders[arch]) else tables.system_libraries().get(name)
+
+
+GLIBC = Libc(
+    name="glibc",
+    major=2,
+    tag_family="manylinux",
+    loaders={arch.name: arch.glibc_loader for arch in ARCHES.values()},
+    reserved_names=(),
+    has_symbol_versions=True,
+    has_cache=True,
+    runpath_is_rpath=False,
+    matches_sonames=True,
+    path_separators=":;",
+)
+MUSL = Libc(
+    name="musl",
+    major=1,
+    tag_family="musllinux",
+    loaders={arch.name: f"/lib/ld-musl-{arch.musl_name}.so.1" for arch in ARCHES.values()},
+    reserved_names=("libc.", "libpthread.", "librt.", "libm.", "libdl.", "libutil.", "libxnet."),
+    has_symbol_versions=False,
+    has_cache=False,
+    runpath_is_rpath=True,
+    matches_sonames=False,
+    path_separators=":\n",
+)
+
+
+def libc_of(elf: Elf, filename: str = "") -> Libc | None:
+    """Tell which C library a file is built for, by its links, its loader or else its module suffix."""
+    names = [link.name.rpartition("/")[2] for link in elf.links]
+    loader = (elf.interpreter or "").rpartition("/")[2]
+    if "libc.so.6" in names or any(need.version.startswith("GLIBC_2.") for need in elf.version_needs):
+        return GLIBC
+    if any(map(is_musl, (*names, loader))):
+        return MUSL
+    if loader.startswith(("ld-linux", "ld64.so")):
+        return GLIBC
+    return MUSL if "-linux-musl" in filename else None

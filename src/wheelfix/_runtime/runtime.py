@@ -1,0 +1,34 @@
+"""The threads, temporary files and environment of one call of wheelfix. Nothing here outlives it."""
+
+from collections.abc import Callable, Mapping
+
+from wheelfix._runtime.scratch import Scratch, discard
+from wheelfix._runtime.workers import Budget, Workers
+
+#: Called with a wheel's path, a stage's name and its total bytes. Returns what to call with the bytes done.
+Progress = Callable[[str, str, int], Callable[[int], None]]
+
+
+def no_progress(wheel: str, stage: str, total: int) -> Callable[[int], None]:
+    """Report progress to nobody."""
+    return lambda done: None
+
+
+class Runtime:
+    """What any stage may need in order to do work. Closing it stops the threads and removes the files."""
+
+    def __init__(self, environ: Mapping[str, str], jobs: int = 0, progress: Progress = no_progress) -> None:
+        self.environ = dict(environ)
+        self.progress = progress
+        self.workers = Workers(jobs)
+        self.scratch = Scratch(self.environ.get("TMPDIR") or "/tmp")
+        #: Unfinished outputs, which lie outside the scratch folder.
+        self.drafts: set[str] = set()
+        #: Bounds the file contents that are in memory at once.
+        self.buffers = Budget(128 << 20)
+
+    def close(self) -> None:
+        self.workers.close()
+        self.scratch.close()
+        for draft in self.drafts:
+            discard(draft)

@@ -1,0 +1,25 @@
+"""The SHA-256 of files on disk."""
+
+import hashlib
+
+from wheelfix._model.errors import doing
+from wheelfix._runtime.workers import Memo, Workers
+
+
+class DigestStore:
+    """Hashes each file once in a run."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._digests: Memo[str, str] = Memo()
+
+    def sha256(self, path: str) -> str:
+        return self._digests.get(path, lambda: self._compute(path))
+
+    def _compute(self, path: str) -> str:
+        digest = hashlib.sha256()
+        with doing("read", path), open(path, "rb", buffering=0) as file:
+            while chunk := file.read(1 << 18):
+                self._workers.check()
+                digest.update(chunk)
+        return digest.hexdigest()

@@ -1,0 +1,88 @@
+"""Where the licence texts of vendored libraries go, under .dist-info/licenses/, and what to say about them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+from wheelfix._model.findings import Finding, note
+from wheelfix._model.text import abbreviate
+from wheelfix._provenance.copyleft import is_strong
+from wheelfix._provenance.licences import LicenceTexts
+from wheelfix._provenance.package import Package
+from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.places import METADATA, Place
+
+
+class LicenceFolder:
+    """Collects each distinct text once, under a name that nothing in the wheel has."""
+
+    def __init__(self, wheel: Contents) -> None:
+        #: The files to add.
+        self.files: dict[Place, bytes] = {}
+        own = {place.path: member for place, member in wheel.members.items() if place.scheme == METADATA}
+        self._folder = "licenses/vendored"
+        while self._folder in own:
+            self._folder += "_"
+        self._taken = set(own)
+        # An earlier repair's texts serve this one too.
+        self._homes = {m.packed.sha256: path for path, m in own.items() if path.startswith(f"{self._folder}/")}
+        # Old tools wrote one file of this name, which leaves no room for the folder.
+        self._blocked = "licenses" in own
+
+    def add(self, package: Package, texts: LicenceTexts) -> tuple[str, ...]:
+        """Add a package's texts, and return their paths under .dist-info."""
+        paths = [self._store(package.name, name, text) for name, text in texts.own]
+        paths += [self._store("common-licenses", name, text) for name, text in texts.common]
+        return tuple(dict.fromkeys(paths))
+
+    def _store(self, package: str, name: str, text: bytes) -> str:
+        digest = hashlib.sha256(text).digest()
+        if digest not in self._homes:
+            base = self._folder.replace("licenses/", "licenses-") if self._blocked else self._folder
+            folder = f"{base}/{_plain(package)}"
+            while folder in self._taken or folder.endswith(".libs"):
+                folder += "_"
+            path = f"{folder}/{_plain(name)}"
+            while path in self._taken:
+                path += f"-{digest.hex()[:8]}"
+            self._taken.add(path)
+            self._homes[digest] = path
+            self.files[Place(METADATA, path)] = text
+        return self._homes[digest]
+
+
+def review_licences(
+    libraries: Mapping[str, Package | None], texts: Mapping[Package, LicenceTexts]
+) -> Iterator[Finding]:
+    """Give one note for all the libraries without a text, and one for all that look copyleft."""
+    bare = {name: package for name, package in libraries.items() if not (package and texts[package].own)}
+    if bare:
+        yield note(
+            "no-licence",
+            f"no licence text was found for {abbreviate(list(bare))}",
+            library=next(iter(bare)),
+            details=tuple(f"{name}: {_origin(package)}" for name, package in bare.items()),
+            remedy="if it is not your own code, add its text to the project's license-files",
+        )
+    verdicts = {name: texts[package].copyleft for name, package in libraries.items() if package}
+    bound = sorted(((n, v) for n, v in verdicts.items() if v), key=lambda pair: not is_strong(pair[1]))
+    if bound:
+        names = [f"{name} ({licence})" if len(licence) < 45 else name for name, licence in bound]
+        verb = "looks" if len(bound) == 1 else "look"
+        yield note(
+            "copyleft",
+            f"{abbreviate(names, 2)} {verb} copyleft; read the terms before publishing",
+            library=bound[0][0],
+            details=tuple(f"{name}: {licence}" for name, licence in bound),
+        )
+
+
+def _plain(name: str) -> str:
+    safe = (letter if letter.isascii() and (letter.isalnum() or letter in "._+-") else "_" for letter in name[:100])
+    return "".join(safe).lstrip(".") or "_"
+
+
+def _origin(package: Package | None) -> str:
+    if package is None or package.purl is None:
+        return "no package is known to own it"
+    declared = f"; it says {package.licence}" if package.licence else ""
+    return f"the package {package.name} has none on this machine{declared}"

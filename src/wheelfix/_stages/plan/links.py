@@ -1,0 +1,164 @@
+"""The edit that makes each shipped binary find its libraries where they are placed."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from wheelfix._elf.edit import NO_EDIT, Edit
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._loader.installed import InstalledTree
+from wheelfix._loader.search import after_origin
+from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.findings import Finding, error, warning
+from wheelfix._model.options import matches
+from wheelfix._stages.plan.relocate import edges_of
+from wheelfix._stages.resolve.patterns import unmatched_pattern
+from wheelfix._wheel.places import Place
+
+
+class LinkOptions(NamedTuple):
+    keep_rpath: Sequence[str] = ()
+    strip: bool = False
+    patcher: str = "patchelf"
+
+
+class Placed(NamedTuple):
+    """A binary at its place in the output."""
+
+    binary: Binary
+    place: Place
+    #: True for a copy under NAME.libs, false for the wheel's own file.
+    vendored: bool
+    edit: Edit = NO_EDIT
+
+    @property
+    def changes(self) -> bool:
+        return self.edit != NO_EDIT or self.binary.staged is not None
+
+
+#: The file that serves each library in each tree, by the library's key and the tree.
+Homes = Mapping[tuple[str, str], Place]
+
+
+def link_binaries(
+    graph: Graph, files: Sequence[Placed], homes: Homes, installed: InstalledTree[Place], options: LinkOptions
+) -> tuple[list[Placed], list[Finding]]:
+    """Give each file its edit, and refuse those that cannot be made."""
+    linker = _Linker(graph, homes, installed, options)
+    placed = [item._replace(edit=linker.edit(item)) for item in files]
+    findings = linker.findings + [finding for item in placed for finding in _obstacles(item, options)]
+    entries = [entry for item in placed for entry in item.binary.elf.search_path]
+    entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.links if "/" in link.name]
+    idle = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
+    return placed, findings + [unmatched_pattern("keep_rpath", pattern, entries) for pattern in idle]
+
+
+class _Linker:
+    def __init__(self, graph: Graph, homes: Homes, installed: InstalledTree[Place], options: LinkOptions) -> None:
+        self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
+        self.findings: list[Finding] = []
+
+    def edit(self, item: Placed) -> Edit:
+        binary, elf = item.binary, item.binary.elf
+        edges = edges_of(self.graph, binary)
+        linked = self.graph.edges[binary.key]
+        names = {edge.name: self._name(item, edge) for edge in edges}
+        loader = self.graph.libc.loaders[self.graph.arch]
+        soname = self.homes[binary.key, item.place.tree].name
+        edit = Edit(
+            soname=soname if item.vendored and soname != elf.soname else None,
+            renames=tuple({e.name: names[e.name] for e in linked if names[e.name] != e.name}.items()),
+            unlink=tuple(edge.name for edge in linked if edge.kind is Kind.PYTHON),
+            interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
+            clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
+            strip=self.options.strip and elf.has_static_symbols and not elf.payload,
+        )
+        path = self._search_path(item, edges, names)
+        # A sound RUNPATH is left alone, unless patchelf has to run on the file anyway.
+        converts = elf.runpath is not None and (edit.needs_patchelf or elf.rpath is not None)
+        return edit._replace(search_path=path) if converts or path != elf.search_path else edit
+
+    def _name(self, item: Placed, edge: Edge) -> str:
+        """Return what the link must be called in the output."""
+        if edge.kind is Kind.EXCLUDED and "/" in edge.name:
+            # A link by path stays on the same terms as a search path entry.
+            is_own = not item.vendored and after_origin(edge.name) is not None
+            stays = is_own or matches(posixpath.dirname(edge.name), self.options.keep_rpath)
+            return edge.name if stays else edge.library
+        if edge.target is None:
+            return edge.name if edge.kind is Kind.PYTHON else edge.library
+        home = self.homes[edge.target, item.place.tree]
+        by_path = not item.vendored and self.installed.follow(edge.name, item.place)
+        return edge.name if by_path == f"{self.installed.origin(home)}/{home.name}" else home.name
+
+    def _search_path(self, item: Placed, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
+        elf, place, label = item.binary.elf, item.place, item.binary.label
+        # The wheel's own $ORIGIN entries stay even where nothing is there: a neighbour may be.
+        own = [] if item.vendored else [e for e in elf.search_path if after_origin(e) is not None]
+        kept = [e for e in elf.search_path if e not in own and matches(e, self.options.keep_rpath)]
+        folders, added = self.installed.directories(own, place), []
+
+        def add(folder: str) -> None:
+            if folder not in folders:
+                folders.append(folder)
+                added.append(folder)
+
+        # A provider's folder comes last, since it may hold a namesake of one of the wheel's libraries.
+        for edge in sorted(edges, key=lambda edge: edge.target is None):
+            if edge.target and "/" not in names[edge.name]:
+                add(self.installed.origin(self.homes[edge.target, place.tree]))
+            elif edge.provider and place.tree != "site":
+                message = f"{label} lies outside site-packages, so no fixed path leads it to {edge.name}"
+                remedy = f"move it into the package, or pass --vendor {edge.name}"
+                self.findings.append(error("no-fixed-path", message, file=label, library=edge.name, remedy=remedy))
+            elif edge.provider:
+                for folder in edge.provider.directories:
+                    add(self.installed.origin(Place("platlib", posixpath.normpath(f"{folder}/library"))))
+        for edge in edges:
+            self._check_reach(item, edge, names[edge.name], folders, added)
+        entries = [self.installed.entry(place, folder) for folder in added]
+        for entry in entries:
+            if set(entry[1:]) & set(":$"):
+                message = f"{label} needs the search path {entry}, but the loader reads : and $ as syntax"
+                self.findings.append(error("bad-search-path", message, file=label, remedy="rename that folder"))
+        if not entries:
+            return tuple(entry for entry in elf.search_path if entry in own or entry in kept)
+        return (*own, *entries, *kept)
+
+    def _check_reach(self, item: Placed, edge: Edge, name: str, folders: list[str], added: list[str]) -> None:
+        """Check that the new search path leads a link to the file that was judged, and to no other."""
+        label = item.binary.label
+        planned = self.homes[edge.target, item.place.tree] if edge.target else None
+        found = self.installed.first(folders if planned else added, name)
+        if found and found != planned and edge.kind is not Kind.PYTHON:
+            message = f"{label} would load {found} instead of {planned or f'the {name} that is left out'}"
+            remedy = "rename one of them, or move it to a folder of its own"
+            self.findings.append(error("bad-search-path", message, file=label, library=name, remedy=remedy))
+        step = edge.step
+        if "/" in edge.name and name != edge.name:
+            step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
+        by_entry = edge.kind is Kind.EXCLUDED and step and step.rule.is_written_in_a_file
+        if by_entry and step and not matches(step.directory, self.options.keep_rpath):
+            message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
+            remedy = f"if users have it there, pass --keep-rpath {step.directory}"
+            self.findings.append(warning("rpath-dropped", message, file=label, library=name, remedy=remedy))
+
+
+def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
+    """Say why a file that must change cannot be changed safely."""
+    elf, label, edit = item.binary.elf, item.binary.label, item.edit
+    if not item.changes:
+        return
+    if options.patcher == "none":
+        message = f"{label} must be patched, and --patcher none forbids that"
+        yield error("cannot-patch", message, file=label, remedy="pass --patcher patchelf")
+    elif edit.needs_patchelf and not elf.has_sections:
+        message = f"{label} must be patched, but it has no section headers, which patchelf needs"
+        yield error("cannot-patch", message, file=label, remedy="use a build that sstrip or UPX has not touched")
+    elif edit.needs_patchelf and elf.payload and elf.is_program:
+        message = f"{label} must be patched, which would displace the {elf.payload:,} bytes appended to it"
+        remedy = "ship that payload as a file of its own, or link the program with its final $ORIGIN RPATH"
+        yield error("cannot-patch", message, file=label, remedy=remedy)
+    elif edit.needs_patchelf and elf.payload:
+        message = f"{label} has {elf.payload:,} bytes appended, such as a signature; they no longer end the file"
+        yield warning("payload-displaced", message, file=label)

@@ -1,0 +1,37 @@
+"""The files that a repair adds to .dist-info: the SBOM, with the record in it, and the licence texts."""
+
+from collections.abc import Sequence
+
+from wheelfix._loader.graph import Graph
+from wheelfix._model.findings import Finding
+from wheelfix._provenance.history import SBOM_PATH, History
+from wheelfix._provenance.sbom import Property, Shipped, render_sbom
+from wheelfix._stages.inspect.stage import Inspection
+from wheelfix._stages.plan.licences import LicenceFolder, review_licences
+from wheelfix._stages.plan.links import Placed
+from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.layout import name_of
+from wheelfix._wheel.places import METADATA, Place
+
+
+def provenance_files(
+    wheel: Contents,
+    graph: Graph,
+    copies: Sequence[Placed],
+    root: str,
+    facts: Inspection,
+    record: Sequence[Property],
+    history: History,
+) -> tuple[dict[Place, bytes], list[Finding]]:
+    """Describe the vendored libraries and this repair's `record`, after what earlier repairs recorded."""
+    folder, shipped = LicenceFolder(wheel), []
+    for binary, place, *_ in copies:
+        package = facts.packages.get(binary.key)
+        texts = folder.add(package, facts.licences[package]) if package else ()
+        member = name_of(place, wheel.name.stem, root)
+        shipped.append(Shipped(binary, member, facts.source_digests[binary.key], package, texts))
+    files = folder.files
+    if sbom := render_sbom(wheel.name, graph, shipped, record, history):
+        files[Place(METADATA, SBOM_PATH)] = sbom
+    libraries = {item.binary.label: item.package for item in shipped if item.binary.host_path}
+    return files, list(review_licences(libraries, facts.licences))

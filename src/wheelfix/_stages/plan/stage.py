@@ -1,0 +1,97 @@
+"""The plan stage: from the judged graph to the manifest of the output."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from wheelfix._loader.graph import Graph
+from wheelfix._loader.installed import InstalledTree
+from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.text import abbreviate
+from wheelfix._provenance.history import History
+from wheelfix._provenance.sbom import Property
+from wheelfix._stages.inspect.stage import Inspection
+from wheelfix._stages.plan.links import LinkOptions, Placed, link_binaries
+from wheelfix._stages.plan.manifest import Manifest, make_manifest
+from wheelfix._stages.plan.naming import kept_names, vendored_names
+from wheelfix._stages.plan.placement import Placement, place_binaries
+from wheelfix._stages.plan.provenance import provenance_files
+from wheelfix._stages.plan.relocate import Relocation, relocate
+from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.names import WheelName
+from wheelfix._wheel.places import Place
+
+
+class PlanOptions(NamedTuple):
+    lib_sdir: str = ".libs"
+    keep_name: Sequence[str] = ()
+    keep_rpath: Sequence[str] = ()
+    strip: bool = False
+    patcher: str = "patchelf"
+
+
+class Plan(NamedTuple):
+    """The output, laid out."""
+
+    manifest: Manifest
+    moved: Relocation
+    placed: list[Placed]
+    #: Whether there is an SBOM or a licence text to add.
+    adds_provenance: bool
+    findings: list[Finding]
+
+
+def make_plan(
+    wheel: Contents,
+    name: WheelName,
+    graph: Graph,
+    facts: Inspection,
+    record: Sequence[Property],
+    history: History,
+    options: PlanOptions,
+    epoch: int | None = None,
+) -> Plan:
+    """Lay out the wheel `name`. `record` holds the decisions for its SBOM, and `epoch` dates all its files."""
+    moved = relocate(wheel, graph)
+    launchers = [
+        note("launcher", f"the program {place.path} moves to {moved(place)}, behind a launcher", file=str(place))
+        for place in moved.programs
+    ]
+    placement, placing = place_binaries(graph, moved, (wheel.name.distribution + options.lib_sdir).strip("/"))
+    placed, linking = _name_and_link(wheel, graph, moved, placement, facts.digests, options)
+    copies = [item for item in placed if item.vendored]
+    added, licences = provenance_files(wheel, graph, copies, moved.root, facts, record, history)
+    manifest, collisions = make_manifest(wheel, name, moved, placed, added, epoch)
+    return Plan(manifest, moved, placed, bool(added), [*launchers, *placing, *linking, *licences, *collisions])
+
+
+def _name_and_link(
+    wheel: Contents,
+    graph: Graph,
+    moved: Relocation,
+    placement: Placement,
+    digests: Mapping[str, str],
+    options: PlanOptions,
+) -> tuple[list[Placed], list[Finding]]:
+    kept = kept_names(graph, options.keep_name)
+    changes = [*["strip"] * options.strip, *options.keep_rpath]
+    names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes)
+    files = [Placed(graph.binaries[key], place, vendored=False) for key, place in placement.own.items()]
+    homes = {(key, place.tree): place for key, place in placement.own.items()}
+    taken, findings = {moved(place) for place in wheel.members}, []
+    for key, folder in placement.copies:
+        places = [Place(folder.scheme, f"{folder.path}/{name}") for name in names[key]]
+        homes[key, folder.tree] = places[0]
+        if len(places) > 1:
+            message = f"one library ships as {abbreviate(names[key])}; opened by two of these names, it loads twice"
+            remedy = "--include only the name that is opened"
+            findings.append(warning("included-twice", message, library=names[key][0], remedy=remedy))
+        # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
+        files += [
+            Placed(graph.binaries[key], place, vendored=True) for place in places if key in kept or place not in taken
+        ]
+        taken.update(places)
+    libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
+    installed = InstalledTree(libraries, taken, wheel.name.python_folder)
+    link_options = LinkOptions(options.keep_rpath, options.strip, options.patcher)
+    placed, linking = link_binaries(graph, files, homes, installed, link_options)
+    return placed, findings + linking

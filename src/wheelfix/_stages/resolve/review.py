@@ -1,0 +1,106 @@
+"""What to say about a resolved graph: the libraries that are left out and why, and those that are denied."""
+
+from collections.abc import Iterator
+
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.steps import RECORDED
+from wheelfix._model.findings import Finding, error, note, warning
+from wheelfix._model.options import matches
+from wheelfix._model.text import abbreviate
+from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import driver_reason, unhashed
+from wheelfix._stages.resolve.policy import Policy
+
+
+def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
+    """Report each library that is not simply copied, and apply --deny."""
+    chains = graph.chains()
+    first_uses: dict[str, tuple[Binary, Edge]] = {}
+    for binary in graph.shipped():
+        for edge in graph.edges[binary.key]:
+            first_uses.setdefault(edge.library.rpartition("/")[2], (binary, edge))
+    yield from _denied(graph, first_uses, policy)
+    shared = []
+    for name, (user, edge) in first_uses.items():
+        label = user.label
+        if edge.kind is Kind.DRIVER:
+            message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
+            yield note("driver-left-out", message, file=label, library=name)
+        elif edge.kind is Kind.WHEEL and (reason := driver_reason(unhashed(name))):
+            message = f"{label} loads the wheel's own copy of {unhashed(name)}, {reason}"
+            remedy = "take that file out of the build, or repair the wheel as it was before another tool copied it"
+            yield warning("driver-in-wheel", message, file=label, library=name, remedy=remedy)
+        elif edge.kind is Kind.WHEEL and name in tables.system_libraries():
+            message = f"{label} uses the wheel's own {name}, unless the process has already loaded the system's"
+            remedy = f"take that file out of the build, and ship it under a private name with --vendor {name}"
+            yield warning("system-name", message, file=label, library=name, remedy=remedy)
+        elif edge.step == RECORDED and policy.history.left_out.get(name) == Kind.SHARED.value:
+            shared.append(name)
+        elif edge.kind is Kind.EXCLUDED:
+            reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
+            yield note("library-excluded", f"{name} is left out {reason}", file=label, library=name)
+        elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
+            message = f"{name} was found in {edge.step}, where the loader itself would not look"
+            yield note("last-resort", message, file=label, library=name, chain=chains(user.key))
+    if shared:
+        message = f"the wheel's own record says that it shares {abbreviate(shared)} with another distribution"
+        yield note("library-shared", message, library=shared[0])
+    yield from policy.sharing.review(graph)
+    if not shared:
+        # Where an earlier repair did the sharing, --provided-by rightly has nothing to do.
+        yield from policy.sharing.unused_options(graph)
+
+
+def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Policy) -> Iterator[Finding]:
+    if not policy.patterns.deny:
+        return
+
+    def is_denied(name: str) -> bool:
+        return matches(name, policy.patterns.deny) or matches(unhashed(name), policy.patterns.deny)
+
+    chains = graph.chains()
+    for name, (user, edge) in first_uses.items():
+        soname = graph.binaries[edge.target].elf.soname if edge.target else None
+        if is_denied(name) or (soname and is_denied(soname)):
+            yield error(
+                "denied-library",
+                f"{name} is denied, but {user.label} needs it",
+                file=user.label,
+                library=name,
+                chain=(*chains(user.key), name),
+                remedy="build without it, or drop it from --deny",
+            )
+    linked = {*first_uses, *map(unhashed, first_uses)}
+    included = [edge.name for edge in graph.included]
+    for names, cause in ((included, "--include brings it"), (policy.history.vendored, "the wheel has a copy")):
+        for name in names:
+            if name not in linked and is_denied(name.rpartition("/")[2]):
+                yield error("denied-library", f"{name} is denied, but {cause}", library=name)
+
+
+def review_libpython(graph: Graph) -> Iterator[Finding]:
+    """Note the links to libpython that a repair drops, and refuse a program, which cannot do without it."""
+    linked = {
+        binary.key: edge.name
+        for binary in graph.shipped()
+        for edge in graph.edges[binary.key]
+        if edge.kind is Kind.PYTHON
+    }
+    if not linked:
+        return
+    for key in graph.own:
+        program = graph.binaries[key]
+        user = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
+        if user:
+            yield error(
+                "embeds-python",
+                f"the program {program.label} embeds Python through {linked[user]}, which is never vendored: "
+                "a copy would lack its standard library, and many Pythons have no such file",
+                file=program.label,
+                library=linked[user],
+                chain=graph._replace(own=(key,)).chains()(user),
+                remedy="make it an extension with a console script, or pass --exclude 'libpython*'",
+            )
+    labels = [graph.binaries[key].label for key in linked]
+    message = f"libpython is unlinked from {abbreviate(labels)}; the interpreter provides its symbols"
+    yield note("libpython-unlinked", message, file=labels[0], library=next(iter(linked.values())))

@@ -1,0 +1,46 @@
+"""What a wheel holds, as plain records. The stages that read no disk see a wheel through these."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.image import ElfError
+from wheelfix._wheel.layout import File
+from wheelfix._wheel.metadata import Fields, WheelInfo
+from wheelfix._wheel.names import WheelName
+from wheelfix._wheel.places import Place
+from wheelfix._wheel.zipwrite import Packed
+
+
+class Member(NamedTuple):
+    """One file of a wheel: its entry in the zip, its hashes, and its ELF facts if it is a binary."""
+
+    file: File
+    packed: Packed
+    elf: Elf | None
+    #: Why a file that starts like ELF could not be parsed.
+    damage: ElfError | None
+
+
+@dataclass(eq=False)
+class Contents:
+    """A wheel's name, metadata and members, by install location."""
+
+    name: WheelName
+    info: WheelInfo
+    metadata: Fields
+    members: dict[Place, Member]
+    #: The members that are programs or shared libraries.
+    binaries: dict[Place, Elf]
+    #: Whether a copy of the input is as good as a rewritten wheel.
+    tidy: bool
+
+    @property
+    def root(self) -> str:
+        """The scheme of the zip's top level."""
+        return "purelib" if self.info.root_is_purelib else "platlib"
+
+
+def content_of(member: Member) -> tuple[int, int, bytes]:
+    """Return a value that is equal for members with equal bytes."""
+    return member.packed.size, member.packed.crc, member.packed.sha256

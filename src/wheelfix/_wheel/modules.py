@@ -1,0 +1,14 @@
+"""Which of a wheel's binaries are extension modules."""
+
+import posixpath
+
+from wheelfix._elf.facts import Elf
+from wheelfix._wheel.places import Place
+
+
+def is_extension(place: Place, elf: Elf) -> bool:
+    """Tell whether Python can import this file as a module."""
+    stem = place.name.partition(".")[0]
+    stem = posixpath.basename(posixpath.dirname(place.path)) if stem == "__init__" else stem
+    entry_points = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
+    return place.in_site and place.path.endswith(".so") and any(map(elf.symbols.defines, entry_points))
