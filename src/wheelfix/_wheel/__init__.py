@@ -1,1 +1,1 @@
-"""A wheel as a zip: reading, writing, install locations, WHEEL and RECORD."""
+"""Read and write wheels: the zip, install locations, WHEEL and RECORD."""

@@ -32,6 +32,7 @@ WHOLE_LEVEL = 5 if _libdeflate else ZLIB_LEVEL
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
+    """Return the CRC-32 of the data, continuing from `start`."""
     return int(_inflater.crc32(data, start))
 
 
@@ -67,6 +68,7 @@ def inflate_stream(chunks: Iterable[Bytes], size: int) -> Iterator[bytes]:
 
 
 def deflate(data: Bytes, level: int) -> Bytes:
+    """Compress a whole buffer as a raw deflate stream."""
     if _libdeflate is None:
         stream = zlib.compressobj(level, zlib.DEFLATED, -15)
         return stream.compress(data) + stream.flush()
