@@ -1,4 +1,4 @@
-"""A file that should be a binary and is not: is the wheel broken, or is the file test data?"""
+"""Decide whether a damaged ELF file breaks the wheel or is only test data."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,9 +16,10 @@ _HIDDEN = re.compile(r"(?:^|/)\.")
 
 
 def judge_damage(suspects: Mapping[Place, ElfError | None], binaries: Mapping[Place, Elf]) -> Iterator[Finding]:
-    """`suspects` are the members that are damaged ELF, or that end in .so and are no binary.
+    """Yield an error for each damaged binary, and a warning for each that is test data.
 
-    One is test data only if nothing suggests that it is meant to be loaded or run.
+    `suspects` are the members that are damaged ELF, or that end in .so and are no binary. One is test data only if
+    nothing suggests that it is meant to be loaded or run.
     """
     sound = {place.name for place in binaries}
     needed = {link.name for elf in binaries.values() for link in elf.links} - sound
@@ -28,7 +29,7 @@ def judge_damage(suspects: Mapping[Place, ElfError | None], binaries: Mapping[Pl
         if place.scheme == METADATA or not (damage or (is_module and place.name not in sound)):
             continue
         among_tests = bool(_TEST_FOLDER.search(place.path))
-        # What is past a limit may be perfectly sound, and then it must not ship unjudged.
+        # A file past a limit may be a valid binary, which must not ship unchecked.
         too_large = isinstance(damage, ElfLimitError)
         looks_live = too_large or place.scheme == "scripts" or _LIBRARY_OR_PROGRAM.search(place.path)
         problem = f"{place} {damage or 'is named as an extension module but is no shared library'}"

@@ -1,4 +1,4 @@
-"""From the entries of a zip, however untidy, to the files that they stand for."""
+"""Turn a zip's entries into normalised file names and install locations."""
 
 import posixpath
 import re
@@ -18,7 +18,7 @@ from wheelfix._wheel.zipread import ZipEntry, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Stamp
 
 _ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
-_MOST_HOPS = 40
+_MAX_SYMLINK_HOPS = 40
 _UNTIDY = {
     "backslash-names": (warning, "backslashes in names are read as slashes"),
     "untidy-names": (note, "./ and // in names are dropped"),
@@ -33,7 +33,7 @@ _UNTIDY = {
 
 
 class File(NamedTuple):
-    """A file of the wheel: its tidy name, its name as written, and the entry that holds its bytes."""
+    """A file of the wheel: its normalised name, its name as written, and the entry that holds its bytes."""
 
     name: str
     written: str
@@ -45,14 +45,14 @@ def _bad(code: str, message: str, file: str, remedy: str = "rebuild the wheel wi
 
 
 def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Finding]]:
-    """The regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
+    """List the regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
     untidy: defaultdict[str, list[str]] = defaultdict(list)
     links: dict[str, str] = {}
     files, stamps = [], {}
     for entry in reader.entries:
         if len(entry.name) > limits.NAME_DEPTH:
             _check_length(entry.name)
-        name = _tidy_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
+        name = _normalise_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
         if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
             untidy["zip-features"].append(name)
         if entry.name.endswith(("/", "\\")) or (stat.S_ISDIR(entry.mode) and not entry.size):
@@ -84,7 +84,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
         _UNTIDY[code][0](code, f"{_UNTIDY[code][1]}: {abbreviate(names)}", file=names[0])
         for code, names in untidy.items()
     ]
-    return _respell(files, wheel, findings), findings
+    return _normalise_folders(files, wheel, findings), findings
 
 
 def _check_length(name: str) -> None:
@@ -93,7 +93,7 @@ def _check_length(name: str) -> None:
         raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {bounds}")
 
 
-def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
+def _normalise_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
     parts = written.replace("\\", "/").split("/")
     if ".." in parts or not parts[0] or re.fullmatch(r"[A-Za-z]:", parts[0]):
         raise _bad("member-outside", f"the member {written} would be installed outside the wheel", written)
@@ -110,7 +110,7 @@ def _tidy_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
 
 
 def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
-    """A copy of its target for every symlink; for a link to a folder, of everything in it."""
+    """Replace each symlink with a copy of its target, or of every file under a target folder."""
     entries = {file.name: file.entry for file in files}
     children: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for name in [*entries, *links]:
@@ -133,8 +133,8 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
                 done.pop()
             elif (target := links.get("/".join([*done, part]))) is not None:
                 hops += 1
-                if hops > _MOST_HOPS or target.startswith("/"):
-                    raise refusal(link, "is a loop" if hops > _MOST_HOPS else "leads out of the wheel")
+                if hops > _MAX_SYMLINK_HOPS or target.startswith("/"):
+                    raise refusal(link, "is a loop" if hops > _MAX_SYMLINK_HOPS else "leads out of the wheel")
                 todo += target.split("/")[::-1]
             elif part not in ("", "."):
                 done.append(part)
@@ -162,7 +162,8 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
     return copies
 
 
-def _respell(files: list[File], wheel: WheelName, findings: list[Finding]) -> list[File]:
+def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Finding]) -> list[File]:
+    """Rename the .dist-info and .data folders to match the wheel's file name."""
     tops = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
     infos = [top for top in tops if top.endswith(".dist-info")]
     if len(infos) != 1:
@@ -185,6 +186,7 @@ def _respell(files: list[File], wheel: WheelName, findings: list[Finding]) -> li
 
 
 def place_of(name: str, stem: str, root: str) -> Place:
+    """Return the install location of a zip member, given the scheme of the wheel's root."""
     top, slash, rest = name.partition("/")
     if slash and top == f"{stem}.dist-info":
         return Place(METADATA, rest)
@@ -200,6 +202,7 @@ def place_of(name: str, stem: str, root: str) -> Place:
 
 
 def name_of(place: Place, stem: str, root: str) -> str:
+    """Return the zip member name for an install location. This is the inverse of `place_of`."""
     if place.scheme == METADATA:
         return f"{stem}.dist-info/{place.path}"
     # At the top of the zip, installers would take such a folder for the wheel's own.
@@ -208,7 +211,7 @@ def name_of(place: Place, stem: str, root: str) -> str:
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
-    """Every folder above these paths."""
+    """Return every folder above these paths."""
     folders: set[str] = set()
     for path in paths:
         while (path := path.rpartition("/")[0]) and path not in folders:
@@ -217,6 +220,6 @@ def folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def file_and_folder(places: Collection[Place]) -> list[Place]:
-    """The files that some other file needs to be a folder."""
+    """Return the files whose path is also a parent folder of another file."""
     folders = folders_of(f"{place.scheme}/{place.path}" for place in places)
     return [place for place in places if f"{place.scheme}/{place.path}" in folders]
