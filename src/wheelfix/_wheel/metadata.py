@@ -1,4 +1,4 @@
-"""WHEEL, METADATA and RECORD."""
+"""Parse and write WHEEL, METADATA and RECORD."""
 
 import binascii
 import csv
@@ -19,11 +19,13 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 class WheelInfo(NamedTuple):
+    """The parsed WHEEL file."""
+
     root_is_purelib: bool
     fields: Fields
 
     def render(self, name: WheelName, root_is_purelib: bool) -> bytes:
-        """The WHEEL file of a wheel of this name. Fields that are not ours to change stay."""
+        """Write the WHEEL file for a wheel of this name, keeping the fields that a repair does not change."""
         fields = [field for field in self.fields if field[0] not in ("Root-Is-Purelib", "Tag", "Build")]
         fields.append(("Root-Is-Purelib", str(root_is_purelib).lower()))
         fields += [("Build", name.build)] if name.build else []
@@ -32,11 +34,12 @@ class WheelInfo(NamedTuple):
 
 
 def values(fields: Fields, key: str) -> list[str]:
+    """Return every value of a field, ignoring the key's case."""
     return [value for name, value in fields if name.lower() == key.lower()]
 
 
 def header_lines(data: bytes, whole: bool) -> int:
-    """How many lines there are to parse, counted without parsing them. WHEEL is parsed `whole`."""
+    """Count the header lines without parsing them. With `whole`, as for WHEEL, count past blank lines too."""
     if whole:
         return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
     blank = re.search(rb"\n\r?\n", data)
@@ -44,13 +47,15 @@ def header_lines(data: bytes, whole: bool) -> int:
 
 
 def parse_fields(text: str) -> Fields:
-    """The header of an email-style file, with folded lines joined."""
+    """Parse the header of an email-style file, joining folded lines."""
     header = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
     pairs = (line.partition(":") for line in re.sub(r"\r?\n[ \t]+", " ", header).split("\n"))
     return tuple((key.strip(), value.strip()) for key, colon, value in pairs if colon)
 
 
 def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelInfo, list[Finding]]:
+    """Parse WHEEL, and warn of anything that installers reject or disagree on."""
+
     def bad(problem: str, remedy: str = "rebuild the wheel, or correct that file") -> BadWheelError:
         return BadWheelError(error("bad-metadata", f"{member} {problem}", file=member, remedy=remedy))
 
@@ -92,12 +97,13 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
 
 
 def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
+    """Format a digest as RECORD spells it: ALGORITHM=URLSAFE_BASE64."""
     text = binascii.b2a_base64(digest, newline=False).translate(_URL_SAFE).rstrip(b"=").decode()
     return f"{algorithm}={text}"
 
 
 def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
-    """Each path's hash and size, or None where the file is not a RECORD at all."""
+    """Return each path's hash and size, or None if the file is not a RECORD."""
     rows: dict[str, tuple[str, str]] = {}
     try:
         for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))):
@@ -110,6 +116,7 @@ def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
 
 
 def render_record(rows: Iterable[tuple[str, bytes, int]], own_name: str) -> bytes:
+    """Write RECORD from rows of name, SHA-256 and size."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows((name, record_hash(digest), size) for name, digest, size in rows)

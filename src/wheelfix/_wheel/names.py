@@ -1,4 +1,4 @@
-"""A wheel's file name. `packaging` takes longer to import than a small wheel takes to repair."""
+"""Parse a wheel's file name without `packaging`, which takes longer to import than a small wheel takes to repair."""
 
 import re
 from typing import NamedTuple
@@ -11,6 +11,8 @@ _NAME = re.compile(rf"([\w.]+)-(v?\d[\w.!+]*)(?:-(\d[\w.]*))?-({_TAGS})-({_TAGS}
 
 
 class WheelName(NamedTuple):
+    """The parts of a wheel's file name."""
+
     distribution: str
     version: str
     build: str | None
@@ -36,16 +38,18 @@ class WheelName(NamedTuple):
 
     @property
     def python_folder(self) -> str:
-        """The name of the folder under lib/ that it is installed in, as far as its tags tell."""
+        """The folder under lib/ that the wheel is installed in, as far as its tags tell."""
         match = re.fullmatch(r"cp(\d)(\d+)(t?)\w*", self.abis[0])
         return f"python{match[1]}.{match[2]}{match[3]}" if match else "python3"
 
 
 def canonical(name: str) -> str:
+    """Normalise a distribution name as PEP 503 does."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
+    """Parse a wheel's file name, undoing a browser's changes to it with a warning."""
     clean = re.sub(r"(?: ?\(\d+\))+(?=\.whl$)", "", filename).replace("%2B", "+").replace("%2b", "+")
     match = _NAME.fullmatch(clean)
     if match is None:
@@ -60,7 +64,7 @@ def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
 
 
 def same_release(stem: str, name: WheelName) -> bool:
-    """Whether NAME-VERSION, as a folder spells it, means the wheel's own release."""
+    """Tell whether a folder's NAME-VERSION names the wheel's own release."""
     if canonical(stem.replace("+", "-")) == canonical(name.stem.replace("+", "-")):
         return True
     distribution, _, version = stem.rpartition("-")
