@@ -1,4 +1,4 @@
-"""Compressing new content. The bytes depend on the content and the level alone, never on the threads."""
+"""Compress new members. The bytes depend only on the content and the level, never on the number of threads."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Where a member of a wheel is installed."""
+"""Install locations of a wheel's members."""
 
 import posixpath
 from typing import NamedTuple
@@ -9,6 +9,8 @@ METADATA = "metadata"
 
 
 class Place(NamedTuple):
+    """An install location: a scheme, and a path under it."""
+
     scheme: str
     path: str
 
@@ -25,11 +27,11 @@ class Place(NamedTuple):
 
     @property
     def tree(self) -> str:
-        """Relative paths hold within a tree under every installer, and never between two."""
+        """The group of schemes within which relative paths hold under every installer."""
         return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
 
     def in_venv(self, python: str = "python3") -> str:
-        """The absolute path that it would have in a virtual environment at the root."""
+        """Return the absolute path that the file would have in a virtual environment at /."""
         if self.in_site:
             return f"/lib/{python}/site-packages/{self.path}"
         folder = {"scripts": "/bin", "data": "", "headers": f"/include/site/{python}/dist"}
