@@ -1,4 +1,4 @@
-"""Is a wheel's RECORD true of its members?"""
+"""Check a wheel's RECORD against its members."""
 
 import hashlib
 import posixpath
@@ -14,7 +14,10 @@ _OTHER_ALGORITHMS = {"sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "bl
 
 
 def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], reader: ZipReader) -> list[Finding]:
-    """`files` gives each member's SHA-256, and `name` is RECORD's own."""
+    """Report the members that RECORD omits, gets wrong or lists in vain.
+
+    `files` gives each member's SHA-256, and `name` is RECORD's own path.
+    """
     rows = None if data is None else parse_record(data)
     if rows is None:
         problem = "is missing" if data is None else "is not rows of path, hash and size"

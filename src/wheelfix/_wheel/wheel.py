@@ -1,4 +1,4 @@
-"""A wheel, read once: every member is inflated, checked, hashed and, if it is ELF, parsed."""
+"""Read a wheel in one pass: every member is inflated, checked, hashed and, if it is ELF, parsed."""
 
 import hashlib
 import os
@@ -40,28 +40,33 @@ class Wheel(Contents):
         self.name, self.findings = parse_name(os.path.basename(path))
         files, untidy = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
-        self.info, odd_info = metadata.parse_wheel_info(self._required("WHEEL"), self._own("WHEEL"), self.name)
+        self.info, odd_info = metadata.parse_wheel_info(
+            self._required("WHEEL"), self._dist_info_path("WHEEL"), self.name
+        )
         self.metadata = metadata.parse_fields(self._required("METADATA").decode("utf-8-sig", "replace"))
         self.findings += untidy + odd_info
         record_limit = min(limits.METADATA_BYTES + limits.RECORD_BYTES_A_MEMBER * len(files), limits.RECORD_BYTES)
-        self._within("RECORD", record_limit)
+        self._bounded_entry("RECORD", record_limit)
 
         places = [layout.place_of(file.name, self.name.stem, self.root) for file in files]
         self.members = self._without_duplicates(places, self._scan_all(files))
         self.findings += self._check_framing()
         digests = {member.file: member.packed.sha256 for member in self.members.values()}
-        self.findings += check_record(self.read_metadata("RECORD", record_limit), self._own("RECORD"), digests, reader)
+        self.findings += check_record(
+            self.read_metadata("RECORD", record_limit), self._dist_info_path("RECORD"), digests, reader
+        )
         self.binaries = {place: member.elf for place, member in self.members.items() if member.elf}
         self.findings += self._check_modes()
         self.tidy = not self.findings
         self.findings += self._check_damage()
 
     def read_metadata(self, path: str, limit: int = limits.METADATA_BYTES) -> bytes | None:
-        entry = self._within(path, limit)
+        """Read a file of .dist-info, or return None if it is absent."""
+        entry = self._bounded_entry(path, limit)
         return self.reader.read(entry) if entry else None
 
-    def _within(self, path: str, limit: int) -> ZipEntry | None:
-        entry = self._entries.get(self._own(path))
+    def _bounded_entry(self, path: str, limit: int) -> ZipEntry | None:
+        entry = self._entries.get(self._dist_info_path(path))
         if entry and entry.size > limit:
             raise ZipLimitError(f"has a {path} of {entry.size:,} bytes; the limit is {limit:,}")
         return entry
@@ -75,14 +80,16 @@ class Wheel(Contents):
                 file.write(piece)
         return path
 
-    def _own(self, path: str) -> str:
+    def _dist_info_path(self, path: str) -> str:
         return f"{self.name.stem}.dist-info/{path}"
 
     def _required(self, path: str) -> bytes:
         data = self.read_metadata(path)
         if data is None:
-            message = f"{self.name} has no {self._own(path)}"
-            raise BadWheelError(error("bad-metadata", message, file=self._own(path), remedy="rebuild the wheel"))
+            message = f"{self.name} has no {self._dist_info_path(path)}"
+            raise BadWheelError(
+                error("bad-metadata", message, file=self._dist_info_path(path), remedy="rebuild the wheel")
+            )
         if metadata.header_lines(data, whole=path == "WHEEL") > limits.HEADER_LINES:
             raise ZipLimitError(f"has a {path} with over {limits.HEADER_LINES:,} header lines, the limit")
         return data
