@@ -1,4 +1,4 @@
-"""Reading a zip. zipfile cannot hand out a member's compressed bytes, nor be shared by threads."""
+"""Read a zip. zipfile can neither give a member's compressed bytes nor be shared by threads."""
 
 import os
 import struct
@@ -28,7 +28,7 @@ class ZipError(Exception):
 
 
 class ZipLimitError(ZipError):
-    """The archive is larger than wheelfix agrees to read."""
+    """The archive exceeds one of wheelfix's limits."""
 
 
 class ZipEntry(NamedTuple):
@@ -47,6 +47,8 @@ class ZipEntry(NamedTuple):
 
 
 class ZipReader:
+    """A zip's central directory, with thread-safe access to its members."""
+
     def __init__(self, fd: int) -> None:
         self.fd, self.size = fd, os.fstat(fd).st_size
         self._outside, self._gaps = 0, dict[int, int]()
@@ -76,7 +78,7 @@ class ZipReader:
         return data
 
     def _find_directory(self) -> tuple[int, int, int]:
-        """The central directory's offset and size, and the length of whatever precedes the archive."""
+        """Return the central directory's offset and size, and the length of what precedes the archive."""
         length = min(self.size, END.size + 0xFFFF)
         tail = self._read(self.size - length, length)
         at = tail.rfind(b"PK\5\6", 0, max(0, length - END.size + 4))
@@ -120,7 +122,7 @@ class ZipReader:
             raw_name = data[at - name_size : at]
             name, extra = _decode(raw_name, flags), data[at : at + extra_size]
             if OVERFLOW in (size, packed, offset):
-                size, packed, offset = _widen(extra, [size, packed, offset])
+                size, packed, offset = _apply_zip64(extra, [size, packed, offset])
             if _UNICODE_PATH in extra and (meant := _unicode_path(extra, raw_name)) not in ("", name):
                 name = meant
                 self.renamed.add(offset + shift)
@@ -134,7 +136,7 @@ class ZipReader:
             raise ZipError("has a damaged directory")
 
     def data_offset(self, entry: ZipEntry) -> int:
-        """Where the compressed bytes start, once the local header agrees with the directory."""
+        """Check the local header against the directory, and return where the compressed bytes start."""
         if entry.flags & ENCRYPTED:
             raise ZipError(f"has an encrypted member, {entry.name}")
         header = self._read(entry.offset, LOCAL.size + len(entry.raw_name))
@@ -155,10 +157,12 @@ class ZipReader:
         return start
 
     def raw(self, start: int, size: int) -> Iterator[bytes]:
+        """Yield a range of the file in chunks, without inflating it."""
         for offset in range(start, start + size, codec.CHUNK):
             yield self._read(offset, min(codec.CHUNK, start + size - offset))
 
     def read(self, entry: ZipEntry) -> bytes:
+        """Return a member's whole content."""
         return b"".join(Unpacker(self, entry))
 
 
@@ -201,11 +205,11 @@ class Unpacker:
                 return iter([codec.inflate(b"".join(self._raw()), entry.size)])
             return codec.inflate_stream(self._raw(), entry.size)
         if entry.method in (BZIP2, LZMA):
-            return _unpack_slowly(self._raw(), entry)
+            return _unpack_bzip2_or_lzma(self._raw(), entry)
         raise ZipError(f"has a member, {entry.name}, packed by method {entry.method}, which wheelfix cannot unpack")
 
 
-def _unpack_slowly(chunks: Iterator[bytes], entry: ZipEntry) -> Iterator[bytes]:
+def _unpack_bzip2_or_lzma(chunks: Iterator[bytes], entry: ZipEntry) -> Iterator[bytes]:
     stream: Any
     try:
         if entry.method == BZIP2:
@@ -264,12 +268,15 @@ def _extra_field(extra: bytes, kind: bytes) -> bytes:
 
 
 def _unicode_path(extra: bytes, raw_name: bytes) -> str:
-    """Windows tools write a name in the local code page, and the real one here. A stale field is void."""
+    """Return the name in a Unicode Path field, or "" if the field is absent or stale.
+
+    Windows tools write the name in the local code page, and the real one in this field.
+    """
     field = _extra_field(extra, _UNICODE_PATH)
     return _decode(field[5:], UTF8) if field.startswith(struct.pack("<BI", 1, codec.crc32(raw_name))) else ""
 
 
-def _widen(extra: bytes, values: list[int]) -> list[int]:
+def _apply_zip64(extra: bytes, values: list[int]) -> list[int]:
     """Replace overflowed fields from the ZIP64 extra field."""
     wanted = [index for index, value in enumerate(values) if value == OVERFLOW]
     field = _extra_field(extra, _ZIP64)

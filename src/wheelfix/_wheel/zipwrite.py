@@ -1,4 +1,4 @@
-"""Writing a zip from members that are already compressed, in the form that PyPI accepts."""
+"""Write a zip from members that are already compressed, in the form that PyPI accepts."""
 
 import os
 import struct
@@ -21,6 +21,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def at(cls, epoch: int) -> "Stamp":
+        """Convert a Unix time, clamped to the range that a zip can hold."""
         year, month, day, hour, minute, second = time.gmtime(min(max(epoch, _EARLIEST), _LATEST))[:6]
         return cls(hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
 
@@ -34,7 +35,7 @@ class Stamp(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A member's compressed bytes, and what the zip and RECORD say of them."""
+    """A member's compressed bytes, with the sizes and checksums that the zip and RECORD need."""
 
     method: int
     crc: int
@@ -47,6 +48,7 @@ class Packed(NamedTuple):
     offset: int = 0
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the compressed bytes."""
         if isinstance(self.source, bytes):
             yield self.source
             return
@@ -61,6 +63,8 @@ class Packed(NamedTuple):
 
 
 class Item(NamedTuple):
+    """A member to write."""
+
     name: str
     mode: int
     stamp: Stamp
@@ -68,6 +72,7 @@ class Item(NamedTuple):
 
 
 def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], None]) -> None:
+    """Write the members and the central directory. `advance` is called with each chunk's size."""
     directory, offset = [], 0
     for item in items:
         local, central = _headers(item, offset)
@@ -107,7 +112,10 @@ def _zip64(values: list[int]) -> bytes:
 
 
 def verify_zip(fd: int, items: list[Item]) -> None:
-    """Read a written zip back. Each member was inflated when it was read or packed, so equal bytes suffice."""
+    """Check that a written zip holds the planned members.
+
+    Each was inflated when it was read or packed, so comparing the compressed bytes suffices.
+    """
     reader = ZipReader(fd)
     if [entry.name for entry in reader.entries] != [item.name for item in items]:
         raise ZipError("does not list the planned members")
