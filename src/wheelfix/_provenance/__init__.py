@@ -1,1 +1,1 @@
-"""Who owns a library: packages, the SBOM and licences."""
+"""Find each library's package and licence, and write the SBOM."""

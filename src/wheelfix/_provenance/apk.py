@@ -1,4 +1,4 @@
-"""apk's database: one text file, with a paragraph for each package and a letter for each field."""
+"""Read apk's database: one text file, with a paragraph for each package and a letter for each field."""
 
 import os
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from wheelfix._provenance.package import Package, files, is_file, licences_in, p
 
 
 def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
+    """Map each path that an apk package owns to that package."""
     database = os.fsdecode(host.read("/lib/apk/db/installed") or host.read("/usr/lib/apk/db/installed"))
     by_line: dict[str, list[str]] = {}
     for path in paths:
