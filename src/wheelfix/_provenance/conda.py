@@ -1,4 +1,4 @@
-"""A conda environment's records: one JSON file for each package, in conda-meta."""
+"""Read a conda environment's records: one JSON file for each package, in conda-meta."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from wheelfix._provenance.package import Package, files, purl
 
 
 def owners(host: Host, prefix: str, paths: Sequence[str]) -> dict[str, Package]:
-    """`prefix` is the environment's folder on our disk."""
+    """Map each path that a conda package owns to that package. `prefix` is the environment's real path."""
     wanted = {path[len(prefix) + 1 :]: path for path in paths}
     names = {relative: json.dumps(os.path.basename(relative))[1:].encode() for relative in wanted}
     inside = prefix[len(host.root) :]
@@ -46,7 +46,7 @@ def _package(host: Host, prefix: str, record: dict[str, Any]) -> Package:
 
 
 def _channel(channel: str, subdir: str) -> str:
-    """The name alone: a URL may hold a token, and a local channel is a path of the build machine."""
+    """Return only the channel's name: a URL may hold a token, and a local channel is a build machine's path."""
     if channel.startswith(("file:", "/", "<")):
         return ""
     if "://" in channel:
