@@ -1,4 +1,4 @@
-"""dpkg's database, read directly: one `dpkg -S` takes longer than the whole repair of a small wheel."""
+"""Read dpkg's database directly: one `dpkg -S` takes longer than the whole repair of a small wheel."""
 
 import hashlib
 import os
@@ -15,12 +15,13 @@ _ARCHES = {"x86_64-linux-gnu": "amd64", "aarch64-linux-gnu": "arm64"}
 
 
 def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
+    """Map each path that a dpkg package owns to that package."""
     info = host.real(f"{DATABASE}/info")
     if info is None:
         return {}
-    claims = _Claims(host, info, paths)
+    claims = _OwnerSearch(host, info, paths)
     for path in paths:
-        claims.read(_by_policy(path), [os.fsencode(os.path.basename(path))])
+        claims.read(_likely_packages(path), [os.fsencode(os.path.basename(path))])
     lists = sorted(name[:-5] for name in _listing(info) if name[-5:] == ".list") if claims.wanted else []
     # Most other packages have a name that sorts next to their library's.
     for name in list(claims.wanted):
@@ -36,8 +37,8 @@ def _stem(name: str) -> str:
     return name.partition(".so")[0].lower().replace("_", "-")
 
 
-def _by_policy(path: str) -> list[str]:
-    """The name that Debian's policy gives a library's package: libyaml-0.so.2.0.9 is in libyaml-0-2."""
+def _likely_packages(path: str) -> list[str]:
+    """Guess a library's package name by Debian's policy: libyaml-0.so.2.0.9 is in libyaml-0-2."""
     folder, name = os.path.split(path)
     stem, major = _stem(name), name.partition(".so.")[2].partition(".")[0]
     package = f"{stem}-{major}" if stem[-1:].isdigit() and major else stem + major
@@ -57,8 +58,8 @@ def _read(path: str) -> bytes:
     return b""
 
 
-class _Claims:
-    """Which package, spelt NAME or NAME:ARCH, lists each file."""
+class _OwnerSearch:
+    """A search of dpkg's file lists for the package, spelt NAME or NAME:ARCH, that owns each path."""
 
     def __init__(self, host: Host, info: str, paths: Sequence[str]) -> None:
         self._host, self._info = host, info
@@ -71,7 +72,7 @@ class _Claims:
         self._diverted = dict(zip(lines[::3], lines[2::3], strict=False))
 
     def read(self, packages: Iterable[str], names: list[bytes]) -> None:
-        """Read these packages' lists until none of the names is wanted any more."""
+        """Read these packages' file lists until each of the names has an owner."""
         for package in packages:
             names = [name for name in names if name in self.wanted]
             if not names:
@@ -91,7 +92,7 @@ class _Claims:
 
 
 def _replaced(host: Host, entry: str, path: str) -> bool:
-    """Whether `make install` has overwritten the package's file. Only one newer than its list is hashed."""
+    """Tell whether `make install` has overwritten a package's file. Only a file newer than its list is hashed."""
     with suppress(OSError):
         if os.stat(path).st_mtime > os.stat(f"{entry}.list").st_mtime:
             rows = (line.partition("  ") for line in os.fsdecode(_read(f"{entry}.md5sums")).splitlines())
@@ -102,6 +103,7 @@ def _replaced(host: Host, entry: str, path: str) -> bool:
 
 
 def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
+    """Read these packages' versions from the status file, and their licences from their copyright files."""
     status = b"\n" + host.read(f"{DATABASE}/status") + b"\n\n"
     vendor, distro = system_of(host, "debian")
     packages, start = {}, 0
@@ -133,7 +135,7 @@ def _field(stanza: bytes, key: bytes) -> str:
 
 
 def _main_licence(text: bytes) -> str:
-    """What a machine-readable copyright file says of `Files: *`."""
+    """Return the licence of `Files: *` in a machine-readable copyright file."""
     for paragraph in text.split(b"\nFiles:")[1:]:
         if paragraph.split(None, 1)[:1] == [b"*"]:
             return _field(paragraph.partition(b"\n\n")[0], b"\nLicense:")

@@ -21,6 +21,8 @@ from wheelfix._wheel.requirements import Markers, Requirement
 
 
 class Distribution:
+    """An installed distribution, read lazily from its .dist-info folder."""
+
     def __init__(self, name: str, site: str, folder: str) -> None:
         self.name, self.site, self.folder = name, site, os.path.join(site, folder)
 
@@ -38,6 +40,7 @@ class Distribution:
         return parse_fields(self._read("METADATA"))
 
     def field(self, key: str) -> str:
+        """Return the first value of a METADATA field, or ""."""
         return next(iter(values(self.metadata, key)), "")
 
     @cached_property
@@ -52,6 +55,8 @@ class Distribution:
 
 
 class Environment:
+    """The distributions installed in some site-packages folders. The first of each name wins."""
+
     def __init__(self, sites: Sequence[str]) -> None:
         self._sites = sites
 
