@@ -1,4 +1,4 @@
-"""The licence of a library that no package owns. A file counts only where something ties it to the library."""
+"""Find the licence of a library that no package owns. A file counts only if something ties it to the library."""
 
 import os
 import re
@@ -9,15 +9,16 @@ from wheelfix._provenance.package import Package, files, is_licence_name, licenc
 #: Many projects install into these, so a licence file at the top of one could be anybody's.
 _SHARED_PREFIXES = {"", "/usr", "/usr/local", "/opt", "/tmp", "/root", "/home"}
 #: A folder with one of these is the Python project's own, or an environment.
-_NOT_THE_LIBRARY = {"pyproject.toml", "setup.py", "pyvenv.cfg", "conda-meta"}
+_PYTHON_PROJECT_MARKERS = {"pyproject.toml", "setup.py", "pyvenv.cfg", "conda-meta"}
 
 
 def _project(name: str) -> str:
-    """What libfoo.so.1, libfoo-2.so, Foo-1.2.3 and foo-1.2-HASH have in common."""
+    """Reduce a name to its project: libfoo.so.1, libfoo-2.so, Foo-1.2.3 and foo-1.2-HASH all give foo."""
     return re.split(r"\.so\b|[-_.]v?\d", name.lower())[0].removeprefix("lib")
 
 
 def describe(host: Host, path: str) -> Package | None:
+    """Return a package record with the library's licence texts, or None if none is found."""
     folder, _, name = path[len(host.root) :].rpartition("/")
     project = _project(name)
     if not project:
@@ -29,7 +30,7 @@ def describe(host: Host, path: str) -> Package | None:
 
 
 def _by_name(host: Host, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-    """Files and folders that bear the library's name: share/licenses/foo, share/doc/foo, LICENSE.foo."""
+    """Find licence texts named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
     for parent in (f"{prefix}/share/licenses", f"{prefix}/share/doc", f"{prefix}/share"):
         named = [f"{parent}/{name}" for name in host.listing(parent) if _project(name) == project]
         if len(named) == 1:
@@ -41,11 +42,11 @@ def _by_name(host: Host, folder: str, prefix: str, project: str) -> tuple[str, .
 
 
 def _by_folder(host: Host, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-    """The nearest licence above the library, if its folder is named after it or holds no other project's."""
+    """Find the nearest licence above the library, if its folder is named after it or holds no other project."""
     alone = all(_project(name).startswith(project) for name in host.listing(folder) if ".so" in name)
     here = folder
     for _ in range(4):
-        if here in _SHARED_PREFIXES or _NOT_THE_LIBRARY.intersection(host.listing(here)):
+        if here in _SHARED_PREFIXES or _PYTHON_PROJECT_MARKERS.intersection(host.listing(here)):
             break
         parent, name = os.path.split(here)
         if texts := licences_in(host, here):

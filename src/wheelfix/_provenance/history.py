@@ -1,4 +1,4 @@
-"""What an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
+"""Read what an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from wheelfix._wheel.wheel import Wheel
 
 SBOM_PATH = "sboms/wheelfix.cdx.json"
 FORMAT = "1"
-#: The names of the properties under the SBOM's `metadata`. docs/sbom.md describes them.
+#: The names of the properties under the SBOM's `metadata`. docs/reference/sbom.md describes them.
 FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
 DIFFERENCE_KEY = "wheelfix:retarget-difference"
 #: The options whose effect must outlast the repair.
@@ -31,7 +31,7 @@ class History(NamedTuple):
     document: Mapping[str, Any] | None = None
 
     def applied_to(self, options: Options) -> Options:
-        """The options with the earlier waivers, unless the user now asks for the stack to be cleared."""
+        """Add the earlier waivers to the options, unless the user now asks for the stack to be cleared."""
         waived: dict[str, Any] = dict.fromkeys(self.waivers, True)
         if options.clear_execstack:
             waived.pop("allow_execstack", None)
@@ -39,6 +39,7 @@ class History(NamedTuple):
 
 
 def read_history(wheel: Wheel) -> History:
+    """Parse the wheel's wheelfix SBOM. A wheel without one has an empty history."""
     data = wheel.read_metadata(SBOM_PATH)
     if data is None:
         return History()
