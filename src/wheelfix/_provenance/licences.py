@@ -34,7 +34,7 @@ def read_licence_texts(package: Package, host: Host) -> LicenceTexts:
 
 
 def _references(text: bytes) -> Iterator[str]:
-    """Debian's copyright files point at common licences in place of quoting them, some as {GPL-2,MPL-1.1}."""
+    """Yield the common licences that a Debian copyright file cites, some of them as {GPL-2,MPL-1.1}."""
     if b"common-licenses/" not in text:
         return
     for match in re.findall(rb"common-licenses/(\{[\w.,+-]+|[\w.+-]+)", text):

@@ -1,4 +1,4 @@
-"""The package that each vendored library came from. Every database is asked once, for all libraries."""
+"""Find the package that each vendored library came from. Each database is queried once, for all libraries."""
 
 import os
 import threading
@@ -39,7 +39,9 @@ class PackageIndex:
         found = _in_conda(self._host, paths)
         found |= _in_system(self._host, [path for path in paths if path not in found], self._environ)
         for path in paths:
-            if path not in found and (package := _in_python(path, self._distributions) or _by_hand(self._host, path)):
+            if path not in found and (
+                package := _in_python(path, self._distributions) or _built_by_hand(self._host, path)
+            ):
                 found[path] = package
         return found
 
@@ -92,7 +94,7 @@ def _in_python(path: str, distributions: Distributions) -> Package | None:
     return Package(owner.name, version or None, purl("pypi", "", owner.name, version), licence, texts)
 
 
-def _by_hand(host: Host, path: str) -> Package | None:
+def _built_by_hand(host: Host, path: str) -> Package | None:
     from wheelfix._provenance.handmade import describe
 
     return describe(host, path)
