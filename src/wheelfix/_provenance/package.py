@@ -1,4 +1,4 @@
-"""What is known of the package that a library came from, whichever tool installed it."""
+"""The record of a library's package, and helpers that the package databases share."""
 
 import os
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ _NOT_TEXT = (".py", ".pyc", ".c", ".h", ".cpp", ".sh", ".cmake", ".in", ".o", ".
 
 
 class Package(NamedTuple):
+    """The package that a library came from, whichever tool installed it."""
+
     name: str
     #: Both are None for a library that was built by hand.
     version: str | None = None
@@ -27,7 +29,7 @@ SHIM = Package("wheelfix-shim", texts=(os.path.join(os.path.dirname(__file__), "
 
 
 def purl(kind: str, namespace: str, name: str, version: str, **qualifiers: str) -> str:
-    """A package URL in its canonical form. Empty parts are left out."""
+    """Build a package URL in its canonical form, leaving out empty parts."""
     path = "/".join(_quote(part) for part in (namespace, name) if part)
     query = "&".join(f"{key}={_quote(value)}" for key, value in sorted(qualifiers.items()) if value)
     return f"pkg:{kind}/{path}" + (f"@{_quote(version)}" if version else "") + (f"?{query}" if query else "")
@@ -40,7 +42,7 @@ def _quote(text: str) -> str:
 
 
 def system_of(host: Host, usual_vendor: str) -> tuple[str, str]:
-    """A purl's namespace and its `distro`, such as debian and debian-12."""
+    """Return a purl's namespace and its `distro`, such as debian and debian-12."""
     text = (host.read("/etc/os-release") or host.read("/usr/lib/os-release")).decode("utf-8", "replace")
     fields = {key: value.strip("\"' ") for key, _, value in (line.partition("=") for line in text.splitlines())}
     vendor, release = fields.get("ID", "").lower(), fields.get("VERSION_ID")
@@ -48,18 +50,19 @@ def system_of(host: Host, usual_vendor: str) -> tuple[str, str]:
 
 
 def is_file(host: Host, listed: str, real: str) -> bool:
-    """Whether a database's path means this file. With a merged /usr, it may say /lib for /usr/lib."""
+    """Tell whether a database's path names this real file. With a merged /usr, it may say /lib for /usr/lib."""
     folder, _, name = listed.rpartition("/")
     return host.root + listed == real or f"{host.real(folder or '/')}/{name}" == real
 
 
 def is_licence_name(name: str) -> bool:
+    """Tell whether a file name looks like that of a licence text."""
     name = name.lower()
     return (name.startswith(_LICENCE_WORDS) or name.endswith((".license", ".licence"))) and not name.endswith(_NOT_TEXT)
 
 
 def files(host: Host, paths: Iterable[str], depth: int = 4) -> tuple[str, ...]:
-    """The regular files at or under these paths, on our disk."""
+    """Return the real paths of the regular files at or under these paths."""
     found: list[str] = []
     for path in paths:
         real = host.real(path)
@@ -71,4 +74,5 @@ def files(host: Host, paths: Iterable[str], depth: int = 4) -> tuple[str, ...]:
 
 
 def licences_in(host: Host, folder: str) -> tuple[str, ...]:
+    """Return the real paths of the licence texts in a folder."""
     return files(host, (f"{folder}/{name}" for name in host.listing(folder) if is_licence_name(name)))

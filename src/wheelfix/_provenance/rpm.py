@@ -1,4 +1,4 @@
-"""rpm's database. It has three storage formats, so rpm itself is asked, once for all libraries."""
+"""Query rpm's database through rpm itself, since it has three storage formats. One call covers all libraries."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ _DOC, _LICENSE = 1 << 1, 1 << 7
 
 
 def owners(host: Host, paths: Sequence[str], environ: Mapping[str, str]) -> dict[str, Package]:
+    """Map each path that an RPM package owns to that package."""
     folders = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
     database = next((host.real(one) for one in folders if _STORES & set(host.listing(one))), None)
     program = which("rpm", environ)
