@@ -1,4 +1,4 @@
-"""The CycloneDX SBOM: what was vendored, and what was left out on purpose."""
+"""Write the CycloneDX SBOM: what was vendored, and what was left out on purpose."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ Property = tuple[str, str]
 
 
 class Shipped(NamedTuple):
-    """A vendored library."""
+    """A vendored library, as the SBOM lists it."""
 
     binary: Binary
     #: Its name in the zip.
@@ -41,7 +41,7 @@ def record_of(graph: Graph, waivers: Mapping[str, bool], differences: Sequence[s
 def render_sbom(
     name: WheelName, graph: Graph, shipped: Sequence[Shipped], record: Sequence[Property], history: History
 ) -> bytes | None:
-    """None where there is nothing to say, or nothing to add to what an earlier repair said."""
+    """Return the SBOM, extending any earlier one, or None if there is nothing new to record."""
     earlier: Mapping[str, Any] = history.document or {}
     known = [(p["name"], p["value"]) for p in earlier.get("metadata", {}).get("properties", [])]
     fresh = [(key, value) for key, value in record if not (key.startswith(LEFT_OUT_KEY) and value in history.left_out)]

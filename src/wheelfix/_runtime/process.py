@@ -1,4 +1,4 @@
-"""Running other programs. Arguments are always a list: no shell ever sees a user's text."""
+"""Run other programs. Arguments are always a list, so no shell ever sees a user's text."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wheelfix._model.errors import doing
 
-_PATIENCE = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Completed(NamedTuple):
@@ -26,6 +26,7 @@ class Completed(NamedTuple):
 
 
 def which(program: str, environ: Mapping[str, str]) -> str | None:
+    """Find a program on the PATH of `environ`, or at its path if it has a slash."""
     folders = [""] if os.sep in program else environ.get("PATH", os.defpath).split(os.pathsep)
     for folder in folders:
         path = os.path.abspath(os.path.join(folder, program))
@@ -37,9 +38,10 @@ def which(program: str, environ: Mapping[str, str]) -> str | None:
 def execute(
     command: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", check: Callable[[], None] | None = None
 ) -> Completed:
-    """`check` is called while the program runs, and ends it by raising: a signal reaches only the main thread.
+    """Run a program and capture its output.
 
-    With `check`, `stdin` must fit in a pipe, since subprocess does not resume writing.
+    `check` is polled while it runs, and ends it by raising, since a signal reaches only the main thread. With `check`,
+    `stdin` must fit in a pipe, since subprocess does not resume writing.
     """
     from subprocess import PIPE, Popen, TimeoutExpired
 
@@ -47,7 +49,7 @@ def execute(
         try:
             while True:
                 try:
-                    stdout, stderr = process.communicate(stdin, _PATIENCE if check else None)
+                    stdout, stderr = process.communicate(stdin, _POLL_SECONDS if check else None)
                     return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
                 except TimeoutExpired:
                     stdin = b""
