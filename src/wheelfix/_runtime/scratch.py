@@ -1,4 +1,4 @@
-"""Temporary files, in a private folder that exists only once it is needed."""
+"""Temporary files, in a private folder that is created on first use."""
 
 import itertools
 import os
@@ -16,11 +16,13 @@ def writing(path: str) -> AbstractContextManager[None]:
 
 
 def discard(path: str) -> None:
+    """Remove a file, ignoring any failure."""
     with suppress(OSError):
         os.unlink(path)
 
 
 def same_bytes(one: str, other: str) -> bool:
+    """Tell whether two files have the same content."""
     # filecmp keeps a process-wide cache that trusts modification times.
     with doing("compare", f"{one} and {other}"), open(one, "rb") as left, open(other, "rb") as right:
         while (chunk := left.read(1 << 20)) == right.read(1 << 20):
@@ -30,6 +32,8 @@ def same_bytes(one: str, other: str) -> bool:
 
 
 class Scratch:
+    """A private temporary folder that threads may share."""
+
     def __init__(self, parent: str) -> None:
         self.parent = parent
         # The current folder may be gone, which matters only once a temporary file is needed.
@@ -41,7 +45,7 @@ class Scratch:
         self._used = False
 
     def path(self, suffix: str = "") -> str:
-        """A name that nothing has yet. It is a number, so no user's text reaches a command line."""
+        """Return an unused path. Its name is a number, so no user's text reaches a command line."""
         with self._lock:
             if not self._used:
                 self._used = True
@@ -54,12 +58,14 @@ class Scratch:
             return os.path.join(self._folder, f"{next(self._numbers)}{suffix}")
 
     def write(self, data: bytes | bytearray | memoryview, suffix: str = "") -> str:
+        """Write the data to a new temporary file and return its path."""
         path = self.path(suffix)
         with writing(path), open(path, "wb") as file:
             file.write(data)
         return path
 
     def copy(self, source: str) -> str:
+        """Copy a file to a new temporary file and return its path."""
         path = self.path()
         with doing("read", source), open(source, "rb") as original, writing(path), open(path, "wb") as file:
             while chunk := original.read(1 << 20):
@@ -67,6 +73,7 @@ class Scratch:
         return path
 
     def close(self) -> None:
+        """Remove the folder and all that it holds."""
         if not self._used:
             return
         try:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 
 class Stopped(BaseException):
@@ -18,7 +18,7 @@ class Stopped(BaseException):
 
 
 def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """The CPUs that this process may use, by its affinity and its control group's quota."""
+    """Count the CPUs that this process may use, by its affinity and its control group's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     def words(*paths: str) -> list[str]:
@@ -43,6 +43,8 @@ def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/sel
 
 
 class _Batch:
+    """The tasks of one `map` call."""
+
     def __init__(self, task: Callable[[int], None], order: Sequence[int], parent: "_Batch | None") -> None:
         self.task, self.pending, self.running = task, deque(order), 0
         self.lineage: tuple[_Batch, ...] = (*parent.lineage, parent) if parent else ()
@@ -57,7 +59,7 @@ class Workers:
     """
 
     def __init__(self, jobs: int = 0) -> None:
-        self.jobs = jobs or min(available_cpus(), _MOST_THREADS)
+        self.jobs = jobs or min(available_cpus(), _MAX_THREADS)
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []
         self._threads: list[threading.Thread] = []
@@ -67,7 +69,7 @@ class Workers:
     def map(
         self, work: Callable[[Item], Value], items: Sequence[Item], size: Callable[[Item], int] | None = None
     ) -> list[Value]:
-        """The results in the order of `items`. With `size`, the largest items start first."""
+        """Apply `work` to each item and return the results in order. With `size`, the largest items start first."""
         results: list[Any] = [None] * len(items)
 
         def task(index: int) -> None:
@@ -78,7 +80,7 @@ class Workers:
         try:
             with self._changed:
                 self._batches.append(batch)
-                self._hire(len(items) - 1)
+                self._start_threads(len(items) - 1)
                 self._changed.notify_all()
             self._serve(batch)
         except BaseException:
@@ -92,17 +94,18 @@ class Workers:
         return results
 
     def both(self, one: Callable[[], Item], other: Callable[[], Value]) -> tuple[Item, Value]:
-        """Two results, computed at once if a thread is free."""
+        """Call two functions, in parallel if a thread is free, and return both results."""
         works: list[Callable[[], Any]] = [one, other]
         first, second = self.map(lambda work: work(), works)
         return first, second
 
     def check(self) -> None:
-        """Long loops call this, so that an interrupt does not wait for a whole file."""
+        """Raise Stopped after an interrupt. Long loops call this, so that it need not wait for a whole file."""
         if self._stopped:
             raise Stopped
 
     def close(self) -> None:
+        """Stop the threads and wait for them."""
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
@@ -111,20 +114,21 @@ class Workers:
                 if thread.is_alive():
                     thread.join()
 
-    def _hire(self, wanted: int) -> None:
+    def _start_threads(self, wanted: int) -> None:
         for _ in range(min(wanted, self.jobs - 1 - len(self._threads))):
-            thread = threading.Thread(target=self._help, name="wheelfix", daemon=True)
+            thread = threading.Thread(target=self._thread_main, name="wheelfix", daemon=True)
             # Listed first, since a signal may come while it starts.
             self._threads.append(thread)
             # Under a limit on processes or memory, the threads that exist do the work.
             with suppress(RuntimeError):
                 thread.start()
 
-    def _help(self) -> None:
+    def _thread_main(self) -> None:
         with suppress(Stopped):
             self._serve(None)
 
     def _serve(self, own: _Batch | None) -> None:
+        """Run pending tasks until the batch `own` is done, or, without one, until the pool closes."""
         while True:
             with self._changed:
                 while True:
@@ -164,6 +168,7 @@ class Budget:
 
     @contextmanager
     def hold(self, size: int) -> Iterator[None]:
+        """Wait until this many bytes are free, and reserve them for the block."""
         size = min(size, self._total)
         with self._changed:
             self._changed.wait_for(lambda: self._free >= size)
