@@ -54,6 +54,7 @@ def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> C
 
 
 def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
+    """Validate the options and create the run."""
     if sys.platform != "linux":
         raise usage("wheelfix reads and repairs wheels only on Linux")
     from wheelfix._commands.run import Run
@@ -85,6 +86,7 @@ def _examine(work: "Callable[[Input, Run], Result]", wheel: StrPath, run: "Run")
 
 
 def _unwrapped(outcome: "Result | Failure") -> Result:
+    """Return a result, or raise a failure's error."""
     from wheelfix._commands.batch import Failure
 
     if isinstance(outcome, Failure):

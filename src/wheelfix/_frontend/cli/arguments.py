@@ -1,4 +1,4 @@
-"""The command line, made from the table of options."""
+"""Build the argument parser from the option tables, and parse the command line."""
 
 import argparse
 import os
@@ -39,7 +39,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def opposite(name: str) -> str:
-    """The flag that undoes a setting of true."""
+    """Return the flag that turns a switch off again."""
     return flag(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
 
 
@@ -64,7 +64,7 @@ def _parser(prog: str, description: str, usage: str, epilog: str | None = None) 
 
 
 def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
-    """The command, its operands, and the options that were given."""
+    """Return the command, its operands, and only the options that were given."""
     at = next((index for index, word in enumerate(words) if not word.startswith("-")), None)
     if at is None or words[at] not in COMMANDS:
         commands = "".join(f"\n  {name:9}{summary}" for name, summary in SUMMARIES.items())
