@@ -1,4 +1,4 @@
-"""The only way to the terminal. Text is escaped here, and a block of lines is written in one piece."""
+"""Write to the terminal. All text is escaped here, and a block of lines is written in one piece."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ _COLOURS = {"error": "1;31", "warning": "1;33", "good": "32", "note": "36", "dim
 
 
 class Line(NamedTuple):
-    """`lead` is the part that gets the colour. On a terminal, the text wraps to stay clear of it."""
+    """A line of output. `lead` gets the colour; on a terminal, `text` wraps with a hanging indent after it."""
 
     lead: str
     text: str = ""
@@ -20,6 +20,8 @@ class Line(NamedTuple):
 
 
 class Console:
+    """Standard output and standard error, shared safely by threads."""
+
     def __init__(self, stdout: TextIO | None, stderr: TextIO | None, environ: Mapping[str, str]) -> None:
         self.stdout, self.stderr, self._environ = stdout, stderr, environ
         self._lock = threading.Lock()
@@ -35,6 +37,7 @@ class Console:
         return self.is_terminal(stream) and not self._environ.get("NO_COLOR")
 
     def width(self, stream: TextIO | None) -> int | None:
+        """Return the terminal's columns, or None if the stream is no terminal."""
         with suppress(OSError):
             if stream is not None and stream.isatty():
                 return os.get_terminal_size(stream.fileno()).columns or None
@@ -48,6 +51,7 @@ class Console:
                 self.write(stream, text)
 
     def write(self, stream: TextIO | None, text: str) -> None:
+        """Write text as it is. A failure is kept in `failure`, not raised."""
         if stream is None or not text:
             return
         try:

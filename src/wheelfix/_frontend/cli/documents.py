@@ -1,4 +1,4 @@
-"""The JSON reports. docs/report.schema.json describes them."""
+"""Build the JSON reports, which docs/reference/report.schema.json describes."""
 
 import json
 from dataclasses import asdict
@@ -11,6 +11,7 @@ VERSION = 1
 
 
 def wheel_entry(outcome: Outcome) -> dict[str, Any]:
+    """Return one wheel's entry in the report."""
     entry: dict[str, Any] = {"input": outcome.input, "status": "failed", "output": None, "tag": None}
     if isinstance(outcome, Failure):
         return entry | {"findings": [asdict(finding) for finding in outcome.error.findings]}
@@ -18,6 +19,6 @@ def wheel_entry(outcome: Outcome) -> dict[str, Any]:
 
 
 def document(**parts: Any) -> str:
-    """ASCII only, so that no name reaches a terminal unescaped."""
+    """Serialise a report as ASCII, so that no name reaches a terminal unescaped."""
     text = json.dumps({"version": VERSION, **parts}, indent=2, default=str)
     return text.replace("\x7f", "\\u007f") + "\n"
