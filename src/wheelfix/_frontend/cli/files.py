@@ -1,4 +1,4 @@
-"""The commands that take one installed file: doctor and lddtree."""
+"""Run and report the commands that take one installed file: doctor and lddtree."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,6 +15,7 @@ from wheelfix._model.text import count
 
 
 def run_command(command: str, operands: list[str], session: Session) -> int:
+    """Run doctor or lddtree, print the report, and return the exit status."""
     (given,), console = operands, session.console
     try:
         with Run(session.options, session.environ, origins=session.origins) as run, doing("examine", given):

@@ -1,4 +1,4 @@
-"""The edge: the one place that reads arguments, handles signals and turns errors into an exit status."""
+"""The command line's entry point: reads arguments, handles signals and turns errors into an exit status."""
 
 import os
 import signal
@@ -19,10 +19,11 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 
 class _Signalled(BaseException):
-    pass
+    """Raised by the signal handler, so that clean-up runs before the process ends."""
 
 
 def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> int:
+    """Run one command and return its exit status."""
     output = {"json": "--json" in words, "quiet": False, "verbose": 0}
     try:
         command, operands, flags = parse_arguments(words)
@@ -61,6 +62,7 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def run() -> NoReturn:
+    """Run the command line with signal handlers installed, then end the process."""
     console = Console(sys.stdout, sys.stderr, os.environ)
     try:
         for number in _SIGNALS:
