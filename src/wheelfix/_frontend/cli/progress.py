@@ -1,4 +1,4 @@
-"""Progress bars. They appear only once a run has lasted a moment, since importing rich takes one."""
+"""Progress bars. They appear only after a short delay, since rich is slow to import."""
 
 import os
 import threading
@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from rich.live import Live
     from rich.table import Table
 
-_PATIENCE, _TICK = 0.6, 0.1
+_DELAY, _TICK = 0.6, 0.1
 
 
 class Bars:
+    """One progress bar for each wheel in progress, drawn by a background thread."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
-        #: For each wheel in hand: its stage, the bytes to do, and the bytes done.
+        #: For each wheel in progress: its stage, the bytes to do, and the bytes done.
         self._stages: dict[str, tuple[str, int, list[int]]] = {}
         self._lock, self._finished = threading.Lock(), threading.Event()
         self._live: Live | None = None
@@ -28,6 +30,7 @@ class Bars:
         console.pause = self._paused
 
     def stage(self, wheel: str, stage: str, total: int) -> Callable[[int], None]:
+        """Start a wheel's next stage, and return the function to call with the bytes done."""
         done: list[int] = []
         self._stages[os.path.normpath(wheel)] = stage, total, done
         return done.append
@@ -52,7 +55,7 @@ class Bars:
         return table
 
     def _draw(self) -> None:
-        if self._finished.wait(_PATIENCE):
+        if self._finished.wait(_DELAY):
             return
         import rich.console
         from rich.live import Live

@@ -1,4 +1,4 @@
-"""The text reports of repair, show and check, and the table that ends a batch."""
+"""Format the text reports of repair, show and check, and the table that ends a batch."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,16 @@ from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, Sh
 from wheelfix._model.text import abbreviate, count, size_text
 
 Outcome = RepairResult | ShowResult | CheckResult | Failure
-_LIBRARIES, _RUNGS = 2, 3
+_LIBRARIES_SHOWN, _RUNGS_SHOWN = 2, 3
 
 
 def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
+    """Return the findings of a result or a failure."""
     return outcome.error.findings if isinstance(outcome, Failure) else outcome.findings
 
 
 def status_of(outcome: Outcome) -> str:
+    """Return the status of a result, or "failed" for a failure."""
     return "failed" if isinstance(outcome, Failure) else outcome.status
 
 
@@ -34,7 +36,7 @@ def _vendored(libraries: Sequence[Library]) -> str:
 
 
 def _changes(result: RepairResult | ShowResult, listed: int, style: Style, future: bool) -> Iterator[Line]:
-    """What moves and what is vendored. `listed` is how many libraries get a line of their own."""
+    """Describe what moves and what is vendored. `listed` is how many libraries get a line of their own."""
     if result.moved:
         moved = abbreviate(result.moved, len(result.moved) if style.verbose else 3)
         yield field("move" if future else "moved", f"{moved} from purelib to platlib")
@@ -65,7 +67,7 @@ def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
 
 
 def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
-    """Its warnings go to standard error, and so are not here."""
+    """Format a repair's report, without the warnings, which go to standard error."""
     dry = result.size is None
     yield from _changes(result, len(result.vendored) if dry else 0, style, future=dry)
     if result.patched and (dry or style.verbose):
@@ -83,16 +85,17 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
 
 
 def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
-    yield from _changes(result, _LIBRARIES, style, future=True)
+    """Format what a repair would do, and what blocks each older tag."""
+    yield from _changes(result, _LIBRARIES_SHOWN, style, future=True)
     yield from _notes(result.findings, style)
     yield from _tag(result.tag, result.reaches if style.verbose else result.reaches[:3])
     if result.status == "unchanged":
         yield field("unchanged", "a repair would copy this wheel as it is")
-    whole = style.verbose or len(result.ladder) <= _RUNGS + 1
-    for rung in result.ladder if whole else result.ladder[:_RUNGS]:
+    whole = style.verbose or len(result.ladder) <= _RUNGS_SHOWN + 1
+    for rung in result.ladder if whole else result.ladder[:_RUNGS_SHOWN]:
         yield from _rung(rung, style)
     if not whole:
-        yield field("", more(len(result.ladder) - _RUNGS, "older tag"))
+        yield field("", more(len(result.ladder) - _RUNGS_SHOWN, "older tag"))
     warnings = [finding for finding in result.findings if finding.severity == "warning"]
     if style.verbose or len(warnings) < 2:
         yield from style.findings(warnings)
@@ -114,6 +117,7 @@ def _rung(rung: Rung, style: Style) -> Iterator[Line]:
 
 
 def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
+    """Format a check's findings and its verdict."""
     yield from _notes(result.findings, style)
     yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")
     errors = sum(finding.severity == "error" for finding in result.findings)
@@ -125,7 +129,7 @@ def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
 
 
 def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
-    """One row for each wheel. Where the terminal is narrow, the name gets a line of its own."""
+    """Format a table with a row for each wheel. On a narrow terminal, the name gets a line of its own."""
     names = [outcome.input.name for outcome in outcomes]
     if len(set(names)) < len(names):
         names = [str(outcome.input) for outcome in outcomes]
