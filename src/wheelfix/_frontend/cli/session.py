@@ -9,6 +9,8 @@ from wheelfix._model.options import Options
 
 
 class Session(NamedTuple):
+    """A command's resolved options, and where and how it reports."""
+
     options: Options
     #: Where each option came from, when that is not its flag.
     origins: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""Findings as lines for people. Unless asked for everything, a long list is cut to what decides the matter."""
+"""Format findings as text. Long lists are shortened unless -v is given."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,16 +20,17 @@ _NEVER_CUT = {
     "retarget-difference",
     "usage",
 }
-_OF_A_KIND, _DETAILS, _ASIDES, _SYMBOLS = 4, 8, 1, 4
+_MAX_PER_CODE, _MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 4, 8, 1, 4
 
 
 class Style:
-    """How much to say, and how to spell C++ symbols."""
+    """Formats findings at one verbosity, demangling C++ symbols where c++filt is installed."""
 
     def __init__(self, verbose: bool, environ: Mapping[str, str]) -> None:
         self.verbose, self._environ = verbose, environ
 
-    def symbols(self, names: Sequence[str], limit: int = _SYMBOLS) -> str:
+    def symbols(self, names: Sequence[str], limit: int = _MAX_SYMBOLS) -> str:
+        """Join symbol names, demangled and shortened to `limit`."""
         limit = len(names) if self.verbose else limit
         shown = list(names[: limit + 1])
         mangled = [name for name in shown if name.startswith("_Z") and name.isascii() and name.isidentifier()]
@@ -40,14 +41,16 @@ class Style:
             shown = [plain.get(name, name) for name in shown]
         return abbreviate([*shown, *names[limit + 1 :]], limit)
 
-    def headline(self, finding: Finding, limit: int = _SYMBOLS) -> str:
+    def headline(self, finding: Finding, limit: int = _MAX_SYMBOLS) -> str:
+        """Return a finding's message, followed by its symbols."""
         return f"{finding.message}: {self.symbols(finding.symbols, limit)}" if finding.symbols else finding.message
 
     def evidence(self, finding: Finding, indent: str) -> Iterator[Line]:
+        """Yield a finding's dependency chain and details."""
         if len(finding.chain) > 1:
             yield Line(indent, " -> ".join(finding.chain))
         details = finding.details
-        limit = _DETAILS if finding.severity == "error" else _ASIDES
+        limit = _MAX_ERROR_DETAILS if finding.severity == "error" else _MAX_OTHER_DETAILS
         if self.verbose or finding.code in _NEVER_CUT or len(details) <= limit + 1:
             limit = len(details)
         yield from (Line(indent, detail) for detail in details[:limit])
@@ -55,6 +58,7 @@ class Style:
             yield Line(indent, f"and {len(details) - limit} more (-v lists them)")
 
     def findings(self, findings: Iterable[Finding], indent: str = "") -> Iterator[Line]:
+        """Format findings with their evidence. A remedy that several errors share is printed once."""
         findings = list(findings)
         totals = Counter((finding.code, finding.severity) for finding in findings)
         seen: Counter[tuple[str, str]] = Counter()
@@ -64,10 +68,10 @@ class Style:
             kind = (finding.code, finding.severity)
             seen[kind] += 1
             is_evidence = finding.code in _EVIDENCE and finding.severity == "error" and not finding.remedy
-            cut = not self.verbose and finding.code not in _NEVER_CUT and totals[kind] > _OF_A_KIND + 1
-            if cut and seen[kind] > _OF_A_KIND:
-                if seen[kind] == _OF_A_KIND + 1:
-                    yield Line(indent + "  ", f"and {totals[kind] - _OF_A_KIND} more of this kind (-v lists them)")
+            cut = not self.verbose and finding.code not in _NEVER_CUT and totals[kind] > _MAX_PER_CODE + 1
+            if cut and seen[kind] > _MAX_PER_CODE:
+                if seen[kind] == _MAX_PER_CODE + 1:
+                    yield Line(indent + "  ", f"and {totals[kind] - _MAX_PER_CODE} more of this kind (-v lists them)")
                 continue
             # A hint follows the errors that share it, and their evidence.
             if hint and not is_evidence and finding.remedy != hint:
@@ -88,8 +92,10 @@ class Style:
 
 
 def field(label: str, text: str, style: str = "good") -> Line:
+    """Return a report line with its label in the left column."""
     return Line(f"  {label:<10}", text, style)
 
 
 def more(number: int, noun: str) -> str:
+    """Return the phrase that stands for the items left out of a list."""
     return f"and {count(number, f'more {noun}')} (-v lists them)"
