@@ -1,4 +1,4 @@
-"""What the two build hooks share: whether to repair, the repair itself, and its report.
+"""Code shared by the two build hooks: deciding whether to repair, repairing, and reporting.
 
 Until a wheel is to be repaired, nothing that needs Linux is imported.
 """
@@ -22,11 +22,11 @@ from wheelfix._wheel.names import parse_name
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 #: True while a hook further up the stack is going to repair the wheel: the backend may wrap the command.
-_claimed = ContextVar("claimed", default=False)
+_outer_hook_active = ContextVar("claimed", default=False)
 
 
 def project_settings() -> Settings:
-    """Builds start in the project's folder, but need not stay there, so the paths are made absolute."""
+    """Load the project's settings with absolute paths, since a build may leave the project's folder."""
     with doing("find", "the current folder"):
         return load_settings(folder=os.getcwd())
 
@@ -40,7 +40,7 @@ def _say(*lines: Line) -> None:
 
 @contextmanager
 def failing_the_build() -> Iterator[None]:
-    """Front ends show a traceback for any other exception, and it would bury the report."""
+    """Report a WheelfixError and exit. For any other exception, front ends bury the report in a traceback."""
     try:
         yield
     except WheelfixError as failure:
@@ -49,21 +49,23 @@ def failing_the_build() -> Iterator[None]:
 
 
 class Hook(NamedTuple):
+    """A build hook that is going to repair the wheel, with its resolved options."""
+
     settings: Settings
     options: Options
     origins: dict[str, str]
 
     @contextmanager
     def staging(self) -> Iterator[str]:
-        """A folder to build in. The unrepaired wheel is never where a user would look, even after a kill."""
+        """Yield a temporary folder to build in, so that no unrepaired wheel is left in dist/, even after a kill."""
         with failing_the_build(), doing("create", "a temporary folder", "point TMPDIR at another folder"):
             folder = tempfile.TemporaryDirectory(prefix="wheelfix-", ignore_cleanup_errors=True)
-        token = _claimed.set(True)
+        token = _outer_hook_active.set(True)
         try:
             with folder:
                 yield folder.name
         finally:
-            _claimed.reset(token)
+            _outer_hook_active.reset(token)
 
     def deliver(self, wheel: str, destination: str) -> str:
         """Repair a staged wheel into `destination` and return its name there, or end the build."""
@@ -96,8 +98,11 @@ class Hook(NamedTuple):
 
 
 def active_hook() -> Hook | None:
-    """None where the wheel passes through. Wrong settings end the build here, before anything is compiled."""
-    if sys.platform != "linux" or _claimed.get():
+    """Return the hook, or None if the wheel passes through unrepaired.
+
+    Wrong settings end the build here, before anything is compiled.
+    """
+    if sys.platform != "linux" or _outer_hook_active.get():
         return None
     with failing_the_build():
         text = os.environ.get("WHEELFIX_HOOK", "").strip()

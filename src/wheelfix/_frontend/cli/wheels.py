@@ -1,4 +1,4 @@
-"""The commands that take wheels: repair, show and check."""
+"""Run and report the commands that take wheels: repair, show and check."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from wheelfix._runtime.runtime import no_progress
 
 
 def run_command(command: str, paths: list[str], session: Session) -> int:
+    """Run a command on each wheel, print the reports, and return the exit status."""
     inputs, console = expand(paths), session.console
     is_batch = len(inputs) > 1 or inputs[0].path not in paths
     bars = None
@@ -75,7 +76,7 @@ def _report(outcome: Outcome, session: Session, titled: bool) -> None:
         session.console.say(err=[_title(outcome), *style.findings(shown)])
     elif isinstance(outcome, RepairResult):
         warnings = list(style.findings(finding for finding in outcome.findings if finding.severity == "warning"))
-        # Where standard error goes to a log of its own, a warning must still say whose it is.
+        # Where standard error goes to a log of its own, a warning must still name its wheel.
         owner = title if warnings and not session.console.is_terminal(session.console.stderr) else []
         session.console.say([*title, *reports.repair_report(outcome, style)], [*owner, *warnings])
     elif isinstance(outcome, ShowResult):
