@@ -1,4 +1,4 @@
-"""[tool.wheelfix] in pyproject.toml, and how it ranks: flags, then the file, then AUDITWHEEL_*."""
+"""Read [tool.wheelfix] from pyproject.toml and merge it: flags win, then the file, then AUDITWHEEL_*."""
 
 import os
 import re
@@ -32,12 +32,14 @@ _OUR_NAMES = ("wheelfix", "wheel-fix", "wheel_fix")
 
 
 class Settings(NamedTuple):
+    """The validated values of [tool.wheelfix], and the file that they came from."""
+
     path: str
     values: Mapping[str, Any]
 
 
 def load_settings(config: str | None = None, folder: str = "") -> Settings:
-    """The settings in `config`, or else in the pyproject.toml of `folder` if there is one."""
+    """Load the settings in `config`, or else in the pyproject.toml of `folder` if there is one."""
     path = os.path.join(folder, "pyproject.toml") if config is None else config
     text = _read(path, required=config is not None)
     table = _table(_parse(text, path), path, required=config is not None) if text is not None else {}
@@ -50,7 +52,7 @@ def load_settings(config: str | None = None, folder: str = "") -> Settings:
                 raise _unknown(key, value, path)
             if name in values:
                 raise usage(f"{path}: {key} is set twice, once with - and once with _", "keep one")
-            values[name] = _anchored(name, _value(f"{path}: {key}", ALL_SPECS[name], value), path)
+            values[name] = _resolve_paths(name, _value(f"{path}: {key}", ALL_SPECS[name], value), path)
         except UsageError as problem:
             problems += problem.findings
     if problems:
@@ -59,7 +61,10 @@ def load_settings(config: str | None = None, folder: str = "") -> Settings:
 
 
 def _read(path: str, required: bool) -> str | None:
-    """None for a file that does not mention us: another tool's file is none of our business, even if broken."""
+    """Return the file's text, or None if it is optional and does not mention wheelfix.
+
+    A file meant only for other tools is not parsed, so it may even be broken.
+    """
     try:
         with open(path, "rb") as file:
             data = file.read()
@@ -99,6 +104,7 @@ def _parse(text: str, path: str) -> dict[str, Any]:
 
 
 def _table(document: dict[str, Any], path: str, required: bool) -> dict[str, Any]:
+    """Return the [tool.wheelfix] table, refusing a misspelt heading."""
     for top, tools in document.items():
         names = tools if isinstance(tools, dict) and top.lower() in ("tool", "tools") else {}
         for keys in [(top,), *((top, name) for name in names)]:
@@ -124,6 +130,7 @@ def _unknown(key: str, value: object, path: str) -> UsageError:
 
 
 def _value(label: str, spec: Spec, value: Any) -> Any:
+    """Validate one setting, accepting the forms that have only one meaning."""
     if spec.kind == "count" and isinstance(value, bool):
         value = int(value)
     if spec.kind == "search-path" and isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -141,8 +148,8 @@ def _value(label: str, spec: Spec, value: Any) -> Any:
     return value
 
 
-def _anchored(name: str, value: Any, file: str) -> Any:
-    """Paths in the file are relative to the file."""
+def _resolve_paths(name: str, value: Any, file: str) -> Any:
+    """Resolve a setting's relative paths against the settings file's folder."""
     kind, folder = ALL_SPECS[name].kind, os.path.dirname(file)
     if name == "include":
         # These are patterns, in which the folder's own name must stand for itself.
@@ -166,7 +173,7 @@ def _anchored(name: str, value: Any, file: str) -> Any:
 def combine(
     command: str, flags: Mapping[str, Any], settings: Settings, environ: Mapping[str, str]
 ) -> tuple[Options, dict[str, str]]:
-    """The options of one command, and the origin of each that is not from a flag."""
+    """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
     # The hooks read settings on every system, and these two bring in the pipeline.
     from wheelfix._stages.resolve.patterns import check_patterns
     from wheelfix._stages.resolve.policy import Patterns
