@@ -1,1 +1,1 @@
-"""doctor and lddtree: one file, loaded in thought exactly as this machine would load it."""
+"""doctor and lddtree: simulate how this machine's loader loads one file."""

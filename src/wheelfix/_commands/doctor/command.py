@@ -1,4 +1,4 @@
-"""doctor: why a file or a module does not load on this machine, in this environment."""
+"""doctor: explain why a file or module does not load on this machine, in this environment."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
 
 
 def doctor(given: str, run: Run) -> list[Report]:
-    """One report for a file or an extension module, and one for each extension module under a package."""
+    """Return one report for a file or extension module, or one for each extension module of a package."""
     environ = run.runtime.environ
     is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
     if is_name and not os.path.isfile(given):
@@ -42,6 +42,7 @@ def doctor(given: str, run: Run) -> list[Report]:
 
 
 def _files_of(module: str, python: Python) -> list[str]:
+    """Return the extension modules that a module or package name stands for."""
     if python.origin is None:
         raise RefusedError(_not_found(module, python))
     paths = [python.origin] if python.origin.endswith(".so") else []
@@ -92,6 +93,7 @@ def _wrong_python(paths: list[str], python: Python) -> Finding:
 
 
 def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
+    """Diagnose a program as if it were started by itself."""
     real = os.path.realpath(given)
     process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, SearchOptions(), environ, lenient=False), elf)
     program = process.start(real, elf, environ.get("LD_PRELOAD", "") if elf.interpreter else "")
@@ -127,7 +129,7 @@ class _Examiner:
         process, program = start_python(python, self._host)
         resident = {file.real for file in process.files}
         file = process.open(path, os.path.realpath(path), elf, os.path.dirname(path), program)
-        findings = list(self._misfits(path, elf, process))
+        findings = list(self._platform_mismatches(path, elf, process))
         if not findings:
             elsewhere = Elsewhere(process, program, python.environ, python.path)
             binder = Binder(process, process.files, elsewhere, self._tables)
@@ -142,7 +144,7 @@ class _Examiner:
             findings.append(error("missing-entry-point", message, file=path, remedy=remedy))
         return report(given, process, file, findings, python.name)
 
-    def _misfits(self, path: str, elf: Elf, process: Process) -> Iterator[Finding]:
+    def _platform_mismatches(self, path: str, elf: Elf, process: Process) -> Iterator[Finding]:
         python, search = self._python, process.search
         if elf.arch != search.arch:
             message = f"{path} is built for {elf.arch}, and {python.name} for {search.arch}"
