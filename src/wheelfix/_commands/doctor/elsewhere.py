@@ -1,4 +1,4 @@
-"""Copies of a library that the loader passes over or never sees, and how to make it take one."""
+"""Find copies of a library that the loader shadows or never searches, and advise how to make it take one."""
 
 import os
 import shlex
@@ -12,6 +12,8 @@ from wheelfix._provenance.environment import Environment
 
 
 class Elsewhere:
+    """Searches for other copies of a library than the one that the loader takes."""
+
     def __init__(self, process: Process, program: Loaded, environ: Mapping[str, str], sites: Sequence[str]) -> None:
         self._process, self._program, self._environ = process, program, environ
         self._installed = Environment([site for site in sites if site])
@@ -19,7 +21,7 @@ class Elsewhere:
         self._lenient = Search(search.host, search.arch, search.libc, SearchOptions(), {}, lenient=True)
 
     def copies(self, link: Dependency) -> list[Hit]:
-        """Each sound copy once: those on the search path, then those off it, which have `last_resort` set."""
+        """List each other usable copy: those on the search path, then those off it, marked `last_resort`."""
         user, cause = link.user, link.target.cause if link.target else None
         on_path = chain(self._process.copies(link), self._process.copies(cause) if cause else ())
         off_path = chain(self._lenient.hits(link.name, user.scope, user.origin), self._nearby(link))
@@ -50,7 +52,7 @@ class Elsewhere:
                 yield Step(SearchRule.BESIDE_PROGRAMS, beside, subject=folder)
 
     def how_to_take(self, better: Hit, link: Dependency) -> str:
-        """The change that makes the loader take this copy in place of the one that it takes now."""
+        """Describe the change that makes the loader take this copy instead of the current one."""
         folder, path = (shlex.quote(text) for text in (better.step.directory, better.candidate.path))
         first = link.target.cause if link.target and link.target.cause else link
         step, preload = first.step, f"run with LD_PRELOAD={path}"

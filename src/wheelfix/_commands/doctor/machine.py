@@ -1,4 +1,4 @@
-"""What a file asks of this processor, kernel and glibc, besides libraries and symbols."""
+"""Check what a file needs of this processor, kernel and glibc, besides libraries and symbols."""
 
 import os
 import shlex
@@ -21,16 +21,18 @@ _DF_1_NOOPEN = 0x40
 #: The relocation of an initial-exec variable, on x86_64 and aarch64.
 _STATIC_TLS_RELOCATION = {62: 18, 183: 1030}
 #: glibc reserves under 2 KB of static TLS for all the libraries that are opened later.
-_BEYOND_THE_RESERVE = 2048
+_STATIC_TLS_RESERVE = 2048
 _ALSO_RUNS = {"x86_64": "i686", "aarch64": "armv7l", "armv8l": "armv7l"}
 
 
 def runs_here(arch: str) -> bool:
+    """Tell whether this machine runs binaries of that architecture natively."""
     machine = os.uname().machine
     return arch in (machine, _ALSO_RUNS.get(machine))
 
 
 def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
+    """Yield errors for a page alignment, relocation format or ISA level that this machine cannot load."""
     elf, path = file.elf, file.path
     evidence = {"file": path, "chain": file.chain}
     if elf.alignment < (page := os.sysconf("SC_PAGESIZE")):
@@ -50,7 +52,7 @@ def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
 
 
 def dlopen_faults(process: Process, file: Loaded, tunables: str) -> Iterator[Finding]:
-    """What glibc accepts when a program starts, and refuses later. `tunables` is GLIBC_TUNABLES."""
+    """Yield errors for what glibc accepts at start-up but refuses in dlopen. `tunables` is GLIBC_TUNABLES."""
     if (minor := _glibc_of(process)) is None:
         return
     path, evidence = file.path, {"file": file.path, "chain": file.chain}
@@ -75,9 +77,12 @@ def _glibc_of(process: Process) -> int | None:
 
 
 def _excess_static_tls(image: Image) -> int | None:
-    """One initial-exec variable puts all of a file's thread-local storage into the reserve."""
+    """Return the size of the file's static TLS if it exceeds glibc's reserve.
+
+    One initial-exec variable puts all of a file's thread-local storage into the reserve.
+    """
     block, kind = image.segment(elf_format.PT_TLS), _STATIC_TLS_RELOCATION.get(image.machine)
-    if not (block and kind and block.memory_size > _BEYOND_THE_RESERVE and elf_format.DT_RELA in image.tags):
+    if not (block and kind and block.memory_size > _STATIC_TLS_RESERVE and elf_format.DT_RELA in image.tags):
         return None
     table, symbols = image.table(elf_format.DT_RELA, "relocations"), image.table(elf_format.DT_SYMTAB, "symbols")
     for _, info, _ in image.rows("3Q", table, image.tags.get(elf_format.DT_RELASZ, 0) // 24, "relocations"):
