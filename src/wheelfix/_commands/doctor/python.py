@@ -1,4 +1,4 @@
-"""What an interpreter says of itself, and where it would find a module, without importing any part of it."""
+"""Ask an interpreter about itself and where it would find a module, without importing any part of that module."""
 
 import ast
 import os
@@ -44,6 +44,8 @@ sys.stdout.write("\0wheelfix\0" + ascii(facts) + "\n")
 
 
 class Python(NamedTuple):
+    """What an interpreter reports about itself and about one module."""
+
     #: As the user calls it.
     name: str
     #: The binary that runs, after any symlink or wrapper script.
@@ -69,7 +71,7 @@ def ask_python(name: str, environ: Mapping[str, str], module: str = "") -> Pytho
 
 
 def start_python(python: Python, host: Host) -> tuple[Process, Loaded]:
-    """The interpreter's process before it imports anything, and its program."""
+    """Simulate the interpreter's process before any import. Return the process and its program."""
     elf = read_binary(python.program, python.program)
     search = Search(host, elf.arch, libc_of(elf) or GLIBC, SearchOptions(), python.environ, lenient=False)
     process = Process(search, elf)

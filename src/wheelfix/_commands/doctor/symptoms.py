@@ -1,4 +1,4 @@
-"""What would stop a loader in an imagined process: a missing library, version or symbol."""
+"""Find what would stop the loader in a simulated process: a missing library, version or symbol."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ _OLD_GLIBC = "glibc cannot be swapped: use a build for an older glibc, or lower 
 
 
 def missing_libraries(process: Process, root: Loaded, elsewhere: Elsewhere | None) -> Iterator[Finding]:
+    """Yield an error for each library under `root` that is missing or cannot be loaded."""
     misses: defaultdict[tuple[str, str | None], list[Dependency]] = defaultdict(list)
     for file in family(root):
         for link in file.links:
@@ -51,9 +52,10 @@ class Binder:
     def __init__(self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, tables: "ExportIndex") -> None:
         self._has_versions = process.search.libc.has_symbol_versions
         self._scope, self._elsewhere, self._tables = scope, elsewhere, tables
-        self._is_whole = all(link.target or link.optional for file in scope for link in file.links)
+        self._all_libraries_found = all(link.target or link.optional for file in scope for link in file.links)
 
     def faults(self, file: Loaded) -> Iterator[Finding]:
+        """Yield errors for the versions and symbols that a file needs and nothing defines."""
         links = {link.name: link for link in file.links if link.target}
         absent: defaultdict[str, list[str]] = defaultdict(list)
         for need in file.elf.version_needs if self._has_versions else ():
@@ -64,8 +66,8 @@ class Binder:
                 absent[need.library].append(need.version)
         for library, versions in absent.items():
             yield self._missing_versions(links[library], versions)
-        # Any symbol may be a missing library's.
-        if self._is_whole:
+        # While a library is missing, any unbound symbol may be its.
+        if self._all_libraries_found:
             wanted = (s for s in file.elf.symbols.imports if not s.weak and s.version not in absent[s.library or ""])
             unbound = [s for s in wanted if not any(self._defines(other.elf, s) for other in self._scope)]
             yield from self._undefined(file, unbound)
@@ -90,7 +92,7 @@ class Binder:
 
         family_name = version.rpartition("_")[0]
         kin = [v for v in target.elf.symbols.defined_versions.values() if v.rpartition("_")[0] == family_name]
-        details, remedy = self._better(link, has_them, f"defines {version}")
+        details, remedy = self._alternatives(link, has_them, f"defines {version}")
         details[0] += f"; its newest is {newest_version(kin)}" if kin else ""
         symbols = {s.name for s in file.elf.symbols.imports if s.library == link.name and s.version in versions}
         listed = abbreviate([version, *sorted(set(versions) - {version})])
@@ -102,7 +104,7 @@ class Binder:
         )  # fmt: skip
 
     def _undefined(self, file: Loaded, symbols: list[Import]) -> Iterator[Finding]:
-        """Blame the library that a symbol's version names, or else one of which another copy has the symbol."""
+        """Attribute each undefined symbol to the library that its version names, or whose other copy has it."""
         links = [link for member in family(file) for link in member.links if link.target] if symbols else []
         for link in links:
             if not symbols:
@@ -127,7 +129,9 @@ class Binder:
 
     def _lacking(self, file: Loaded, link: Dependency, symbols: list[Import]) -> Finding:
         assert link.target is not None
-        details, remedy = self._better(link, lambda elf: all(self._defines(elf, s) for s in symbols), "defines them")
+        details, remedy = self._alternatives(
+            link, lambda elf: all(self._defines(elf, s) for s in symbols), "defines them"
+        )
         return error(
             "undefined-symbol", f"{file.path} needs symbols that {link.target.path} does not define", file=file.path,
             library=link.name, symbols=tuple(sorted(symbol.name for symbol in symbols)), chain=file.chain,
@@ -135,8 +139,10 @@ class Binder:
             remedy=remedy or f"install the {link.name} that it was built against, or rebuild it against this one",
         )  # fmt: skip
 
-    def _better(self, link: Dependency, will_do: Callable[[Elf], bool], virtue: str) -> tuple[list[str], str | None]:
-        """Lines on the copy that was taken and on those that would do, and the way to one of them."""
+    def _alternatives(
+        self, link: Dependency, is_suitable: Callable[[Elf], bool], virtue: str
+    ) -> tuple[list[str], str | None]:
+        """Describe the copy that was taken and those that would do, and say how to select one of them."""
         assert link.target is not None
         first = link.target.cause or link
         details = [f"taken: {link.target.path}, chosen by {first.step}"]
@@ -144,7 +150,7 @@ class Binder:
             details.append(f"it was already loaded, for {first.user.path}")
         if is_libc(link.name):
             return details, _OLD_GLIBC
-        better = [hit for hit in self._elsewhere.copies(link) if hit.candidate.elf and will_do(hit.candidate.elf)]
+        better = [hit for hit in self._elsewhere.copies(link) if hit.candidate.elf and is_suitable(hit.candidate.elf)]
         details += [_other(hit, f", which {virtue}") for hit in better]
         return details, self._elsewhere.how_to_take(better[0], link) if better else None
 
