@@ -30,7 +30,7 @@ from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.target import identify
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
-#: Untidiness that a repair cures, and that breaks an installation if it is not cured.
+#: Warnings of a repair that are errors here, since they break an installation until they are repaired.
 _BREAKS_USERS = {"wrong-record", "wheel-bom", "backslash-names", "symlink-entries", "download-name"}
 _BREAKS_USERS |= {"folder-entries", "stale-header", "stray-bytes"}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
@@ -70,7 +70,7 @@ def check(item: Input, run: Run) -> CheckResult:
 
 
 def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Tag | None, bool]:
-    """Add to `findings`. Returns the best true tag, and whether a real loader ran."""
+    """Add the binaries' faults to `findings`. Return the best true tag, and whether a real loader ran."""
     history = read_history(wheel)
     options = history.applied_to(run.options)
     target, foreign = identify(wheel)
@@ -80,7 +80,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     policy = InstalledPolicy(target, Patterns(exclude=options.exclude, deny=options.deny), history, sharing)
     graph, ambiguities = WheelResolver(wheel, policy).resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
-    # wheelfix records all that it leaves out, so what one of its own wheels misses has no excuse.
+    # wheelfix records all that it leaves out, so any other library that its wheels lack is missing.
     graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
     preloads = Preloads(wheel, graph)
     claimed = linux_tags(wheel.name.platforms)
@@ -117,7 +117,7 @@ def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[
 
 
 def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[Finding]:
-    """What goes wrong once the files are installed."""
+    """Yield the faults that show once the files are installed: wrong schemes, loaders and search paths."""
     if pure := sorted(str(place) for place in wheel.binaries if place.scheme == "purelib"):
         message = f"binaries belong in platlib, but purelib holds {abbreviate(pure)}"
         yield error("binary-in-purelib", message, file=pure[0], remedy="a repair moves them")

@@ -1,4 +1,4 @@
-"""lddtree: the libraries of one file, with the rule that found each."""
+"""lddtree: list the libraries of one file, with the rule that found each."""
 
 import os
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._model.options import subset
 from wheelfix._platforms.libc import GLIBC, libc_of
 
-#: A report nests, and so does the code that writes it.
-_DEEPEST = 100
+#: Reports are built and printed recursively, so their depth is bounded.
+_MAX_DEPTH = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Branch:
-    """One link. A library's own links are listed once, under the file that first loads it."""
+    """One dependency in the tree. A library's own dependencies appear once, under the file that first loads it."""
 
     name: str
     #: None where it is not found, or cannot be loaded.
@@ -38,7 +38,7 @@ class Branch:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What doctor or lddtree has to say of one file."""
+    """The result of doctor or lddtree for one file."""
 
     input: str
     path: str | None = None
@@ -50,6 +50,7 @@ class Report:
 
 
 def report(given: str, process: Process, file: Loaded, findings: list[Finding], python: str | None = None) -> Report:
+    """Build a file's report, with its tree of libraries."""
     return Report(
         input=given,
         path=file.path,
@@ -61,8 +62,8 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
 
 
 def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
-    if depth > _DEEPEST:
-        message = f"{link.name} lies at the end of a chain of over {_DEEPEST} libraries, the limit"
+    if depth > _MAX_DEPTH:
+        message = f"{link.name} lies at the end of a chain of over {_MAX_DEPTH} libraries, the limit"
         raise RefusedError(error("over-limit", message, library=link.name, remedy="start from a later library"))
     target = link.target
     is_first = target is not None and target.cause is link
@@ -84,6 +85,7 @@ def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
 
 
 def lddtree(given: str, run: Run) -> list[Report]:
+    """Resolve one file's libraries as the loader would, without an interpreter."""
     host = run.host
     path = host.inside(given)
     # Under --sysroot the file may be named as inside the root, or lie outside it, where its $ORIGIN leads nowhere.
