@@ -1,4 +1,4 @@
-"""Load each of a wheel's programs, modules and loose libraries in a process of its own, and judge what is left."""
+"""Have a real loader bind each program, module and unlinked library, and report the symbols left unbound."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _REBUILD = "link the library that defines them, or leave it out on purpose with 
 def load_check(
     wheel: Wheel, graph: Graph, preloads: Preloads, claimed: list[Tag], run: Run
 ) -> tuple[bool, list[Finding]]:
-    """Whether a loader ran, and the findings. Raises MachineError where none can run."""
+    """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
     roots = _roots(graph, preloads)
     if not roots:
         return False, [note("nothing-to-load", "its programs are static, so a loader has nothing to bind")]
@@ -39,10 +39,11 @@ def load_check(
     for process, said in zip(processes, transcripts, strict=True):
         check.review(process, said)
     ran = any(said.loaded for said in transcripts)
-    return ran, [*check.findings(), *([_provenance(system, claimed, len(roots))] if ran else [])]
+    return ran, [*check.findings(), *([_loaded_by_note(system, claimed, len(roots))] if ran else [])]
 
 
 def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
+    """Choose the binaries to load so that each of the wheel's is reached: modules, programs, then the rest."""
     programs = [key for key in graph.own if graph.binaries[key].elf.is_program]
     roots = [*preloads.modules, *(key for key in programs if graph.binaries[key].elf.links)]
     covered = {*graph.reach(roots), *programs}
@@ -53,7 +54,8 @@ def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
     return [graph.binaries[key] for key in dict.fromkeys(roots)]
 
 
-def _provenance(system: System, claimed: list[Tag], processes: int) -> Finding:
+def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:
+    """Return the note that says which loader ran."""
     release = system.libc.release(system.minor) if system.minor else system.libc.name
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
@@ -121,11 +123,11 @@ class _LoadCheck:
             )  # fmt: skip
         for symbol in dict.fromkeys(said.unbound):
             label = self._label(symbol.file)
-            if (label, symbol.version) not in absent and (verdict := self._verdict(symbol, process)):
+            if (label, symbol.version) not in absent and (verdict := self._classify_unbound(symbol, process)):
                 name = f"{symbol.name}@{symbol.version}" if symbol.version else symbol.name
                 self._symbols[label, verdict].setdefault(name, root)
 
-    def _verdict(self, symbol: Unbound, process: LoadPlan) -> str | None:
+    def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> str | None:
         """What to make of a symbol that the loader could not bind. None where the interpreter has it."""
         root, binary = process.root, self.installation.binary(symbol.file)
         stand_ins = [name for name, file in process.outside.items() if file is None and name not in process.optional]

@@ -25,24 +25,27 @@ _WITHOUT_IFUNC = bytes(info & 0xF0 | _STT_FUNC if info & 0xF == _STT_GNU_IFUNC e
 
 
 def flattened(name: str) -> str:
-    """A library's path as a plain name of the same length."""
+    """Turn a library's path into a name without slashes, of the same length."""
     return name.replace("/", "%")
 
 
 def disarm(path: str, libc: Libc, stays_inside: Callable[[str], bool], outside: Container[str]) -> None:
-    """Edit the file in place. It also loses the search paths, and the links in `outside`, that leave the wheel."""
+    """Edit a file in place so that none of its code can run.
+
+    The search paths that leave the wheel, and the links in `outside`, are disabled too.
+    """
     with writing(path), open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
         image = Image(lambda offset, size: data[offset : offset + size], len(data))
         _forbid_execution(data, image)
         _drop_auditors(data, image)
-        # musl has no IFUNC, and must be left to say so.
+        # musl has no IFUNC, so keep them for its loader to reject.
         if libc is GLIBC:
             _drop_resolvers(data, image)
         _confine(data, image, stays_inside, outside)
 
 
 def _forbid_execution(data: mmap.mmap, image: Image) -> None:
-    """Should a loader find some other way into this file, it crashes rather than runs it."""
+    """Make every segment non-executable, so that a loader which still jumps into the file crashes."""
     for index, segment in enumerate(image.segments):
         if segment.type == elf.PT_LOAD:
             at = image.phoff + index * image.phentsize + (4 if image.bits == 64 else 24)
@@ -83,7 +86,10 @@ def _drop_resolvers(data: mmap.mmap, image: Image) -> None:
 
 
 def _confine(data: mmap.mmap, image: Image, stays_inside: Callable[[str], bool], outside: Container[str]) -> None:
-    """Strings share their tails with others, so each keeps its place and its length."""
+    """Disable the search paths and links that leave the wheel.
+
+    Strings share their tails with others, so each keeps its place and its length.
+    """
     if not image.strings:
         return
     strings = image.table(elf.DT_STRTAB, "string table")
