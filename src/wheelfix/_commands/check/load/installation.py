@@ -1,4 +1,4 @@
-"""A scratch installation of a wheel, in which a loader finds what a user's machine is sure to have and no more."""
+"""Install a wheel in a temporary folder, where a loader finds only what a user's machine is sure to have."""
 
 import itertools
 import os

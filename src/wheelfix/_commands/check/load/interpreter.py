@@ -1,4 +1,4 @@
-"""The symbols that a module takes from the interpreter, which no loader is shown."""
+"""Check the symbols that a module takes from the interpreter, which the load check does not load."""
 
 import re
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from wheelfix._wheel.names import WheelName
 
 
 def is_python_symbol(name: str) -> bool:
+    """Tell whether a name has a prefix of Python's C API."""
     return name.startswith(("Py", "_Py", "GraalPy"))
 
 
@@ -24,7 +25,7 @@ class PythonSymbols(NamedTuple):
 
 
 class Interpreter:
-    """The Python of --python, or the running one. It has a say only on the modules that it would import."""
+    """The Python of --python, or the running one. Only modules that it would import are checked against it."""
 
     def __init__(self, wheel_name: WheelName, run: Run) -> None:
         self._wheel_name, self._run = wheel_name, run
@@ -34,6 +35,7 @@ class Interpreter:
         return self._facts().python.name
 
     def lacks(self, symbol: str, root: Binary) -> bool:
+        """Tell whether this Python would import the module but does not define the symbol."""
         python, program, exports = self._facts()
         return symbol not in exports and root.elf.arch == program.elf.arch and self._imports(python, root)
 
