@@ -1,4 +1,4 @@
-"""A shared library with no code and no symbols, for any architecture and without a compiler."""
+"""Generate an empty shared library, for any architecture and without a compiler."""
 
 import os
 import struct
@@ -13,6 +13,7 @@ _FLAGS = {"armv7l": 0x5000400, "ppc64": 1, "ppc64le": 2, "riscv64": 0x5, "loonga
 
 
 def stub_library(arch: Arch, needed: Sequence[str] = ()) -> bytes:
+    """Return a shared library with no code or symbols, and these DT_NEEDED entries."""
     order, is_wide = ">" if arch.big_endian else "<", arch.bits == 64
     word, header_size, segment_size, symbol_size = ("Q", 64, 56, 24) if is_wide else ("I", 52, 32, 16)
     strings, entries = b"\0", []

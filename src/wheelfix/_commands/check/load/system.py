@@ -1,4 +1,4 @@
-"""The real loader and the system libraries that go with it: this machine's, or a sysroot's."""
+"""Find and run the real loader, with its system libraries: this machine's, or a sysroot's."""
 
 import os
 import re
@@ -16,14 +16,17 @@ from wheelfix._platforms.tables import glibc_minor
 from wheelfix._runtime.process import Completed, execute, which
 
 _QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def impossible(reason: str, remedy: str) -> MachineError:
+    """Return the error for a load check that cannot run."""
     return MachineError(error("load-impossible", f"the load check could not run: {reason}", remedy=remedy))
 
 
 class System:
+    """The loader, system libraries and any emulator for one architecture and libc."""
+
     def __init__(self, arch: str, libc: Libc, run: Run) -> None:
         self.arch, self.libc, self._check = ARCHES[arch], libc, run.runtime.workers.check
         self._host, self.loader = _find_loader(self.arch, libc, run)
@@ -36,11 +39,12 @@ class System:
             found = self.library("libc.so.6")
             if found is None or found.elf is None:
                 raise impossible(f"{self.name} has no libc.so.6 for {arch}", "give a whole root to --sysroot")
-            # The banner knows best: RHEL 7's glibc 2.17 defines GLIBC_2.18 on aarch64.
+            # Prefer the banner to the symbol versions: RHEL 7's glibc 2.17 defines GLIBC_2.18 on aarch64.
             banner = re.search(rb"release version 2\.(\d{1,4})", self._host.read(found.path))
             self.minor = int(banner[1]) if banner else glibc_minor(found.elf.symbols.defined_versions.values())
 
     def library(self, name: str, user: Candidate | None = None) -> Candidate | None:
+        """Find a system library, following the search path of `user` if one is given."""
         origin = os.path.dirname(user.path) if user else None
         scope = self._search.scope(user.elf, user.path, origin, None) if user and user.elf else Scope()
         found = (hit.candidate for hit in self._search.hits(name, scope, origin))
@@ -64,14 +68,14 @@ class System:
         ):
             try:
                 # A damaged hash table can send a loader round in circles.
-                for _ in range(_SECONDS):
+                for _ in range(_TIMEOUT_SECONDS):
                     with suppress(TimeoutExpired):
                         stdout, stderr = process.communicate(timeout=1)
                         return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
                     self._check()
             finally:
                 process.kill()
-        return Completed(1, "", f"the loader did not finish in {_SECONDS} seconds")
+        return Completed(1, "", f"the loader did not finish in {_TIMEOUT_SECONDS} seconds")
 
 
 def _find_loader(arch: Arch, libc: Libc, run: Run) -> tuple[Host, Candidate]:
@@ -91,7 +95,7 @@ def _find_loader(arch: Arch, libc: Libc, run: Run) -> tuple[Host, Candidate]:
 
 
 def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
-    """None where the kernel runs the loader itself: a native one, a 32-bit one, or through binfmt_misc."""
+    """Find qemu, or return None if the kernel runs the loader itself: natively, as 32-bit, or by binfmt_misc."""
     if not os.access(loader, os.X_OK):
         raise impossible(f"the loader {loader} may not be run", "give it the x bit, on a mount without noexec")
     if os.uname().machine == arch.name:
