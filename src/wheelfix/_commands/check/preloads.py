@@ -1,4 +1,4 @@
-"""Why a library that no search path reaches may be there all the same. Each reason rests on the wheel's own evidence.
+"""Find evidence in a wheel that a library which no search path reaches is loaded by other means.
 
 Such a wheel works for its users and cannot be proved to, so `check` warns rather than fails.
 """
@@ -25,7 +25,7 @@ _LARGEST_SOURCE = 4 << 20
 
 
 def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]]:
-    """The graph in which libraries that seem to come with a required distribution are left out, not missing."""
+    """Mark as left out, with a warning, the missing libraries that a required distribution seems to ship."""
     if not any(map(_is_unreached, (edge for edges in graph.edges.values() for edge in edges))):
         return graph, []
     neighbours = _Neighbours(wheel, graph.arch)
@@ -57,7 +57,7 @@ def _is_unreached(edge: Edge) -> bool:
 
 
 class _Neighbours:
-    """Search paths that lead to a folder in which the wheel has nothing, and a requirement whose name fits it."""
+    """Matches search paths into folders that the wheel leaves empty with requirements of a similar name."""
 
     def __init__(self, wheel: Wheel, arch: str) -> None:
         python = wheel.name.python_folder
@@ -69,7 +69,7 @@ class _Neighbours:
         self._required = [name for name in dict.fromkeys(names) if name != canonical(wheel.name.distribution)]
 
     def reason(self, binary: Binary, edge: Edge) -> str | None:
-        # A name with a hash is a vendored library that got lost.
+        # A hashed name means a vendored library that is missing from the wheel.
         if binary.place is None or edge.is_unreachable or is_hashed(edge.name):
             return None
         for folder in self._installed.directories(binary.elf.search_path, binary.place):
@@ -85,7 +85,7 @@ class _Neighbours:
 
 
 class Preloads:
-    """The loader reuses a library that is already loaded, so a wheel's code may open it first by its path."""
+    """Evidence that the wheel's code opens a library by its path first, which the loader then reuses."""
 
     def __init__(self, wheel: Wheel, graph: Graph) -> None:
         self._wheel, self._graph = wheel, graph
@@ -119,7 +119,7 @@ class Preloads:
         return self._openers[target.key]
 
     def may_bind_late(self, key: str) -> bool:
-        """Whether this file may take symbols from one that it does not link: as a plugin, or under RTLD_GLOBAL."""
+        """Tell whether a file may take symbols from one that it does not link: as a plugin, or by RTLD_GLOBAL."""
         if key in self._imported:
             return any(b"RTLD_GLOBAL" in text for _, text in self._sources)
         return not self._graph.binaries[key].elf.is_program
@@ -133,7 +133,7 @@ class Preloads:
 
     @cached_property
     def _sources(self) -> list[tuple[str, bytes]]:
-        """The Python files and scripts that have a hand in loading."""
+        """The Python files and scripts that open libraries or set LD_LIBRARY_PATH."""
         sources = []
         for place, member in sorted(self._wheel.members.items()):
             entry = member.file.entry
@@ -147,7 +147,7 @@ class Preloads:
         return sources
 
     def _binary_naming(self, filename: str, soname: str) -> str | None:
-        """A binary that calls dlopen and holds the library's name, although it does not link it."""
+        """Find a binary that calls dlopen and holds the library's name, but does not link it."""
         wanted = _bytes(filename) + b"\0"
         for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
             elf = binary.elf

@@ -1,4 +1,4 @@
-"""What glibc's or musl's loader printed, as data."""
+"""Parse the output of glibc's or musl's loader."""
 
 import re
 from typing import NamedTuple
@@ -19,12 +19,16 @@ _HARMLESS = re.compile(r"no version information available|weak version|has diffe
 
 
 class Unbound(NamedTuple):
+    """A symbol that the loader could not bind, and the file that needs it."""
+
     file: str
     name: str
     version: str | None
 
 
 class Transcript(NamedTuple):
+    """The parsed output of one run of the loader."""
+
     #: The name that each file was asked for by, by its path.
     loaded: dict[str, str]
     unbound: list[Unbound]
@@ -35,21 +39,22 @@ class Transcript(NamedTuple):
 
 
 def read_transcript(outcome: Completed, libc: Libc) -> Transcript:
-    said = Transcript({}, [], [], [])
+    """Sort the loader's lines into loaded files, unbound symbols, missing versions and other errors."""
+    transcript = Transcript({}, [], [], [])
     for line in [*outcome.stdout.split("\n"), *outcome.stderr.split("\n")]:
         if match := _LISTED.fullmatch(line):
             if "/" in match[2]:
-                said.loaded[match[2]] = match[1] or match[2]
+                transcript.loaded[match[2]] = match[1] or match[2]
         elif match := _NOT_FOUND.fullmatch(line):
-            said.complaints.append(f"{match[1]} is not found")
+            transcript.complaints.append(f"{match[1]} is not found")
         elif match := next(filter(None, (pattern.fullmatch(line) for pattern in _SYMBOLS)), None):
-            said.unbound.append(Unbound(match["file"], match["name"], match["version"] or None))
+            transcript.unbound.append(Unbound(match["file"], match["name"], match["version"] or None))
         elif match := _VERSION.fullmatch(line):
-            said.absent_versions.append(match.groups())
+            transcript.absent_versions.append(match.groups())
         elif line.strip() and not _HARMLESS.search(line):
-            said.complaints.append(line.strip())
+            transcript.complaints.append(line.strip())
     # musl fails on any unbound symbol, even one that the interpreter will provide.
-    expected = 127 if libc is MUSL and said.unbound else 0
-    if outcome.status != expected and (outcome.status < 0 or not said.complaints):
-        said.complaints.append(Completed(outcome.status, "", "").reason)
-    return said
+    expected = 127 if libc is MUSL and transcript.unbound else 0
+    if outcome.status != expected and (outcome.status < 0 or not transcript.complaints):
+        transcript.complaints.append(Completed(outcome.status, "", "").reason)
+    return transcript
