@@ -1,1 +1,1 @@
-"""Facts from an ELF file, and edits to one."""
+"""Read ELF files, edit them, and verify the edits."""

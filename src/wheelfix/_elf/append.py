@@ -18,7 +18,7 @@ _HOLDERS = (elf.PT_INTERP, elf.PT_NOTE)
 _SPARE_HEADERS = 6
 #: The loader writes to the dynamic section.
 _WRITABLE = elf.PF_R | elf.PF_W
-_MOST_PADDING = 256 << 20
+_MAX_PADDING = 256 << 20
 #: Stands for the dynamic section among the tags of the tables that move.
 _DYNAMIC = elf.DT_NULL
 
@@ -44,6 +44,7 @@ class DynamicTables:
             self._names = self.image.read(names.offset, names.size, "table of section names")
 
     def string(self, text: str) -> int:
+        """Return a string's offset in the new string table, adding it if needed."""
         wanted = text.encode("utf-8", "surrogateescape") + b"\0"
         offset = self._strings.find(wanted)
         if offset < 0:
@@ -52,12 +53,14 @@ class DynamicTables:
         return offset
 
     def set(self, tag: int, value: int) -> None:
+        """Set a dynamic entry, adding it if needed."""
         if any(entry[0] == tag for entry in self.dynamic):
             self.dynamic = [(old, value if old == tag else was) for old, was in self.dynamic]
         else:
             self.dynamic.append((tag, value))
 
     def drop(self, *tags: int) -> None:
+        """Remove the dynamic entries with these tags."""
         self.dynamic = [entry for entry in self.dynamic if entry[0] not in tags]
 
     def section_at(self, address: int | None) -> int | None:
@@ -67,9 +70,11 @@ class DynamicTables:
         return next((r for r in rows if self.sections[r].size and self.sections[r].type != elf.SHT_NOBITS), None)
 
     def section_named(self, name: bytes) -> int | None:
+        """Return the index of the section of this name."""
         return next((row for row, s in enumerate(self.sections) if self._names.startswith(name + b"\0", s.name)), None)
 
     def rename(self, row: int, name: bytes) -> None:
+        """Rename the section at this index."""
         if self._names:
             self.sections[row] = self.sections[row]._replace(name=len(self._names))
             self._names += name + b"\0"
@@ -84,6 +89,7 @@ class DynamicTables:
             self.set(tag, 0)
 
     def append(self, is_program: bool) -> None:
+        """Write the new segment, and update the headers to match."""
         image, editor = self.image, self._editor
         old_dynamic = image.segment(elf.PT_DYNAMIC)
         assert old_dynamic is not None
@@ -91,7 +97,7 @@ class DynamicTables:
         self.set(elf.DT_STRSZ, len(self._strings))
         self.move(_DYNAMIC, bytes(16 * (len(self.dynamic) + 1)), self.section_at(old_dynamic.address))
 
-        in_the_way = self._in_the_way()
+        in_the_way = self._spans_to_move()
         page = min(max(4096, *(load.align for load in image.loads)), LARGEST_PAGE)
         offset, address = self._position(page, congruent=is_program and in_the_way is None)
         size = (len(image.segments) + 1 + _SPARE_HEADERS) * _HEADER.size if in_the_way is None else 0
@@ -120,7 +126,7 @@ class DynamicTables:
         editor.write(image.table(elf.DT_STRTAB, "string table"), bytes(len(image.strings)))
         self._write_headers(Segment(elf.PT_LOAD, _WRITABLE, offset, address, size, size, page), in_the_way is None)
 
-    def _in_the_way(self) -> list[tuple[int, int]] | None:
+    def _spans_to_move(self) -> list[tuple[int, int]] | None:
         """The spans of the file that must move for one more program header, or None where the headers must.
 
         They stay at the front if they can: strip ruins a file that has them anywhere else.
@@ -173,7 +179,7 @@ class DynamicTables:
         # Linux before 5.18 tells the loader that the headers are at the first segment's address plus e_phoff.
         base = image.loads[0].address - image.loads[0].offset
         offset = max(offset, _round_up(address - base, page))
-        if offset - image.size > _MOST_PADDING:
+        if offset - image.size > _MAX_PADDING:
             raise ElfError(f"would grow by {size_text(offset - image.size)}, the size of its static arrays")
         return offset, base + offset
 
