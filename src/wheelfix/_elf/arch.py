@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Arch(NamedTuple):
+    """An architecture: its ELF header values, loaders and page size."""
+
     name: str
     machine: int
     bits: int
@@ -41,7 +43,7 @@ _EF_ARM_ABI_FLOAT_SOFT = 0x200
 
 
 def arch_name(machine: int, bits: int, big_endian: bool, flags: int) -> str | None:
-    """The name of the processor that runs such a file, or None where it is no CPU."""
+    """Name the architecture of an ELF header, or return None if it is no CPU."""
     name = _BY_HEADER.get((machine, bits, big_endian))
     if name == "armv7l" and flags & _EF_ARM_ABI_FLOAT_SOFT:
         return "soft-float arm"
