@@ -1,4 +1,4 @@
-"""Everything that the rest of wheelfix knows about an ELF file."""
+"""Parse an ELF file into the facts that the rest of wheelfix uses."""
 
 import os
 import struct
@@ -25,7 +25,7 @@ class Link(NamedTuple):
 
 
 class Elf(NamedTuple):
-    """A program or shared library for a CPU."""
+    """The facts about one program or shared library."""
 
     arch: str
     is_program: bool
@@ -51,11 +51,12 @@ class Elf(NamedTuple):
 
     @property
     def search_path(self) -> tuple[str, ...]:
-        """The entries that the loader heeds: a RUNPATH hides an RPATH."""
+        """The entries that the loader uses: a RUNPATH hides an RPATH."""
         return self.runpath if self.runpath is not None else self.rpath or ()
 
 
 def read_elf(path: str) -> Elf | None:
+    """Parse the file at a path, as `parse` does."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return parse(Image.of_descriptor(fd))
@@ -64,7 +65,7 @@ def read_elf(path: str) -> Elf | None:
 
 
 def parse(image: Image, with_imports: bool = True) -> Elf | None:
-    """None for ELF that is only data: GPU code, an object file, a core dump, split debug information."""
+    """Read a binary's facts. Return None for data: GPU code, an object file, a core dump or split debug information."""
     arch = arch_name(image.machine, image.bits, image.big_endian, image.flags)
     if arch is None or image.type not in (elf.ET_EXEC, elf.ET_DYN) or _is_debug_file(image):
         return None
@@ -105,7 +106,7 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
 
 
 def _is_debug_file(image: Image) -> bool:
-    """A split debug file keeps the headers of the code and dynamic section, and none of their bytes."""
+    """Recognise a split debug file: it has headers for the code and dynamic section, but not their bytes."""
     dynamic = image.segment(elf.PT_DYNAMIC)
     if dynamic and not dynamic.file_size:
         return True
@@ -157,6 +158,7 @@ def _isa_level(image: Image) -> int:
 
 
 def _payload(image: Image, segments_end: int) -> int:
+    """Count the bytes appended after everything that the headers describe, unless they are only padding."""
     ends = [section.offset + section.size for section in image.sections if section.type != elf.SHT_NOBITS]
     table_end = image.shoff + len(image.sections) * image.shentsize if image.sections else 0
     end = max(segments_end, table_end, image.phoff + image.phnum * image.phentsize, *ends)

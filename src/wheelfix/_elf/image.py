@@ -1,4 +1,4 @@
-"""The structure of an ELF file: headers, the dynamic section and the version tables.
+"""Read the structure of an ELF file: headers, the dynamic section and the version tables.
 
 Everything that the loader uses is reached through program headers, since section headers may be absent.
 """
@@ -34,10 +34,12 @@ class ElfError(Exception):
 
 
 class ElfLimitError(ElfError):
-    """A table is larger than wheelfix agrees to read."""
+    """A table exceeds one of wheelfix's limits."""
 
 
 class Segment(NamedTuple):
+    """A program header."""
+
     type: int
     flags: int
     offset: int
@@ -48,6 +50,8 @@ class Segment(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A section header."""
+
     name: int
     type: int
     flags: int
@@ -61,7 +65,7 @@ class Section(NamedTuple):
 
 
 class VersionNeed(NamedTuple):
-    """One version that a file needs from one library. `number` is what its symbols carry."""
+    """One version that a file needs from one library. `number` is its index in the symbol version table."""
 
     library: str
     version: str
@@ -104,6 +108,7 @@ class Image:
         return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:
+        """Read a range of the file. `what` names it in any error."""
         if offset + size > self.size:
             raise ElfError(f"is cut short: its {what} would end at byte {offset + size:,} of {self.size:,}")
         if size > limits.ELF_TABLE_BYTES:
@@ -114,10 +119,12 @@ class Image:
         return data
 
     def unpack(self, fields: str, offset: int, what: str) -> tuple[int, ...]:
+        """Read one struct in the file's byte order."""
         layout = self.order + fields
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
 
     def rows(self, fields: str, offset: int, number: int, what: str) -> Iterator[tuple[int, ...]]:
+        """Read `number` consecutive structs in the file's byte order."""
         layout = self.order + fields
         return struct.iter_unpack(layout, self.read(offset, struct.calcsize(layout) * number, what))
 
@@ -138,6 +145,7 @@ class Image:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def segment(self, kind: int) -> Segment | None:
+        """Return the program header of this type."""
         # Where there are several, the loader keeps the last.
         return next((segment for segment in reversed(self.segments) if segment.type == kind), None)
 
@@ -149,6 +157,7 @@ class Image:
         return [Section(*row) for row in rows]
 
     def offset_of(self, address: int, what: str) -> int:
+        """Convert a virtual address to a file offset."""
         for load in reversed(self.loads):
             if load.address <= address < load.address + load.file_size:
                 return address - load.address + load.offset
@@ -184,7 +193,7 @@ class Image:
         return dict(self.dynamic)
 
     def table(self, tag: int, what: str) -> int:
-        """The file offset of the table that a dynamic entry points at."""
+        """Return the file offset of the table that a dynamic entry points at."""
         if tag not in self.tags:
             raise ElfError(f"has no {what}")
         return self.offset_of(self.tags[tag], what)
@@ -199,6 +208,7 @@ class Image:
         return self.many_strings((offset,))[0]
 
     def many_strings(self, offsets: Iterable[int]) -> list[str]:
+        """Decode the dynamic strings at these offsets, within the limit on their total length."""
         strings, budget, found = self.strings, self._string_budget, []
         for offset in offsets:
             end = strings.find(0, offset) if offset < len(strings) else -1
@@ -214,14 +224,16 @@ class Image:
 
     @property
     def spelt_bytes(self) -> int:
-        """The length of all the names that were asked for."""
+        """The total length of the strings decoded so far."""
         return limits.ELF_TABLE_BYTES - self._string_budget
 
     def names(self, wanted: int) -> tuple[str, ...]:
+        """Return the string of each dynamic entry with this tag."""
         return tuple(self.string(value) for tag, value in self.dynamic if tag == wanted)
 
     @cached_property
     def need_records(self) -> list[NeedRecord]:
+        """The Verneed entries."""
         if DT_VERNEED not in self.tags:
             return []
         records, seen = [], 0
