@@ -14,6 +14,7 @@ Dynamic = list[tuple[int, int]]
 
 
 def version_hash(name: str) -> int:
+    """Compute the ELF hash of a version's name."""
     value = 0
     for byte in name.encode("utf-8", "surrogateescape"):
         value = (value << 4) + byte
@@ -22,7 +23,7 @@ def version_hash(name: str) -> int:
 
 
 def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
-    """A version-needs table. Each record's `strings` are the offsets of its library and its versions."""
+    """Encode a Verneed table. Each record's `strings` are the offsets of its library and its versions."""
     table = bytearray()
     for record in records:
         following = 0 if record is records[-1] else 16 * (1 + len(record.needs))
@@ -34,7 +35,7 @@ def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
 
 
 def misplaced_sections(image: Image) -> dict[int, Section]:
-    """The sections without content that mold puts at offset 0, each as it would be in its segment.
+    """Return corrected headers for the SHT_NOBITS sections that mold puts at offset 0.
 
     patchelf goes by offsets, so it takes such a .bss to be in the way of the headers, and moves it or fails.
     """
@@ -66,6 +67,7 @@ class Editor:
         self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
 
     def place_sections(self) -> None:
+        """Correct the offsets that `misplaced_sections` finds."""
         image = self.image
         for row, section in misplaced_sections(image).items():
             self._write_section(image, row, section)
@@ -80,6 +82,7 @@ class Editor:
             self.write(image.dynamic_offset, b"".join(rows))
 
     def drop_tags(self, tags: Collection[int]) -> None:
+        """Remove the dynamic entries with these tags."""
         self.change_dynamic(lambda _, entries: [entry for entry in entries if entry[0] not in tags])
 
     def retag_links(self, tags: Iterable[int]) -> None:
@@ -90,7 +93,7 @@ class Editor:
         )
 
     def unlink(self, libraries: Collection[str]) -> None:
-        """Remove NEEDED entries. The loader aborts on a version record whose library is not loaded."""
+        """Remove NEEDED entries and their version needs: the loader aborts on a need whose library is not loaded."""
         self._drop_version_needs(libraries)
         self.change_dynamic(
             lambda image, entries: [
@@ -122,7 +125,7 @@ class Editor:
             self.drop_tags({elf.DT_VERNEED, elf.DT_VERNEEDNUM, *([] if image.definitions else [elf.DT_VERSYM])})
 
     def clear_stack_flag(self) -> bool:
-        """False where there is no PT_GNU_STACK to clear, so that patchelf must add one."""
+        """Clear the executable bit of PT_GNU_STACK. Return False if there is none, and patchelf must add it."""
         image = self.image
         rows = [row for row, segment in enumerate(image.segments) if segment.type == elf.PT_GNU_STACK]
         for row in rows:
@@ -147,5 +150,6 @@ class Editor:
 
 @contextmanager
 def editing(path: str) -> Iterator[Editor]:
+    """Open a file for edits in place."""
     with open(path, "r+b", buffering=0) as file:
         yield Editor(file.fileno())

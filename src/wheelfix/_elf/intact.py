@@ -19,13 +19,14 @@ _STEP = 1 << 18
 
 
 def damage(old: Image, new: Image) -> Iterator[str]:
+    """Yield each way in which the new file's code, data or loader settings differ from the old one's."""
     interpreter = old.segment(elf.PT_INTERP)
     mapped = [s for s in old.sections if s.flags & elf.SHF_ALLOC and s.size]
     fixed = [s for s in mapped if s.type in _FIXED_SECTIONS and not (interpreter and s.address == interpreter.address)]
     zeroed = [s for s in mapped if s.type == elf.SHT_NOBITS and not s.flags & elf.SHF_TLS]
     if not all(_same_bytes(old, section, new, section.address) for section in fixed):
         yield "its code or data changed"
-    if any(_rights(old, section) & ~_rights(new, section) for section in (*fixed, *zeroed)):
+    if any(_permissions(old, section) & ~_permissions(new, section) for section in (*fixed, *zeroed)):
         yield "its code or data is no longer mapped as it was"
     if _settings(old) != _settings(new) or _fixed_segments(old) != _fixed_segments(new):
         yield "its instructions to the loader changed"
@@ -53,8 +54,8 @@ def _same_bytes(old: Image, section: Section, new: Image, address: int) -> bool:
     return True
 
 
-def _rights(image: Image, section: Section) -> int:
-    """What the segment that holds a section permits."""
+def _permissions(image: Image, section: Section) -> int:
+    """Return the permission flags of the segment that holds a section."""
     end = section.address + section.size
     holders = (s for s in image.loads if s.address <= section.address and end <= s.address + s.memory_size)
     return next((load.flags for load in holders), 0)
@@ -78,7 +79,7 @@ def _headers_are_mapped(image: Image) -> bool:
 
 
 def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
-    """Only a symbol that points into one of the loader's tables, such as _DYNAMIC, may have another value."""
+    """Compare symbol values and sizes. Only a symbol in a movable table, such as _DYNAMIC, may differ."""
     number = symbol_count(old)
     if not number:
         return True
