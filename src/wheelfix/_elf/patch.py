@@ -1,4 +1,4 @@
-"""Carry out an edit on a copy of a file: strip, one call of patchelf, then read the result back."""
+"""Apply an edit to a copy of a file: strip, call patchelf once, then verify the result."""
 
 import os
 
@@ -72,7 +72,7 @@ class _Job:
 
     def apply(self, before: Elf, edit: Edit, has_misplaced_sections: bool) -> None:
         if edit.strip:
-            self._through(find_strip(before.arch, self._runtime.environ), ["--strip-all", "-o"])
+            self._run_tool(find_strip(before.arch, self._runtime.environ), ["--strip-all", "-o"])
         dropped: set[int] = set()
         if edit.search_path == ():
             dropped = {elf.DT_RPATH, elf.DT_RUNPATH}
@@ -95,7 +95,7 @@ class _Job:
             page = max(4096, min(before.alignment, LARGEST_PAGE))
             # patchelf holds about twice a file's size.
             with self._patcher.memory.hold(2 * before.size):
-                self._through(self._patcher.patchelf, [*arguments, "--page-size", str(page), "--output"])
+                self._run_tool(self._patcher.patchelf, [*arguments, "--page-size", str(page), "--output"])
         stale = [name for name in (*dict(edit.renames), *edit.unlink) if "/" in name]
         stale += [before.soname] if edit.soname and before.soname and "/" in before.soname else []
         if edit.search_path is not None:
@@ -125,7 +125,7 @@ class _Job:
         # Names are UTF-8 in a wheel and in ELF, whatever the locale.
         return [os.fsdecode(argument.encode("utf-8", "surrogateescape")) for argument in arguments]
 
-    def _through(self, tool: str, arguments: list[str]) -> None:
+    def _run_tool(self, tool: str, arguments: list[str]) -> None:
         """Run a tool whose last arguments are the file to write and the file to read."""
         self.tool, output = tool, self._scratch.path()
         outcome = execute(

@@ -1,4 +1,4 @@
-"""Relocation formats that loaders before glibc 2.36 misread without a word."""
+"""Rewrite the relocation formats that loaders before glibc 2.36 silently misread."""
 
 import struct
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ _SHT_RELA, _SHT_DYNSYM = 4, 11
 
 
 def table_of(image: Image, tag: int, size_tag: int) -> bytes:
+    """Read the relocation table that a pair of dynamic entries describes."""
     size = image.tags.get(size_tag, 0)
     size -= size % (8 if tag == elf.DT_RELR else RELA.size)
     return image.read(image.table(tag, "relocation table"), size, "relocation table") if size else b""
 
 
 def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
-    """-z mark-plt keeps a PLT offset in each slot's addend, which an old loader adds to the function's address."""
+    """Clear the PLT offsets that -z mark-plt keeps in addends, which an old loader adds to the function's address."""
     image = tables.image
     if image.machine != _EM_X86_64 or _DT_X86_64_PLT_TAGS[0] not in image.tags:
         return
@@ -38,7 +39,7 @@ def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
 
 
 def _packed_addresses(table: bytes) -> Iterator[int]:
-    """An even word is an address. An odd one is a bitmap of the 63 words that come next."""
+    """Decode DT_RELR: an even word is an address, and an odd one a bitmap of the next 63 words."""
     following = 0
     for (word,) in struct.iter_unpack("<Q", table):
         if word & 1:
