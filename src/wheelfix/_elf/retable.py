@@ -78,7 +78,10 @@ class _Needs:
 
 
 def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
-    """A renamed import keeps its row. No hash table needs rebuilding, since they serve to find definitions."""
+    """Rewrite the symbol and version tables.
+
+    A renamed import keeps its row. No hash table needs rebuilding, since they only serve to find definitions.
+    """
     image, needs = tables.image, _Needs(tables, edit)
     rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
     numbers = list(symbols.version_numbers)

@@ -1,4 +1,4 @@
-"""Finding patchelf and strip."""
+"""Find patchelf and strip."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in 
 
 
 def _installed_patchelfs() -> Iterator[str]:
-    """Where the patchelf distribution put its program. PATH often has an older one first."""
+    """Yield the paths to try, the patchelf distribution's first, since PATH often has an older one."""
     for site in filter(None, sys.path):
         with suppress(OSError):
             for name in os.listdir(site):
