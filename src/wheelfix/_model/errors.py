@@ -1,4 +1,4 @@
-"""The one family of errors. Each carries findings, so it renders like any other report."""
+"""The exceptions. Each carries findings, so it is rendered like any other report."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -51,18 +51,20 @@ class MachineError(WheelfixError):
 
 
 def refuse_on_errors(findings: Iterable[Finding]) -> None:
+    """Raise RefusedError with all the findings if any is an error."""
     findings = tuple(findings)
     if has_errors(findings):
         raise RefusedError(*findings)
 
 
 def usage(message: str, remedy: str | None = None) -> UsageError:
+    """Return a UsageError with one finding."""
     return UsageError(error("usage", message, remedy=remedy))
 
 
 @contextmanager
 def doing(action: str, path: str, remedy: str | None = None) -> Iterator[None]:
-    """Turn a failure of the system into an error with the path and the system's own reason."""
+    """Turn an OSError into a MachineError that reads "cannot ACTION PATH: REASON"."""
     try:
         yield
     except OSError as cause:

@@ -1,4 +1,4 @@
-"""A finding is one thing that wheelfix has to say about a wheel, as data."""
+"""Findings: the errors, warnings and notes that wheelfix reports, as data."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,16 +24,20 @@ class Finding:
 
 
 def error(code: str, message: str, **evidence: Any) -> Finding:
+    """Create a finding that stops a repair or fails a check."""
     return Finding(code=code, severity="error", message=message, **evidence)
 
 
 def warning(code: str, message: str, **evidence: Any) -> Finding:
+    """Create a finding about something that may hurt users."""
     return Finding(code=code, severity="warning", message=message, **evidence)
 
 
 def note(code: str, message: str, **evidence: Any) -> Finding:
+    """Create a finding that reports a decision."""
     return Finding(code=code, severity="note", message=message, **evidence)
 
 
 def has_errors(findings: Iterable[Finding]) -> bool:
+    """Tell whether any finding is an error."""
     return any(finding.severity == "error" for finding in findings)
