@@ -1,4 +1,4 @@
-"""Bounds on input, far above real use. docs/inputs.md lists them."""
+"""Limits on input, far above real use. docs/reference/limits.md lists them."""
 
 MEMBERS = 1_000_000
 CENTRAL_DIRECTORY_BYTES = 256 << 20

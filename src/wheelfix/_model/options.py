@@ -1,4 +1,4 @@
-"""Every option, once. The command line, the settings file and the reference page are made from this."""
+"""The definition of every option. The command line, the settings and the reference page are generated from it."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -171,9 +171,9 @@ class Options:
     def _check_overlap(self, one: str, other: str) -> None:
         # A wide pattern with a narrow exception (--keep-name '*' --exclude libfoo.so) is no contradiction.
         for pattern in getattr(self, one):
-            for rival in getattr(self, other):
-                if fnmatchcase(pattern, rival):
-                    message = f"{flag(one)} {pattern} contradicts {flag(other)} {rival}"
+            for other_pattern in getattr(self, other):
+                if fnmatchcase(pattern, other_pattern):
+                    message = f"{flag(one)} {pattern} contradicts {flag(other)} {other_pattern}"
                     raise OptionError(message, "drop one of them", options=[one, other])
 
 
@@ -191,17 +191,19 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def flag(name: str) -> str:
+    """Return an option's command-line spelling."""
     return "--" + name.replace("_", "-")
 
 
 def nearest(name: str, names: Iterable[str], cutoff: float = 0) -> str | None:
+    """Return the name most similar to a misspelt one."""
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(name, sorted(set(names)), n=1, cutoff=cutoff)), None)
 
 
 def checked(label: str, spec: Spec, value: object) -> Any:
-    """The value in its stored form, or a usage error that calls the option `label`."""
+    """Validate and normalise an option's value. A usage error calls the option `label`."""
     if spec.kind in ("texts", "paths"):
         items = [value] if isinstance(value, str | os.PathLike) else value
         if isinstance(items, list | tuple) and all(isinstance(item, str | os.PathLike) for item in items):
