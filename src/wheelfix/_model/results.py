@@ -1,4 +1,4 @@
-"""What the public functions return. The JSON reports are these records, field for field."""
+"""The results of the public functions. The JSON reports are these records, field for field."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ class Library:
 
 @dataclass(frozen=True, kw_only=True)
 class Rung:
-    """A tag that is false of the wheel, with what blocks it and no later tag."""
+    """An older tag that the wheel misses, with the findings that block it and no later tag."""
 
     tag: str
     blockers: tuple[Finding, ...]
@@ -30,6 +30,8 @@ class Rung:
 
 @dataclass(frozen=True, kw_only=True)
 class RepairResult:
+    """The outcome of a successful repair."""
+
     input: Path
     status: Literal["repaired", "unchanged"]
     #: Under `dry_run`, where the wheel would be written.
@@ -50,6 +52,8 @@ class RepairResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ShowResult:
+    """What a repair would do, and what blocks each older tag."""
+
     input: Path
     #: What a repair with the same options would do.
     status: Literal["repairable", "unchanged", "refused"]
@@ -64,11 +68,14 @@ class ShowResult:
 
     @property
     def ok(self) -> bool:
+        """Whether a repair would succeed."""
         return self.status != "refused"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult:
+    """Whether a wheel, as it stands, is true to its tags."""
+
     input: Path
     status: Literal["passed", "failed"]
     #: The best tag that is true of the wheel as it stands, whatever it claims.
@@ -81,4 +88,5 @@ class CheckResult:
 
     @property
     def ok(self) -> bool:
+        """Whether the check found no error."""
         return self.status == "passed"

@@ -1,1 +1,3 @@
+"""wheelfix's version."""
+
 VERSION = "0.1.0"
