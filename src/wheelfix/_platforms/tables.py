@@ -1,4 +1,4 @@
-"""The tables under data/, each read when first needed. docs/tags.md gives their sources."""
+"""Read the tables under data/, each when first needed. docs/reference/tags.md gives their sources."""
 
 import os
 import re
@@ -22,13 +22,13 @@ class Ceiling(NamedTuple):
 
 @cache
 def rows(table: str) -> tuple[list[str], ...]:
-    """The rows of data/TABLE.tsv, its heading first."""
+    """Return the rows of data/TABLE.tsv, its heading first."""
     with open(os.path.join(os.path.dirname(__file__), "data", f"{table}.tsv"), encoding="utf-8") as file:
         return tuple(line.split("\t") for line in file.read().splitlines())
 
 
 def version_of(text: str) -> Version:
-    """Comparable numbers, in which 7.0.0 equals 7.0."""
+    """Parse a dotted version for comparison, so that 7.0.0 equals 7.0."""
     numbers = [int(part) for part in text.split(".")]
     while numbers and not numbers[-1]:
         numbers.pop()
@@ -36,12 +36,15 @@ def version_of(text: str) -> Version:
 
 
 def newest_version(names: Iterable[str]) -> str:
-    """Among version names such as GLIBCXX_3.4.9 and GLIBCXX_3.4.30."""
+    """Return the newest of version names such as GLIBCXX_3.4.9 and GLIBCXX_3.4.30."""
     return max(names, key=lambda name: [int(number) for number in re.findall(r"\d{1,9}", name)])
 
 
 def glibc_minor(defined: Iterable[str]) -> int | None:
-    """The release of a libc.so.6 that defines these versions. One that added no symbol passes for the one before."""
+    """Infer the release of a libc.so.6 from the versions that it defines.
+
+    A release that added no symbol is taken for the one before it.
+    """
     return max((int(match[1]) for name in defined if (match := re.match(r"GLIBC_2\.(\d{1,4})", name))), default=None)
 
 
@@ -51,7 +54,7 @@ def _minor(tag: str) -> int:
 
 @cache
 def ceilings(arch: str) -> tuple[Ceiling, ...]:
-    """An architecture's tags, oldest first. A later tag allows all that an earlier one does."""
+    """List an architecture's tags, oldest first. A later tag allows all that an earlier one does."""
     heading, *body = rows("tag-ceilings")
     return tuple(
         Ceiling(
@@ -66,7 +69,7 @@ def ceilings(arch: str) -> tuple[Ceiling, ...]:
 
 @cache
 def first_allowing_version(arch: str, version: str) -> int | None:
-    """The oldest glibc minor whose tag allows this version of a system library, or None if none does."""
+    """Return the oldest glibc minor whose tag allows this symbol version, or None if none does."""
     match = _NUMBERED.fullmatch(version)
     if match is None:
         return next((tag.minor for tag in ceilings(arch) if version in tag.named), _LATER_MARKERS.get(version))
@@ -80,12 +83,13 @@ def first_allowing_version(arch: str, version: str) -> int | None:
 
 @cache
 def system_libraries() -> dict[str, int]:
+    """Map each system library to the glibc minor of the first tag that allows it."""
     return {name: _minor(tag) for name, tag in rows("system-libraries")[1:]}
 
 
 @cache
 def unreliable_symbols() -> dict[str, dict[str, int | None]]:
-    """For each symbol that some distributions lack: its libraries, and the first tag that allows it."""
+    """Map each symbol that some distributions lack to its libraries, and the first tag that allows it."""
     table: dict[str, dict[str, int | None]] = {}
     for library, symbol, tag in rows("unreliable-symbols")[1:]:
         table.setdefault(symbol, {})[library] = None if tag == "none" else _minor(tag)
@@ -94,6 +98,6 @@ def unreliable_symbols() -> dict[str, dict[str, int | None]]:
 
 @cache
 def first_versions(column: str) -> dict[str, str]:
-    """The release that brought each symbol: glibc's for an architecture, or "zlib". Old ones are absent."""
+    """Map each symbol to the release that added it, for an architecture's glibc or "zlib". Old ones are absent."""
     table = rows("symbol-releases")[1:]
     return {symbol: version for name, version, symbols in table if name == column for symbol in symbols.split()}

@@ -32,7 +32,7 @@ class Tag(NamedTuple):
         return [str(self), *aliases]
 
     def distributions(self, everything: bool = False) -> tuple[str, ...]:
-        """The oldest release of each well-known distribution that takes this tag."""
+        """List the oldest release of each well-known distribution that accepts this tag."""
         if self.libc is not GLIBC:
             return (f"systems with {self.libc.release(self.minor)}",) if self.libc else ()
         oldest: dict[str, str] = {}
@@ -44,6 +44,7 @@ class Tag(NamedTuple):
 
 
 def parse_tag(text: str) -> Tag | None:
+    """Parse a Linux platform tag or its legacy alias. Return None for any other text."""
     match = _TAG.fullmatch(text)
     if match is None:
         return None
