@@ -1,1 +1,1 @@
-"""Who loads whom, as glibc's and musl's loaders decide it."""
+"""A model of how glibc's and musl's dynamic loaders find and load libraries."""

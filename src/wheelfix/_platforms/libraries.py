@@ -1,4 +1,4 @@
-"""What a library's name tells: whether it is the C library's, Python's or a driver's, and whether it is hashed."""
+"""Classify a library by its name: the C library, libpython, a driver, or a vendored copy with a hash."""
 
 import re
 from fnmatch import fnmatchcase
