@@ -1,4 +1,4 @@
-"""The graph of who loads whom. Every later stage reads it, and none changes it."""
+"""The dependency graph of a wheel's binaries. It is immutable: a stage that changes it returns a new one."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -35,7 +35,7 @@ class Binary(NamedTuple):
     place: Place | None = None
     #: The file on disk, if it is not the wheel's own.
     path: str | None = None
-    #: A rewritten copy that ships in its stead. `elf` describes that copy.
+    #: A rewritten copy that ships instead. `elf` describes that copy.
     staged: str | None = None
     #: The rewrites that are made or due.
     rewrites: tuple[Rewrite, ...] = ()
@@ -79,7 +79,7 @@ class Provider(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """What became of one link of one file."""
+    """How one link of one file was resolved."""
 
     name: str
     kind: Kind
@@ -112,7 +112,7 @@ class Graph(NamedTuple):
     libc: Libc
     binaries: Mapping[str, Binary]
     edges: Mapping[str, tuple[Edge, ...]]
-    #: The keys of the wheel's own files, those that nothing else in it loads first.
+    #: The keys of the wheel's own files, starting with those that no other file of the wheel needs.
     own: tuple[str, ...]
     #: Libraries that are opened by name and ship on request.
     included: tuple[Edge, ...] = ()

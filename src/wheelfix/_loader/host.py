@@ -1,4 +1,4 @@
-"""The machine on which libraries are looked for: this one, or a sysroot."""
+"""The file system in which libraries are searched for: this machine's, or a sysroot."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from wheelfix._model.options import StrPath
 from wheelfix._platforms.libc import MUSL, Libc
 from wheelfix._runtime.workers import Memo
 
-_MOST_HOPS = 40
+_MAX_SYMLINK_HOPS = 40
 
 
 class Candidate(NamedTuple):
@@ -42,7 +42,7 @@ class Host:
         self._files: Memo[str, tuple[Elf | None, str | None]] = Memo()
 
     def inside(self, path: str) -> str:
-        """An absolute path. Cross builds and users write paths that include the sysroot, so take it off."""
+        """Make a path absolute within the root. Cross builds and users write the sysroot's prefix, so strip it."""
         if not path.startswith("/"):
             with doing("find", "the current folder"):
                 path = os.path.join(os.getcwd(), path) if path else os.getcwd()
@@ -52,7 +52,7 @@ class Host:
         return path
 
     def real(self, path: str) -> str | None:
-        """The file on our disk. No symlink and no `..` leads out of a sysroot."""
+        """Resolve a path to an existing file on disk, or None. No symlink or `..` leads out of a sysroot."""
         if not self.root:
             return os.path.realpath(path) if os.path.exists(path) else None
         done, todo, hops = self.root, path.split("/")[::-1], 0
@@ -67,14 +67,14 @@ class Host:
                     done = f"{done}/{part}"
                     continue
                 target, hops = os.readlink(f"{done}/{part}"), hops + 1
-                if hops > _MOST_HOPS:
+                if hops > _MAX_SYMLINK_HOPS:
                     return None
                 done = self.root if target.startswith("/") else done
                 todo += target.split("/")[::-1]
         return done if os.path.exists(done) else None
 
     def read(self, path: str) -> bytes:
-        """A regular file's content, or nothing where it cannot be read."""
+        """Return a regular file's content, or b"" if it cannot be read."""
         real = self.real(path)
         if real and os.path.isfile(real):
             with suppress(OSError), open(real, "rb") as file:
@@ -82,13 +82,14 @@ class Host:
         return b""
 
     def listing(self, directory: str) -> list[str]:
+        """Return a folder's sorted names, or [] if it cannot be read."""
         real = self.real(directory)
         with suppress(OSError):
             return sorted(os.listdir(real)) if real else []
         return []
 
     def library(self, path: str, arch: str) -> Candidate | None:
-        """The file at this path, unless the loader would pass over it."""
+        """Return the file at this path, or None if the loader would skip it."""
         real = self.real(path)
         if real is None:
             return None
@@ -101,10 +102,12 @@ class Host:
 
     @cached_property
     def cache(self) -> dict[str, list[str]]:
+        """The paths in ld.so.cache, by library name."""
         return parse_cache(self.read("/etc/ld.so.cache"))
 
     @cached_property
     def configured_directories(self) -> list[str]:
+        """The directories in ld.so.conf and the files that it includes."""
         directories: list[str] = []
         seen = set()
 
@@ -125,6 +128,7 @@ class Host:
         return directories
 
     def glob(self, pattern: str) -> list[str]:
+        """Expand a shell-style pattern within the root."""
         paths = [""]
         for part in filter(None, pattern.split("/")):
             if set(part) & set("*?["):
@@ -134,6 +138,7 @@ class Host:
         return [path for path in paths if self.real(path)]
 
     def default_directories(self, arch: str, libc: Libc) -> list[str]:
+        """List the directories that the loader searches last."""
         known = ARCHES.get(arch)
         if libc is MUSL:
             text = os.fsdecode(self.read(f"/etc/ld-musl-{known.musl_name}.path")) if known else ""
@@ -142,19 +147,20 @@ class Host:
         return list(dict.fromkeys([f"/{folder}", f"/usr/{folder}", "/lib", "/usr/lib"]))
 
     def lib_folder(self, arch: str) -> str:
-        """What this system's loader has for $LIB."""
+        """Return the value of $LIB in this system's loader."""
         known = ARCHES.get(arch)
         if known and (self.real(f"/lib/{known.triplet}") or self.real(f"/usr/lib/{known.triplet}")):
             return f"lib/{known.triplet}"
         return "lib64" if known and known.bits == 64 else "lib"
 
     def musl_minor(self, arch: str) -> int | None:
-        """The Y of musl 1.Y, from the version string in its loader."""
+        """Return the Y of musl 1.Y, from the version string in its loader."""
         match = re.search(rb"\x001\.(\d)\.\d+(?:[-_][\w.-]+)?\x00", self.read(MUSL.loaders[arch]))
         return int(match[1]) if match else None
 
 
 def _examine(real: str) -> tuple[Elf | None, str | None]:
+    """Return a file's ELF facts, or why it is no library. An unreadable file has neither, and is skipped."""
     try:
         if not stat.S_ISREG(os.stat(real).st_mode):
             return None, "is not a regular file"
