@@ -1,4 +1,4 @@
-"""/etc/ld.so.cache, in the old format, the new one, or the old followed by the new."""
+"""Parse /etc/ld.so.cache, in the old format, the new one, or the old followed by the new."""
 
 import struct
 import sys
@@ -9,7 +9,7 @@ _LONGEST_PATH = 4096
 
 
 def parse_cache(data: bytes) -> dict[str, list[str]]:
-    """Each name's paths, in the loader's order. Like the loader, ignore what is damaged."""
+    """Map each library name to its paths, in the loader's order. Like the loader, ignore what is damaged."""
     if data.startswith(_NEW):
         return _parse_new(data, 0)
     if not data.startswith(_OLD) or not (counted := _count(data, 12, _OLD_HEADER, _OLD_ENTRY)):
@@ -33,7 +33,7 @@ def _parse_new(data: bytes, start: int) -> dict[str, list[str]]:
 
 
 def _count(data: bytes, at: int, first: int, entry_size: int) -> tuple[str, int] | None:
-    """The byte order, which a sysroot need not share with us, and the number of entries."""
+    """Return the byte order, which may differ in a sysroot, and the number of entries."""
     if len(data) < first:
         return None
     number, order = min((struct.unpack_from(order + "I", data, at)[0], order) for order in "<>")

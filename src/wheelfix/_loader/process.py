@@ -1,4 +1,4 @@
-"""One process, built up file by file as the loader would, with the reason for every choice."""
+"""Simulate a process, loading file by file as the loader would, and keep the reason for every choice."""
 
 import os
 import re
@@ -46,7 +46,7 @@ class Loaded:
 
 @dataclass(eq=False)
 class Dependency:
-    """One file's need of one library."""
+    """One link of a loaded file, and how it was resolved."""
 
     user: Loaded
     name: str
@@ -74,13 +74,13 @@ class Process:
         return list(self._map.files.values())
 
     def open(self, path: str, real: str, elf: Elf, origin: str | None, program: Loaded | None = None) -> Loaded:
-        """Start a program or, given the `program`, dlopen a file. That inherits no RPATH but the program's."""
+        """Load a program or, given the `program`, dlopen a file, which inherits only the program's RPATH."""
         file = self._file(path, real, elf, origin, program)
         self._map.walk([file], self._find)
         return file
 
     def start(self, real: str, elf: Elf, preload: str) -> Loaded:
-        """Run a program on this machine, after the libraries in LD_PRELOAD and in /etc/ld.so.preload."""
+        """Load a program with the libraries in LD_PRELOAD and /etc/ld.so.preload."""
         program = self._file(real, real, elf, os.path.dirname(real), None)
         self._map.add(program)
         listed = os.fsdecode(self.search.host.read("/etc/ld.so.preload")) if self.search.libc.has_cache else ""
@@ -125,7 +125,7 @@ class Process:
 
 
 def family(*starts: Loaded) -> list[Loaded]:
-    """These files and all that they need, breadth-first: the order in which symbols are looked up."""
+    """List these files and all that they need, breadth-first: the order in which symbols are looked up."""
     order = list(starts)
     seen = set(order)
     for file in order:
@@ -137,7 +137,7 @@ def family(*starts: Loaded) -> list[Loaded]:
 
 
 def read_binary(path: str, real: str) -> Elf:
-    """The facts of the file that the user calls `path`, or a refusal that says what it is instead."""
+    """Read the binary that the user calls `path`, or raise a refusal that says what the file is instead."""
     remedy = "give a shared library or a program"
     try:
         if not stat.S_ISREG(os.stat(real).st_mode):
