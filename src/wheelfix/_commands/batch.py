@@ -1,4 +1,4 @@
-"""Many wheels at once. One failure never stops the rest."""
+"""Run a command on many wheels. One failure never stops the rest."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 class Tolerance(NamedTuple):
-    """What is let pass in a wheel that the user did not pick out by its name."""
+    """The checks that are relaxed for a wheel that the user did not name directly."""
 
     #: A wheel without Linux binaries is copied, not refused.
     no_binaries: bool = False
@@ -28,6 +28,8 @@ IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True)
 
 
 class Input(NamedTuple):
+    """One wheel to work on."""
+
     path: str
     tolerance: Tolerance = Tolerance()
     #: Why a folder gave no wheels.
@@ -35,6 +37,8 @@ class Input(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """The error that ended the work on one wheel."""
+
     input: Path
     error: WheelfixError
 
@@ -85,6 +89,8 @@ def examine_all(
     run: Run,
     done: Callable[[Result | Failure], None],
 ) -> list[Result | Failure]:
+    """Run `work` on the wheels in parallel. `done` is called with each outcome as it finishes."""
+
     def one(item: Input) -> Result | Failure:
         outcome = attempt(work, item, run)
         done(outcome)

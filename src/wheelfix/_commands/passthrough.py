@@ -1,4 +1,4 @@
-"""When a wheel is copied as it is, in place of being repaired."""
+"""Decide when a wheel is copied unchanged instead of being repaired."""
 
 from wheelfix._commands.batch import Tolerance
 from wheelfix._model.errors import RefusedError
