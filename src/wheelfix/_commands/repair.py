@@ -45,7 +45,7 @@ class Proposal(NamedTuple):
     #: None where an earlier stage has refused the wheel.
     plan: Plan | None
     findings: list[Finding]
-    #: Warnings about the repaired wheel's life on users' machines, which a refusal has no use for.
+    #: Warnings about what may go wrong on users' machines. A refusal omits them.
     hazards: list[Finding]
 
 

@@ -1,4 +1,4 @@
-"""What `repair` and `show` report of the stages' results."""
+"""Turn the stages' results into what `repair` and `show` report."""
 
 from dataclasses import replace
 
