@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """Each service has its own cache, so a run reads, patches and compresses a library once. None outlives it."""
+    """The options and services of one call.
+
+    Each service has its own cache, so a run reads, patches and compresses a library once. None outlives the run.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Repairing many wheels into one folder, where no output may overwrite another or an input."""
+"""Repair many wheels into one folder, where no output may overwrite another or an input."""
 
 import os
 from collections import defaultdict
@@ -21,21 +21,24 @@ from wheelfix._wheel.names import canonical, parse_name
 def repair_all(
     inputs: Sequence[Input], run: Run, done: Callable[[RepairResult | Failure], None]
 ) -> list[RepairResult | Failure]:
-    """The outcomes in input order. `done` hears of each as soon as it is final, from any thread."""
+    """Repair the wheels and return the outcomes in input order.
+
+    `done` is called with each outcome as soon as it is final, from any thread.
+    """
     workers = run.runtime.workers
     protected = {identity: item.path for item in inputs if (identity := _identity(item.path))}
 
     def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
         prepared = dict(zip(group, workers.map(lambda item: attempt(repair, item, run), group), strict=True))
         outcomes: dict[Input, RepairResult | Failure] = {}
-        rivals: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
+        contenders: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
         for item, outcome in prepared.items():
             if isinstance(outcome, Failure):
                 outcomes[item] = outcome
             else:
-                rivals[outcome[0].output][item] = outcome
-        for output, drafts in rivals.items():
-            outcomes |= _settle(output, drafts, protected)
+                contenders[outcome[0].output][item] = outcome
+        for output, drafts in contenders.items():
+            outcomes |= _commit_output(output, drafts, protected)
         for item in group:
             done(outcomes[item])
         return outcomes
@@ -45,7 +48,7 @@ def repair_all(
 
 
 def _groups(inputs: Sequence[Input]) -> list[list[Input]]:
-    """Wheels that might get one output name are settled together, before any is renamed into place."""
+    """Group the wheels that might get one output name, so that they are compared before any is committed."""
     releases: defaultdict[object, list[tuple[Input, tuple[str, ...]]]] = defaultdict(list)
     for item in inputs:
         try:
@@ -69,16 +72,19 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     return None
 
 
-def _settle(
-    output: Path, rivals: dict[Input, tuple[RepairResult, Draft | None]], protected: dict[tuple[int, int], str]
+def _commit_output(
+    output: Path, contenders: dict[Input, tuple[RepairResult, Draft | None]], protected: dict[tuple[int, int], str]
 ) -> dict[Input, RepairResult | Failure]:
-    drafts = [draft for _, draft in rivals.values() if draft]
-    names = " and ".join(item.path for item in rivals)
-    results: dict[Input, RepairResult | Failure] = {item: result for item, (result, _) in rivals.items()}
+    """Commit the drafts that share one output name, unless they differ or would replace an input."""
+    drafts = [draft for _, draft in contenders.values() if draft]
+    names = " and ".join(item.path for item in contenders)
+    results: dict[Input, RepairResult | Failure] = {item: result for item, (result, _) in contenders.items()}
     if not drafts:
-        if len(rivals) > 1:
+        if len(contenders) > 1:
             doubt = warning("output-collision", f"{names} get one name, which fails unless their results are identical")
-            return {item: replace(result, findings=(*result.findings, doubt)) for item, (result, _) in rivals.items()}
+            return {
+                item: replace(result, findings=(*result.findings, doubt)) for item, (result, _) in contenders.items()
+            }
         return results
     try:
         first = drafts[0]
@@ -86,15 +92,15 @@ def _settle(
             message = f"{names} would both become {output}, and their results differ"
             remedy = "repair them into different folders, or give each a build tag or a local version"
             raise RefusedError(error("output-collision", message, file=str(output), remedy=remedy))
-        victim = protected.get(_identity(output) or (-1, -1))
-        if victim and not same_bytes(first.path, victim):
-            message = f"the repair of {names} would replace the input {victim} with other bytes"
+        replaced_input = protected.get(_identity(output) or (-1, -1))
+        if replaced_input and not same_bytes(first.path, replaced_input):
+            message = f"the repair of {names} would replace the input {replaced_input} with other bytes"
             raise RefusedError(
-                error("would-replace-input", message, file=victim, remedy="choose another folder with -w")
+                error("would-replace-input", message, file=replaced_input, remedy="choose another folder with -w")
             )
         first.commit()
     except WheelfixError as failure:
-        return {item: Failure(Path(item.path), failure) for item in rivals}
+        return {item: Failure(Path(item.path), failure) for item in contenders}
     finally:
         for draft in drafts:
             draft.discard()
