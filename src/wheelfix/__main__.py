@@ -1,4 +1,4 @@
-"""The program's entry. It imports nothing slow until an interrupt can no longer show a traceback."""
+"""The console script. It imports nothing slow until an interrupt can no longer show a traceback."""
 
 import _signal  # type: ignore[import-not-found]
 import gc
@@ -6,6 +6,7 @@ import sys
 
 
 def run() -> None:
+    """Set up signals and the interpreter for a short run, then start the command line."""
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     # A run makes many records and few cycles. At the usual rate, tracing them takes a tenth of its time.

@@ -38,12 +38,12 @@ def build_wheel(
 
 
 def build_sdist(sdist_directory: str, config_settings: Mapping[str, Any] | None = None) -> str:
-    """The wrapped backend's sdist, as it is."""
+    """Build the wrapped backend's sdist, unchanged."""
     return str(_wrapped().build_sdist(sdist_directory, config_settings))
 
 
 def __getattr__(name: str) -> Any:
-    # Front ends take a missing attribute as leave to use their own fallback.
+    # Where an attribute is missing, front ends use their own fallback.
     if name in _OPTIONAL:
         return getattr(_wrapped(), name)
     # For an in-tree backend that starts with `from wheelfix.backend import *`.
@@ -54,6 +54,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _wrapped() -> Any:
+    """Import the backend that [tool.wheelfix] names, or end the build."""
     with _hooks.failing_the_build():
         path, values = _hooks.project_settings()
         name = values.get("backend")
