@@ -24,6 +24,7 @@ class bdist_wheel(_bdist_wheel):
     description = "create a wheel distribution and make it portable"
 
     def run(self) -> None:
+        """Build the wheel in a temporary folder, and repair it into dist_dir."""
         hook = _hooks.active_hook()
         if hook is None:
             super().run()

@@ -14,6 +14,7 @@ class DigestStore:
         self._digests: Memo[str, str] = Memo()
 
     def sha256(self, path: str) -> str:
+        """Return a file's SHA-256 in hexadecimal."""
         return self._digests.get(path, lambda: self._compute(path))
 
     def _compute(self, path: str) -> str:
