@@ -1,4 +1,4 @@
-"""Paths of the build machine that are compiled into a library."""
+"""Find paths of the build machine that are compiled into a library."""
 
 import mmap
 import os
@@ -20,6 +20,8 @@ _NOT_A_PLUGIN_FOLDER = r"^/(?:proc|sys|dev|etc|(?:usr/)?lib/modules)\b|^/\w+/?$|
 
 
 class FixedPath(NamedTuple):
+    """A compiled-in path, and the row of the hazards table that it matches."""
+
     path: str
     hazard: Hazard
 

@@ -1,4 +1,4 @@
-"""What is wrong with a shipped file whatever the tag: it would not load, or not everywhere."""
+"""Find the faults of a shipped file that do not depend on the tag, such as an executable stack."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ class Waivers(NamedTuple):
 
 
 def file_faults(graph: Graph, name: WheelName, waivers: Waivers) -> Iterator[Finding]:
-    """Find what makes every portable tag false, and what merely narrows one."""
+    """Yield errors for what makes every portable tag false, and warnings for what fails only on some systems."""
     chains, page, unaligned = graph.chains(), ARCHES[graph.arch].largest_page, []
     for binary in graph.shipped():
         elf, label = binary.elf, binary.label
