@@ -1,4 +1,4 @@
-"""Libraries that load well once vendored, and then go wrong on the user's machine."""
+"""Warn of libraries that load once vendored, but misbehave on the user's machine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,20 +13,20 @@ from wheelfix._stages.inspect.paths import FixedPath
 def judge_hazards(
     graph: Graph, fixed_paths: Mapping[str, Sequence[FixedPath]], keep_name: Sequence[str]
 ) -> list[Finding]:
-    """Give at most one warning of each kind, so that a wheel with hundreds of libraries still has a short report."""
+    """Return at most one warning of each kind, so that hundreds of libraries still make a short report."""
     shipped = graph.shipped()
     copied = [binary for binary in shipped if binary.host_path]
     return [*_openmp(graph, shipped, keep_name), *_cluster(graph, copied), *_fixed_paths(copied, fixed_paths)]
 
 
-def _is(kind: str, name: str) -> bool:
+def _has_hazard(kind: str, name: str) -> bool:
     return any(row.kind == kind for row in hazards_of(name))
 
 
 def _openmp(graph: Graph, shipped: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
     names = {edge.library: edge for binary in shipped for edge in graph.edges[binary.key]}
     # One file may answer to two names, as LLVM's runtime does in a conda environment.
-    runtimes = {edge.target or name: name for name, edge in names.items() if _is("openmp", name)}
+    runtimes = {edge.target or name: name for name, edge in names.items() if _has_hazard("openmp", name)}
     copies = [key for key in runtimes if key in graph.binaries and graph.binaries[key].path]
     if len(runtimes) > 1:
         key = (copies or list(runtimes))[0]
@@ -46,7 +46,7 @@ def _openmp(graph: Graph, shipped: list[Binary], keep_name: Sequence[str]) -> It
 
 
 def _cluster(graph: Graph, copied: list[Binary]) -> Iterator[Finding]:
-    tied = {binary.key: binary.label for binary in copied if _is("cluster", binary.label)}
+    tied = {binary.key: binary.label for binary in copied if _has_hazard("cluster", binary.label)}
     if not tied:
         return
     # Excluding the libraries at the top takes those below them out too.

@@ -1,4 +1,4 @@
-"""Which Pythons a wheel's extension modules are really for."""
+"""Check a wheel's interpreter and ABI tags against the suffixes of its extension modules."""
 
 import re
 import sys
@@ -18,7 +18,7 @@ _ABI3 = ("", "abi3")
 
 
 def _modules(wheel: Contents, arch: str) -> dict[str, dict[tuple[str, str], str]]:
-    """For each module, the file that serves each interpreter and ABI."""
+    """Map each module to its file for each interpreter and ABI."""
     modules: defaultdict[str, dict[tuple[str, str], str]] = defaultdict(dict)
     for place, elf in sorted(wheel.binaries.items()):
         if place.in_site and elf.arch == arch and (match := _SUFFIX.fullmatch(place.path)):
@@ -42,7 +42,7 @@ def unimportable_modules(wheel: Contents, arch: str) -> list[Finding]:
 
 
 def _for_other_processors(wheel: Contents, arch: str) -> list[Finding]:
-    """A cross build often gives a module the suffix of the Python that ran the build."""
+    """Find modules whose suffix names another processor, as a cross build often leaves them."""
     processor = ARCHES[arch].triplet.partition("-")[0]
     files = [
         str(place)
@@ -99,7 +99,7 @@ def corrected_name(wheel: Contents, arch: str) -> tuple[WheelName, list[Finding]
 
 
 def _oldest_python(wheel: Contents) -> tuple[int, str]:
-    """An abi3 suffix does not say how old a Python will do."""
+    """Choose the oldest Python minor for an abi3 wheel, since the suffix gives none, and say why."""
     if (oldest := min(admitted_minors(wheel.metadata), default=0)) > 2:
         return oldest, "the abi3 suffix and Requires-Python"
     return sys.version_info.minor, "the abi3 suffix and, for want of Requires-Python, the running Python"
