@@ -1,4 +1,4 @@
-"""What each shipped file asks of the system, and the oldest tag that provides it."""
+"""List what each shipped file needs from the system, and the oldest tag that provides it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ _MUSL_1_2 |= {"tcgetwinsize", "tcsetwinsize"}
 
 
 class Need(NamedTuple):
+    """One thing that a file needs from the system."""
+
     key: str
     #: The finding's code, should this need stand in a tag's way.
     code: str
@@ -34,11 +36,12 @@ class Need(NamedTuple):
     symbols: tuple[str, ...] = ()
 
     def blocks(self, minor: int) -> bool:
+        """Tell whether this need rules out the tag of that libc minor version."""
         return self.minor is None or self.minor > minor
 
 
 def needs_of(graph: Graph) -> list[Need]:
-    """The needs of everything shipped. Those that every tag meets are left out."""
+    """List the needs of every shipped file, except those that every tag meets."""
     finder = _NeedFinder(graph)
     floor = graph.libc.minors(graph.arch)[0]
     needs = (need for binary in graph.shipped() for need in finder.needs(binary))
@@ -96,7 +99,7 @@ class _NeedFinder:
             yield Need(binary.key, code, minor, what, library, need.version, names)
 
     def _by_name(self, binary: Binary) -> Iterator[Need]:
-        """Symbols whose version does not tell the whole story, or that have none."""
+        """Yield the needs that only a symbol's name shows: unreliable and unversioned symbols."""
         arch, unreliable = self.graph.arch, tables.unreliable_symbols()
         groups: defaultdict[Need, list[str]] = defaultdict(list)
         for name, library, version, weak in binary.elf.symbols.imports:
@@ -135,7 +138,7 @@ class _NeedFinder:
             yield Need(binary.key, "unversioned-symbol", 2, "musl 1.2", "libc.so", None, tuple(names))
 
     def _takes_from(self, binary: Binary, owner: str, library: str | None) -> bool:
-        """Whether a reference, versioned against `library` or not at all, may bind to the system's `owner`."""
+        """Tell whether a reference, versioned against `library` or not at all, may bind to the system's `owner`."""
         edges = self.graph.edges
         if library is not None:
             return any(e.name == library and e.kind is Kind.SYSTEM and e.library == owner for e in edges[binary.key])
@@ -145,7 +148,7 @@ class _NeedFinder:
         return any(edge.kind is Kind.SYSTEM and edge.library == owner for key in keys for edge in edges[key])
 
     def _defined_nearby(self, binary: Binary, name: str) -> bool:
-        """Whether a file that is loaded along with this one defines the symbol."""
+        """Tell whether a file that is loaded along with this one defines the symbol."""
         family = [binary.key]
         seen = set(family)
         for key in family:

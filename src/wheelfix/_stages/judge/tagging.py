@@ -1,4 +1,4 @@
-"""Which tags the output gets, given the verdict and the tag that was asked for."""
+"""Choose the output's tags from the verdict and the tag that was asked for."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,11 +11,15 @@ from wheelfix._wheel.names import WheelName
 
 
 class TagOptions(NamedTuple):
+    """The options that decide which true tags the output carries."""
+
     only_plat: bool = False
     no_update_tags: bool = False
 
 
 class Tagging(NamedTuple):
+    """The output's tags, or the reason why it cannot have those asked for."""
+
     #: The output's name.
     name: WheelName
     #: The verdict's findings, as they bear on the tags that were asked for.
