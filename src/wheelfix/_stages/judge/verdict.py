@@ -1,4 +1,4 @@
-"""The verdict: the oldest tag that is true of everything shipped, and what stands in the way of older ones."""
+"""Find the oldest tag that is true of everything shipped, and what blocks older ones."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

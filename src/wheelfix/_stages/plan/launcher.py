@@ -1,4 +1,4 @@
-"""The script that stands in bin/ for a program that moved to site-packages."""
+"""The launcher script that replaces a program which moved from bin/ to site-packages."""
 
 # Installers replace the first line with the environment's interpreter.
 _LAUNCHER = """\
@@ -33,5 +33,5 @@ sys.exit("cannot find %r in site-packages; reinstall its package" % PROGRAM)
 
 
 def launcher(program: str) -> bytes:
-    """`program` is relative to site-packages. It enters the script as an ASCII literal, never as code."""
+    """Return the launcher for a path under site-packages. The path enters as an ASCII literal, never as code."""
     return _LAUNCHER.format(program=ascii(program)).encode()
