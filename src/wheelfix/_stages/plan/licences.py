@@ -1,4 +1,4 @@
-"""Where the licence texts of vendored libraries go, under .dist-info/licenses/, and what to say about them."""
+"""Place the licence texts of vendored libraries under .dist-info/licenses/, and report on them."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -23,8 +23,8 @@ class LicenceFolder:
         while self._folder in own:
             self._folder += "_"
         self._taken = set(own)
-        # An earlier repair's texts serve this one too.
-        self._homes = {m.packed.sha256: path for path, m in own.items() if path.startswith(f"{self._folder}/")}
+        # Reuse the texts that an earlier repair shipped.
+        self._path_by_digest = {m.packed.sha256: path for path, m in own.items() if path.startswith(f"{self._folder}/")}
         # Old tools wrote one file of this name, which leaves no room for the folder.
         self._blocked = "licenses" in own
 
@@ -36,18 +36,18 @@ class LicenceFolder:
 
     def _store(self, package: str, name: str, text: bytes) -> str:
         digest = hashlib.sha256(text).digest()
-        if digest not in self._homes:
+        if digest not in self._path_by_digest:
             base = self._folder.replace("licenses/", "licenses-") if self._blocked else self._folder
-            folder = f"{base}/{_plain(package)}"
+            folder = f"{base}/{_safe_name(package)}"
             while folder in self._taken or folder.endswith(".libs"):
                 folder += "_"
-            path = f"{folder}/{_plain(name)}"
+            path = f"{folder}/{_safe_name(name)}"
             while path in self._taken:
                 path += f"-{digest.hex()[:8]}"
             self._taken.add(path)
-            self._homes[digest] = path
+            self._path_by_digest[digest] = path
             self.files[Place(METADATA, path)] = text
-        return self._homes[digest]
+        return self._path_by_digest[digest]
 
 
 def review_licences(
@@ -76,7 +76,7 @@ def review_licences(
         )
 
 
-def _plain(name: str) -> str:
+def _safe_name(name: str) -> str:
     safe = (letter if letter.isascii() and (letter.isalnum() or letter in "._+-") else "_" for letter in name[:100])
     return "".join(safe).lstrip(".") or "_"
 

@@ -1,4 +1,4 @@
-"""The edit that makes each shipped binary find its libraries where they are placed."""
+"""Plan the edit that makes each shipped binary find its libraries where they are placed."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,8 @@ from wheelfix._wheel.places import Place
 
 
 class LinkOptions(NamedTuple):
+    """The options that affect a binary's edit."""
+
     keep_rpath: Sequence[str] = ()
     strip: bool = False
     patcher: str = "patchelf"
@@ -33,6 +35,7 @@ class Placed(NamedTuple):
 
     @property
     def changes(self) -> bool:
+        """Whether the file's bytes differ from those that were found."""
         return self.edit != NO_EDIT or self.binary.staged is not None
 
 
@@ -93,7 +96,7 @@ class _Linker:
 
     def _search_path(self, item: Placed, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
         elf, place, label = item.binary.elf, item.place, item.binary.label
-        # The wheel's own $ORIGIN entries stay even where nothing is there: a neighbour may be.
+        # The wheel's own $ORIGIN entries stay even where it has nothing: another distribution may.
         own = [] if item.vendored else [e for e in elf.search_path if after_origin(e) is not None]
         kept = [e for e in elf.search_path if e not in own and matches(e, self.options.keep_rpath)]
         folders, added = self.installed.directories(own, place), []
@@ -103,7 +106,7 @@ class _Linker:
                 folders.append(folder)
                 added.append(folder)
 
-        # A provider's folder comes last, since it may hold a namesake of one of the wheel's libraries.
+        # A provider's folder comes last, since it may hold another library with the name of one of ours.
         for edge in sorted(edges, key=lambda edge: edge.target is None):
             if edge.target and "/" not in names[edge.name]:
                 add(self.installed.origin(self.homes[edge.target, place.tree]))
