@@ -18,6 +18,8 @@ _WHEEL = Place(METADATA, "WHEEL")
 
 
 class OutputFile(NamedTuple):
+    """One file of the output: the source of its bytes, its mode and its date."""
+
     #: A member to copy, a binary to patch, or bytes to write.
     source: Member | Placed | bytes
     mode: int
@@ -25,6 +27,8 @@ class OutputFile(NamedTuple):
 
 
 class Manifest(NamedTuple):
+    """Everything needed to write the output."""
+
     name: WheelName
     root: str
     #: Everything but RECORD, in the order of the zip.

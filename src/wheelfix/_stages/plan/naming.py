@@ -1,4 +1,4 @@
-"""The names of vendored libraries.
+"""Name the vendored libraries.
 
 The loader reuses a library by name across a whole process, so a name must stand for one behaviour. Its
 hash therefore covers the file, every shipped file that it reaches, and every rewrite.
@@ -18,8 +18,11 @@ def _hash(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogateescape")).hexdigest()
 
 
-def _cycles(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    """Tarjan's strongly connected components, each after all that it reaches. Chains can be deep."""
+def _components(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    """Yield the strongly connected components, each after all that it reaches.
+
+    This is Tarjan's algorithm without recursion, since chains can be deep.
+    """
     number: dict[str, int] = {}
     low: dict[str, int] = {}
     pending: list[str] = []
@@ -75,7 +78,7 @@ def vendored_names(
         return _hash([digests[key], *rewrites, *changes, *kept.get(key, ()), *links])
 
     hashes: dict[str, str] = {}
-    for cycle in _cycles(keys, children):
+    for cycle in _components(keys, children):
         members = {key: identity(key) for key in cycle}
         below = {hashes[child] for key in cycle for child in children(key) if child not in members}
         reach = _hash([*sorted(members.values()), *sorted(below)])
