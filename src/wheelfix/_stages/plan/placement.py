@@ -1,4 +1,7 @@
-"""Which folder each library is copied to. Relative paths hold only within a tree, so each tree gets its own copies."""
+"""Choose the folder that each library is copied to.
+
+Relative paths hold only within a tree (site-packages or the prefix), so each tree gets its own copies.
+"""
 
 import posixpath
 from typing import NamedTuple
@@ -18,6 +21,8 @@ class Copy(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """Where the wheel's own binaries and the copied libraries go."""
+
     #: The place of each of the wheel's own binaries in the output, by key.
     own: dict[str, Place]
     copies: list[Copy]

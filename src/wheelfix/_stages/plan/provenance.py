@@ -1,4 +1,4 @@
-"""The files that a repair adds to .dist-info: the SBOM, with the record in it, and the licence texts."""
+"""Build the files that a repair adds to .dist-info: the SBOM, with the record in it, and the licence texts."""
 
 from collections.abc import Sequence
 
