@@ -1,4 +1,4 @@
-"""Which of the wheel's own files move, and where to."""
+"""Decide which of the wheel's own files move, and where to."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ _OPENERS = frozenset({"dlopen", "dlmopen"})
 
 
 class Relocation(NamedTuple):
+    """The moves of the wheel's own files. Calling it gives a file's place in the output."""
+
     #: The scheme of the output's top level.
     root: str
     moves: dict[Place, Place]
@@ -28,7 +30,7 @@ def _opens_libraries(binary: Binary) -> bool:
 
 
 def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
-    """A file's links and, if it can open libraries by name, the included ones."""
+    """Return a file's edges and, if it calls dlopen, those of the --include libraries."""
     edges = graph.edges[binary.key]
     if graph.included and _opens_libraries(binary):
         return (*edges, *(edge for edge in graph.included if edge.target != binary.key))
@@ -40,7 +42,7 @@ def _top(place: Place) -> str:
 
 
 def _belongs_in_site(graph: Graph, binary: Binary) -> bool:
-    """No fixed path leads from scripts to site-packages, so a program that needs libraries there moves."""
+    """Tell whether a program in scripts must move, since no fixed path leads it to site-packages."""
     edges = edges_of(graph, binary)
     trees = {place.tree for edge in edges if edge.target and (place := graph.binaries[edge.target].place)}
     kinds = {edge.kind for edge in edges}
@@ -50,7 +52,7 @@ def _belongs_in_site(graph: Graph, binary: Binary) -> bool:
 
 
 def depends_on_its_place(graph: Graph, binary: Binary) -> bool:
-    """Whether its $ORIGIN entries may lead to something that the repair does not place: a neighbour, a plugin."""
+    """Tell whether a file's $ORIGIN entries may lead to a plugin or an excluded library."""
     is_open = _opens_libraries(binary) or any(edge.kind is Kind.EXCLUDED for edge in graph.edges[binary.key])
     return is_open and any(after_origin(entry) is not None for entry in binary.elf.search_path)
 

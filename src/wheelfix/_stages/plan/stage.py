@@ -22,6 +22,8 @@ from wheelfix._wheel.places import Place
 
 
 class PlanOptions(NamedTuple):
+    """The options that affect the output's layout."""
+
     lib_sdir: str = ".libs"
     keep_name: Sequence[str] = ()
     keep_rpath: Sequence[str] = ()
@@ -30,7 +32,7 @@ class PlanOptions(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The output, laid out."""
+    """The layout of the output, and the findings from making it."""
 
     manifest: Manifest
     moved: Relocation
