@@ -1,4 +1,4 @@
-"""Mistakes in the user's patterns: those that ask for the impossible, and those that do nothing."""
+"""Check the user's library patterns for those that ask for the impossible, and those that do nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -44,10 +44,10 @@ def review_patterns(graph: Graph, policy: Policy, nearby: Sequence[str] = ()) ->
     for pattern in policy.patterns.include:
         if not any(fnmatchcase(name, pattern.rpartition("/")[2]) for name in included):
             yield unmatched_pattern("include", pattern, [*known, *nearby])
-    yield from _powerless_patterns(graph, edges, policy.patterns)
+    yield from _ineffective_patterns(graph, edges, policy.patterns)
 
 
-def _powerless_patterns(graph: Graph, edges: list[Edge], patterns: Patterns) -> Iterator[Finding]:
+def _ineffective_patterns(graph: Graph, edges: list[Edge], patterns: Patterns) -> Iterator[Finding]:
     """Find patterns that ask for a copy and match only what is not copied, or exclude what is left out anyway."""
     for pattern in patterns.exclude:
         hits = [edge for edge in edges if fnmatchcase(edge.library, pattern)]

@@ -1,4 +1,4 @@
-"""Which libraries are left to the system, left out or shared, and so are not copied."""
+"""Decide which libraries are not copied: those left to the system, excluded or shared."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Patterns(NamedTuple):
 
 
 class Policy:
-    """Answers the resolver's questions about each library of one wheel."""
+    """Classifies each library of one wheel for the resolver, by the tag, the options and any earlier repair."""
 
     def __init__(self, target: Target, patterns: Patterns, history: History, sharing: Sharing) -> None:
         self.target, self.patterns, self.history, self.sharing = target, patterns, history, sharing
