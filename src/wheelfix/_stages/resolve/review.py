@@ -1,4 +1,4 @@
-"""What to say about a resolved graph: the libraries that are left out and why, and those that are denied."""
+"""Report on a resolved graph: the libraries that are left out and why, and those that are denied."""
 
 from collections.abc import Iterator
 
