@@ -1,4 +1,4 @@
-"""Libraries that another distribution ships are shared with it, never copied."""
+"""Find the libraries that another distribution ships, so that they are shared instead of copied."""
 
 import os
 import re
@@ -30,6 +30,8 @@ def _unstable_part(name: str) -> str | None:
 
 
 class SharingOptions(NamedTuple):
+    """The options that decide what is shared."""
+
     provided_by: Sequence[str] = ()
     vendor: Sequence[str] = ()
 
@@ -84,16 +86,16 @@ class Sharing:
                 # That is the build's environment, so it knows the other requirements too.
                 self._met[owner.site] = environment
                 self._required.update(chains)
-                return self._in(owner, name, os.path.relpath(os.path.dirname(found), owner.site))
+                return self._provider_in(owner, name, os.path.relpath(os.path.dirname(found), owner.site))
         for distribution in [*named, *self._required]:
             installed = self._installed(distribution)
-            if installed and (provider := self._in(installed, name, dict(self._given).get(distribution))):
+            if installed and (provider := self._provider_in(installed, name, dict(self._given).get(distribution))):
                 return provider if distribution in named or self._is_dependable(provider, name, found) else None
         for row in known(name):
             for distribution in [*named, *self._required]:
                 if not row.is_called(distribution):
                     continue
-                # What is installed knows better than the table. In a cross build it has the name, for another CPU.
+                # An installed distribution overrides the table. In a cross build it has the name, for another CPU.
                 installed = self._installed(distribution)
                 if installed is None or name in installed.libraries:
                     folder = dict(self._given).get(distribution) or row.folder
@@ -101,7 +103,9 @@ class Sharing:
                     return provider if distribution in named or self._is_dependable(provider, name, found) else None
         companion = self.companion(name)
         return (
-            companion if companion and not self._installed(companion.distributions[0]) else self._on_trust(name, found)
+            companion
+            if companion and not self._installed(companion.distributions[0])
+            else self._assumed_provider(name, found)
         )
 
     @cached_property
@@ -116,8 +120,11 @@ class Sharing:
         folders = tuple(dict.fromkeys(row.folder for row in known(name)))
         return Provider((distribution,), folders, self._required.get(distribution, ())) if folders else None
 
-    def _on_trust(self, name: str, found: str | None) -> Provider | None:
-        """DIST:DIR for a distribution that is not here: it has what is missing, or lies in a folder so named."""
+    def _assumed_provider(self, name: str, found: str | None) -> Provider | None:
+        """Apply --provided-by DIST:DIR where DIST is not installed.
+
+        It is assumed to have each library that is missing, or that was found in a folder ending in DIR.
+        """
         absent = [(dist, folder) for dist, folder in self._given if folder and not self._installed(dist)]
         if found:
             here = os.path.dirname(found)
@@ -128,8 +135,8 @@ class Sharing:
         chain = self._required.get(names[0], ()) if len(names) == 1 else ()
         return Provider(names, tuple(folder for _, folder in absent), chain, found, self._elf(found) if found else None)
 
-    def _in(self, distribution: Distribution, name: str, folder: str | None = None) -> Provider | None:
-        """Of several copies, that in `folder` comes first."""
+    def _provider_in(self, distribution: Distribution, name: str, folder: str | None = None) -> Provider | None:
+        """Find the library in an installed distribution, preferring the copy in `folder`."""
         preferred = os.path.normpath(os.path.join(folder or "", name))
         for relative in sorted(distribution.libraries.get(name, ()), key=lambda path: path != preferred):
             path = os.path.join(distribution.site, relative)
@@ -139,7 +146,7 @@ class Sharing:
         return None
 
     def _folders(self, distribution: Distribution, relative: str) -> tuple[str, ...]:
-        """The library's folder, and those of the distribution's libraries that it finds only by inheritance."""
+        """List the library's folder, and those of its dependencies that it finds only by an inherited RPATH."""
         files = [relative]
         for file in files:
             elf = self._elf(os.path.join(distribution.site, file))
@@ -153,7 +160,10 @@ class Sharing:
         return candidate.elf if candidate else None
 
     def _is_dependable(self, provider: Provider, name: str, found: str | None) -> bool:
-        """Prefer the build's own copy to one that users may not have, unless two copies are fatal."""
+        """Tell whether to share rather than vendor the build's own copy.
+
+        The build's copy is preferred to one that users may not have, unless two copies are fatal.
+        """
         if found is None or must_share(name) or self.companion(name):
             return True
         chain = provider.requirements
@@ -169,7 +179,7 @@ class Sharing:
         return False
 
     def is_namesake(self, provider: Provider, name: str, found: str, user: Elf) -> bool:
-        """Whether the provider's library lacks symbols that `user` takes from the build's copy."""
+        """Tell whether the provider's library only shares the name: it lacks symbols that `user` needs."""
         ours, theirs = self._elf(found), provider.elf
         if ours is None or theirs is None or ours is theirs or must_share(name):
             return False
@@ -184,7 +194,9 @@ class Sharing:
 
     def remedy_for_missing(self, name: str) -> str | None:
         """Point at a distribution that has the library, although the wheel does not require it."""
-        owners = [d.name for d in self._distributions.environment.all() if d.name != self._own and self._in(d, name)]
+        owners = [
+            d.name for d in self._distributions.environment.all() if d.name != self._own and self._provider_in(d, name)
+        ]
         owners = owners or [row.distributions[0] for row in known(name)]
         return f"the distribution {owners[0]} ships it: {_choices(owners[0], [name])}" if owners else None
 
@@ -236,7 +248,7 @@ class Sharing:
                 )
 
     def _unasked_owner(self, name: str, path: str) -> str | None:
-        """The distribution that a vendored library is taken from, unless the user chose that or has been told."""
+        """Name the distribution that a vendored library is taken from, unless the user chose or was told that."""
         if name in self._notes or matches(name, self._vendor):
             return None
         owner = self._distributions.owner_of(path)

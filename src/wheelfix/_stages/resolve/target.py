@@ -1,4 +1,4 @@
-"""What a wheel is for: its processor, its C library, and the tag that the user asks of it."""
+"""Determine a wheel's target: its processor, its C library, and the tag that the user asks for."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Target(NamedTuple):
 
     arch: str
     libc: Libc
-    #: The tag that the wheel must satisfy, and where that wish came from.
+    #: The tag that the wheel must satisfy, and where it was set.
     wanted: Tag | None = None
     origin: str = ""
     #: The oldest release of the C library that may be claimed. musl has no symbol versions to tell it by.
@@ -35,6 +35,8 @@ class Target(NamedTuple):
 
 
 class TargetOptions(NamedTuple):
+    """The options that choose the target tag."""
+
     plat: str = "auto"
     retarget: bool = False
 
@@ -54,7 +56,7 @@ def parse_plat(text: str, origin: str) -> Tag | None:
 
 
 def identify(wheel: Contents) -> tuple[Target, list[Finding]]:
-    """Tell the platform of a wheel that has binaries, or refuse one that has no single platform."""
+    """Determine the platform of a wheel that has binaries, or refuse one that has no single platform."""
     claimed = linux_tags(wheel.name.platforms)
     arch, findings = _arch(wheel, sorted({tag.arch for tag in claimed}))
     users: defaultdict[Libc, list[str]] = defaultdict(list)
@@ -105,7 +107,7 @@ def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
 
 
 def select_target(wheel: Contents, options: TargetOptions, origin: str, host: Host) -> tuple[Target, list[Finding]]:
-    """Tell a wheel's platform, and the tag that the options ask of it. `origin` is where `plat` was set.
+    """Determine a wheel's platform, and the tag that the options ask for. `origin` is where `plat` was set.
 
     Raises WrongPlatformError where that tag is for another processor or C library.
     """
