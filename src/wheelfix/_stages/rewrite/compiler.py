@@ -1,4 +1,4 @@
-"""Building the small C libraries that wheelfix itself adds to a wheel."""
+"""Build the small C libraries that wheelfix adds to a wheel."""
 
 import os
 from collections.abc import Callable, Hashable, Sequence

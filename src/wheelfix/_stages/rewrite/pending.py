@@ -1,4 +1,4 @@
-"""The edits that are due to a graph's files, and the rewritten copies that carry them."""
+"""Collect the pending edits to a graph's files, and write the rewritten copies."""
 
 from collections.abc import Sequence
 
