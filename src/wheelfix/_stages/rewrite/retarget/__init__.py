@@ -1,1 +1,1 @@
-"""Lowering binaries to an older glibc, and making a vendored runtime private. docs/retargeting.md has the design."""
+"""Lower binaries to an older glibc. docs/guides/retargeting.md has the design."""

@@ -1,4 +1,4 @@
-"""What becomes of each need that blocks a tag. No file is read here, so a hint costs little."""
+"""Find the rules that can remove each need that blocks a tag. No file is read here, so a hint costs little."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,23 +17,24 @@ _STRUCTURAL = Rule("structural", "", "", "", "", OLDEST)
 
 
 class Obstacle(NamedTuple):
-    """One symbol, or one need without symbols, and the ways round it, the preferred one first."""
+    """One symbol, or one need without symbols, and the rules that can replace it, the preferred one first."""
 
     need: Need
     symbol: Import | None
     rules: list[Rule]
 
     def rule(self, minor: int) -> Rule | None:
+        """Return the first rule that works on this glibc minor version."""
         return next((rule for rule in self.rules if rule.floor and rule.floor <= minor), None)
 
     @property
     def floor(self) -> int | None:
-        """The oldest glibc that the file can run on, as far as this goes."""
+        """The oldest glibc minor version that this obstacle allows, with or without a rule."""
         return min(filter(None, [self.need.minor, *(rule.floor for rule in self.rules)]), default=None)
 
 
 def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
-    """`needs` are this file's."""
+    """Split one file's needs into obstacles, each with its rules."""
     by_name: dict[str, list[Import]] = {name: [] for need in needs for name in need.symbols}
     for symbol in [symbol for symbol in binary.elf.symbols.imports if symbol.name in by_name]:
         by_name[symbol.name].append(symbol)
