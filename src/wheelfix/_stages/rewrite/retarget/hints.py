@@ -1,4 +1,4 @@
-"""Whether --retarget would help a wheel, and how far."""
+"""Estimate whether --retarget would help a wheel, and how far."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST
 
 
 def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
-    """None where retargeting gains nothing. `wanted` is a tag that the wheel fails to reach."""
+    """Say what --retarget would gain, or return None if nothing. `wanted` is a tag that the wheel fails to reach."""
     graph = verdict.graph
     if graph.libc is not GLIBC or graph.arch not in FIRST_VERSION:
         return None

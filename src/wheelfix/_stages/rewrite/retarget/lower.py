@@ -1,4 +1,4 @@
-"""Lower a graph to a tag: choose a stand-in for all that is too new, or refuse it by file and symbol."""
+"""Lower a graph to a tag: replace each symbol that is too new, or refuse it by file and symbol."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -24,6 +24,7 @@ Blocked = dict[str, list[Obstacle]]
 
 
 def blocked(graph: Graph, minor: int) -> Blocked:
+    """Find the obstacles to this glibc minor version, by file."""
     needs: defaultdict[str, list[Need]] = defaultdict(list)
     for need in needs_of(graph):
         if need.blocks(minor):
@@ -32,7 +33,7 @@ def blocked(graph: Graph, minor: int) -> Blocked:
 
 
 def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
-    """The file, the symbol and the rule of each replacement."""
+    """Yield the file, the symbol and the rule of each replacement."""
     for key, in_file in found.items():
         for obstacle in in_file:
             if obstacle.symbol and (rule := obstacle.rule(minor)):
@@ -40,6 +41,7 @@ def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
 
 
 def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
+    """Yield an error for each file and library with obstacles that no rule removes."""
     chains = graph.chains()
     for key, in_file in found.items():
         label = graph.binaries[key].label
