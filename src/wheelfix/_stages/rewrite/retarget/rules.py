@@ -1,4 +1,4 @@
-"""The table of what may stand in for a symbol that is too new. scripts/propose_rules.py proposes its rows."""
+"""Read rules.tsv, the replacements for symbols that are too new. scripts/propose_rules.py proposes its rows."""
 
 import os
 from functools import cache
@@ -14,6 +14,8 @@ SHIM_PREFIX = "wheelfix_"
 
 
 class Rule(NamedTuple):
+    """One way to replace a symbol that is too new, or the reason why there is none."""
+
     #: "alias", "compatible", "shim" or "refuse".
     treatment: str
     name: str
@@ -29,7 +31,7 @@ class Rule(NamedTuple):
 
 @cache
 def table(arch: str) -> dict[tuple[str, str], list[Rule]]:
-    """The rules for each symbol and version, the preferred one first."""
+    """Map each symbol and version to its rules, the preferred one first."""
     with open(os.path.join(os.path.dirname(__file__), "rules.tsv"), encoding="utf-8") as file:
         _, *rows = (line.split("\t") for line in file.read().splitlines())
     first, rules = FIRST_VERSION[arch], dict[tuple[str, str], list[Rule]]()

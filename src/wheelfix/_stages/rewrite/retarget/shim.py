@@ -1,4 +1,4 @@
-"""The shim: the functions under c/ that a wheel needs, compiled into one small library."""
+"""Compile the shim: one small library with those functions under c/ that a wheel needs."""
 
 import os
 from collections.abc import Collection
