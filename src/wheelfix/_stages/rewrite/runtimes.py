@@ -1,4 +1,4 @@
-"""Vendored copies of GCC's runtime libraries, made safe in a process that also holds the system's.
+"""Make vendored copies of GCC's runtime libraries safe in a process that also holds the system's.
 
 A new SONAME is not enough for either. libstdc++ has STB_GNU_UNIQUE symbols, which bind across the whole process,
 and glibc opens the system's libgcc_s by name to unwind a thread.
@@ -32,9 +32,9 @@ def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[s
         return findings
     for copy in copies:
         if copy.elf.soname == LIBGCC:
-            findings += _behind_the_systems(pending, copy)
+            findings += _isolate_libgcc(pending, copy)
         else:
-            _beside_the_systems(pending, copy, distribution)
+            _isolate_libstdcxx(pending, copy, distribution)
             message = (
                 f"{LIBSTDCXX} ships as a private runtime; as with static linking, it shares no locale, stream or "
                 "error category with C++ code outside the wheel"
@@ -63,11 +63,11 @@ def _obstacles(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Sequ
         message = f"{copy.path} has no symbol versions, so it cannot be kept apart from the system's copy"
         yield _refusal(message, name, "link with -static-libstdc++ instead")
     elif name == LIBSTDCXX:
-        yield from _crossings(graph, copy)
+        yield from _outside_cxx_calls(graph, copy)
 
 
-def _crossings(graph: Graph, runtime: Binary) -> Iterator[Finding]:
-    """Files that call C++ code outside the wheel, which runs on the system's runtime."""
+def _outside_cxx_calls(graph: Graph, runtime: Binary) -> Iterator[Finding]:
+    """Refuse each file that calls C++ code outside the wheel, since that code runs on the system's runtime."""
     shipped, chains = graph.shipped(), graph.chains()
     defined: set[str] | None = None
     for binary in shipped:
@@ -93,8 +93,11 @@ def _crossings(graph: Graph, runtime: Binary) -> Iterator[Finding]:
             )
 
 
-def _beside_the_systems(pending: PendingFiles, runtime: Binary, distribution: str) -> None:
-    """Versions of its own keep the two copies' symbols apart, even where one was loaded with RTLD_GLOBAL."""
+def _isolate_libstdcxx(pending: PendingFiles, runtime: Binary, distribution: str) -> None:
+    """Give a vendored libstdc++ its own symbol versions, and bind the wheel's files to them.
+
+    That keeps the two copies' symbols apart, even where one was loaded with RTLD_GLOBAL.
+    """
     graph, symbols = pending.graph, runtime.elf.symbols
     with doing("read", runtime.path or ""), open(runtime.path or "", "rb") as file:
         prefix = f"WHEELFIX{hashlib.sha256(distribution.encode() + file.read()).hexdigest()[:8]}_"
@@ -131,12 +134,15 @@ def _beside_the_systems(pending: PendingFiles, runtime: Binary, distribution: st
 
 
 def _is_instance(name: str) -> bool:
-    """A file's own operator new or delete is a replacement, not a copy."""
+    """Tell whether a symbol may be a template instance. A file's own operator new or delete is a replacement."""
     return name.startswith("_Z") and not name.startswith(("_Znw", "_Zna", "_Zdl", "_Zda"))
 
 
-def _behind_the_systems(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
-    """A process must have one unwinder. The system's copy keeps all that every tag allows, the unwinder included."""
+def _isolate_libgcc(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
+    """Link a vendored libgcc_s after the system's, for its newer symbol versions only.
+
+    A process must have one unwinder, so the system's copy keeps all that every tag allows, the unwinder included.
+    """
     graph, private, used = pending.graph, "libgcc_s-private.so.1", False
 
     def is_new(version: str) -> bool:

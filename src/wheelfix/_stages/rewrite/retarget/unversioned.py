@@ -1,4 +1,4 @@
-"""Needs that no symbol version records: an old function, called with an argument that only a new glibc knows.
+"""Find needs that no symbol version records: an old function, called with an argument that only a new glibc knows.
 
 The code is searched for the instruction that loads such an argument shortly before a call through the PLT or GOT.
 That finds what compilers usually emit. It proves nothing where it finds nothing.
@@ -30,6 +30,7 @@ _REACH = 48
 
 
 def unversioned_needs(binary: Binary, minor: int, wheel: Wheel) -> list[Finding]:
+    """Warn of a binary's sysconf and printf arguments that this glibc minor version does not know."""
     names = [symbol.name for symbol in binary.elf.symbols.imports]
     asks = minor < _SIGSTKSZ_SINCE and any(map(_SYSCONF.fullmatch, names))
     prints = minor < _WIDTH_SINCE and any(_PRINTF.fullmatch(name) for name in names if "printf" in name)
@@ -75,7 +76,7 @@ def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
 
 
 class _Code(ABC):
-    """Positions are addresses."""
+    """A binary's machine code, searched by virtual address."""
 
     def __init__(self, binary: Binary, image: Image, data: mmap.mmap) -> None:
         self.image, self.data, self._symbols = image, data, binary.elf.symbols
@@ -83,7 +84,7 @@ class _Code(ABC):
         self._slots: dict[int, int] | None = None
 
     def calls(self, at: int, wanted: Callable[[str], object]) -> bool:
-        """Whether the first call of an imported function after this position is of a wanted one."""
+        """Tell whether the first imported function called after this address is a wanted one."""
         if self._slots is None:
             tables = (
                 table_of(self.image, elf.DT_RELA, elf.DT_RELASZ),
@@ -107,15 +108,15 @@ class _Code(ABC):
 
     @abstractmethod
     def first_arguments(self, *values: int) -> Iterator[int]:
-        """The position after each load of one of these small numbers as a first argument."""
+        """Yield the address after each load of one of these small numbers as a first argument."""
 
     @abstractmethod
     def address_loads(self, addresses: set[int]) -> Iterator[tuple[int, int]]:
-        """The position after each load of one of these addresses, and the address."""
+        """Yield the address after each load of one of these addresses, and the one loaded."""
 
     @abstractmethod
     def slots_called(self, at: int) -> Iterator[int]:
-        """The GOT slots that the code shortly after this position may call through, in order."""
+        """Yield the GOT slots that the code shortly after this address may call through, in order."""
 
 
 def _signed(data: bytes) -> int:
@@ -176,7 +177,7 @@ class _Arm(_Code):
 
 
 def _page(at: int, word: int) -> int:
-    """The address that an adrp instruction loads. Any other instruction gives a negative one."""
+    """Return the address that an adrp instruction loads. Any other instruction gives a negative one."""
     if word & 0x9F000000 != 0x90000000:
         return -1 << 32
     pages = (word >> 5 & 0x7FFFF) << 2 | word >> 29 & 3
