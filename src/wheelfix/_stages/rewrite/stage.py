@@ -13,12 +13,16 @@ from wheelfix._wheel.wheel import Wheel
 
 
 class RewriteOptions(NamedTuple):
+    """The options that ask for rewrites."""
+
     retarget: bool = False
     clear_execstack: bool = False
     keep_name: Sequence[str] = ()
 
 
 class Rewritten(NamedTuple):
+    """The graph after the rewrites, and what to report about them."""
+
     graph: Graph
     findings: Sequence[Finding] = ()
     #: How the lowered files behave differently. The SBOM records these.

@@ -22,6 +22,7 @@ class Draft:
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
+        """Open the temporary file, creating its folder. A failure removes the file."""
         with doing("create the folder", self._folder, "choose another with -w"):
             os.makedirs(self._folder, exist_ok=True)
         self._runtime.drafts.add(self.path)
@@ -33,6 +34,7 @@ class Draft:
             raise
 
     def commit(self) -> None:
+        """Rename the draft into place, unless an identical file is already there."""
         try:
             if os.path.isfile(self.destination) and same_bytes(self.path, self.destination):
                 return
@@ -46,4 +48,5 @@ class Draft:
             self.discard()
 
     def discard(self) -> None:
+        """Remove the temporary file."""
         discard(self.path)
