@@ -1,4 +1,4 @@
-"""The benchmark's chart, as SVG: how many times faster each command is than auditwheel's."""
+"""Draw the benchmark's chart as SVG: how many times faster each command is than auditwheel's."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ _SERIES = (("repair", "#1f6fb2"), ("show", "#e08a1e"))
 
 
 def draw(ratios: Mapping[str, tuple[float, float]]) -> str:
-    """`ratios` gives each wheel's speed-up for repair and for show."""
+    """Return the SVG. `ratios` gives each wheel's speed-up for repair and for show."""
     top = 10 * math.ceil(max(max(pair) for pair in ratios.values()) / 10)
     width, bottom = _LEFT + _PLOT + 60, _TOP + _ROW * len(ratios)
     parts = [

@@ -1,4 +1,4 @@
-"""The benchmark's inputs: real wheels as their builds leave them, made here from PyPI's releases."""
+"""Build the benchmark's inputs from PyPI's releases: real wheels as their builds leave them."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 
 class Package(NamedTuple):
+    """A benchmark input, and how to build it."""
+
     title: str
     requirement: str
     #: Debian packages to compile against. With none, the published wheel is taken and its repair undone.
@@ -38,11 +40,12 @@ PACKAGES = {
 
 
 def tool(*words: object, **env: str) -> None:
+    """Run `python -m` with these arguments and extra variables."""
     subprocess.run([sys.executable, "-m", *map(str, words)], check=True, env=os.environ | env, stdout=sys.stderr)
 
 
 def wheel_of(name: str, store: Path) -> Path:
-    """STORE/NAME/*.whl, built if it is not there. Libraries that Debian lacks lie in libs/ beside it."""
+    """Return STORE/NAME/*.whl, building it if needed. Libraries that Debian lacks lie in libs/ beside it."""
     folder, package = store / name, PACKAGES[name]
     if not folder.exists():
         store.mkdir(parents=True, exist_ok=True)
@@ -72,7 +75,7 @@ def _unrepair(name: str, requirement: str, scratch: Path, result: Path) -> None:
 
 
 def siblings(wheel: Path, number: int, folder: Path) -> list[Path]:
-    """Copies under different build tags: as many wheels as one release has, all with the same libraries."""
+    """Copy a wheel under different build tags, to stand for one release's wheels with the same libraries."""
     for build in range(1, number + 1):
         tool("wheel", "tags", "--remove", "--build", build, shutil.copy(wheel, folder))
     return sorted(folder.glob("*.whl"))
