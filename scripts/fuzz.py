@@ -42,12 +42,14 @@ int main(void) { return stdout != 0; }
 
 
 def refill(fd: int, data: bytes) -> int:
+    """Replace an open file's content."""
     os.ftruncate(fd, 0)
     os.pwrite(fd, data, 0)
     return fd
 
 
 def zip_target(folder: Path) -> Target:
+    """Fuzz the zip reader, and compare what it reads with zipfile."""
     from wheelfix._wheel.zipread import Unpacker, ZipError, ZipReader
 
     fd = os.memfd_create("zip")
@@ -93,7 +95,7 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def wheel_target(folder: Path) -> Target:
-    """Mutated zips die at the CRC, so this one mutates names and content and packs them soundly."""
+    """Fuzz the wheel reader. A mutated zip would fail its CRC, so this packs mutated names and content soundly."""
     from wheelfix._model.errors import BadWheelError
     from wheelfix._runtime.runtime import Runtime
     from wheelfix._wheel.wheel import open_wheel
@@ -127,6 +129,7 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def elf_target(folder: Path) -> Target:
+    """Fuzz the ELF parser, the edits in place and their verification."""
     from wheelfix._elf.edit import NO_EDIT
     from wheelfix._elf.facts import parse
     from wheelfix._elf.image import ElfError, Image
@@ -171,6 +174,7 @@ def elf_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def ldcache_target(folder: Path) -> Target:
+    """Fuzz the ld.so.cache parser."""
     from wheelfix._loader.ldcache import parse_cache
 
     def run(data: bytes) -> None:
@@ -197,7 +201,7 @@ TARGETS = {
 
 
 def fuzz_here(name: str, flags: list[str]) -> None:
-    """libFuzzer ends the process when it is done, so each target gets its own."""
+    """Run one target in this process, which libFuzzer ends when it is done."""
     import atheris
 
     warnings.simplefilter("ignore")
@@ -208,6 +212,7 @@ def fuzz_here(name: str, flags: list[str]) -> None:
 
 
 def fuzz(name: str, seconds: int, folder: Path) -> bool:
+    """Fuzz one target in a child process, and return whether it found no failure."""
     corpus, log = folder / name, folder / f"{name}.log"
     corpus.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary, log.open("w") as output:

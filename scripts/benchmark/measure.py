@@ -16,10 +16,12 @@ from inputs import PACKAGES, siblings, wheel_of
 
 BATCH = 10
 #: No new round starts after this many seconds on one wheel and command. Long runs vary little.
-PATIENCE = 40
+MAX_SECONDS = 40
 
 
 class Sample(NamedTuple):
+    """The measurements of one run."""
+
     seconds: float
     #: The peak of the largest process, which may be patchelf.
     mebibytes: float
@@ -28,6 +30,7 @@ class Sample(NamedTuple):
 
 
 def measure(command: Sequence[object], wheels: Sequence[Path], libraries: Path) -> Sample:
+    """Run a command on the wheels in an empty folder, and measure it."""
     env = os.environ | {"LD_LIBRARY_PATH": str(libraries)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
@@ -44,6 +47,7 @@ def measure(command: Sequence[object], wheels: Sequence[Path], libraries: Path) 
 
 
 def licence_bytes(wheel: Path) -> int:
+    """Count the bytes that licence texts take in a wheel."""
     with zipfile.ZipFile(wheel) as archive:
         texts = [info for info in archive.infolist() if ".dist-info/licenses/" in info.filename and not info.is_dir()]
     # Each member also has a local header of 30 bytes and a directory entry of 46, both with its name.
@@ -51,8 +55,8 @@ def licence_bytes(wheel: Path) -> int:
 
 
 def race(commands: Sequence[Sequence[object]], wheel: Path, runs: int) -> list[Sample]:
-    """Each command's medians. They take turns, so that a busy moment does not fall on one of them."""
-    rounds, deadline = [], time.perf_counter() + PATIENCE
+    """Return each command's medians. They take turns, so that a busy moment does not fall on one of them."""
+    rounds, deadline = [], time.perf_counter() + MAX_SECONDS
     while len(rounds) < runs and time.perf_counter() < deadline:
         rounds.append([measure(command, [wheel], wheel.parent / "libs") for command in commands])
     return [Sample(*map(statistics.median, zip(*samples, strict=True))) for samples in zip(*rounds, strict=True)]
