@@ -47,16 +47,19 @@ A flag beats the settings file, which beats these. The API ignores them.
 
 
 def table(heading: list[str], rows: list[list[str]]) -> str:
+    """Format a Markdown table."""
     lines = [heading, ["---"] * len(heading), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
 def meaning(spec: Spec) -> str:
+    """Return an option's help, with the flags in it marked as code."""
     words = (f"`{word}`" if word.startswith("--") else word for word in spec.help.replace(",", " ,").split())
     return " ".join(words).replace(" ,", ",")
 
 
 def row(name: str, spec: Spec) -> list[str]:
+    """Return an option's cells in the table."""
     spellings = ", ".join(f"`{text}`" for text in (spec.short, f"{flag(name)} {spec.metavar or ''}".strip()) if text)
     value = KINDS[spec.kind]
     if name in SPECS and (default := getattr(Options(), name)) not in (None, (), "") and default is not False:
@@ -65,6 +68,7 @@ def row(name: str, spec: Spec) -> list[str]:
 
 
 def render() -> str:
+    """Return the whole page."""
     heading = ["Option", "Meaning", "Value", "Commands"]
     hooks = [[f"`{flag(name)[2:]}`", meaning(spec), KINDS[spec.kind]] for name, spec in HOOK_SPECS.items()]
     variables = [[f"`{spec.variable}`", f"`{flag(name)}`"] for name, spec in SPECS.items() if spec.variable]

@@ -27,6 +27,8 @@ Members = Iterator[tuple[str, Iterable[bytes]]]
 
 
 class Case(NamedTuple):
+    """The shape of one wheel to measure."""
+
     title: str
     members: int = 0
     megabytes: int = 0
@@ -54,7 +56,7 @@ EXTREMES = [
 
 
 def libraries(folder: Path, number: int) -> Path:
-    """A chain in which each library also needs the one before last. The top one's f() counts them."""
+    """Build a chain in which each library needs the two below it. The top one's f() counts them."""
     below: list[Path] = []
     for index in range(number + 1):
         name, path = "f" if index == number else f"f{index}", folder / f"lib{index}.so"
@@ -68,6 +70,7 @@ def libraries(folder: Path, number: int) -> Path:
 
 
 def members(case: Case, folder: Path) -> Members:
+    """Yield each member's name, and its content in pieces."""
     source = random.Random(0)
     words = [source.randbytes(4).hex().encode() for _ in range(2000)]
     text = b" ".join(source.choices(words, k=MB // 8))[:MB]
@@ -82,6 +85,7 @@ def members(case: Case, folder: Path) -> Members:
 
 
 def build(case: Case, folder: Path) -> None:
+    """Write the case's wheel."""
     import base64
     import hashlib
 
@@ -99,6 +103,7 @@ def build(case: Case, folder: Path) -> None:
 
 
 def verify(case: Case, folder: Path) -> None:
+    """Check the repaired wheel's members, and load its library without the build's."""
     import ctypes
 
     shutil.rmtree(folder / "lib")
@@ -113,8 +118,8 @@ def verify(case: Case, folder: Path) -> None:
     assert ctypes.CDLL(str(folder / "site/pkg/libtop.so")).f() == case.libraries
 
 
-def apart(work: Callable[[Case, Path], None], case: Case, folder: Path) -> None:
-    """A child's peak memory starts from its parent's, so this process stays small."""
+def in_subprocess(work: Callable[[Case, Path], None], case: Case, folder: Path) -> None:
+    """Do the work in a child, so that this process stays small: a child's peak memory starts from its parent's."""
     process = multiprocessing.Process(target=work, args=(case, folder))
     process.start()
     process.join()
@@ -123,7 +128,7 @@ def apart(work: Callable[[Case, Path], None], case: Case, folder: Path) -> None:
 
 
 def measure(folder: Path) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds with patchelf's, and the largest process's peak resident megabytes."""
+    """Repair once. Return wall seconds, CPU seconds with patchelf's, and the largest process's peak megabytes."""
     shutil.rmtree(folder / "out", ignore_errors=True)
     command = [sys.executable, "-m", "wheelfix", "repair", "-q", str(folder / WHEEL), "-w", str(folder / "out")]
     start = time.perf_counter()
@@ -142,9 +147,9 @@ def main() -> None:
     for case in EXTREMES if arguments.extremes else USUAL:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            apart(build, case, folder)
+            in_subprocess(build, case, folder)
             wall, cpu, memory = zip(*(measure(folder) for _ in range(arguments.runs)), strict=True)
-            apart(verify, case, folder)
+            in_subprocess(verify, case, folder)
         print(f"| {case.title} | {min(wall):.2f} s | {min(cpu):.2f} s | {max(memory):.0f} MB |", flush=True)
 
 
