@@ -33,6 +33,7 @@ OLDEST_ZLIB = (1, 2, 2, 4)
 
 
 def conda(cache: Path, package: str) -> Path:
+    """Return the folder of a conda-forge package, downloading it if needed."""
     prefix = cache / package
     if not prefix.exists():
         command = ["micromamba", "create", "-qy", "--no-deps", "-c", "conda-forge", "-p", str(prefix), package]
@@ -41,6 +42,7 @@ def conda(cache: Path, package: str) -> Path:
 
 
 def debian(cache: Path, package: str) -> Path:
+    """Return the folder of an unpacked Debian package, downloading it if needed."""
     prefix = cache / package
     if not prefix.exists():
         subprocess.run(["apt-get", "download", "-qq", package], check=True, cwd=cache, stdout=subprocess.DEVNULL)
@@ -49,6 +51,7 @@ def debian(cache: Path, package: str) -> Path:
 
 
 def oldest_versions(paths: list[Path], arch: str, family: str) -> dict[str, tuple[int, ...]]:
+    """Map each symbol that these libraries export to its oldest version in a family."""
     oldest: dict[str, tuple[int, ...]] = {}
     for path in paths:
         if not path.is_file() or not path.read_bytes().startswith(b"\x7fELF"):
@@ -65,10 +68,12 @@ def oldest_versions(paths: list[Path], arch: str, family: str) -> dict[str, tupl
 
 
 def glibc(prefix: Path, arch: str) -> dict[str, tuple[int, ...]]:
+    """Map each symbol of the glibc under a prefix to its oldest version."""
     return oldest_versions([p for p in prefix.rglob("*.so.*") if is_libc(p.name)], arch, "GLIBC")
 
 
 def print_rows(column: str, family: str, symbols: dict[str, tuple[int, ...]], floor: tuple[int, ...]) -> None:
+    """Print the symbols newer than `floor`, one row for each release."""
     releases = defaultdict(list)
     for name, version in sorted(symbols.items()):
         if version > floor:
