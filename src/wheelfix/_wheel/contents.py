@@ -1,4 +1,4 @@
-"""What a wheel holds, as plain records. The stages that read no disk see a wheel through these."""
+"""A wheel's contents as plain records, for the stages that read no disk."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

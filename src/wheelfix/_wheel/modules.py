@@ -1,4 +1,4 @@
-"""Which of a wheel's binaries are extension modules."""
+"""Recognise the extension modules among a wheel's binaries."""
 
 import posixpath
 
