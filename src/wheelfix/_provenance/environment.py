@@ -1,4 +1,4 @@
-"""The Python distributions installed in the target environment, read from their .dist-info folders.
+"""Read the Python distributions installed in the target environment from their .dist-info folders.
 
 importlib.metadata would add half again to the time of a small repair.
 """
@@ -71,9 +71,11 @@ class Environment:
         return found
 
     def get(self, name: str) -> Distribution | None:
+        """Return the distribution with this normalised name."""
         return self._distributions.get(name)
 
     def all(self) -> Iterable[Distribution]:
+        """Return every distribution."""
         return self._distributions.values()
 
 

@@ -32,6 +32,8 @@ class ZipLimitError(ZipError):
 
 
 class ZipEntry(NamedTuple):
+    """A record of the zip's central directory."""
+
     name: str
     raw_name: bytes
     flags: int
