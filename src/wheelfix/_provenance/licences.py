@@ -1,4 +1,4 @@
-"""Reading the licence texts of a package."""
+"""Read the licence texts of a package."""
 
 import os
 import re

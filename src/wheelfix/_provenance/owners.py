@@ -33,6 +33,7 @@ class PackageIndex:
         return {path: self._owners[path] for path in paths}
 
     def licence_texts(self, package: Package) -> LicenceTexts:
+        """Return a package's licence texts, which are read once."""
         return self._licences.get(package, lambda: read_licence_texts(package, self._host))
 
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
