@@ -10,13 +10,15 @@ _POLL_SECONDS = 0.2
 
 
 class Completed(NamedTuple):
+    """A finished program's exit status and output."""
+
     status: int
     stdout: str
     stderr: str
 
     @property
     def reason(self) -> str:
-        """Why it failed, in one line."""
+        """Why the program failed, in one line."""
         if self.status < 0:
             import signal
 

@@ -10,12 +10,12 @@ Progress = Callable[[str, str, int], Callable[[int], None]]
 
 
 def no_progress(wheel: str, stage: str, total: int) -> Callable[[int], None]:
-    """Report progress to nobody."""
+    """Ignore progress reports."""
     return lambda done: None
 
 
 class Runtime:
-    """What any stage may need in order to do work. Closing it stops the threads and removes the files."""
+    """The environment, threads, temporary files and progress reports that the stages share."""
 
     def __init__(self, environ: Mapping[str, str], jobs: int = 0, progress: Progress = no_progress) -> None:
         self.environ = dict(environ)
@@ -28,6 +28,7 @@ class Runtime:
         self.buffers = Budget(128 << 20)
 
     def close(self) -> None:
+        """Stop the threads, and remove the temporary files and any unfinished output."""
         self.workers.close()
         self.scratch.close()
         for draft in self.drafts:
