@@ -189,6 +189,7 @@ class Memo(Generic[Key, Value]):
         self._locks: dict[Key, threading.Lock] = {}
 
     def get(self, key: Key, compute: Callable[[], Value]) -> Value:
+        """Return the key's value, computing it on first use."""
         if key not in self._values:
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._values:

@@ -31,9 +31,11 @@ class Console:
         self.failure: OSError | None = None
 
     def is_terminal(self, stream: TextIO | None) -> bool:
+        """Tell whether a stream is a terminal that understands escape sequences."""
         return stream is not None and stream.isatty() and self._environ.get("TERM") != "dumb"
 
     def has_colour(self, stream: TextIO | None) -> bool:
+        """Tell whether to colour a stream."""
         return self.is_terminal(stream) and not self._environ.get("NO_COLOR")
 
     def width(self, stream: TextIO | None) -> int | None:
