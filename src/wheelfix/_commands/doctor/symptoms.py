@@ -162,6 +162,7 @@ class ExportIndex:
         self._known: dict[object, dict[str, list[Export]]] = {}
 
     def exports(self, elf: Elf) -> dict[str, list[Export]]:
+        """Return a file's exports by name."""
         if elf.symbols not in self._known:
             table = self._known[elf.symbols] = {}
             for export in elf.symbols.exports():

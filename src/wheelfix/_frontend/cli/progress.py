@@ -36,9 +36,11 @@ class Bars:
         return done.append
 
     def remove(self, wheel: str) -> None:
+        """Remove a finished wheel's bar."""
         self._stages.pop(os.path.normpath(wheel), None)
 
     def close(self) -> None:
+        """Stop drawing, and clear the bars."""
         self._finished.set()
         self._thread.join()
 
