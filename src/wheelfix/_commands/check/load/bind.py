@@ -66,6 +66,8 @@ def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Findi
 
 
 class _LoadCheck:
+    """Runs the loader for each root, and collects the findings."""
+
     def __init__(self, wheel: Wheel, graph: Graph, preloads: Preloads, system: System, run: Run) -> None:
         self._graph, self._preloads, self._system, self._run = graph, preloads, system, run
         self.installation, self._python = Installation(wheel, graph, run.runtime.workers), Interpreter(wheel.name, run)
@@ -75,6 +77,7 @@ class _LoadCheck:
         self._stand_ins: dict[str, None] = {}
 
     def load(self, process: LoadPlan) -> Transcript:
+        """Run the loader on one planned process and parse its output."""
         self._run.runtime.workers.check()
         installation, place = self.installation, process.root.place
         assert place is not None
@@ -88,6 +91,7 @@ class _LoadCheck:
         return said
 
     def review(self, process: LoadPlan, said: Transcript) -> None:
+        """Turn one run's output into findings."""
         root, system = process.root, self._system
         for name in (name for name in process.lacking if not matches(name, self._run.options.exclude)):
             message = (
@@ -128,7 +132,7 @@ class _LoadCheck:
                 self._symbols[label, verdict].setdefault(name, root)
 
     def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> str | None:
-        """What to make of a symbol that the loader could not bind. None where the interpreter has it."""
+        """Classify a symbol that the loader could not bind. Return None if the interpreter defines it."""
         root, binary = process.root, self.installation.binary(symbol.file)
         stand_ins = [name for name, file in process.outside.items() if file is None and name not in process.optional]
         if symbol.version and binary:
@@ -181,6 +185,6 @@ class _LoadCheck:
         return graph.chains()(key) if key else (root.label, label)
 
     def _plain(self, line: str) -> str:
-        """A loader's line without the names of scratch files."""
+        """Remove the names of temporary files from a line of the loader's output."""
         line = re.sub(r"\./python\d+: |\./system\d+/", "", line.replace(f"{self.installation.folder}/", ""))
         return re.sub(r"(?:\./)?prefix/(?:lib/python[\d.t]+/site-packages/)?", "", line)

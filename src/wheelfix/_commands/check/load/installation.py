@@ -20,7 +20,10 @@ from wheelfix._wheel.wheel import Wheel
 
 
 class Installation:
-    """Paths are relative to `folder`, so that a colon or a dollar sign in TMPDIR means nothing to a loader."""
+    """A temporary installation of a wheel's binaries, none of which can run.
+
+    Paths are relative to `folder`, so that a colon or a dollar sign in TMPDIR means nothing to a loader.
+    """
 
     def __init__(self, wheel: Wheel, graph: Graph, workers: Workers) -> None:
         self._wheel, self._graph, self._numbers = wheel, graph, itertools.count()
@@ -40,17 +43,19 @@ class Installation:
         workers.map(self._install, list(files.values()), lambda binary: binary.elf.size)
 
     def path(self, place: Place) -> str:
+        """Return a member's installed path, relative to `folder`."""
         return f"./prefix{place.in_venv(self._wheel.name.python_folder)}"
 
     def real(self, path: str) -> str:
+        """Resolve a path that is relative to `folder`."""
         return os.path.realpath(os.path.join(self.folder, path))
 
     def binary(self, path: str) -> Binary | None:
-        """The wheel's file that a loader means by this path."""
+        """Return the wheel's binary at a path that the loader printed."""
         return self._binaries.get(self.real(path))
 
     def libraries(self, files: Mapping[str, str | None]) -> str:
-        """A new folder with a link to each of these files, and an empty library for each None."""
+        """Create a folder with a symlink to each of these files, and an empty library for each None."""
         folder = f"./system{next(self._numbers)}"
         with writing(self.folder):
             os.mkdir(os.path.join(self.folder, folder))
@@ -62,7 +67,7 @@ class Installation:
         return folder
 
     def opener(self, names: Sequence[str]) -> str:
-        """A program that stands for the interpreter, and loads these."""
+        """Create a stub that stands in for the interpreter and loads these libraries."""
         path = f"./python{next(self._numbers)}"
         self._write(path, stub_library(ARCHES[self._graph.arch], names))
         return path
