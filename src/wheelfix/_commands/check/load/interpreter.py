@@ -18,6 +18,8 @@ def is_python_symbol(name: str) -> bool:
 
 
 class PythonSymbols(NamedTuple):
+    """An interpreter, and the symbols that it offers to modules."""
+
     python: Python
     program: Loaded
     #: All that the interpreter and its libraries define.

@@ -1,4 +1,4 @@
-"""Which files a real loader must be shown in order to load one of the wheel's binaries."""
+"""Work out which files a real loader needs in order to load one of the wheel's binaries."""
 
 import os
 from typing import NamedTuple
@@ -37,7 +37,10 @@ class _SystemLibrary(NamedTuple):
 
 
 def plan_load(root: Binary, graph: Graph, preloads: Preloads, system: System, installation: Installation) -> LoadPlan:
-    """Walk as the loader will, since the first file to ask for a name decides where it comes from."""
+    """Collect the files for one root's process.
+
+    The walk follows the loader's order, since the first file to ask for a name decides where it comes from.
+    """
     plan = LoadPlan(root, [], [], {}, [], [])
     process: LinkMap[Binary | _SystemLibrary] = LinkMap(graph.libc)
 
