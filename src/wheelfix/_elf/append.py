@@ -1,4 +1,4 @@
-"""DynamicTables that outgrow their place move to one new segment at the end of the file. Code and data stay put."""
+"""Move dynamic tables that have grown to one new segment at the end of the file. Code and data stay in place."""
 
 import struct
 

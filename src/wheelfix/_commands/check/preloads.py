@@ -95,7 +95,7 @@ class Preloads:
         self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
 
     def evidence(self, user: Binary, edge: Edge) -> str | None:
-        """Completes "it loads only ...", for a library that the wheel holds out of its user's reach."""
+        """Explain how an unreachable library gets loaded, as the end of "it loads only ...", or return None."""
         target = self._graph.binaries[edge.target or ""]
         if user.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:
             return f"under the LD_LIBRARY_PATH that {self._launcher} sets"
