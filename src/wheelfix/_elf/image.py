@@ -205,6 +205,7 @@ class Image:
         return self.read(self.table(DT_STRTAB, "string table"), self.tags.get(DT_STRSZ, 0), "string table")
 
     def string(self, offset: int) -> str:
+        """Decode the dynamic string at this offset."""
         return self.many_strings((offset,))[0]
 
     def many_strings(self, offsets: Iterable[int]) -> list[str]:

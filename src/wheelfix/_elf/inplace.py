@@ -59,6 +59,7 @@ class Editor:
         return Image.of_descriptor(self._fd)
 
     def write(self, offset: int, data: bytes) -> None:
+        """Write bytes at a file offset."""
         while data:
             done = os.pwrite(self._fd, data, offset)
             offset, data = offset + done, data[done:]
