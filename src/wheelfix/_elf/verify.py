@@ -10,7 +10,7 @@ from wheelfix._elf.intact import damage
 
 
 def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
-    """Each symbol's version number, once these libraries are gone."""
+    """Return each symbol's version index as it will be once these libraries are unlinked."""
     numbers = facts.symbols.version_numbers[:]
     if gone := {need.number for need in facts.version_needs if need.library in unlinked}:
         for row, number in enumerate(numbers):

@@ -8,6 +8,8 @@ from wheelfix._platforms.tables import rows
 
 
 class Hazard(NamedTuple):
+    """A row of hazards.tsv."""
+
     #: "openmp", "cluster", "plugins" or "certificates".
     kind: str
     #: What a compiled-in path of that kind holds.
