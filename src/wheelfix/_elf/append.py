@@ -64,7 +64,7 @@ class DynamicTables:
         self.dynamic = [entry for entry in self.dynamic if entry[0] not in tags]
 
     def section_at(self, address: int | None) -> int | None:
-        """The row of the section that starts there. An empty one may share its neighbour's address."""
+        """Return the index of the section at an address, skipping empty ones that share it."""
         rows = [row for row, s in enumerate(self.image.sections) if s.address == address and s.flags & elf.SHF_ALLOC]
         # .tbss takes no room, so it too starts where the next section does.
         return next((r for r in rows if self.sections[r].size and self.sections[r].type != elf.SHT_NOBITS), None)
@@ -80,7 +80,7 @@ class DynamicTables:
             self._names += name + b"\0"
 
     def move(self, tag: int, data: bytes, row: int | None = None, info: int | None = None) -> None:
-        """Give the table that this dynamic entry points at new contents. Tables lie in the order of these calls."""
+        """Replace the table that this dynamic entry points at. Tables are laid out in the order of these calls."""
         row = self.section_at(self.image.tags.get(tag)) if row is None else row
         if row is not None and info is not None:
             self.sections[row] = self.sections[row]._replace(info=info)
@@ -127,7 +127,7 @@ class DynamicTables:
         self._write_headers(Segment(elf.PT_LOAD, _WRITABLE, offset, address, size, size, page), in_the_way is None)
 
     def _spans_to_move(self) -> list[tuple[int, int]] | None:
-        """The spans of the file that must move for one more program header, or None where the headers must.
+        """Return the spans that must move to fit one more program header, or None if the headers must move.
 
         They stay at the front if they can: strip ruins a file that has them anywhere else.
         """
@@ -170,7 +170,7 @@ class DynamicTables:
                 self._segments[row] = segment._replace(offset=offset + within, address=address + within)
 
     def _position(self, page: int, congruent: bool) -> tuple[int, int]:
-        """The file offset and the address of the new segment."""
+        """Return the file offset and the address of the new segment."""
         image = self.image
         offset = _round_up(image.size, page)
         address = _round_up(max(load.address + load.memory_size for load in image.loads), page)

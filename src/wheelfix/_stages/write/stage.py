@@ -30,7 +30,7 @@ class Writer:
     """Writes the wheels of one run. All that need a library with the same edit get the same compressed bytes."""
 
     def __init__(self, runtime: Runtime, patcher: Patcher, level: int | None) -> None:
-        """With a `level`, every member is compressed afresh."""
+        """Set up the writer. With a `level`, every member is recompressed."""
         self._runtime, self._patcher, self._level = runtime, patcher, level
         self._libraries: Memo[tuple[str, Edit], Packed] = Memo()
 
