@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from wheelfix._frontend.cli.arguments import opposite
-from wheelfix._frontend.settings import COMMANDS, HOOK_SPECS, OUTPUT_SPECS
-from wheelfix._model.options import KINDS, SPECS, Options, Spec, flag
+from wheelfix._frontend.settings import HOOK_SPECS, OUTPUT_SPECS
+from wheelfix._model.options import COMMANDS, KINDS, SPECS, Options, Spec, flag
 
 PAGE = Path(__file__).parents[1] / "docs/reference/options.md"
 TEMPLATE = """\

@@ -40,7 +40,8 @@ def complaint(options, *arguments, **environ):
 def test_every_option_means_the_same_in_the_file_as_its_flag(options, name):
     spec = SPECS[name]
     value = {"flag": True, "number": 3, "texts": ["one", "two"], "paths": ["one", "two"]}.get(spec.kind, "one")
-    value = TAG if name == "plat" else spec.choices[-1] if spec.choices else value
+    value = {"TAG": TAG, "CODE": ["copyleft", "linux-tag"], "SIZE": "3 MB"}.get(spec.metavar, value)
+    value = spec.choices[-1] if spec.choices else value
     items = value if isinstance(value, list) else [value]
     words = [flag(name)] if value is True else [f"{flag(name)}={item}" for item in items]
     by_flag = options("", *words, command=spec.commands[0])

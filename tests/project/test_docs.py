@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 
+from wheelfix._model.codes import CODES
 from wheelfix._wheel.layout import _UNTIDY
 
 from lab import PROJECT, environment
@@ -20,17 +21,17 @@ def nodes():
             yield path, node
 
 
-def test_every_finding_code_is_listed_and_every_listed_code_exists():
+def test_every_finding_code_is_registered_explained_and_used():
     listed = re.findall(r"^\| `([a-z-]+)` \|", (PROJECT / "docs/reference/findings.md").read_text(), re.MULTILINE)
-    literals = {node.value for _, node in nodes() if isinstance(node, ast.Constant)}
+    literals = {node.value for path, node in nodes() if isinstance(node, ast.Constant) and path.name != "codes.py"}
     position = {"error": 0, "warning": 0, "note": 0, "_bad": 0, "Need": 1}
     calls = [(node, getattr(node.func, "id", None)) for _, node in nodes() if isinstance(node, ast.Call)]
     arguments = [node.args[position[name]] for node, name in calls if name in position]
 
     used = {argument.value for argument in arguments if isinstance(argument, ast.Constant)} | _UNTIDY.keys()
-    assert len(set(listed)) == len(listed)
-    assert used - set(listed) == set()
-    assert set(listed) - literals == set()
+    assert list(CODES) == sorted(set(CODES)) == sorted(listed)
+    assert used - set(CODES) == set()
+    assert set(CODES) - literals == set()
 
 
 def test_imports_follow_the_architecture_table():

@@ -1,6 +1,5 @@
 """All that wheelfix 0.1.0 made public is still there. A release may add to these lists, and never takes away."""
 
-import ast
 import dataclasses
 import inspect
 import json
@@ -9,8 +8,7 @@ import pytest
 
 import wheelfix
 from wheelfix._frontend.cli.arguments import parse_arguments
-
-from lab import PROJECT
+from wheelfix._model import codes
 
 ERRORS = ["BadWheelError", "MachineError", "RefusedError", "UsageError"]
 #: The parameters that may be given by position. Only the first is required.
@@ -142,6 +140,4 @@ def test_the_fields_of_the_json_reports(lab):
 
 
 def test_the_finding_codes():
-    trees = [ast.parse(path.read_text()) for path in (PROJECT / "src/wheelfix").rglob("*.py")]
-    literals = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    assert set(CODES.split()) - literals == set()
+    assert set(CODES.split()) - set(codes.CODES) == set()

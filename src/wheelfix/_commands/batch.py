@@ -2,14 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError
-from wheelfix._model.findings import error
+from wheelfix._model.findings import Finding, error, has_errors
+from wheelfix._model.results import ShowResult
+from wheelfix._model.triage import Triage
+
+
+class HasFindings(Protocol):
+    """The result of any command that writes nothing: a dataclass with a `status` and findings."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+
 
 Result = TypeVar("Result")
+Examined = TypeVar("Examined", bound=HasFindings)
 
 
 class Tolerance(NamedTuple):
@@ -69,7 +83,8 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
     except UsageError:
         raise
     except WheelfixError as failure:
-        return Failure(Path(item.path), failure)
+        findings = run.triage.apply(failure.findings)
+        return Failure(Path(item.path), failure if findings == failure.findings else type(failure)(*findings))
     except MemoryError:
         message = f"out of memory while working on {item.path}"
         return Failure(Path(item.path), MachineError(error("system-error", message, remedy="try -j 1")))
@@ -83,16 +98,30 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
         return Failure(Path(item.path), bug)
 
 
+def triaged(result: Examined, triage: Triage) -> Examined:
+    """Apply --fail-on and --ignore to a result's findings, and to its status."""
+    changes: dict[str, Any] = {"findings": triage.apply(result.findings)}
+    if has_errors(changes["findings"]) and not has_errors(result.findings):
+        changes["status"] = "refused" if isinstance(result, ShowResult) else "failed"
+    return replace(result, **changes)
+
+
+def examine(work: Callable[[Input, Run], Examined], item: Input, run: Run) -> Examined | Failure:
+    """Run a command that writes nothing on one wheel."""
+    outcome = attempt(work, item, run)
+    return outcome if isinstance(outcome, Failure) else triaged(outcome, run.triage)
+
+
 def examine_all(
-    work: Callable[[Input, Run], Result],
+    work: Callable[[Input, Run], Examined],
     inputs: Sequence[Input],
     run: Run,
-    done: Callable[[Result | Failure], None],
-) -> list[Result | Failure]:
+    done: Callable[[Examined | Failure], None],
+) -> list[Examined | Failure]:
     """Run `work` on the wheels in parallel. `done` is called with each outcome as it finishes."""
 
-    def one(item: Input) -> Result | Failure:
-        outcome = attempt(work, item, run)
+    def one(item: Input) -> Examined | Failure:
+        outcome = examine(work, item, run)
         done(outcome)
         return outcome
 

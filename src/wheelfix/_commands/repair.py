@@ -123,6 +123,7 @@ def _write(
     wheel: Wheel, manifest: Manifest | None, findings: list[Finding], run: Run
 ) -> tuple[RepairResult, Draft | None]:
     """Write the manifest's files or, without one, a copy of the input."""
+    refuse_on_errors(run.triage.apply(findings))
     output, draft, size = Path(run.options.wheel_dir, str((manifest or wheel).name)), None, None
     if not run.options.dry_run:
         draft = Draft(str(output), run.runtime)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from wheelfix._elf.patch import Patcher
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import usage
-from wheelfix._model.options import Options, flag
+from wheelfix._model.options import Options, flag, subset
+from wheelfix._model.triage import Triage
 from wheelfix._provenance.environment import Distributions, module_search_path
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._runtime.runtime import Progress, Runtime, no_progress
@@ -40,6 +41,7 @@ class Run:
     ) -> None:
         self.options, self._origins = options, origins or {}
         self.runtime = Runtime(environ, options.jobs, progress)
+        self.triage = subset(options, Triage)
         #: This machine, whatever --sysroot says.
         self.machine = Host()
         self.distributions = Distributions(lambda: module_search_path(options.python, self.runtime.environ))

@@ -10,9 +10,10 @@ from pathlib import Path
 from wheelfix._commands.batch import Failure, Input, attempt
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
-from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError
-from wheelfix._model.findings import error, warning
+from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError, refuse_on_errors
+from wheelfix._model.findings import error, has_errors, warning
 from wheelfix._model.results import RepairResult
+from wheelfix._model.triage import Triage
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import canonical, parse_name
@@ -29,7 +30,7 @@ def repair_all(
     protected = {identity: item.path for item in inputs if (identity := _identity(item.path))}
 
     def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
-        prepared = dict(zip(group, workers.map(lambda item: attempt(repair, item, run), group), strict=True))
+        prepared = dict(zip(group, workers.map(lambda item: attempt(_triaged_repair, item, run), group), strict=True))
         outcomes: dict[Input, RepairResult | Failure] = {}
         contenders: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
         for item, outcome in prepared.items():
@@ -38,13 +39,23 @@ def repair_all(
             else:
                 contenders[outcome[0].output][item] = outcome
         for output, drafts in contenders.items():
-            outcomes |= _commit_output(output, drafts, protected)
+            outcomes |= _commit_output(output, drafts, protected, run.triage)
         for item in group:
             done(outcomes[item])
         return outcomes
 
     merged = {item: outcome for part in workers.map(repair_group, _groups(inputs)) for item, outcome in part.items()}
     return [merged[item] for item in inputs]
+
+
+def _triaged_repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
+    """Apply --fail-on and --ignore to a repair, whose last findings are known only once the draft is written."""
+    result, draft = repair(item, run)
+    findings = run.triage.apply(result.findings)
+    if draft and has_errors(findings):
+        draft.discard()
+    refuse_on_errors(findings)
+    return replace(result, findings=findings), draft
 
 
 def _groups(inputs: Sequence[Input]) -> list[list[Input]]:
@@ -73,19 +84,20 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
 
 
 def _commit_output(
-    output: Path, contenders: dict[Input, tuple[RepairResult, Draft | None]], protected: dict[tuple[int, int], str]
+    output: Path,
+    contenders: dict[Input, tuple[RepairResult, Draft | None]],
+    protected: dict[tuple[int, int], str],
+    triage: Triage,
 ) -> dict[Input, RepairResult | Failure]:
     """Commit the drafts that share one output name, unless they differ or would replace an input."""
     drafts = [draft for _, draft in contenders.values() if draft]
     names = " and ".join(item.path for item in contenders)
-    results: dict[Input, RepairResult | Failure] = {item: result for item, (result, _) in contenders.items()}
     if not drafts:
-        if len(contenders) > 1:
-            doubt = warning("output-collision", f"{names} get one name, which fails unless their results are identical")
-            return {
-                item: replace(result, findings=(*result.findings, doubt)) for item, (result, _) in contenders.items()
-            }
-        return results
+        message = f"{names} get one name, which fails unless their results are identical"
+        doubts = triage.apply([warning("output-collision", message)] if len(contenders) > 1 else [])
+        if has_errors(doubts):
+            return {item: Failure(Path(item.path), RefusedError(*doubts)) for item in contenders}
+        return {item: replace(result, findings=(*result.findings, *doubts)) for item, (result, _) in contenders.items()}
     try:
         first = drafts[0]
         if not all(same_bytes(first.path, other.path) for other in drafts[1:]):
@@ -104,4 +116,4 @@ def _commit_output(
     finally:
         for draft in drafts:
             draft.discard()
-    return results
+    return {item: result for item, (result, _) in contenders.items()}

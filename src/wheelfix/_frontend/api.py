@@ -14,7 +14,7 @@ from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, near
 from wheelfix._model.results import CheckResult, RepairResult, ShowResult
 
 if TYPE_CHECKING:
-    from wheelfix._commands.batch import Failure, Input
+    from wheelfix._commands.batch import Examined, Failure, Input
     from wheelfix._commands.run import Run
 
 Result = TypeVar("Result")
@@ -79,10 +79,10 @@ def _path(wheel: StrPath) -> str:
     return path
 
 
-def _examine(work: "Callable[[Input, Run], Result]", wheel: StrPath, run: "Run") -> Result:
-    from wheelfix._commands.batch import Input, attempt
+def _examine(work: "Callable[[Input, Run], Examined]", wheel: StrPath, run: "Run") -> "Examined":
+    from wheelfix._commands.batch import Input, examine
 
-    return _unwrapped(attempt(work, Input(_path(wheel)), run))
+    return _unwrapped(examine(work, Input(_path(wheel)), run))
 
 
 def _unwrapped(outcome: "Result | Failure") -> Result:

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from wheelfix._model.errors import OptionError, UsageError, usage
 from wheelfix._model.findings import Finding
-from wheelfix._model.options import RIVALS, SPECS, Options, Spec, checked, flag, nearest, subset
+from wheelfix._model.options import COMMANDS, RIVALS, SPECS, Options, Spec, checked, flag, nearest, subset
 
-COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
 #: Options of the command line alone.
 OUTPUT_SPECS = {
     "json": Spec("flag", COMMANDS, "print one JSON document and nothing else on standard output"),

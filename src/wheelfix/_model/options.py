@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
+from wheelfix._model.codes import ANY_WARNING, CODES
 from wheelfix._model.errors import OptionError, usage
 
 StrPath = str | os.PathLike[str]
@@ -37,6 +38,7 @@ KINDS = {
 }
 #: Flags that cannot both be on.
 RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"))
+COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
 _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
 _WHEELS = ("repair", "show", "check")
@@ -130,6 +132,10 @@ class Options:
     )
     dry_run: bool = _option(False, "flag", _REPAIR, "print the plan and write nothing")
     load: bool = _option(False, "flag", ("check",), "also let a real loader bind every symbol")
+    fail_on: Sequence[str] = _option(
+        (), "texts", COMMANDS, "make errors of the findings with this code; the word warning means all warnings", "CODE"
+    )
+    ignore: Sequence[str] = _option((), "texts", COMMANDS, "drop the warnings and notes with this code", "CODE")
     jobs: int = _option(0, "number", _WHEELS, "threads to work on; 0 is one per available CPU", "N", "-j")
 
     def __post_init__(self) -> None:
@@ -138,6 +144,7 @@ class Options:
             if value is not None or getattr(Options, name) is not None:
                 object.__setattr__(self, name, checked(flag(name), spec, value))
         self._check_values()
+        self._check_codes()
         self._check_contradictions()
 
     def _check_values(self) -> None:
@@ -159,6 +166,15 @@ class Options:
                     options=["provided_by"],
                 )
 
+    def _check_codes(self) -> None:
+        for name, known in (("fail_on", (*CODES, ANY_WARNING)), ("ignore", CODES)):
+            for code in getattr(self, name):
+                if code not in known:
+                    guess = nearest(code.lower(), known, 0.7)
+                    remedy = f"the nearest is {guess}" if guess else "--json shows each finding's code"
+                    remedy = f"repeat {flag(name)} for each code" if "," in code else remedy
+                    raise OptionError(f"{flag(name)} {code} names no finding code", remedy, options=[name])
+
     def _check_contradictions(self) -> None:
         for one, other in RIVALS:
             if getattr(self, one) and getattr(self, other):
@@ -167,6 +183,7 @@ class Options:
             for barring in ("exclude", "deny"):
                 self._check_overlap(shipping, barring)
         self._check_overlap("exclude", "deny")
+        self._check_overlap("fail_on", "ignore")
 
     def _check_overlap(self, one: str, other: str) -> None:
         # A wide pattern with a narrow exception (--keep-name '*' --exclude libfoo.so) is no contradiction.

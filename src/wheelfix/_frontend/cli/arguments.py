@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from wheelfix._frontend.settings import ALL_SPECS, COMMANDS
+from wheelfix._frontend.settings import ALL_SPECS
 from wheelfix._model.errors import usage
-from wheelfix._model.options import Options, Spec, flag
+from wheelfix._model.options import COMMANDS, Options, Spec, flag
 from wheelfix._model.version import VERSION
 
 SUMMARIES = {

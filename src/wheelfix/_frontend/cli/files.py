@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from wheelfix._commands.batch import triaged
 from wheelfix._commands.doctor.command import doctor
 from wheelfix._commands.doctor.tree import Branch, Report, lddtree
 from wheelfix._commands.run import Run
@@ -11,7 +12,9 @@ from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import field
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import Finding
+from wheelfix._model.options import subset
 from wheelfix._model.text import count
+from wheelfix._model.triage import Triage
 
 
 def run_command(command: str, operands: list[str], session: Session) -> int:
@@ -22,6 +25,7 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
             reports = doctor(given, run) if command == "doctor" else lddtree(given, run)
     except RefusedError as refusal:
         reports = [Report(input=given, status="failed", findings=refusal.findings)]
+    reports = [triaged(report, subset(session.options, Triage)) for report in reports]
     failed = [report for report in reports if report.status == "failed"]
     if session.json:
         from wheelfix._frontend.cli.documents import document
