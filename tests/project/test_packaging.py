@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -14,6 +15,8 @@ from packaging.requirements import Requirement
 
 from lab import PROJECT, contents, need, sh
 from shelf import metadata, shelf  # noqa: F401
+
+PURE = {"abi3info", "packaging", "rich", "tomli", "trove-classifiers"}
 
 
 def files_under(folder):
@@ -43,21 +46,47 @@ def test_the_distributions_are_fit_for_an_index(shelf):
     assert sh(need("twine"), "--no-color", "check", "--strict", shelf.sdist, shelf.wheel).count("PASSED") == 2
 
 
+def required(shelf, python="3.11", implementation="cpython", platform="linux", machine="x86_64"):
+    """The requirements that an installer would take from the wheel on such a system."""
+    system = {
+        "python_version": python,
+        "implementation_name": implementation,
+        "sys_platform": platform,
+        "platform_machine": machine,
+        "extra": "",
+    }
+    requirements = map(Requirement, metadata(shelf.wheel).get_all("Requires-Dist"))
+    return [item for item in requirements if not item.marker or item.marker.evaluate(system)]
+
+
 @pytest.mark.parametrize(
-    "platform, machine, compiled",
+    "system, compiled",
     [
-        ("darwin", "arm64", set()),
-        ("darwin", "x86_64", set()),
-        ("win32", "AMD64", set()),
-        ("linux", "s390x", {"patchelf"}),
-        ("linux", "aarch64", {"patchelf", "deflate", "isal"}),
+        ({"platform": "darwin", "machine": "arm64"}, set()),
+        ({"platform": "darwin"}, set()),
+        ({"platform": "win32", "machine": "AMD64"}, set()),
+        ({"machine": "s390x"}, {"patchelf"}),
+        ({"machine": "aarch64"}, {"patchelf", "deflate", "isal"}),
+        ({"python": "3.13"}, {"patchelf"}),
+        ({"python": "3.14"}, {"patchelf", "deflate", "isal"}),
+        ({"python": "3.15"}, {"patchelf", "isal", "zlib-ng"}),
+        ({"python": "3.16"}, {"patchelf"}),
+        ({"implementation": "pypy"}, {"patchelf"}),
     ],
 )
-def test_compiled_dependencies_are_required_only_where_they_have_wheels(shelf, platform, machine, compiled):
-    system = {"sys_platform": platform, "platform_machine": machine}
-    requirements = map(Requirement, metadata(shelf.wheel).get_all("Requires-Dist"))
-    names = {item.name for item in requirements if not item.marker or item.marker.evaluate(system)}
-    assert names - {"packaging", "rich", "tomli"} == compiled
+def test_compiled_dependencies_are_required_only_where_they_have_wheels(shelf, system, compiled):
+    assert {item.name for item in required(shelf, **system)} - PURE == compiled
+
+
+@pytest.mark.parametrize("abi", ["cp310", "cp313t", "cp314t", "cp315", "cp315t", "pypy311_pp73"])
+def test_the_index_has_a_wheel_of_every_dependency(shelf, abi, tmp_path):
+    python, is_pypy = "3." + re.search(r"3(\d\d)", abi)[1], abi.startswith("pypy")
+    requirements = required(shelf, python, "pypy" if is_pypy else "cpython")
+    wanted = [f"{item.name}{item.specifier}" for item in requirements if item.name not in PURE]
+    target = ["--python-version", python, "--implementation", "pp" if is_pypy else "cp", "--abi", abi]
+    target += ["--platform", "manylinux2014_x86_64", "--platform", "manylinux_2_5_x86_64"]
+    sh(sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:", "-d", tmp_path, *target, *wanted)
+    assert len(list(tmp_path.glob("*.whl"))) == len(wanted)
 
 
 def with_pip(folder, source, env):
