@@ -1,0 +1,86 @@
+"""Which vendored libraries draw a warning, on hand-built records."""
+
+import pytest
+
+from wheelfix._platforms.hazards import hazards_of
+from wheelfix._stages.inspect.paths import FixedPath
+from wheelfix._stages.judge.hazards import judge_hazards
+
+from lab import assert_found
+from records import NATIVE, graph_of, host, left_out, own, shared, summary
+
+GOMP, OMP = host("libgomp.so.1"), host("libomp.so")
+
+
+def hazards(*nodes, paths=(), keep_name=()):
+    fixed = {}
+    for node, kind, path in paths:
+        (row,) = (row for row in hazards_of(node.binary.label) if row.kind == kind)
+        fixed.setdefault(node.binary.key, []).append(FixedPath(path, row))
+    return judge_hazards(graph_of(*nodes), fixed, keep_name)
+
+
+@pytest.mark.parametrize(
+    ("links", "keep_name", "library"),
+    [
+        ([GOMP], [], "libgomp.so.1"),
+        ([host("libblas.so.3", GOMP)], [], "libgomp.so.1"),
+        ([host("libgomp-0123abcd.so.1")], [], "libgomp-0123abcd.so.1"),
+        ([GOMP], ["libgomp*"], None),
+        ([left_out("libgomp.so.1")], [], None),
+        ([shared("libgomp.so.1", "torch/lib")], [], None),
+        ([own("pkg/libgomp.so.1")], [], None),
+        ([host("libgomplete.so")], [], None),
+        pytest.param([GOMP, OMP], ["*"], "libgomp.so.1", id="two, although they keep their names"),
+        pytest.param([left_out("libiomp5.so"), GOMP], [], "libgomp.so.1", id="two, of which the copy is named"),
+        pytest.param([OMP, OMP.edge("libgomp.so.1")], ["*"], None, id="one file under two names"),
+    ],
+)
+def test_a_second_openmp_runtime(links, keep_name, library):
+    found = hazards(own(NATIVE, *links), keep_name=keep_name)
+    assert summary(found, "severity", "library") == ([("second-openmp", "warning", library)] if library else [])
+
+
+FABRIC = host("libfabric.so.1")
+MPI = host("libmpi.so.40", FABRIC)
+
+
+@pytest.mark.parametrize(
+    ("links", "to_exclude"),
+    [
+        ([MPI], ["libmpi.so.40"]),
+        ([host("libhdf.so", MPI)], ["libmpi.so.40"]),
+        ([MPI, FABRIC], ["libmpi.so.40", "libfabric.so.1"]),
+        ([host("libmpi_cxx.so.40", MPI)], ["libmpi_cxx.so.40"]),
+        ([host("libmpir.so.23")], []),
+        ([left_out("libmpi.so.40")], []),
+        ([own("pkg/libmpi.so.40")], []),
+    ],
+)
+def test_cluster_libraries_get_one_warning_that_excludes_only_those_at_the_top(links, to_exclude):
+    found = hazards(own(NATIVE, *links))
+    assert summary(found, "library") == [("cluster-library", library) for library in to_exclude[:1]]
+    assert [word.strip() for finding in found for word in finding.remedy.split("--exclude")[1:]] == to_exclude
+
+
+def test_fixed_paths_get_one_warning_of_each_kind_with_each_librarys_way_out():
+    crypto, sasl = host("libcrypto.so.3"), host("libsasl2.so.2")
+    paths = [
+        (crypto, "plugins", "/opt/lib/ossl-modules"),
+        (crypto, "certificates", "/opt/ssl/cert.pem"),
+        (sasl, "plugins", "/opt/lib/sasl2"),
+    ]
+    found = hazards(own(NATIVE, crypto, sasl), paths=paths)
+    assert summary(found, "severity", "library") == [
+        ("plugin-path", "warning", "libcrypto.so.3"),
+        ("certificate-path", "warning", "libcrypto.so.3"),
+    ]
+    assert_found(
+        found, "plugin-path", naming=["/opt/lib/ossl-modules", "OPENSSL_MODULES", "/opt/lib/sasl2", "SASL_PATH"]
+    )
+    assert_found(found, "certificate-path", naming=["/opt/ssl/cert.pem", "SSL_CERT_FILE"])
+
+
+def test_a_fixed_path_in_a_library_that_does_not_ship_is_no_hazard():
+    sasl = host("libsasl2.so.2")
+    assert hazards(own(NATIVE), sasl, paths=[(sasl, "plugins", "/opt/lib/sasl2")]) == []
