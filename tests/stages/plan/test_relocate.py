@@ -1,0 +1,100 @@
+"""Which of the wheel's files move, and where copies go, on hand-built records."""
+
+import pytest
+
+from wheelfix._stages.plan.placement import place_binaries
+from wheelfix._stages.plan.relocate import relocate
+
+from records import NATIVE, contents_of, graph_of, host, left_out, own, program, shared, spelt, summary, system
+
+OUTER, PLUGIN = host("libouter.so"), host("libplug.so")
+OPENER = {"imports": ["dlopen"]}
+ORIGIN = {"runpath": ("$ORIGIN/../lib",)}
+
+
+@pytest.mark.parametrize(
+    ("root", "binary", "files", "new_root", "moving", "packages"),
+    [
+        ("platlib", own(NATIVE), ["pkg/a.py", "purelib:other/b.py"], "platlib", [], ()),
+        ("platlib", own(NATIVE), ["purelib:pkg/a.py", "purelib:pkg.py"], "platlib", ["pkg/a.py"], ("pkg/",)),
+        ("platlib", own("purelib:m.so"), ["purelib:m/a.py"], "platlib", ["m.so"], ("m.so",)),
+        ("purelib", own(NATIVE), ["purelib:pkg/sub/a.py"], "platlib", ["pkg/sub/a.py"], ("pkg/",)),
+        pytest.param(
+            "purelib",
+            own(f"purelib:{NATIVE}"),
+            ["purelib:other.py", "data:share/a"],
+            "platlib",
+            [NATIVE, "other.py"],
+            ("other.py", "pkg/"),
+            id="the whole top level follows the root",
+        ),
+        ("purelib", own("data:lib/liba.so"), ["purelib:a.py"], "purelib", [], ()),
+        ("purelib", program("scripts:tool", system("libc.so.6")), ["purelib:a.py"], "purelib", [], ()),
+        ("purelib", own("data:lib/liba.so", OUTER), ["purelib:a.py"], "platlib", ["a.py"], ("a.py",)),
+    ],
+)
+def test_a_package_with_a_binary_moves_whole_to_platlib(root, binary, files, new_root, moving, packages):
+    graph = graph_of(binary)
+    moved = relocate(contents_of(graph, dict.fromkeys(files, b""), root=root), graph)
+    assert (moved.root, moved.packages) == (new_root, packages)
+    assert {spelt(old): spelt(new) for old, new in moved.moves.items()} == {f"purelib:{path}": path for path in moving}
+
+
+@pytest.mark.parametrize(
+    ("links", "facts", "moves", "warns"),
+    [
+        pytest.param([system("libc.so.6")], {}, False, False, id="only the system"),
+        pytest.param([left_out("libsite.so")], {}, False, False, id="an excluded library"),
+        pytest.param([OUTER], {}, True, False, id="a vendored library"),
+        pytest.param([OUTER], ORIGIN, True, False, id="an idle $ORIGIN entry"),
+        pytest.param([OUTER], OPENER, True, False, id="dlopen without $ORIGIN"),
+        pytest.param([own("pkg/libown.so")], {}, True, False, id="the package's library"),
+        pytest.param([shared("libhost.so", "host")], {}, True, False, id="another distribution's"),
+        pytest.param([own("data:lib/libown.so"), OUTER], {}, False, False, id="a library in the prefix"),
+        pytest.param([OUTER], OPENER | ORIGIN, False, False, id="plugins through $ORIGIN"),
+        pytest.param([OUTER, left_out("libsite.so")], ORIGIN, False, False, id="a neighbour through $ORIGIN"),
+        pytest.param([own("pkg/libown.so")], OPENER | ORIGIN, True, True, id="plugins, and the package's library"),
+        pytest.param([OUTER], {"is_program": False}, False, False, id="no program"),
+    ],
+)
+def test_whether_a_program_leaves_scripts(links, facts, moves, warns):
+    tool = program("scripts:tool", *links, **facts)
+    graph, place = graph_of(tool), tool.binary.place
+    moved = relocate(contents_of(graph), graph)
+    assert (spelt(moved(place)), moved.programs) == (("pkg.scripts/tool", (place,)) if moves else ("scripts:tool", ()))
+    _, findings = place_binaries(graph, moved, "pkg.libs")
+    assert summary(findings, "severity", "file") == [("rpath-dropped", "warning", "scripts:tool")] * warns
+
+
+def placement_of(*nodes, **fields):
+    graph = graph_of(*nodes, **fields)
+    placement, findings = place_binaries(graph, relocate(contents_of(graph), graph), "pkg.libs")
+    return sorted(f"{spelt(copy.folder)}/{graph.binaries[copy.key].label}" for copy in placement.copies), findings
+
+
+@pytest.mark.parametrize(
+    ("nodes", "copies"),
+    [
+        ([own(NATIVE, own("pkg/libown.so"), system("libz.so.1"), left_out("libsite.so"), shared("libx.so", "x"))], []),
+        ([own(NATIVE, host("liba.so", OUTER))], ["pkg.libs/liba.so", "pkg.libs/libouter.so"]),
+        ([own(NATIVE, OUTER), own("purelib:b/b.so", OUTER), program("scripts:tool", OUTER)], ["pkg.libs/libouter.so"]),
+        ([own("data:lib/liba.so", OUTER)], ["data:lib/pkg.libs/libouter.so"]),
+        ([program("data:bin/tool", OUTER), own("data:share/x/a.so")], ["data:share/x/pkg.libs/libouter.so"]),
+        ([program("scripts:tool", OUTER, **OPENER, **ORIGIN)], ["data:share/pkg.libs/libouter.so"]),
+        ([own(NATIVE, OUTER), own("data:lib/a.so", OUTER)], ["data:lib/pkg.libs/libouter.so", "pkg.libs/libouter.so"]),
+    ],
+)
+def test_each_tree_gets_one_copy_of_what_it_lacks(nodes, copies):
+    assert placement_of(*nodes) == (copies, [])
+
+
+def test_the_wheels_own_library_is_copied_into_another_tree_with_a_note():
+    copies, findings = placement_of(own(NATIVE, own("data:lib/libown.so")))
+    assert copies == ["pkg.libs/data:lib/libown.so"]
+    assert summary(findings, "severity", "file") == [("copied-across-schemes", "note", "data:lib/libown.so")]
+
+
+@pytest.mark.parametrize(("facts", "in_prefix"), [({}, []), (OPENER, ["data:lib/pkg.libs/libplug.so"])])
+def test_an_included_library_goes_to_site_packages_and_to_each_tree_that_may_open_it(facts, in_prefix):
+    copies, _ = placement_of(own("data:lib/liba.so", **facts), PLUGIN, included=[PLUGIN.edge()])
+    assert copies == [*in_prefix, "pkg.libs/libplug.so"]
