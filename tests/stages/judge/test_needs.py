@@ -92,6 +92,8 @@ def test_a_weak_reference_is_excused_only_with_a_weak_version(symbol, weak_symbo
         ([host("libz.so.1")], imported("inflateValidate"), None),
         ([ZLIB], imported("_tr_init"), ("unreliable-symbol", None, "libz.so.1")),
         ([], imported("_tr_init"), None),
+        ([ZLIB, host("libown.so")], imported("_tr_init@OWN_1", "libown.so"), None),
+        ([LIBC], imported("__issignaling@GLIBC_2.2.5", weak=True), ("unreliable-symbol", 24, "libc.so.6")),
         ([LIBC], imported("__issignaling@GLIBC_2.2.5"), ("unreliable-symbol", 24, "libc.so.6")),
     ],
 )
@@ -141,7 +143,7 @@ def test_packed_relocations_are_one_need_with_or_without_their_marker(marker):
 @pytest.mark.parametrize(
     ("links", "facts", "expected"),
     [
-        ([], {"imports": ["puts"]}, []),
+        ([], {"imports": ["puts", "__errno_location"]}, []),
         ([], {"imports": ["gettid"]}, [("unversioned-symbol", 2)]),
         ([], {"imports": ["__clock_gettime64"]}, [("unversioned-symbol", 2)]),
         ([], {"imports": [imported("gettid", weak=True)]}, []),

@@ -65,7 +65,7 @@ def test_the_search_path(links, facts, keep_rpath, expected):
         (own("purelib:pkg/a/b/deep.so", OUTER), ".libs", "$ORIGIN/../../../pkg.libs"),
         (own(NATIVE, OUTER), "/.libs", "$ORIGIN/.libs"),
         (program("scripts:tool", OUTER), ".libs", LIBS),
-        (program("scripts:tool", own("data:lib/libown.so")), ".libs", "$ORIGIN/../lib"),
+        (program("scripts:tool", own("data:lib/libown.so"), system("libc.so.6")), ".libs", "$ORIGIN/../lib"),
     ],
 )
 def test_an_entry_leads_from_where_the_file_is_installed(node, lib_sdir, entry):
@@ -92,6 +92,16 @@ def by_path(path, **fields):
 )
 def test_what_becomes_of_a_link(link, keep_rpath, expected):
     assert edits(own(NATIVE, link), OWN, keep_rpath=keep_rpath)[NATIVE] == expected
+
+
+def test_a_copy_loses_a_link_through_origin_since_it_leaves_its_folder():
+    planned = edits(own(NATIVE, host("libouter.so", by_path("$ORIGIN/liba.so"))))
+    assert planned["libouter.so"].renames == (("$ORIGIN/liba.so", "liba.so"),)
+
+
+def test_a_libpython_on_the_new_search_path_is_harmless_once_unlinked():
+    module = own(NATIVE, OWN, left_out("libpython3.so", Kind.PYTHON))
+    assert edits(module, own("pkg/lib/libpython3.so"))[NATIVE].unlink == ("libpython3.so",)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,12 @@ def test_only_binaries_that_change_are_patched():
     assert patched == {NATIVE, "pkg/lowered.so", "pkg.libs/libouter.so"}
 
 
+def test_the_edit_of_a_copy_in_another_tree_does_not_reach_the_original():
+    _, entries = planned(own(NATIVE, own("data:lib/libown.so")))
+    assert entries["pkg.libs/libown.so"].source.edit.soname == "libown.so"
+    assert not isinstance(entries["data:lib/libown.so"].source, Placed)
+
+
 def test_the_wheel_file_follows_the_new_name_and_root():
     graph = graph_of(own(f"purelib:{NATIVE}"))
     tag = "cp311-cp311-manylinux1_x86_64.manylinux_2_5_x86_64"

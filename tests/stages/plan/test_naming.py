@@ -112,6 +112,12 @@ def test_a_library_included_under_two_names_ships_under_both_and_is_linked_by_it
     assert ("included-twice", "warning", "libplug.so.1") in summary(plan.findings, "severity", "library")
 
 
+def test_keep_name_does_not_take_away_the_name_by_which_a_library_is_opened():
+    plugin = host("libplug.so.1")
+    graph = graph_of(own(NATIVE, plugin), included=[plugin.edge("libplug.so")])
+    assert names(graph, keep_name=["*"]) == {"libplug.so.1": "libplug.so"}
+
+
 def test_equal_files_from_two_folders_ship_once():
     modules = [own(f"pkg/{folder}.so", host("libouter.so", folder=f"/{folder}")) for folder in "ab"]
     plan = plan_of(graph_of(*modules))
