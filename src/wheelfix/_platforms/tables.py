@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 Version = tuple[int, ...]
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
+_DATA = os.path.join(os.path.dirname(__file__), "data")
 #: Markers newer than the table of ceilings, and the first glibc in which every build has them.
 _LATER_MARKERS = {"GLIBC_ABI_GNU2_TLS": 43, "GLIBC_ABI_GNU_TLS": 43, "GLIBC_ABI_DT_X86_64_PLT": 43}
 
@@ -23,7 +24,7 @@ class Ceiling(NamedTuple):
 @cache
 def rows(table: str) -> tuple[list[str], ...]:
     """Return the rows of data/TABLE.tsv, its heading first."""
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{table}.tsv"), encoding="utf-8") as file:
+    with open(os.path.join(_DATA, f"{table}.tsv"), encoding="utf-8") as file:
         return tuple(line.split("\t") for line in file.read().splitlines())
 
 
@@ -101,3 +102,9 @@ def first_versions(column: str) -> dict[str, str]:
     """Map each symbol to the release that added it, for an architecture's glibc or "zlib". Old ones are absent."""
     table = rows("symbol-releases")[1:]
     return {symbol: version for name, version, symbols in table if name == column for symbol in symbols.split()}
+
+
+@cache
+def symbol_tables() -> frozenset[str]:
+    """Name the libraries that have a table under data/symbols/."""
+    return frozenset(name.removesuffix(".tsv") for name in os.listdir(os.path.join(_DATA, "symbols")))
