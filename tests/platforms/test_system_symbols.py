@@ -4,27 +4,31 @@ from pathlib import Path
 
 import pytest
 
-from lab import need, sh
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.symbols import system_symbols
 
+from lab import need, sh
+
 
 def exported(path):
+    """The public names that binutils finds. Version names are absolute symbols."""
     rows = map(str.split, sh("nm", "--dynamic", "--defined-only", path).splitlines())
-    return {name.partition("@")[0] for _, kind, name in rows if kind != "A"} - {"_init", "_fini", "_end", "_edata"}
+    names = {name.partition("@")[0] for _, kind, name in rows if kind != "A" and not name.endswith("_PRIVATE")}
+    return names - {"_init", "_fini", "_end", "_edata"}
 
 
 @pytest.mark.parametrize("library", ["libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1"])
 def test_the_tables_hold_all_that_this_machines_libraries_export(library):
     path = Path(sh(need("gcc"), f"-print-file-name={library}"))
-    private = {line.split()[2].partition("@")[0] for line in sh("nm", "-DU", path).splitlines() if "_PRIVATE" in line}
-    assert exported(path) - private - system_symbols(GLIBC, "x86_64", library).keys() == set()
+    assert exported(path) - system_symbols(GLIBC, "x86_64", library).keys() == set()
 
 
 def test_the_table_holds_all_that_this_machines_musl_exports():
     need("musl-gcc")
-    assert exported(MUSL.loaders["x86_64"]) - system_symbols(MUSL, "x86_64", "libc.so").keys() == set()
+    unknown = exported(MUSL.loaders["x86_64"]) - system_symbols(MUSL, "x86_64", "libc.so").keys()
+    # Debian adds fts to its musl.
+    assert [name for name in unknown if not name.startswith("fts_")] == []
 
 
 def test_every_library_that_a_tag_allows_has_a_table():
