@@ -8,11 +8,11 @@ from wheelfix._model.version import VERSION
 # The names are imported when first used: the command line must set up its signals before anything slow.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from wheelfix._frontend.api import check, repair, show
+    from wheelfix._frontend.api import check, repair, show, test
     from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
     from wheelfix._model.findings import Finding
     from wheelfix._model.options import Options
-    from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult
+    from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult, TestResult
 else:
 
     def __getattr__(name: str) -> object:
@@ -40,9 +40,11 @@ __all__ = [
     "RepairResult",
     "Rung",
     "ShowResult",
+    "TestResult",
     "UsageError",
     "WheelfixError",
     "check",
     "repair",
     "show",
+    "test",
 ]

@@ -51,7 +51,7 @@ class Run:
         self.stager = Stager(patcher, options.strip)
         self.writer = Writer(self.runtime, patcher, options.zip_compression_level)
         #: For the load check: the real loader of each platform, and the symbols of each interpreter.
-        self.systems: Memo[tuple[str, Libc], System] = Memo()
+        self.systems: Memo[tuple[str, Libc, str | None], System] = Memo()
         self.python_symbols: Memo[str, PythonSymbols] = Memo()
 
     def __enter__(self) -> "Run":

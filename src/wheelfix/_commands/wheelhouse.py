@@ -31,6 +31,10 @@ def repair_all(
 
     def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
         prepared = dict(zip(group, workers.map(lambda item: attempt(_triaged_repair, item, run), group), strict=True))
+        if run.options.test:
+            from wheelfix._commands.test.drafts import test_drafts
+
+            prepared = test_drafts(prepared, run)
         outcomes: dict[Input, RepairResult | Failure] = {}
         contenders: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
         for item, outcome in prepared.items():
@@ -44,7 +48,9 @@ def repair_all(
             done(outcomes[item])
         return outcomes
 
-    merged = {item: outcome for part in workers.map(repair_group, _groups(inputs)) for item, outcome in part.items()}
+    # A wheel's test may need any other wheel of the run.
+    groups = [list(inputs)] if run.options.test else _groups(inputs)
+    merged = {item: outcome for part in workers.map(repair_group, groups) for item, outcome in part.items()}
     return [merged[item] for item in inputs]
 
 

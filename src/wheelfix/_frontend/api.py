@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from wheelfix._model.errors import usage
 from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest, subset
-from wheelfix._model.results import CheckResult, RepairResult, ShowResult
+from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
 
 if TYPE_CHECKING:
     from wheelfix._commands.batch import Examined, Failure, Input
@@ -51,6 +51,23 @@ def check(wheel: StrPath, options: Options | None = None, **overrides: Any) -> C
         from wheelfix._commands.check.command import check
 
         return _examine(check, wheel, run)
+
+
+def test(wheel: StrPath, options: Options | None = None, **overrides: Any) -> TestResult:
+    """Run `wheel` on the oldest system that it claims, which is downloaded once. A failed test is a result: see `ok`.
+
+    `test_command` runs in a read-only view of the current folder. This is no security sandbox.
+    """
+    with _start(options, overrides) as run:
+        from wheelfix._commands.batch import Input
+        from wheelfix._commands.test.command import test_all
+
+        (outcome,) = test_all([Input(_path(wheel))], run, lambda _: None)
+    return _unwrapped(outcome)
+
+
+# pytest would collect it, by its name, from any test module that imports it.
+test.__test__ = False  # type: ignore[attr-defined]
 
 
 def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":

@@ -37,11 +37,12 @@ KINDS = {
     "program": "a program's name or path",
 }
 #: Flags that cannot both be on.
-RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"))
-COMMANDS = ("repair", "show", "check", "doctor", "lddtree")
+RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"), ("oldest", "sysroot"))
+COMMANDS = ("repair", "show", "check", "test", "doctor", "lddtree")
 _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
 _WHEELS = ("repair", "show", "check")
+_TEST = ("repair", "test")
 _SEARCH = ("repair", "show", "lddtree")
 
 
@@ -72,8 +73,8 @@ class Options:
     sysroot: StrPath | None = _option(
         None,
         "path",
-        (*_SEARCH, "check"),
-        "take libraries from this root alone; check needs --load",
+        (*_SEARCH, "check", "test"),
+        "take libraries from this root alone, or test in it; check needs --load",
         "DIR",
     )
     exclude: Sequence[str] = _option((), "texts", _WHEELS, "leave these libraries out on purpose", "PATTERN")
@@ -132,11 +133,34 @@ class Options:
     )
     dry_run: bool = _option(False, "flag", _REPAIR, "print the plan and write nothing")
     load: bool = _option(False, "flag", ("check",), "also let a real loader bind every symbol")
+    oldest: bool = _option(False, "flag", ("check",), "as --load, with the oldest glibc to be had for the tag")
+    test: bool = _option(False, "flag", _REPAIR, "test each repaired wheel, and write only those that pass")
+    test_command: str | None = _option(
+        None, "text", _TEST, "the shell command that tests a wheel; without one, its modules are imported", "CMD"
+    )
+    test_requires: Sequence[str] = _option((), "texts", _TEST, "also install this requirement for the test", "REQ")
+    test_timeout: int = _option(3600, "number", _TEST, "stop a test after this long; 0 is never", "SECONDS")
+    cpu: str | None = _option(
+        None,
+        "text",
+        _TEST,
+        "test under qemu on this processor: baseline, x86-64-v2 or x86-64-v3",
+        "LEVEL",
+        choices=("baseline", "x86-64", "x86-64-v2", "x86-64-v3"),
+    )
+    conda_mirror: str | None = _option(
+        None,
+        "text",
+        (*_TEST, "check"),
+        "fetch roots from this URL or folder, not from conda-forge",
+        "URL",
+        variable="WHEELFIX_CONDA_MIRROR",
+    )
     fail_on: Sequence[str] = _option(
         (), "texts", COMMANDS, "make errors of the findings with this code; the word warning means all warnings", "CODE"
     )
     ignore: Sequence[str] = _option((), "texts", COMMANDS, "drop the warnings and notes with this code", "CODE")
-    jobs: int = _option(0, "number", _WHEELS, "threads to work on; 0 is one per available CPU", "N", "-j")
+    jobs: int = _option(0, "number", (*_WHEELS, "test"), "threads to work on; 0 is one per available CPU", "N", "-j")
 
     def __post_init__(self) -> None:
         for name, spec in SPECS.items():
@@ -150,6 +174,14 @@ class Options:
     def _check_values(self) -> None:
         if self.jobs < 0:
             raise OptionError(f"--jobs must be 0 or more, not {self.jobs}", options=["jobs"])
+        if self.test_timeout < 0:
+            raise OptionError(f"--test-timeout must be 0 or more, not {self.test_timeout}", options=["test_timeout"])
+        if self.test_command is not None and not self.test_command.strip():
+            raise OptionError("--test-command is empty", "leave it out to import each module", options=["test_command"])
+        if self.conda_mirror is not None and "/" not in self.conda_mirror:
+            # conda would read a bare word as the name of somebody's channel.
+            message = f"--conda-mirror {self.conda_mirror} is neither a URL nor a path"
+            raise OptionError(message, f"for a folder, write ./{self.conda_mirror}", options=["conda_mirror"])
         parts = f"name{self.lib_sdir}".split("/")
         if {"..", "."} & set(parts) or set(self.lib_sdir) & set(":$\\") or not self.lib_sdir.isprintable():
             message = f"--lib-sdir {self.lib_sdir!r} is not a usable folder name"

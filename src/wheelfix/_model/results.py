@@ -29,6 +29,37 @@ class Rung:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TestResult:
+    """Whether a wheel worked on the oldest system that it claims, and what that system was."""
+
+    #: pytest would take it for a test, by its name.
+    __test__ = False
+
+    input: Path
+    status: Literal["passed", "failed"]
+    #: The tag that was put to the test, or None for a wheel that runs anywhere.
+    tag: str | None
+    #: As in "glibc 2.28", "3.11.9" and "x86-64-v2 under qemu".
+    libc: str
+    python: str
+    cpu: str
+    #: None where the modules were imported instead.
+    command: str | None = None
+    #: The command's, with 128 added to a signal's number. None where there was none, or its time ran out.
+    exit_status: int | None = None
+    #: The modules that were imported without a fault.
+    imported: tuple[str, ...] = ()
+    #: What the test wrote to standard output and standard error.
+    log: str = ""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether the test ran and passed."""
+        return self.status == "passed"
+
+
+@dataclass(frozen=True, kw_only=True)
 class RepairResult:
     """The outcome of a successful repair."""
 
@@ -47,6 +78,8 @@ class RepairResult:
     moved: tuple[str, ...] = ()
     #: The wheel's own files that were edited.
     patched: tuple[str, ...] = ()
+    #: The output's test, under `test`.
+    test: TestResult | None = None
     findings: tuple[Finding, ...] = ()
 
 

@@ -38,7 +38,8 @@ _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --excl
 
 def check(item: Input, run: Run) -> CheckResult:
     """Resolve and judge a wheel without changing it."""
-    if run.options.load:
+    loads = run.options.load or run.options.oldest
+    if loads:
         # A wrong --sysroot is wrong usage, whether or not this wheel has anything to load.
         _ = run.host
     with open_wheel(item.path, run.runtime) as wheel:
@@ -51,7 +52,7 @@ def check(item: Input, run: Run) -> CheckResult:
         best, loaded = None, False
         if wheel.name.for_other_system:
             findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
-            if run.options.load:
+            if loads:
                 message = "the load check could not run: the wheel is not for Linux"
                 findings.append(error("load-impossible", message, remedy="check this wheel without --load"))
         elif wheel.binaries:
@@ -89,7 +90,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
     findings += [*unimportable_modules(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
     loaded = False
-    if options.load:
+    if options.load or options.oldest:
         from wheelfix._commands.check.load.bind import load_check
 
         try:

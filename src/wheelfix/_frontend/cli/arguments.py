@@ -15,6 +15,7 @@ SUMMARIES = {
     "repair": "make wheels portable: vendor their libraries and give them a true tag",
     "show": "tell what a repair would do, and what keeps the tag from being older",
     "check": "tell whether wheels, as they stand, are true to their tags",
+    "test": "run wheels on the oldest system that they claim; this is no security sandbox",
     "doctor": "tell why a binary or a module does not load on this machine",
     "lddtree": "print a binary's libraries, with the rule that found each",
 }

@@ -9,10 +9,10 @@ from wheelfix._commands.batch import Failure
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
 from wheelfix._model.findings import Finding
-from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult
+from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
 
-Outcome = RepairResult | ShowResult | CheckResult | Failure
+Outcome = RepairResult | ShowResult | CheckResult | TestResult | Failure
 _LIBRARIES_SHOWN, _RUNGS_SHOWN = 2, 3
 
 
@@ -76,6 +76,9 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
         )
     yield from _notes(result.findings, style)
     yield from _tag(result.tag, result.reaches)
+    if result.test:
+        yield from _log(result.test) if style.verbose else ()
+        yield field("tested", _tested(result.test))
     if result.status == "unchanged":
         yield field("copy" if dry else "unchanged", str(result.output))
     else:
@@ -126,6 +129,26 @@ def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
     else:
         proof = "; a real loader bound every symbol" if result.loaded else ""
         yield field("passed", f"true to its tags ({', '.join(result.claimed)}){proof}")
+
+
+def test_report(result: TestResult, style: Style) -> Iterator[Line]:
+    """Format a test. Where it failed, its findings hold the output."""
+    yield from _log(result) if result.ok else ()
+    yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")
+    yield from _notes(result.findings, style)
+    if result.ok:
+        yield field("passed", _tested(result))
+    else:
+        yield field("failed", count(sum(finding.severity == "error" for finding in result.findings), "error"), "error")
+
+
+def _log(result: TestResult) -> Iterator[Line]:
+    return (Line("    ", line) for line in result.log.expandtabs().splitlines())
+
+
+def _tested(result: TestResult) -> str:
+    what = "the command ran" if result.command else f"{count(len(result.imported), 'module')} imported"
+    return f"{what} on {result.libc}, Python {result.python} and {result.cpu}"
 
 
 def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:

@@ -19,6 +19,10 @@ _NEVER_CUT = {
     "cannot-retarget",
     "retarget-difference",
     "usage",
+    "install-failed",
+    "test-failed",
+    "import-failed",
+    "test-crashed",
 }
 _MAX_PER_CODE, _MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 4, 8, 1, 4
 

@@ -1,4 +1,4 @@
-"""Run and report the commands that take wheels: repair, show and check."""
+"""Run and report the commands that take wheels: repair, show, check and test."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.reports import Outcome, findings_of, status_of
 from wheelfix._frontend.cli.session import Session
-from wheelfix._model.results import RepairResult, ShowResult
+from wheelfix._model.results import RepairResult, ShowResult, TestResult
 from wheelfix._runtime.runtime import no_progress
 
 
@@ -40,6 +40,10 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
                 from wheelfix._commands.show import show
 
                 outcomes = examine_all(show, inputs, run, done)
+            elif command == "test":
+                from wheelfix._commands.test.command import test_all
+
+                outcomes = test_all(inputs, run, done)
             else:
                 from wheelfix._commands.check.command import check
 
@@ -81,5 +85,7 @@ def _report(outcome: Outcome, session: Session, titled: bool) -> None:
         session.console.say([*title, *reports.repair_report(outcome, style)], [*owner, *warnings])
     elif isinstance(outcome, ShowResult):
         session.console.say([*title, *reports.show_report(outcome, style)])
+    elif isinstance(outcome, TestResult):
+        session.console.say([*title, *reports.test_report(outcome, style)])
     else:
         session.console.say([*title, *reports.check_report(outcome, style)])

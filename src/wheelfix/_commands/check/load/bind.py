@@ -15,7 +15,7 @@ from wheelfix._commands.check.preloads import Preloads
 from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, note, warning
-from wheelfix._model.options import matches
+from wheelfix._model.options import matches, subset
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
@@ -32,7 +32,8 @@ def load_check(
     roots = _roots(graph, preloads)
     if not roots:
         return False, [note("nothing-to-load", "its programs are static, so a loader has nothing to bind")]
-    system = run.systems.get((graph.arch, graph.libc), lambda: System(graph.arch, graph.libc, run))
+    oldest = _oldest_root(wheel, graph, claimed, run) if run.options.oldest else None
+    system = run.systems.get((graph.arch, graph.libc, oldest), lambda: System(graph.arch, graph.libc, oldest, run))
     check = _LoadCheck(wheel, graph, preloads, system, run)
     processes = [plan_load(root, graph, preloads, system, check.installation) for root in roots]
     transcripts = run.runtime.workers.map(check.load, processes, lambda process: process.root.elf.size)
@@ -40,6 +41,16 @@ def load_check(
         check.review(process, said)
     ran = any(said.loaded for said in transcripts)
     return ran, [*check.findings(), *([_loaded_by_note(system, claimed, len(roots))] if ran else [])]
+
+
+def _oldest_root(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) -> str:
+    """Return the folder of the oldest root to be had for the wheel's tags, after downloading it if need be."""
+    from wheelfix._commands.roots.root import glibc_for
+    from wheelfix._commands.roots.store import RootOptions, RootStore
+
+    fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
+    minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
+    return str(RootStore(run.runtime, subset(run.options, RootOptions), wheel.path).system(graph.arch, minor).folder)
 
 
 def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
@@ -60,7 +71,7 @@ def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Findi
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
     if oldest and system.minor and oldest.minor < system.minor:
-        remedy = f"{oldest} promises an older one; --sysroot loads with another root's"
+        remedy = f"{oldest} promises an older one; --oldest loads with the oldest to be had, and --sysroot with any"
     message = f"{count(processes, 'file')} loaded by the {release} of {system.name}"
     return note("loaded-by", message, file=system.loader.real, remedy=remedy)
 

@@ -27,9 +27,10 @@ def impossible(reason: str, remedy: str) -> MachineError:
 class System:
     """The loader, system libraries and any emulator for one architecture and libc."""
 
-    def __init__(self, arch: str, libc: Libc, run: Run) -> None:
+    def __init__(self, arch: str, libc: Libc, root: str | None, run: Run) -> None:
+        """`root` is a folder to use in place of --sysroot or this machine."""
         self.arch, self.libc, self._check = ARCHES[arch], libc, run.runtime.workers.check
-        self._host, self.loader = _find_loader(self.arch, libc, run)
+        self._host, self.loader = _find_loader(self.arch, libc, root, run)
         self.name = self._host.root or "this machine"
         # No variable and no option adds to the places where the system keeps its libraries.
         self._search = Search(self._host, arch, libc, SearchOptions(), {}, lenient=True)
@@ -78,9 +79,9 @@ class System:
         return Completed(1, "", f"the loader did not finish in {_TIMEOUT_SECONDS} seconds")
 
 
-def _find_loader(arch: Arch, libc: Libc, run: Run) -> tuple[Host, Candidate]:
-    hosts, path = [run.host], libc.loaders[arch.name]
-    if run.options.sysroot is None:
+def _find_loader(arch: Arch, libc: Libc, root: str | None, run: Run) -> tuple[Host, Candidate]:
+    hosts, path = [Host(root) if root else run.host], libc.loaders[arch.name]
+    if root is None and run.options.sysroot is None:
         # Where Debian's cross toolchains keep their C library.
         crossed = f"/usr/{arch.triplet.replace('i386', 'i686')}"
         hosts += [Host(crossed)] if os.path.isdir(crossed) else []

@@ -1,0 +1,46 @@
+"""What roots are to be had, and the records of their parts."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelfix._model.errors import MachineError
+from wheelfix._model.findings import error
+from wheelfix._platforms.libc import GLIBC
+from wheelfix._platforms.tags import Tag
+
+#: The glibc releases that conda-forge has a Python for, as the Y of 2.Y.
+GLIBC_MINORS = (17, 28, 34, 39)
+_ARCHES = ("x86_64", "aarch64", "ppc64le")
+#: Where a root shows the Python layer and the shell layer. Both have these paths written into their files.
+PYTHON, SHELL = "/python", "/shell"
+
+
+class LayerContents(NamedTuple):
+    """What a layer was built from."""
+
+    #: The Y of the glibc 2.Y that it has or, for a Python, needs.
+    glibc: int
+    #: The release of each library or program of note.
+    versions: dict[str, str]
+
+
+class Layer(NamedTuple):
+    """One cached part of a root. Nothing writes to it once it is built."""
+
+    folder: Path
+    contents: LayerContents
+
+
+def glibc_for(tag: Tag) -> int:
+    """The Y of the oldest glibc 2.Y to be had that satisfies the tag. Refuses where there is none."""
+    remedy = "give a root file system of that kind to --sysroot"
+    if tag.libc is None:
+        message, remedy = f"the tag {tag} claims no system", "repair the wheel, or give a root of your own to --sysroot"
+    elif tag.libc is not GLIBC or tag.arch not in _ARCHES:
+        message = f"conda-forge has no root with {tag.libc} for {tag.arch}, which {tag} needs"
+    elif tag.minor > GLIBC_MINORS[-1]:
+        message = f"conda-forge has no glibc newer than 2.{GLIBC_MINORS[-1]}, and {tag} needs one"
+        remedy = f"lower the tag with `wheelfix repair --retarget`, or {remedy}"
+    else:
+        return next(minor for minor in GLIBC_MINORS if minor >= tag.minor)
+    raise MachineError(error("no-root", message, remedy=remedy))

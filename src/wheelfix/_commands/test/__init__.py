@@ -1,0 +1,1 @@
+"""test: run a wheel on the oldest system that it claims."""

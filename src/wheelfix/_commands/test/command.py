@@ -1,0 +1,58 @@
+"""test: install a wheel on the oldest system that it claims, and run it there."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from wheelfix._commands.batch import Failure, Input, examine
+from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
+from wheelfix._commands.run import Run
+from wheelfix._model.errors import BadWheelError
+from wheelfix._model.options import subset
+from wheelfix._model.results import TestResult
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.scratch import writing
+from wheelfix._wheel.names import parse_name
+from wheelfix._wheel.wheel import open_wheel
+
+
+def test_all(
+    inputs: Sequence[Input], run: Run, done: Callable[[TestResult | Failure], None]
+) -> list[TestResult | Failure]:
+    """Test the wheels one after another, since a project's tests may not expect a second copy of themselves."""
+    sysroot = None if run.options.sysroot is None else run.host
+    names = dict(_names(inputs))
+
+    def test(item: Input, run: Run) -> TestResult:
+        require_extra("installer")
+        from wheelfix._commands.test.trial import TestOptions, test_wheel
+
+        with open_wheel(item.path, run.runtime) as wheel:
+            links = {path: link_as(path, name, run.runtime) for path, name in names.items()}
+            store = RootStore(run.runtime, subset(run.options, RootOptions), item.path)
+            options = subset(run.options, TestOptions)
+            return test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
+
+    outcomes: list[TestResult | Failure] = []
+    for item in inputs:
+        outcomes.append(examine(test, item, run))
+        done(outcomes[-1])
+    return outcomes
+
+
+def _names(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
+    """Each input's path, and the name that installers know it by. A wrong one is reported in its own turn."""
+    for item in inputs:
+        try:
+            yield item.path, str(parse_name(os.path.basename(item.path))[0])
+        except BadWheelError:
+            continue
+
+
+def link_as(path: str, name: str, runtime: Runtime) -> Path:
+    """A temporary path that leads to the file and ends in `name`. Installers go by a wheel's file name."""
+    link = Path(runtime.scratch.path(), name)
+    with writing(os.fspath(link)):
+        link.parent.mkdir()
+        link.symlink_to(os.path.abspath(path))
+    return link

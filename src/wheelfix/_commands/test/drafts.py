@@ -1,0 +1,76 @@
+"""repair --test: test each repaired wheel before it is put in place."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfix._commands.batch import Failure, Input, attempt, triaged
+from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
+from wheelfix._commands.run import Run
+from wheelfix._commands.test.command import link_as
+from wheelfix._model.errors import RefusedError, refuse_on_errors
+from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.options import subset
+from wheelfix._model.results import RepairResult
+from wheelfix._platforms.libc import MUSL
+from wheelfix._platforms.tags import linux_tags
+from wheelfix._stages.write.draft import Draft
+from wheelfix._wheel.names import parse_name
+from wheelfix._wheel.wheel import open_wheel
+
+Prepared = tuple[RepairResult, Draft | None] | Failure
+
+
+def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Prepared]:
+    """Add its test to each result. A wheel that fails becomes a failure, and its draft is discarded."""
+    repaired = {item: outcome for item, outcome in prepared.items() if not isinstance(outcome, Failure)}
+    drafts = {item: (result.output.name, draft) for item, (result, draft) in repaired.items() if draft}
+    links = {item: link_as(draft.path, name, run.runtime) for item, (name, draft) in drafts.items()}
+
+    def test(item: Input, run: Run) -> Prepared:
+        result, draft = repaired[item]
+        if draft is None:
+            return _adding(result, run, note("not-tested", "a dry run writes no wheel to test")), None
+        if parse_name(result.output.name)[0].for_other_system:
+            return _adding(result, run, note("not-tested", "it is not for Linux, so it was not tested")), draft
+        return _tested(result, links[item], list(links.values()), run), draft
+
+    outcomes = dict(prepared)
+    for item in repaired:
+        outcomes[item] = attempt(test, item, run)
+        if isinstance(outcomes[item], Failure) and item in drafts:
+            # No other wheel is to pass on the strength of one that will not be written.
+            del links[item]
+            drafts[item][1].discard()
+    return outcomes
+
+
+def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) -> RepairResult:
+    require_extra("installer")
+    from wheelfix._commands.test.trial import TestOptions, test_wheel
+
+    # The user knows the wheel by its input's path, not by the draft's.
+    runtime = copy.copy(run.runtime)
+    runtime.progress = lambda _, stage, total: run.runtime.progress(str(result.input), stage, total)
+    with open_wheel(str(file), runtime) as wheel:
+        # A repair's --sysroot holds the build's libraries, so it serves only where there is no other root.
+        is_musl = any(tag.libc is MUSL for tag in linux_tags(wheel.name.platforms))
+        sysroot = run.host if is_musl and run.options.sysroot is not None else None
+        store = RootStore(runtime, subset(run.options, RootOptions), wheel.path)
+        test = test_wheel(wheel, file, siblings, sysroot, subset(run.options, TestOptions), store, runtime)
+    test = triaged(test, run.triage)
+    if not test.ok:
+        raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))
+    if sysroot:
+        message = "the test ran in the repair's --sysroot, where the build's libraries and data are in sight"
+        result = _adding(
+            result, run, warning("tested-in-sysroot", message, remedy="also run `wheelfix test` in a bare one")
+        )
+    return replace(_adding(result, run, *test.findings), test=replace(test, input=result.output))
+
+
+def _adding(result: RepairResult, run: Run, *findings: Finding) -> RepairResult:
+    findings = run.triage.apply(findings)
+    refuse_on_errors(findings)
+    return replace(result, findings=(*result.findings, *findings))

@@ -1,0 +1,156 @@
+"""Install a wheel with its requirements, in releases that another system's Python can run.
+
+pip or uv resolves them on this machine, so the user's index settings, credentials and certificates all apply.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.tags import compatible_tags, cpython_tags
+
+from wheelfix._commands.test.environment import VirtualEnvironment
+from wheelfix._model.errors import MachineError, RefusedError
+from wheelfix._model.findings import error
+from wheelfix._platforms.libc import GLIBC
+from wheelfix._platforms.tags import Tag
+from wheelfix._runtime.process import execute, which
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.scratch import writing
+from wheelfix._wheel.names import canonical, parse_name
+
+#: pip picks files for the Python in its options, but judges markers by what `platform` says of its own.
+_PIP = """
+import platform, runpy, sys
+version, machine = sys.argv.pop(1), sys.argv.pop(1)
+platform.python_version = lambda: version
+platform.python_version_tuple = lambda: tuple(version.split("."))
+platform.machine = lambda: machine
+if sys.path[0] == "":
+    del sys.path[0]
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+_UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+_REMEDY = "a requirement needs a wheel that this system takes; --test-requires accepts the path of one"
+
+
+class Destination(NamedTuple):
+    """The system to install for."""
+
+    #: The newest platform tag that it takes.
+    tag: Tag
+    abi: str
+    #: As in 3.11.9.
+    python_version: str
+
+    @property
+    def platforms(self) -> list[str]:
+        tags = [self.tag._replace(minor=minor) for minor in range(self.tag.minor, -1, -1)]
+        return [*(spelling for tag in tags for spelling in tag.spellings), f"linux_{self.tag.arch}"]
+
+    def takes(self, filename: str) -> bool:
+        """Whether an installer there would accept a wheel of this name."""
+        version = tuple(map(int, self.python_version.split(".")[:2]))
+        accepted = [
+            *cpython_tags(version, [self.abi], self.platforms),
+            *compatible_tags(version, f"cp3{version[1]}", self.platforms),
+        ]
+        return not set(map(str, accepted)).isdisjoint(parse_name(filename)[0].tags)
+
+
+def install_with_requirements(
+    wheel: Path,
+    requirements: Sequence[str],
+    environment: VirtualEnvironment,
+    destination: Destination,
+    runtime: Runtime,
+    siblings: Sequence[Path] = (),
+) -> None:
+    """Install the wheel, what it requires and `requirements`. A wheel in `siblings` goes before the index's."""
+    work = Path(runtime.scratch.path())
+    pins = {canonical(parse_name(path.name)[0].distribution): path for path in siblings if destination.takes(path.name)}
+    pins.pop(canonical(parse_name(wheel.name)[0].distribution), None)
+    with writing(os.fspath(work)):
+        work.mkdir()
+        (work / "pins.txt").write_text("".join(f"{name} @ {path.as_uri()}\n" for name, path in pins.items()))
+    wanted = ["--only-binary", ":all:", "--constraint", (work / "pins.txt").as_uri(), "--", os.fspath(wheel)]
+    wanted += requirements
+    if uv := _preferred_uv(runtime.environ):
+        _run("uv", [uv, "pip", "install", *_uv_options(destination, work / "prefix"), *wanted], destination, runtime)
+        _adopt(work / "prefix", environment)
+    else:
+        pip = [sys.executable, "-c", _PIP, destination.python_version, destination.tag.arch, "download"]
+        _run("pip", [*pip, *_pip_options(destination, work / "wheels"), *wanted], destination, runtime)
+        for path in sorted((work / "wheels").glob("*.whl")):
+            environment.install(path, runtime.workers.check)
+
+
+def _preferred_uv(environ: Mapping[str, str]) -> str | None:
+    """uv, where it is the installer whose index the user has set, or the only one."""
+    uv = which("uv", environ) or which(os.path.join(os.path.dirname(sys.executable), "uv"), environ)
+    has_pip = find_spec("pip") is not None
+    if not (uv or has_pip):
+        remedy = "run `python -m pip install 'wheelfix[test]'` in wheelfix's environment, or put uv on PATH"
+        raise MachineError(error("tool-missing", "installing requirements needs pip or uv", remedy=remedy))
+    return uv if not has_pip or any(_uv_index_settings(environ)) else None
+
+
+def _uv_index_settings(environ: Mapping[str, str]) -> Iterator[object]:
+    yield from map(environ.get, (*_UV_INDEX_VARIABLES, "UV_CONFIG_FILE"))
+    configs = environ.get("XDG_CONFIG_HOME") or os.path.join(environ.get("HOME", "/"), ".config")
+    for path in (Path("uv.toml"), Path(configs, "uv/uv.toml"), Path("/etc/uv/uv.toml")):
+        yield re.search(r"index|find-links", _text(path))
+    yield re.search(r"^\[\[tool\.uv\.index\]\]", _text(Path("pyproject.toml")), re.MULTILINE)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _pip_options(destination: Destination, folder: Path) -> list[str]:
+    options = ["--quiet", "--no-input", "--disable-pip-version-check", "--dest", os.fspath(folder)]
+    options += ["--python-version", destination.python_version, "--implementation", "cp", "--abi", destination.abi]
+    return [*options, *(f"--platform={platform}" for platform in destination.platforms)]
+
+
+def _uv_options(destination: Destination, prefix: Path) -> list[str]:
+    tag = destination.tag
+    # uv knows no glibc between 2.17 and 2.28, or between 2.28 and 2.31.
+    minor = min(tag.minor, 40) if tag.minor >= 31 else 28 if tag.minor >= 28 else 17
+    platform = f"{tag.arch}-manylinux_2_{minor}" if tag.libc is GLIBC else f"{tag.arch}-unknown-linux-musl"
+    options = ["--quiet", "--python", sys.executable, "--prefix", os.fspath(prefix), "--link-mode", "copy"]
+    return [*options, "--python-version", destination.python_version, "--python-platform", platform]
+
+
+def _run(name: str, command: Sequence[str], destination: Destination, runtime: Runtime) -> None:
+    temporary = runtime.scratch.path()
+    with writing(temporary):
+        os.mkdir(temporary)
+    # An installer that is killed cannot remove its temporary files.
+    outcome = execute(command, runtime.environ | {"TMPDIR": temporary}, check=runtime.workers.check)
+    if outcome.status:
+        lines = [line.strip() for line in outcome.stderr.splitlines() if line.strip()]
+        details = [line for line in lines if not line.startswith("WARNING: Location")][-8:] or [outcome.reason]
+        message = f"{name} cannot install the requirements for Python {destination.python_version} on {destination.tag}"
+        raise RefusedError(error("install-failed", message, details=tuple(details), remedy=_REMEDY))
+
+
+def _adopt(prefix: Path, environment: VirtualEnvironment) -> None:
+    """Move in what uv installed. It laid that out for the Python that runs wheelfix, and named it in scripts."""
+    ours = os.fsencode(sys.executable)
+    with writing(os.fspath(environment.folder)):
+        for path in [path for path in prefix.rglob("*") if not path.is_dir()]:
+            relative = re.sub(r"^lib(64)?/python[^/]+/site-packages/", "", os.fspath(path.relative_to(prefix)))
+            is_in_site = prefix / relative != path
+            target = (environment.site_packages if is_in_site else environment.folder) / relative
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if path.parent == prefix / "bin" and (script := path.read_bytes()).startswith(b"#!"):
+                path.write_bytes(script.replace(ours, os.fsencode(environment.python), 1))
+            path.replace(target)

@@ -1,0 +1,132 @@
+"""Fetching and caching roots, against a mirror of our own. `check --oldest` needs only glibc from it."""
+
+import functools
+import hashlib
+import http.server
+import io
+import json
+import subprocess
+import tarfile
+import threading
+
+import pytest
+
+from lab import CP, WHEELFIX, environment
+
+PACKAGE = "sysroot_linux-64-2.17-0.tar.bz2"
+
+
+@pytest.fixture
+def wheel(lab):
+    return lab.wheel(lab.extension("42"), tag=f"{CP}-{CP}-manylinux_2_17_x86_64")
+
+
+@pytest.fixture
+def mirror(lab, old_root):
+    """A channel whose one package has the loader and libc of a real glibc 2.17."""
+    top = "x86_64-conda-linux-gnu/sysroot"
+    names = ("ld-linux-x86-64.so.2", "libc.so.6")
+    files = {f"{top}/lib64/{name}": (old_root("2.17") / "lib64" / name).read_bytes() for name in names}
+    files[f"{top}/usr/lib64/gconv/gconv-modules"] = b""
+    record = {"name": "sysroot_linux-64", "version": "2.17", "build": "0", "build_number": 0, "subdir": "noarch"}
+    files |= {"info/files": "\n".join(files).encode(), "info/index.json": json.dumps(record).encode()}
+    folder = lab.folder / "mirror/noarch"
+    folder.mkdir(parents=True)
+    with tarfile.open(folder / PACKAGE, "w:bz2", compresslevel=1) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(data), 0o755
+            archive.addfile(member, io.BytesIO(data))
+    data = (folder / PACKAGE).read_bytes()
+    record |= {"sha256": hashlib.sha256(data).hexdigest(), "size": len(data), "depends": []}
+    (folder / "repodata.json").write_text(json.dumps({"info": {"subdir": "noarch"}, "packages": {PACKAGE: record}}))
+    return folder.parent
+
+
+@pytest.fixture
+def server(mirror):
+    """Serves the mirror. `requests` lists what was asked for."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            server.requests.append(f"{self.command} {self.path}")
+
+        def log_error(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=mirror)) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def check(lab, wheel, mirror):
+    cache = {"WHEELFIX_CACHE": lab.folder / "cache"}
+    return lab.report("check", wheel, "--load", "--oldest", "--conda-mirror", mirror, env=cache)
+
+
+def test_one_command_proves_a_tag_or_disproves_it(lab, wheel):
+    assert lab.report("check", wheel, "--oldest")["loaded"]
+    lab.assert_found("loaded-by", naming=["glibc 2.17"], remedy=None)
+    lab.report(
+        "check", lab.wheel(lab.referring_to("getentropy", "-nostdlib"), tag=wheel.stem[8:]), "--load", "--oldest"
+    )
+    lab.assert_found("undefined-symbol", symbols=["getentropy"])
+    lab.misuse("check", wheel, "--oldest", "--sysroot", "/", naming=["--oldest", "--sysroot"])
+
+
+def test_two_runs_at_once_fetch_once_and_a_later_one_not_at_all(lab, wheel, server):
+    env = environment({"WHEELFIX_CACHE": lab.folder / "cache", "WHEELFIX_CONDA_MIRROR": server.url})
+    runs = [subprocess.Popen([*WHEELFIX, "check", "-q", "--oldest", wheel], env=env) for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert server.requests.count(f"GET /noarch/{PACKAGE}") == 1
+    server.requests.clear()
+    assert check(lab, wheel, server.url)["loaded"] and server.requests == []
+
+
+@pytest.mark.parametrize("served", [True, False])
+def test_a_package_that_differs_from_its_digest_is_refused_and_not_kept(lab, wheel, mirror, server, served):
+    place, index = server.url if served else mirror, mirror / "noarch/repodata.json"
+    package = mirror / "noarch" / PACKAGE
+    sound = package.read_bytes()
+    with tarfile.open(fileobj=io.BytesIO(sound)) as old, tarfile.open(package, "w:bz2", compresslevel=2) as new:
+        for member in old:
+            new.addfile(member, old.extractfile(member))
+    assert index.exists() and check(lab, wheel, place)["status"] == "failed"
+    lab.assert_found("download-failed")
+    assert [path.suffix for path in (lab.folder / "cache").glob("roots-*/*")] == [".lock"]
+    package.write_bytes(sound)
+    assert check(lab, wheel, place)["loaded"]
+
+
+def test_a_package_without_a_digest_is_refused(lab, wheel, mirror):
+    index = mirror / "noarch/repodata.json"
+    index.write_text(index.read_text().replace("sha256", "unknown"))
+    check(lab, wheel, mirror)
+    lab.assert_found("download-failed", naming=[PACKAGE])
+
+
+def test_a_wrong_mirror_is_named_without_its_password(lab, wheel, mirror, server):
+    check(lab, wheel, server.url.replace("://", "://user:hunter2@") + "/t/hunter2/absent")
+    lab.assert_found("download-failed", naming=["/absent"])
+    assert "hunter2" not in lab.said
+    check(lab, lab.wheel(lab.extension("42"), tag=f"{CP}-{CP}-manylinux_2_28_x86_64"), mirror)
+    lab.assert_found("no-root", naming=["2.28"])
+    cache = {"WHEELFIX_CACHE": lab.folder / "cache"}
+    lab.misuse("check", wheel, "--oldest", "--conda-mirror", "./absent", naming=["absent"], env=cache)
+
+
+def test_what_a_killed_run_left_is_built_again(lab, wheel, mirror):
+    assert check(lab, wheel, mirror)["loaded"]
+    (record,) = (lab.folder / "cache").glob("roots-*/*/contents.json")
+    record.write_text("{")
+    (record.parent.with_name(f"{record.parent.name}.draft") / "files/lib64").mkdir(parents=True)
+    assert check(lab, wheel, mirror)["loaded"]
+    assert not list((lab.folder / "cache").glob("roots-*/*.draft"))
+
+
+def test_a_cache_that_cannot_be_made_names_its_variable(lab, wheel, mirror):
+    (lab.folder / "cache").write_text("")
+    check(lab, wheel, mirror)
+    lab.assert_found("system-error", hint=["WHEELFIX_CACHE"])

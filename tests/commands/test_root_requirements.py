@@ -1,0 +1,59 @@
+"""Requirements are installed with the user's index settings, in releases that the root can run."""
+
+import os
+
+import pytest
+
+from lab import CP, need
+
+OLD = "py3-none-manylinux_2_17_x86_64"
+ON_3_10 = "Requires-Python: >=3.10\n"
+
+
+@pytest.fixture(params=["pip", "uv"])
+def index(request, lab):
+    """The variables that send one installer to the folder `index` alone, and leave the other without an index."""
+    need("bwrap")
+    need(request.param)
+    (lab.folder / "index").mkdir()
+    settings = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": 1, "UV_OFFLINE": 1, "UV_NO_CACHE": 1}
+    return settings | {f"{request.param.upper()}_FIND_LINKS": lab.folder / "index"}
+
+
+def test_releases_and_markers_are_the_roots_and_not_this_machines(lab, index):
+    for platform in ("manylinux_2_12", "manylinux_2_28"):
+        lab.wheel({"dep.py": f"print('{platform}')"}, "dep", f"cp310-cp310-{platform}_x86_64", folder="index")
+    lab.wheel({"backport.py": ""}, "backport", "py3-none-any", folder="index")
+    runner = {
+        "runner.py": "def main(): import backport, dep, optional, pkg; print(open('/venv/share/x').read())",
+        "runner-1.0.dist-info/entry_points.txt": "[console_scripts]\nrunner = runner:main\n",
+        "runner-1.0.data/data/share/x": "data",
+    }
+    needs = "Requires-Dist: pkg\nRequires-Dist: backport; python_version < '3.11'\n"
+    lab.wheel(runner, "runner", "py3-none-any", metadata=needs, folder="index")
+    lab.wheel({"optional.py": ""}, "optional", "py3-none-any", folder="index")
+    needs = "Requires-Dist: dep\nRequires-Dist: absent; python_version > '3.10'\n"
+    extra = "Provides-Extra: more\nRequires-Dist: optional; extra == 'more'\n"
+    wheel = lab.wheel({"pkg.py": ""}, tag=OLD, metadata=ON_3_10 + needs + extra)
+    settings = 'test-command = "runner"\ntest-requires = ["runner>=1,<2", "pkg[more]"]'
+    (lab.folder / "pyproject.toml").write_text(f"[tool.wheelfix]\n{settings}\n")
+    assert lab.report("test", wheel, env=index).get("log") == "manylinux_2_12\ndata\n", lab.said
+
+
+def test_a_requirement_that_the_root_cannot_run_is_named(lab, index):
+    lab.wheel({"newer.py": ""}, "newer", "py3-none-manylinux_2_28_x86_64", folder="index")
+    lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=f"{ON_3_10}Requires-Dist: newer\n"), env=index)
+    lab.assert_found("install-failed", naming=["newer"])
+
+
+def test_a_draft_takes_its_requirement_from_the_same_run(lab, index):
+    lab.wheel({"dep/__init__.py": "1 / 0"}, "dep", f"{CP}-{CP}-manylinux_2_17_x86_64", folder="index")
+    lab.wheel(lab.extension("1"), "dep")
+    lab.wheel({"pkg.py": "import dep.native"}, tag=f"{CP}-none-any", metadata="Requires-Dist: dep\n")
+    assert lab.run("repair", "--test", lab.folder / "in", "-w", lab.out, env=index).returncode == 0, lab.said
+    assert len(list(lab.out.iterdir())) == 2
+
+
+def test_a_requirement_is_never_an_option_of_the_installer(lab, index):
+    lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=ON_3_10), "--test-requires=--help", env=index)
+    lab.assert_found("install-failed")
