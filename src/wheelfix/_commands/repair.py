@@ -18,6 +18,7 @@ from wheelfix._model.text import size_text
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import read_history
 from wheelfix._provenance.sbom import record_of
+from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.stage import inspect
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.hazards import judge_hazards
@@ -51,14 +52,15 @@ class Proposal(NamedTuple):
 
 def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     """Repair one wheel. Renaming the draft into place is left to the caller, and a dry run has none."""
-    with open_wheel(item.path, run.runtime) as wheel:
+    with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, [reason, *wheel.findings], run)
         target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel.name, plan, target, item.tolerance, run.options) else plan.manifest
-        result, draft = _write(wheel, manifest, [*findings, *hazards], run)
+        with unchanged_libraries(verdict.graph, run.host, run.digests):
+            result, draft = _write(wheel, manifest, [*findings, *hazards], run)
     tag = best_tag((manifest or wheel).name.platforms)
     result = replace(
         result,
@@ -84,13 +86,13 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     graph, resolving = resolve(wheel, Policy(target, subset(options, Patterns), history, sharing), search)
     findings += resolving
 
-    rewritten = Rewritten(graph)
-    if not has_errors(findings):
-        rewritten = rewrite(graph, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
-    graph = rewritten.graph
-    findings += rewritten.findings
-
-    facts = inspect(wheel, graph, run.digests, run.packages, run.scanner, run.runtime.workers)
+    with unchanged_libraries(graph, run.host, run.digests):
+        rewritten = Rewritten(graph)
+        if not has_errors(findings):
+            rewritten = rewrite(graph, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
+        graph = rewritten.graph
+        findings += rewritten.findings
+        facts = inspect(wheel, graph, run.digests, run.packages, run.scanner, run.runtime.workers)
 
     name, corrections = corrected_name(wheel, target.arch)
     verdict = judge(graph, name, target, subset(options, Waivers))

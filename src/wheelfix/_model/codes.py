@@ -37,6 +37,7 @@ CODES = (
     "executable-stack-waived",
     "false-tag",
     "false-tag-dropped",
+    "file-changed",
     "file-collision",
     "folder-entries",
     "folder-spelling",

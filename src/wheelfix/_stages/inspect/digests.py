@@ -17,6 +17,10 @@ class DigestStore:
         """Return a file's SHA-256 in hexadecimal."""
         return self._digests.get(path, lambda: self._compute(path))
 
+    def still_holds(self, path: str) -> bool:
+        """Hash a file again, and tell whether its digest is the one that the run uses."""
+        return self.sha256(path) == self._compute(path)
+
     def _compute(self, path: str) -> str:
         digest = hashlib.sha256()
         with doing("read", path), open(path, "rb", buffering=0) as file:

@@ -1,0 +1,23 @@
+"""Notice that a file has changed since a run first read it."""
+
+import os
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    """What the file system tells of a file's content without reading it."""
+
+    size: int
+    modified: int
+    #: A write moves this whatever becomes of `modified`, but so does a chmod or a new hard link.
+    touched: int
+    inode: int
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """Return a file's stamp, or None where it is gone."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

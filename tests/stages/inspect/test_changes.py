@@ -1,0 +1,51 @@
+"""What ships is what was judged and hashed: a file that changes during a repair fails it."""
+
+import shlex
+
+import pytest
+
+from lab import need, runpath
+
+#: Each runs when the repair first calls patchelf, which is after the library was parsed and hashed.
+CHANGES = {
+    "rebuilt": "cp {new} {old}",
+    "replaced": "mv {new} {old}",
+    "same size and date": "touch -r {old} {new}; cp -p {new} {old}",
+    "cut short": "truncate -s 5000 {old}",
+    "removed": "rm {old}",
+}
+
+
+def scene(lab, action):
+    """Return a wheel, its library, and the options of a repair during which the action happens."""
+    old = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }")
+    new = lab.library("new/libouter.so.1", "int outer(void) { return 43; }")
+    wheel, tool = lab.wheel(lab.extension("outer()", old, runpath(old.parent))), lab.folder / "patchelf"
+    action = action.format(old=shlex.quote(str(old)), new=shlex.quote(str(new)), wheel=shlex.quote(str(wheel)))
+    tool.write_text(f'#!/bin/sh\nif [ "$1" = --version ]; then {action}; fi\nexec {need("patchelf")} "$@"\n')
+    tool.chmod(0o755)
+    return wheel, old, ["-j1", "--patchelf", tool]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_library_that_changes_fails_the_repair(lab, change):
+    wheel, library, options = scene(lab, CHANGES[change])
+    lab.refuse_with("file-changed", wheel, *options, file=library, library="libouter.so.1")
+
+
+def test_a_change_is_noticed_in_a_library_that_is_retargeted(lab):
+    wheel, library, options = scene(lab, CHANGES["rebuilt"])
+    lab.library("lib/libouter.so.1", "int dlclose(void *); int outer(void) { return dlclose(0); }")
+    lab.refuse_with("file-changed", wheel, *options, "--retarget", file=library)
+
+
+def test_a_new_hard_link_or_mode_is_no_change(lab):
+    wheel, _, options = scene(lab, "ln {old} {old}.link; chmod 700 {old}")
+    assert lab.answer(lab.repair(wheel, *options)) == "42"
+
+
+def test_an_input_that_changes_fails_the_repair(lab):
+    wheel, _, options = scene(lab, "echo more >> {wheel}")
+    assert lab.run("repair", "--json", wheel, "-w", lab.out, *options).returncode == 1
+    lab.assert_found("file-changed", file=wheel)
+    assert list(lab.out.iterdir()) == []
