@@ -1,14 +1,17 @@
 import fcntl
 import os
 import shutil
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
+from wheelfix._commands.roots.store import RootOptions, RootStore, cache_folder
+from wheelfix._runtime.runtime import Runtime
+
 pytest.register_assert_rewrite("lab")
 
-from lab import PROJECT, PYTHON, Lab, need, sh  # noqa: E402
+from lab import CP, Lab  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,7 +26,7 @@ def lab(tmp_path):
 @pytest.fixture(scope="session")
 def cached():
     """cached(name, make) gives a folder that make(folder) builds once, for all runs and workers."""
-    cache = Path(os.environ.get("WHEELFIX_CACHE", Path.home() / ".cache/wheelfix"))
+    cache = cache_folder(os.environ)
     cache.mkdir(parents=True, exist_ok=True)
 
     def get(name, make):
@@ -41,10 +44,15 @@ def cached():
 
 @pytest.fixture(scope="session")
 def old_root(cached):
-    """old_root("2.17") is a bare root with that real glibc, and this Python's version at /python."""
+    """old_root("2.17") is the root that `wheelfix test` uses, as one folder, with this Python's version at /python."""
 
     def build(glibc, folder):
-        path = os.pathsep.join([os.path.dirname(need("micromamba")), os.environ["PATH"]])
-        sh(PROJECT / "scripts/old-root", glibc, folder, PYTHON.removeprefix("python"), env={"PATH": path})
+        with closing(Runtime(os.environ)) as runtime:
+            store = RootStore(runtime, RootOptions(os.environ.get("WHEELFIX_CONDA_MIRROR")), glibc)
+            system, python = store.system("x86_64", int(glibc.removeprefix("2."))), store.python("x86_64", CP)
+        shutil.copytree(system.folder, folder, symlinks=True)
+        shutil.copytree(python.folder, folder / "python", symlinks=True)
+        for mount_point in ("dev", "mnt", "proc", "tmp"):
+            (folder / mount_point).mkdir()
 
-    return lambda glibc: cached(f"root-{glibc}-{PYTHON}", lambda folder: build(glibc, folder))
+    return lambda glibc: cached(f"test-root-{glibc}-{CP}", lambda folder: build(glibc, folder))

@@ -83,7 +83,7 @@ def test_a_test_that_would_run_nothing_does_not_pass(lab, wheel):
 def test_a_false_tag_fails_with_doctors_diagnosis(lab):
     assert lab.run("test", "--json", lab.wheel(lab.extension("outer()", prelude=STAT), tag=OLD)).returncode == 1
     lab.assert_found("import-failed", file=MODULE)
-    lab.assert_found("missing-version", library="libc.so.6", version="GLIBC_2.33", symbols=["stat"])
+    lab.assert_found("missing-version", library="libc.so.6", version="GLIBC_2.33", symbols=["stat64"])
 
 
 def test_only_the_load_error_that_happened_is_diagnosed(lab):

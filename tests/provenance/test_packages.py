@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from packageurl import PackageURL
 from wheelfix._provenance.conda import _channel
 from wheelfix._provenance.package import purl
 
-from lab import need, runpath, sh
+from lab import PROJECT, need, runpath, sh
 from papers import components, install_deb, licences, write
 
 OUTER = "int outer(void) { return 42; }"
@@ -148,11 +149,9 @@ def test_an_alpine_package_is_found_in_a_sysroot(lab, wheel, outer, root):
 
 def test_a_real_conda_package_is_named_with_its_licence(lab, cached):
     def create(folder):
-        mamba = [need("micromamba"), "create", "--yes", "--quiet", "--root-prefix", folder / "mamba"]
-        env = {"CONDA_PKGS_DIRS": folder / "packages"}
-        sh(*mamba, "--prefix", folder / "env", "--channel", "conda-forge", "--no-deps", "yaml=0.2.5", env=env)
+        sh(sys.executable, PROJECT / "scripts/conda_prefix.py", folder, "--no-deps", "yaml=0.2.5")
 
-    folder = cached("conda-yaml", create) / "env/lib"
+    folder = cached("yaml-0.2.5", create) / "lib"
     module = lab.extension("1", folder / "libyaml.so", runpath(folder))
     repaired = lab.repair(lab.wheel(module))
     found = PackageURL.from_string(components(repaired)["libyaml-0.so.2"]["purl"])
