@@ -143,10 +143,15 @@ def test_iconv_users_certificates_and_the_shell_work(lab, wheel):
         import ctypes, getpass, multiprocessing, os, socket, ssl
         assert ctypes.CDLL(None).iconv_open(b"EUC-JP", b"UTF-8") != -1
         assert os.system("echo a | sed s/a/b/ | awk '{print}' | grep -q b && /usr/bin/env python -V") == 0
-        assert getpass.getuser() and socket.gethostbyname("localhost") and multiprocessing.Lock()
+        assert getpass.getuser() and socket.gethostbyname(socket.gethostname()) and multiprocessing.Lock()
         assert ssl.create_default_context(cafile="/etc/pki/tls/certs/ca-bundle.crt").get_ca_certs()
     """
     assert lab.run("test", wheel, *python(code)).returncode == 0, lab.said
+
+
+def test_a_python_whose_venv_has_setuptools_has_it_here(lab):
+    wheel = lab.wheel({"pkg.py": "import setuptools"}, tag="cp310-cp310-manylinux_2_17_x86_64")
+    assert lab.run("test", wheel).returncode == 0, lab.said
 
 
 def test_the_projects_source_does_not_shadow_the_wheel(lab, wheel):

@@ -78,7 +78,8 @@ def test_the_wheel_runs_in_a_project_that_it_cannot_change(lab, wheel, machine):
     command = f"""
         {leaving_a_daemon(word)}
         (echo changed > kept; touch new /lib64/new) 2> /dev/null
-        grep -q processor /proc/cpuinfo && test ! -e {lab.folder} && pwd &&
+        grep -q processor /proc/cpuinfo && test -r /sys/devices/system/cpu/possible &&
+        test ! -e {lab.folder} && id -un > /dev/null && pwd &&
         python -c 'import os, pkg.native; print(pkg.native.value(), os.confstr("CS_GNU_LIBC_VERSION"))'
     """
     (report,) = finish(start(lab, machine, wheel, "--test-command", command))["wheels"]

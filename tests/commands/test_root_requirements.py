@@ -57,3 +57,10 @@ def test_a_draft_takes_its_requirement_from_the_same_run(lab, index):
 def test_a_requirement_is_never_an_option_of_the_installer(lab, index):
     lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=ON_3_10), "--test-requires=--help", env=index)
     lab.assert_found("install-failed")
+
+
+@pytest.mark.parametrize("requirement", [".[test]", "./runner-1.0.tar.gz", "runner @ git+file:///runner"])
+def test_a_requirement_that_would_be_built_for_this_machine_is_refused(lab, requirement):
+    need("bwrap")
+    lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=ON_3_10), "--test-requires", requirement)
+    lab.assert_found("install-failed", hint=["pkg[EXTRA]"])

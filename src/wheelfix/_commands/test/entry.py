@@ -18,7 +18,15 @@ from wheelfix._runtime.process import execute, which
 
 PROJECT = "/project"
 _NOBODY = 65534
-_NAMESPACES = ("--unshare-pid", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
+_NAMESPACES = ("--unshare-pid", "--unshare-uts", "--hostname", "localhost", "--die-with-parent")
+_KERNEL_FOLDERS = ("--proc", "/proc", "--dev", "/dev", "--ro-bind-try", "/sys", "/sys")
+#: The root's /etc/passwd cannot know the user, and libraries such as libpq fail for one that it lacks.
+_AS_NOBODY = ("--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY))
+#: What a chroot gets of /proc and /sys: the files from which libraries learn of the processors and the memory.
+_KERNEL_FILES = (
+    *(f"proc/{name}" for name in ("cpuinfo", "meminfo", "stat")),
+    *(f"sys/devices/system/cpu/{name}" for name in ("online", "possible", "present")),
+)
 _DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9)}
 _CHROOT = f"""
 import os, signal, sys
@@ -62,13 +70,13 @@ class Entry(Protocol):
 class Bubblewrap:
     name = "bubblewrap"
 
-    def __init__(self, program: str) -> None:
-        self._program = program
+    def __init__(self, program: str, options: Sequence[str]) -> None:
+        self._program, self._options = program, options
         self._mounts: list[str] = []
         self._writable: dict[Path, None] = {}
 
     def show(self, stage: Path, mounts: Mapping[str, Path]) -> None:
-        for name in ("proc", "dev"):
+        for name in ("proc", "dev", "sys"):
             (stage / name).mkdir(exist_ok=True)
         for path, source in mounts.items():
             target = stage / path.lstrip("/")
@@ -87,7 +95,7 @@ class Bubblewrap:
     def command(self, stage: Path, folder: str, words: Sequence[str]) -> list[str]:
         writable = [word for path in self._writable for word in ("--bind", os.fspath(path), f"/{path.name}")]
         mounts = ["--ro-bind", os.fspath(stage), "/", *self._mounts, *writable]
-        return [self._program, *mounts, *_NAMESPACES, "--chdir", folder, "--", *words]
+        return [self._program, *mounts, *self._options, "--chdir", folder, "--", *words]
 
 
 class Chroot:
@@ -102,13 +110,13 @@ class Chroot:
         for path, source in mounts.items():
             self._copy(source, stage / path.lstrip("/"), stage)
         _make_dev(stage / "dev")
-        (stage / "proc").mkdir(exist_ok=True)
-        for name in ("cpuinfo", "meminfo", "stat"):
+        for name in _KERNEL_FILES:
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):
-                (stage / "proc" / name).write_bytes(Path("/proc", name).read_bytes())
-                (stage / "proc" / name).chmod(0o644)
-        for folder in (stage, stage / "dev", stage / "proc"):
-            folder.chmod(0o755)
+                (stage / name).write_bytes(Path("/", name).read_bytes())
+                (stage / name).chmod(0o644)
+            for folder in Path(name).parents:
+                (stage / folder).chmod(0o755)
 
     def _copy(self, source: Path, target: Path, stage: Path) -> None:
         """Copy a tree so that every user can read it and only root can write to it."""
@@ -139,6 +147,7 @@ class Chroot:
 
 def _make_dev(folder: Path) -> None:
     (folder / "shm").mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o755)
     (folder / "shm").chmod(0o1777)
     for name, number in _DEVICES.items():
         device = folder / name
@@ -158,9 +167,12 @@ def choose_entry(environ: Mapping[str, str], check: Callable[[], None]) -> Entry
     """The first way that works here, found by trying it."""
     reasons = []
     if bwrap := which("bwrap", environ):
-        trial = execute([bwrap, "--ro-bind", "/", "/", *_NAMESPACES, bwrap, "--version"], {}, check=check)
-        if not trial.status:
-            return Bubblewrap(bwrap)
+        # A setuid bubblewrap works without user namespaces, and then cannot change the user.
+        for user in (_AS_NOBODY, ()) if os.geteuid() else ((),):
+            options = [*user, *_NAMESPACES, *_KERNEL_FOLDERS]
+            trial = execute([bwrap, "--ro-bind", "/", "/", *options, bwrap, "--version"], {}, check=check)
+            if not trial.status:
+                return Bubblewrap(bwrap, options)
         reasons.append(f"bubblewrap fails: {trial.reason}")
     else:
         reasons.append("bubblewrap is not installed")

@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelfix._commands.test.claims import python_name
 from wheelfix._commands.test.entry import PROJECT, Entry
 from wheelfix._commands.test.environment import VirtualEnvironment
+from wheelfix._commands.test.mounted import MountedHost
 from wheelfix._commands.test.processes import Finished, clear_stage, run_limited
 from wheelfix._commands.test.processor import QEMU, Processor
 from wheelfix._commands.test.system import Root
@@ -23,13 +24,13 @@ class Machine:
     def __init__(self, root: Root, processor: Processor, entry: Entry, stage: Path, runtime: Runtime) -> None:
         self.root, self.processor, self.entry, self.stage, self._runtime = root, processor, entry, stage, runtime
         self.environment = VirtualEnvironment(stage / _VENV.lstrip("/"), _VENV, python_name(root.abi))
+        self.files = MountedHost(stage, root.mounts)
 
     def run(self, words: Sequence[str], folder: str, seconds: int) -> Finished:
         """Run a program inside, with none of this machine's variables."""
         environ = {
             "PATH": ":".join([f"{_VENV}/bin", *self.root.programs]),
             "HOME": "/tmp",
-            "USER": "nobody",
             "VIRTUAL_ENV": _VENV,
             # After a crash or a timeout, the output still shows how far the test came.
             "PYTHONFAULTHANDLER": "1",
@@ -38,6 +39,18 @@ class Machine:
             "TOX_ENV_DIR": "/tmp",
         }
         return run_limited(self.entry.command(self.stage, folder, words), environ, seconds, self._runtime.workers.check)
+
+    def seed_setuptools(self) -> None:
+        """Add the setuptools that `python -m venv` would. It did until 3.12, and packages count on that."""
+        site, name = self.environment.site_packages, python_name(self.root.abi)
+        if int(name.removeprefix("python3.").removesuffix("t")) >= 12 or (site / "setuptools").exists():
+            return
+        prefix = os.path.dirname(os.path.dirname(self.files.resolve(self.root.python) or ""))
+        # Debian and Fedora keep it apart from Python.
+        folders = (f"{prefix}/lib*/{name}/ensurepip/_bundled", "/usr/share/python-wheels")
+        wheels = (self.files.real(path) for folder in folders for path in self.files.glob(f"{folder}/setuptools-*.whl"))
+        if wheel := next(wheels, None):
+            self.environment.install(Path(wheel), self._runtime.workers.check)
 
     def allow_writing(self) -> None:
         """Let the test write to /tmp and to the environment as it is now."""
@@ -51,13 +64,13 @@ def start_machine(
 ) -> Iterator[Machine]:
     """Set a machine up, showing `project` at /project. When the block ends, its processes and files are gone."""
     stage = Path(runtime.scratch.path())
-    machine = Machine(root, processor, entry, stage, runtime)
     extras = {path: source for path, source in ((PROJECT, project), (QEMU, processor.qemu)) if source}
     try:
         with writing(os.fspath(stage)):
             (stage / "tmp").mkdir(parents=True)
             (stage / "tmp").chmod(0o1777)
             entry.show(stage, root.mounts | extras)
+        machine = Machine(root, processor, entry, stage, runtime)
         machine.environment.create(root.python, processor.command, root.shell)
         machine.allow_writing()
         yield machine

@@ -71,6 +71,7 @@ def install_with_requirements(
     siblings: Sequence[Path] = (),
 ) -> None:
     """Install the wheel, what it requires and `requirements`. A wheel in `siblings` goes before the index's."""
+    _refuse_sources(requirements, wheel)
     work = Path(runtime.scratch.path())
     pins = {canonical(parse_name(path.name)[0].distribution): path for path in siblings if destination.takes(path.name)}
     pins.pop(canonical(parse_name(wheel.name)[0].distribution), None)
@@ -85,8 +86,21 @@ def install_with_requirements(
     else:
         pip = [sys.executable, "-c", _PIP, destination.python_version, destination.tag.arch, "download"]
         _run("pip", [*pip, *_pip_options(destination, work / "wheels"), *wanted], destination, runtime)
-        for path in sorted((work / "wheels").glob("*.whl")):
+        downloads = sorted((work / "wheels").iterdir())
+        _refuse_sources([os.fspath(path) for path in downloads], wheel)
+        for path in downloads:
             environment.install(path, runtime.workers.check)
+
+
+def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
+    """Refuse a folder, an sdist or a repository, which would be built for this machine and not for the other."""
+    for text in requirements:
+        location = text.partition(";")[0].strip()
+        if ("/" in location or location.startswith(".")) and not re.search(r"\.whl(?:$|[#?\[])", location):
+            name = parse_name(wheel.name)[0].distribution
+            remedy = f"give a name or a wheel; for an extra of the wheel under test, write {name}[EXTRA]"
+            message = f"the requirement {os.path.basename(location) or location} would have to be built"
+            raise RefusedError(error("install-failed", message, remedy=remedy))
 
 
 def _preferred_uv(environ: Mapping[str, str]) -> str | None:
@@ -134,7 +148,8 @@ def _run(name: str, command: Sequence[str], destination: Destination, runtime: R
     with writing(temporary):
         os.mkdir(temporary)
     # An installer that is killed cannot remove its temporary files.
-    outcome = execute(command, runtime.environ | {"TMPDIR": temporary}, check=runtime.workers.check)
+    environ = runtime.environ | {"TMPDIR": temporary, "PIP_REQUIRE_VIRTUALENV": "0"}
+    outcome = execute(command, environ, check=runtime.workers.check)
     if outcome.status:
         lines = [line.strip() for line in outcome.stderr.splitlines() if line.strip()]
         details = [line for line in lines if not line.startswith("WARNING: Location")][-8:] or [outcome.reason]

@@ -16,6 +16,11 @@ from wheelfix._wheel.wheel import Wheel
 #: How much of a failed import's output its finding shows. The result's log has all of it.
 _IMPORT_LINES = 12
 _NOT_FOUND = 127
+#: What a test's output may show of the ways in which a root differs from a developer's machine.
+_HINTS = {
+    "Read-only file system": "a test can write only under /tmp",
+    "No module named": "the root has only what the wheel requires, and what --test-requires adds",
+}
 _MORE_TIME = "allow more with --test-timeout, or 0 for no limit"
 
 
@@ -35,11 +40,9 @@ def run_test_command(command: str, wheel: Wheel, machine: Machine, seconds: int,
     if finished.status == 0:
         return Trial(log, [], exit_status=0)
     causes = [*_ending(finished, "the command", seconds), *diagnose(log, wheel.binaries, machine)]
-    remedy = None
+    remedy = _hint(log)
     if finished.status == _NOT_FOUND and not causes:
         remedy = "the root has only Python and a shell's small programs; --test-requires adds packages"
-    elif "Read-only file system" in log:
-        remedy = "a test can write only under /tmp"
     status = f" with status {finished.status}" if finished.status and not finished.signal else ""
     failed = error("test-failed", f"the command failed{status} on {where}", details=_lines(log), remedy=remedy)
     return Trial(log, [failed, *causes], exit_status=finished.status)
@@ -67,11 +70,16 @@ def import_modules(
     for name, finished in failed.items():
         place, details = modules.extensions.get(name), _lines(_log(finished))[-_IMPORT_LINES:]
         message = f"{name} cannot be imported on {where}"
-        findings.append(error("import-failed", message, file=str(place) if place else None, details=details))
+        file, remedy = str(place) if place else None, _hint(finished.output)
+        findings.append(error("import-failed", message, file=file, details=details, remedy=remedy))
         findings += _ending(finished, f"the import of {name}", seconds)
     findings += diagnose("\n".join(finished.output for finished in failed.values()), wheel.binaries, machine)
     log = "".join(dict.fromkeys(map(_log, runs.values())))
     return Trial(log, findings, imported=tuple(sorted(runs.keys() - failed.keys())))
+
+
+def _hint(output: str) -> str | None:
+    return next((hint for symptom, hint in _HINTS.items() if symptom in output), None)
 
 
 def _ending(finished: Finished, subject: str, seconds: int) -> list[Finding]:

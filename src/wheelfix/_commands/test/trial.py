@@ -63,6 +63,9 @@ def test_wheel(
         project = None if command is None else Path.cwd()
 
     entry = choose_entry(runtime.environ, runtime.workers.check)
+    if isinstance(entry, Chroot) and project == Path("/"):
+        message = "the test could not run: a chroot takes a copy of the current folder, which is the whole machine"
+        raise MachineError(error("test-impossible", message, remedy="run wheelfix in the project's folder"))
     root = own_root(sysroot, tags, abis, store) if sysroot else oldest_root(tags, abis, store)
     processor = choose_processor(root.arch, options.cpu, root.conda_glibc, runtime.environ)
     runtime.progress(wheel.path, "testing", 1)
@@ -70,6 +73,7 @@ def test_wheel(
         python, system = _ask_versions(machine, sysroot, store)
         claim = _claim_met(tags, system, wheel)
         _install(wheel, file, siblings, options.test_requires, machine, system, python, runtime)
+        machine.seed_setuptools()
         machine.environment.prefer_installed(modules.top_level)
         machine.allow_writing()
         libc = root.libc.release(system.minor)
