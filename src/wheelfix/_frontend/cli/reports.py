@@ -13,7 +13,7 @@ from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, Sh
 from wheelfix._model.text import abbreviate, count, size_text
 
 Outcome = RepairResult | ShowResult | CheckResult | TestResult | Failure
-_LIBRARIES_SHOWN, _RUNGS_SHOWN = 2, 3
+_PLACES_SHOWN, _RUNGS_SHOWN = 4, 3
 
 
 def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
@@ -35,20 +35,35 @@ def _vendored(libraries: Sequence[Library]) -> str:
     return f"{text} ({size_text(sum(library.size for library in libraries))})"
 
 
-def _changes(result: RepairResult | ShowResult, listed: int, style: Style, future: bool) -> Iterator[Line]:
-    """Describe what moves and what is vendored. `listed` is how many libraries get a line of their own."""
+def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> Iterator[Line]:
+    """Describe what moves and what is vendored."""
     if result.moved:
         moved = abbreviate(result.moved, len(result.moved) if style.verbose else 3)
         yield field("move" if future else "moved", f"{moved} from purelib to platlib")
     if result.vendored:
         yield field("vendor" if future else "vendored", _vendored(result.vendored))
-        whole = style.verbose or len(result.vendored) <= listed + bool(listed)
-        for library in result.vendored if whole else result.vendored[:listed]:
-            yield field("", f"{library.name} from {os.path.dirname(library.source) or library.source} ({library.rule})")
-            if style.verbose and len(library.chain) > 1:
-                yield field("", f"  needed by {library.chain[-2]}")
-        if listed and not whole:
-            yield field("", more(len(result.vendored) - listed, "library"))
+    if style.verbose:
+        for library in result.vendored:
+            yield field("", f"{library.name} from {_source(library)}")
+            yield from [field("", f"  needed by {library.chain[-2]}")] if len(library.chain) > 1 else ()
+    elif future:
+        yield from _sources(result.vendored)
+
+
+def _source(library: Library) -> str:
+    return f"{os.path.dirname(library.source) or library.source} ({library.rule})"
+
+
+def _sources(libraries: Sequence[Library]) -> Iterator[Line]:
+    """Say where the libraries come from, with a line for each folder."""
+    names: dict[str, list[str]] = {}
+    for library in libraries:
+        names.setdefault(_source(library), []).append(library.name)
+    places = sorted(names, key=lambda place: -len(names[place]))
+    shown = places if len(places) <= _PLACES_SHOWN + 1 else places[:_PLACES_SHOWN]
+    yield from (field("", f"{abbreviate(names[place])} from {place}") for place in shown)
+    if rest := places[len(shown) :]:
+        yield field("", more(sum(len(names[place]) for place in rest), "library"))
 
 
 def _tag(tag: str | None, reaches: Sequence[str]) -> Iterator[Line]:
@@ -59,7 +74,7 @@ def _tag(tag: str | None, reaches: Sequence[str]) -> Iterator[Line]:
 def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
     for finding in findings:
         if finding.severity == "note":
-            yield field("note", style.headline(finding), "note")
+            yield field("note", style.headline(finding) + (f" [{finding.code}]" if style.verbose else ""), "note")
             if style.verbose:
                 yield from style.evidence(finding, " " * 14)
             if finding.remedy:
@@ -69,7 +84,7 @@ def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
 def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
     """Format a repair's report, without the warnings, which go to standard error."""
     dry = result.size is None
-    yield from _changes(result, len(result.vendored) if dry else 0, style, future=dry)
+    yield from _changes(result, style, future=dry)
     if result.patched and (dry or style.verbose):
         yield field(
             "patch" if dry else "patched", abbreviate(result.patched, len(result.patched) if style.verbose else 3)
@@ -89,7 +104,7 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
 
 def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
     """Format what a repair would do, and what blocks each older tag."""
-    yield from _changes(result, _LIBRARIES_SHOWN, style, future=True)
+    yield from _changes(result, style, future=True)
     yield from _notes(result.findings, style)
     yield from _tag(result.tag, result.reaches if style.verbose else result.reaches[:3])
     if result.status == "unchanged":

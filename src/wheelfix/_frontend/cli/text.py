@@ -1,98 +1,158 @@
-"""Format findings as text. Long lists are shortened unless -v is given."""
+"""Format findings as text. Without -v, a report is cut to fit a screen, and keeps every hint."""
 
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from dataclasses import replace
+from typing import NamedTuple
 
 from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.demangle import demangle
 from wheelfix._model.findings import Finding
 from wheelfix._model.text import abbreviate, count
-from wheelfix._runtime.process import execute, which
 
 #: These follow the refusal or the false tag that they explain, as its evidence.
 _EVIDENCE = {"too-new-version", "unversioned-symbol", "unreliable-symbol", "packed-relocations", "library-not-allowed"}
-#: Every one of these is a separate thing to put right.
+#: Every one of these is a separate thing to put right, so each keeps a line of its own, and none loses details.
 _NEVER_CUT = {
     "missing-library",
     "unusable-library",
     "denied-library",
-    "cannot-retarget",
     "retarget-difference",
+    "over-pypi-limit",
+    "over-max-size",
     "usage",
     "install-failed",
     "test-failed",
     "import-failed",
     "test-crashed",
 }
-_MAX_PER_CODE, _MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 4, 8, 1, 4
+_MAX_PER_CODE, _MAX_REMEDIES, _MAX_EVIDENCE = 3, 6, 4
+_MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 8, 1, 4
+#: A detail that gives only a symbol's version.
+_SYMBOL_AND_VERSION = re.compile(r"(\S+) \(\S+\)")
+
+
+class _Cause(NamedTuple):
+    """A finding, with those that follow it as its evidence."""
+
+    finding: Finding
+    evidence: list[Finding]
+
+
+class _Block(NamedTuple):
+    """The lines of some findings, and the hint that they share."""
+
+    lines: list[Line]
+    finding: Finding
 
 
 class Style:
-    """Formats findings at one verbosity, demangling C++ symbols where c++filt is installed."""
+    """Formats findings at one verbosity."""
 
     def __init__(self, verbose: bool, environ: Mapping[str, str]) -> None:
         self.verbose, self._environ = verbose, environ
 
-    def symbols(self, names: Sequence[str], limit: int = _MAX_SYMBOLS) -> str:
-        """Join symbol names, demangled and shortened to `limit`."""
-        limit = len(names) if self.verbose else limit
-        shown = list(names[: limit + 1])
-        mangled = [name for name in shown if name.startswith("_Z") and name.isascii() and name.isidentifier()]
-        if mangled and (tool := which("c++filt", self._environ)):
-            # Without -v, the parameter lists would crowd out everything else.
-            outcome = execute([tool, *([] if self.verbose else ["-p"])], self._environ, "\n".join(mangled).encode())
-            plain = dict(zip(mangled, outcome.stdout.splitlines(), strict=False)) if not outcome.status else {}
-            shown = [plain.get(name, name) for name in shown]
-        return abbreviate([*shown, *names[limit + 1 :]], limit)
+    def _demangled(self, texts: Sequence[str]) -> list[str]:
+        return demangle(texts, self._environ, in_full=self.verbose)
 
     def headline(self, finding: Finding, limit: int = _MAX_SYMBOLS) -> str:
-        """Return a finding's message, followed by its symbols."""
-        return f"{finding.message}: {self.symbols(finding.symbols, limit)}" if finding.symbols else finding.message
+        """Return a finding's message, followed by the symbols that it does not name itself."""
+        named = set(re.findall(r"\w+", finding.message)) if finding.symbols else set()
+        message, *symbols = self._demangled([finding.message, *(name for name in finding.symbols if name not in named)])
+        # Overloads read alike once they are shortened.
+        symbols = list(dict.fromkeys(symbols))
+        return f"{message}: {abbreviate(symbols, len(symbols) if self.verbose else limit)}" if symbols else message
 
     def evidence(self, finding: Finding, indent: str) -> Iterator[Line]:
         """Yield a finding's dependency chain and details."""
         if len(finding.chain) > 1:
             yield Line(indent, " -> ".join(finding.chain))
-        details = finding.details
+        details = [text for text in finding.details if self.verbose or not _restates_a_symbol(text, finding)]
         limit = _MAX_ERROR_DETAILS if finding.severity == "error" else _MAX_OTHER_DETAILS
         if self.verbose or finding.code in _NEVER_CUT or len(details) <= limit + 1:
             limit = len(details)
-        yield from (Line(indent, detail) for detail in details[:limit])
+        yield from (Line(indent, detail) for detail in self._demangled(details[:limit]))
         if details[limit:]:
             yield Line(indent, f"and {len(details) - limit} more (-v lists them)")
 
     def findings(self, findings: Iterable[Finding], indent: str = "") -> Iterator[Line]:
-        """Format findings with their evidence. A remedy that several errors share is printed once."""
-        findings = list(findings)
-        totals = Counter((finding.code, finding.severity) for finding in findings)
-        seen: Counter[tuple[str, str]] = Counter()
-        hint: str | None = None
-        tried: tuple[str, ...] = ()
-        for finding in findings:
-            kind = (finding.code, finding.severity)
-            seen[kind] += 1
-            is_evidence = finding.code in _EVIDENCE and finding.severity == "error" and not finding.remedy
-            cut = not self.verbose and finding.code not in _NEVER_CUT and totals[kind] > _MAX_PER_CODE + 1
-            if cut and seen[kind] > _MAX_PER_CODE:
-                if seen[kind] == _MAX_PER_CODE + 1:
-                    yield Line(indent + "  ", f"and {totals[kind] - _MAX_PER_CODE} more of this kind (-v lists them)")
-                continue
-            # A hint follows the errors that share it, and their evidence.
-            if hint and not is_evidence and finding.remedy != hint:
+        """Format findings with their evidence. Those that share a code and a hint stand together, above that hint."""
+        kinds: dict[tuple[str, str], dict[str | None, list[_Cause]]] = {}
+        for cause in _causes(findings):
+            code, severity, remedy = cause.finding.code, cause.finding.severity, cause.finding.remedy
+            kinds.setdefault((code, severity), {}).setdefault(remedy, []).append(cause)
+        blocks = [block for groups in kinds.values() for block in self._blocks(list(groups.values()), indent)]
+        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+            yield from block.lines
+            hint = block.finding.remedy
+            if hint and block.finding.severity != "error":
+                yield Line(indent + "  hint: ", hint, "dim")
+            elif hint and not (following and following.finding.remedy == hint):
                 yield Line(indent + "hint: ", hint, "note")
-            hint = hint if is_evidence else finding.remedy if finding.severity == "error" else None
-            lead = "  " if is_evidence else f"{finding.severity}: "
-            yield Line(indent + lead, self.headline(finding), finding.severity)
-            if finding.code == "missing-library" and finding.details and finding.details == tried:
-                yield from islice(self.evidence(finding, indent + "  "), len(finding.chain) > 1)
-                yield Line(indent + "  ", "tried the same places")
-            else:
-                yield from self.evidence(finding, indent + ("    " if is_evidence else "  "))
-            tried = finding.details
-            if finding.remedy and finding.severity != "error":
-                yield Line(indent + "  hint: ", finding.remedy, "dim")
-        if hint:
-            yield Line(indent + "hint: ", hint, "note")
+
+    def _blocks(self, groups: list[list[_Cause]], indent: str) -> Iterator[_Block]:
+        """Format the findings of one code and severity, which come in groups by their hint."""
+        first = groups[0][0].finding
+        is_whole = self.verbose or sum(map(len, groups)) <= _MAX_PER_CODE + 1
+        keeps_lines = first.code in _NEVER_CUT
+        shown = groups if is_whole or keeps_lines else groups[:_MAX_REMEDIES]
+        previous: Finding | None = None
+        for group in shown:
+            in_full = len(group) if is_whole else max(1, _MAX_PER_CODE // len(groups))
+            lines: list[Line] = []
+            for cause in group[:in_full]:
+                lines += self._cause(cause, previous, indent)
+                previous = cause.finding
+            rest = [cause.finding for cause in group[in_full:]]
+            if keeps_lines or len(rest) == 1:
+                lines += (self._first_line(finding, indent) for finding in rest)
+            elif rest:
+                lines.append(_and_more(rest, indent))
+            yield _Block(lines, group[0].finding)
+        if rest := [cause.finding for group in groups[len(shown) :] for cause in group]:
+            yield _Block([_and_more(rest, indent)], replace(first, remedy=None))
+
+    def _first_line(self, finding: Finding, indent: str) -> Line:
+        # The code is what --ignore and --fail-on take.
+        code = f" [{finding.code}]" if finding.severity != "error" else ""
+        return Line(f"{indent}{finding.severity}: ", self.headline(finding) + code, finding.severity)
+
+    def _cause(self, cause: _Cause, previous: Finding | None, indent: str) -> Iterator[Line]:
+        finding = cause.finding
+        yield self._first_line(finding, indent)
+        if finding.code == "missing-library" and finding.details and previous and finding.details == previous.details:
+            finding = replace(finding, details=("tried the same places",))
+        yield from self.evidence(finding, indent + "  ")
+        is_whole = self.verbose or len(cause.evidence) <= _MAX_EVIDENCE + 1
+        chain: tuple[str, ...] = ()
+        for proof in cause.evidence if is_whole else cause.evidence[:_MAX_EVIDENCE]:
+            yield Line(indent + "  ", self.headline(proof))
+            yield from self.evidence(replace(proof, chain=()) if proof.chain == chain else proof, indent + "    ")
+            chain = proof.chain
+        if not is_whole:
+            yield _and_more(cause.evidence[_MAX_EVIDENCE:], indent)
+
+
+def _causes(findings: Iterable[Finding]) -> list[_Cause]:
+    causes: list[_Cause] = []
+    for finding in findings:
+        is_evidence = finding.code in _EVIDENCE and finding.severity == "error" and not finding.remedy
+        if is_evidence and causes and causes[-1].finding.severity == "error":
+            causes[-1].evidence.append(finding)
+        else:
+            causes.append(_Cause(finding, []))
+    return causes
+
+
+def _restates_a_symbol(detail: str, finding: Finding) -> bool:
+    match = _SYMBOL_AND_VERSION.fullmatch(detail)
+    return match is not None and match[1] in finding.symbols
+
+
+def _and_more(findings: Sequence[Finding], indent: str) -> Line:
+    files = list(dict.fromkeys(finding.file for finding in findings if finding.file))
+    where = f", in {abbreviate(files)}" if files else ""
+    return Line(indent + "  ", f"and {len(findings)} more of this kind{where} (-v lists them)")
 
 
 def field(label: str, text: str, style: str = "good") -> Line:
