@@ -283,8 +283,8 @@ class TestAuditwheelCommandLines:
         assert platforms(lab.repair(wheel, "--plat", "auto", env={"AUDITWHEEL_PLAT": wanted[1]})) == OLDEST
 
     def test_plat_fixes_the_vendored_set(self, lab):
-        expat = lab.library("lib/libexpat.so.1", OUTER)
-        wheel = lab.wheel(lab.extension("outer()", expat, runpath(expat.parent)))
+        expat = lab.library("lib/libexpat.so.1", "int XML_ErrorString;")
+        wheel = lab.wheel(lab.referring_to("XML_ErrorString", expat, runpath(expat.parent)))
         best = lab.repair(wheel)
         assert vendored(best) == [] and "manylinux_2_12_x86_64" in platforms(best)
         oldest = lab.repair(wheel, "--plat", "manylinux1_x86_64")

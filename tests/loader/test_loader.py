@@ -160,17 +160,20 @@ def test_a_library_that_two_modules_would_give_different_dependencies_is_refused
 
 
 class TestLibrariesThatTheWheelHolds:
-    def test_a_path_is_added_and_the_hosts_copy_is_ignored(self, lab):
-        one, two = copies(lab, 1, 2)
-        repaired = lab.repair(lab.wheel({MODULE: direct(lab, one, rpath(two.parent)), "pkg/lib/libinner.so": one}))
+    def test_a_path_is_added_to_a_stripped_copy_of_the_hosts_build(self, lab):
+        (one,) = copies(lab, 1)
+        sh(need("strip"), one, "-o", lab.folder / one.name)
+        files = {MODULE: direct(lab, one, rpath(one.parent)), "pkg/lib/libinner.so": lab.folder / one.name}
+        repaired = lab.repair(lab.wheel(files))
         assert vendored(repaired) == [] and lab.answer(repaired) == "1"
         assert dynamic(lab.platlib / MODULE, "RPATH") == ["$ORIGIN/lib"]
 
     def test_a_vendored_library_uses_it_too(self, lab):
-        one, two = copies(lab, 1, 2)
-        outer = lab.library("2/libouter.so", THROUGH, two, runpath("$ORIGIN"))
-        files = {MODULE: lab.extension("outer()", outer, runpath(two.parent)), "pkg/libinner.so": one}
-        assert lab.answer(lab.repair(lab.wheel(files))) == "1"
+        (one,) = copies(lab, 1)
+        outer = lab.library("1/libouter.so", THROUGH, one, runpath("$ORIGIN"))
+        files = {MODULE: lab.extension("outer()", outer, runpath(one.parent)), "pkg/libinner.so": one}
+        repaired = lab.repair(lab.wheel(files))
+        assert vendored(repaired) == ["libouter.so"] and lab.answer(repaired) == "1"
 
     def test_it_is_known_by_its_soname(self, lab):
         (one,) = copies(lab, 1)

@@ -2,8 +2,9 @@
 
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
-from itertools import compress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from itertools import compress, repeat
 from operator import not_
 from typing import NamedTuple
 
@@ -134,12 +135,19 @@ class Symbols:
             yield tuple.__new__(Import, (name, library, version, infos[row] >> 4 == STB_WEAK))
 
     def name(self, row: int) -> str:
+        """Return the name in one row of the table."""
         start = self.name_offsets[row]
         return self._strings[start : self._strings.find(b"\0", start)].decode("utf-8", "surrogateescape")
 
-    def exports(self) -> Iterator[Export]:
-        for row, section in enumerate(self._sections):
-            if section and (binding := self.infos[row] >> 4) != STB_LOCAL:
+    def exports(self, only: Container[bytes] | None = None) -> Iterator[Export]:
+        """Yield the file's definitions, or just those with one of these encoded names, which is much faster."""
+        rows: Iterable[int] = compress(range(len(self._sections)), self._sections)
+        if only is not None:
+            starts = list(compress(self.name_offsets, self._sections))
+            ends = map(self._strings.find, repeat(0), starts)
+            rows = compress(rows, map(only.__contains__, map(self._strings.__getitem__, map(slice, starts, ends))))
+        for row in rows:
+            if (binding := self.infos[row] >> 4) != STB_LOCAL:
                 number = self.version_numbers[row]
                 version = self.defined_versions.get(number & 0x7FFF)
                 yield Export(self.name(row), version, not number & 0x8000, binding)
@@ -147,16 +155,20 @@ class Symbols:
     def defines(self, name: str) -> bool:
         """Look one name up without decoding the table."""
         wanted = name.encode("utf-8", "surrogateescape") + b"\0"
-        if wanted not in self._strings:
-            return False
-        matches = self._strings.startswith
-        return any(
-            matches(wanted, start) and section and info >> 4 != STB_LOCAL
-            for start, section, info in zip(self.name_offsets, self._sections, self.infos, strict=True)
-        )
+        # Linkers share the tails of strings, so a name may start wherever its text is found.
+        start = self._strings.find(wanted)
+        while start >= 0:
+            row = -1
+            with suppress(ValueError):
+                while True:
+                    row = self.name_offsets.index(start, row + 1)
+                    if self._sections[row] and self.infos[row] >> 4 != STB_LOCAL:
+                        return True
+            start = self._strings.find(wanted, start + 1)
+        return False
 
     def same_as(self, other: "Symbols") -> bool:
-        """Whether both tables hold the same names, kinds and defined versions, row for row."""
+        """Tell whether both tables hold the same names, kinds and defined versions, row for row."""
         if (self.infos, self.defined_versions) != (other.infos, other.defined_versions):
             return False
         # Sections may be numbered afresh, but 0 still means undefined.

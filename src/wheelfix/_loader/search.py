@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
@@ -18,9 +18,21 @@ CACHE = Step(SearchRule.CACHE)
 
 
 def after_origin(entry: str) -> str | None:
-    """What follows a leading $ORIGIN, or None where the entry does not start with one."""
+    """Return what follows a leading $ORIGIN, or None where the entry does not start with one."""
     match = _ORIGIN.match(entry)
     return entry[match.end() :] if match else None
+
+
+def is_understood(entry: str, libc: Libc) -> bool:
+    """Tell whether the loader can expand a search path entry. musl drops the whole path where it cannot."""
+    return libc.expands_all_tokens or "$" not in _ORIGIN.sub("", entry)
+
+
+class Folder(NamedTuple):
+    """Where a search path entry leads: a folder of the host, or one of the installed wheel."""
+
+    path: str
+    in_wheel: bool = False
 
 
 class SearchOptions(NamedTuple):
@@ -41,20 +53,24 @@ class Scope(NamedTuple):
     inherited: tuple[Step, ...] = ()
 
     @classmethod
-    def of(cls, elf: Elf, label: str, directories: Iterable[str], parent: "Scope | None", libc: Libc) -> "Scope":
-        """Build the scope of a file whose entries lead to `directories`, and that `parent` loaded."""
+    def of(cls, elf: Elf, label: str, folders: Iterable[Folder], parent: "Scope | None", libc: Libc) -> "Scope":
+        """Build the scope of a file whose entries lead to these folders, and that `parent` loaded."""
         rule, inherited_rule = SearchRule.RPATH, SearchRule.INHERITED_RPATH
         if elf.runpath is not None:
             rule, inherited_rule = SearchRule.RUNPATH, SearchRule.INHERITED_RUNPATH
-        own = tuple(Step(rule, directory) for directory in directories)
+        own = tuple(Step(rule, folder.path, in_wheel=folder.in_wheel) for folder in folders)
         has_runpath = elf.runpath is not None and not libc.runpath_is_rpath
+        is_dropped = not all(is_understood(entry, libc) for entry in elf.search_path)
         # glibc never hands a RUNPATH down, but builds that auditwheel repairs rely on it, so it is a last resort.
-        passed_on = tuple(Step(inherited_rule, step.directory, has_runpath, label) for step in own)
+        unheeded = has_runpath or is_dropped
+        passed_on = tuple(step._replace(rule=inherited_rule, last_resort=unheeded, subject=label) for step in own)
         inherited = parent.inherited if parent else ()
         if parent and parent.passed_on:
-            nearest = {(step.directory, step.last_resort) for step in parent.passed_on}
-            rest = (step for step in inherited if (step.directory, step.last_resort) not in nearest)
+            nearest = {(step.directory, step.last_resort, step.in_wheel) for step in parent.passed_on}
+            rest = (step for step in inherited if (step.directory, step.last_resort, step.in_wheel) not in nearest)
             inherited = (*parent.passed_on, *rest)
+        if is_dropped:
+            own, inherited = (), (*passed_on, *inherited)
         return cls(own, has_runpath, elf.no_default_directories, passed_on, inherited)
 
     @property
@@ -64,6 +80,8 @@ class Scope(NamedTuple):
 
 
 class Hit(NamedTuple):
+    """A file that a search came to, and the step that led there."""
+
     candidate: Candidate
     step: Step
 
@@ -96,7 +114,7 @@ class Search:
         self._probes: dict[str, Candidate | None] = {}
 
     def expand(self, entry: str, origin: str | None) -> str | None:
-        """An entry as a path on the host. None where it needs an $ORIGIN and the file has none there."""
+        """Turn an entry into a path on the host. Return None where it needs an $ORIGIN and the file has none there."""
         if "$" in entry:
             if origin is None and _ORIGIN.search(entry):
                 return None
@@ -105,10 +123,12 @@ class Search:
         return self.host.inside(entry)
 
     def scope(self, elf: Elf, label: str, origin: str | None, parent: Scope | None) -> Scope:
-        directories = (self.expand(entry, origin) for entry in elf.search_path)
-        return Scope.of(elf, label, filter(None, directories), parent, self.libc)
+        """Build the scope of a file on the host, whose $ORIGIN is `origin`."""
+        paths = (self.expand(entry, origin) for entry in elf.search_path)
+        return Scope.of(elf, label, (Folder(path) for path in paths if path), parent, self.libc)
 
     def steps(self, scope: Scope) -> Iterator[Step]:
+        """Yield the places to search in the loader's order, those inside the wheel included."""
         yield from self._first
         if self.libc.runpath_is_rpath or scope.has_runpath:
             yield from chain(self._environment, scope.own, scope.inherited_rpath)
@@ -125,13 +145,16 @@ class Search:
                 yield from (Step(SearchRule.LD_SO_CONF, path, True) for path in self.host.configured_directories)
 
     def hits(self, name: str, scope: Scope, origin: str | None) -> Iterator[Hit]:
-        """Every file of that name, in order. The loader takes the first, and fails if it has a problem."""
+        """Yield the host's files of that name in order. The loader takes the first, and fails if it has a problem."""
         if "/" in name:
-            path = self.expand(name, origin)
+            # musl takes a NEEDED entry as it is.
+            path = (
+                self.expand(name, origin) if self.libc.expands_all_tokens or self._lenient else self.host.inside(name)
+            )
             if path and (candidate := self._probe(path)):
                 yield Hit(candidate, Step(SearchRule.PATH, os.path.dirname(path)))
             return
-        for step in self.steps(scope):
+        for step in self._host_steps(scope):
             if step is CACHE:
                 for path in self.host.cache.get(name, ()):
                     if candidate := self._probe(path):
@@ -140,20 +163,33 @@ class Search:
                 yield Hit(candidate, step)
 
     def find(self, name: str, scope: Scope, origin: str | None) -> Hit | None:
+        """Return the first hit."""
         return next(self.hits(name, scope, origin), None)
 
     def tried(self, name: str, scope: Scope) -> tuple[Step, ...]:
+        """List each of the host's places where a missing library was looked for."""
         if "/" in name:
             return (Step(SearchRule.PATH, os.path.dirname(name)),)
         first: dict[str, Step] = {}
-        for step in self.steps(scope):
+        for step in self._host_steps(scope):
             first.setdefault(step.directory, step)
         return tuple(first.values())
 
     def names(self, scope: Scope) -> list[str]:
-        """Every name that a search from this scope could find."""
-        listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self.steps(scope))
+        """List every name that a search from this scope could find."""
+        listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self._host_steps(scope))
         return sorted({name for listing in listings for name in listing if ".so" in name})
+
+    def find_before(self, name: str, scope: Scope, limit: Step) -> Hit | None:
+        """Find a file of the host that the real loader comes to before it gets to this step."""
+        for step in takewhile(limit.__ne__, self.steps(scope)):
+            is_ours = step.rule in (SearchRule.LIB_DIR, SearchRule.AUDITWHEEL_LD_LIBRARY_PATH)
+            if not (step.in_wheel or is_ours) and (candidate := self._probe(os.path.join(step.directory, name))):
+                return Hit(candidate, step)
+        return None
+
+    def _host_steps(self, scope: Scope) -> Iterator[Step]:
+        return (step for step in self.steps(scope) if not step.in_wheel)
 
     def _probe(self, path: str) -> Candidate | None:
         if path not in self._probes:

@@ -54,6 +54,8 @@ class Step(NamedTuple):
     last_resort: bool = False
     #: The file, distribution or folder that the rule's wording names.
     subject: str = ""
+    #: True for a folder of the installed wheel, which is no path on the host.
+    in_wheel: bool = False
 
     def __str__(self) -> str:
         return f"{self.directory} ({self.reason})" if self.directory else self.reason

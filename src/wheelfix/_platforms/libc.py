@@ -28,6 +28,8 @@ class Libc:
     runpath_is_rpath: bool
     #: Whether a loaded library also answers to its SONAME, and not only to the name that it was searched by.
     matches_sonames: bool
+    #: Whether the loader expands $LIB and $PLATFORM too, and also does so in NEEDED.
+    expands_all_tokens: bool
     #: The characters that separate the entries of LD_LIBRARY_PATH.
     path_separators: str
 
@@ -63,6 +65,7 @@ GLIBC = Libc(
     has_cache=True,
     runpath_is_rpath=False,
     matches_sonames=True,
+    expands_all_tokens=True,
     path_separators=":;",
 )
 MUSL = Libc(
@@ -75,6 +78,7 @@ MUSL = Libc(
     has_cache=False,
     runpath_is_rpath=True,
     matches_sonames=False,
+    expands_all_tokens=False,
     path_separators=":\n",
 )
 

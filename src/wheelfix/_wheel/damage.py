@@ -10,7 +10,6 @@ from wheelfix._wheel.places import METADATA, Place
 
 _MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
 _LIBRARY_OR_PROGRAM = re.compile(r"\.so(?:\.\d+)*$|(?:^|/)(?:s?bin|libexec)/[^/]+$")
-_TEST_FOLDER = re.compile(r"(?:^|/)_?(?:tests?|testing|test[_-]?(?:data|files)|fixtures?|samples?|examples?|corpus)/")
 #: Python imports nothing under such a name: gdb's .debug/ folder, or the ._ files that macOS adds to a zip.
 _HIDDEN = re.compile(r"(?:^|/)\.")
 
@@ -28,12 +27,11 @@ def judge_damage(suspects: Mapping[Place, ElfError | None], binaries: Mapping[Pl
         # Debug information is often kept under the name of the module that it was split from.
         if place.scheme == METADATA or not (damage or (is_module and place.name not in sound)):
             continue
-        among_tests = bool(_TEST_FOLDER.search(place.path))
         # A file past a limit may be a valid binary, which must not ship unchecked.
         too_large = isinstance(damage, ElfLimitError)
         looks_live = too_large or place.scheme == "scripts" or _LIBRARY_OR_PROGRAM.search(place.path)
         problem = f"{place} {damage or 'is named as an extension module but is no shared library'}"
-        if not (is_module or place.name in needed or (looks_live and not among_tests)):
+        if not (is_module or place.name in needed or (looks_live and not place.is_test_data)):
             yield warning("broken-elf-data", f"{problem}; it is kept as data", file=str(place))
         elif too_large:
             yield error("over-limit", problem, file=str(place), remedy="split the library")

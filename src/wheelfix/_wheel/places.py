@@ -1,11 +1,13 @@
 """Install locations of a wheel's members."""
 
 import posixpath
+import re
 from typing import NamedTuple
 
 SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
 #: Stands for the .dist-info folder, which follows the wheel's root and is never moved.
 METADATA = "metadata"
+_TEST_FOLDER = re.compile(r"(?:^|/)_?(?:tests?|testing|test[_-]?(?:data|files)|fixtures?|samples?|examples?|corpus)/")
 
 
 class Place(NamedTuple):
@@ -29,6 +31,11 @@ class Place(NamedTuple):
     def tree(self) -> str:
         """The group of schemes within which relative paths hold under every installer."""
         return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
+
+    @property
+    def is_test_data(self) -> bool:
+        """Whether it lies in a folder of tests or samples."""
+        return bool(_TEST_FOLDER.search(self.path))
 
     def in_venv(self, python: str = "python3") -> str:
         """Return the absolute path that the file would have in a virtual environment at /."""

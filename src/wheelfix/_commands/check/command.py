@@ -21,13 +21,14 @@ from wheelfix._provenance.history import read_history
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.interpreter import unimportable_modules
 from wheelfix._stages.judge.verdict import Verdict, judge
-from wheelfix._stages.resolve.closure import WheelResolver
+from wheelfix._stages.resolve.inside import WheelResolver
 from wheelfix._stages.resolve.missing import review_missing
 from wheelfix._stages.resolve.patterns import review_patterns
 from wheelfix._stages.resolve.policy import InstalledPolicy, Patterns
 from wheelfix._stages.resolve.review import review_libraries
 from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.target import identify
+from wheelfix._stages.resolve.unbound import review_installed_symbols
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
@@ -79,7 +80,8 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     installed = run.distributions if options.python or options.provided_by else Distributions(list)
     sharing = Sharing(wheel, target.arch, SharingOptions(options.provided_by), installed, run.machine)
     policy = InstalledPolicy(target, Patterns(exclude=options.exclude, deny=options.deny), history, sharing)
-    graph, ambiguities = WheelResolver(wheel, policy).resolve()
+    resolver = WheelResolver(wheel, policy)
+    graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
     # wheelfix records all that it leaves out, so any other library that its wheels lack is missing.
     graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
@@ -99,6 +101,8 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
             bound = list(failure.findings)
         known = {(finding.code, finding.file, finding.version) for finding in faults}
         findings += [finding for finding in bound if (finding.code, finding.file, finding.version) not in known]
+    # A real loader has had its say on every symbol.
+    findings += [] if loaded else review_installed_symbols(graph, resolver)
     return (None if faults else verdict.best), loaded
 
 

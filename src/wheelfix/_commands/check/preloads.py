@@ -3,7 +3,6 @@
 Such a wheel works for its users and cannot be proved to, so `check` warns rather than fails.
 """
 
-import re
 from collections import defaultdict
 from functools import cached_property
 
@@ -12,16 +11,13 @@ from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
+from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import canonical
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
 from wheelfix._wheel.zipread import Unpacker
-
-_OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
-_SETS_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
-_LARGEST_SOURCE = 4 << 20
 
 
 def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]]:
@@ -40,16 +36,15 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
                 changed[binary.key] = tuple(edges)
     findings = [
         warning(
-            "unproven-library", f"{name}, needed by {abbreviate(labels)}, is taken to come {reason}", file=labels[0],
-            library=name, remedy="if it does, say so with --provided-by or --exclude",
+            "unproven-library",
+            f"{name}, needed by {abbreviate(labels)}, is taken to come {reason}",
+            file=labels[0],
+            library=name,
+            remedy="if it does, say so with --provided-by or --exclude",
         )
         for (name, reason), labels in users.items()
-    ]  # fmt: skip
+    ]
     return graph.replaced((), changed), findings
-
-
-def _bytes(name: str) -> bytes:
-    return name.encode("utf-8", "surrogateescape")
 
 
 def _is_unreached(edge: Edge) -> bool:
@@ -89,9 +84,10 @@ class Preloads:
 
     def __init__(self, wheel: Wheel, graph: Graph) -> None:
         self._wheel, self._graph = wheel, graph
+        self._code = LoadingCode(wheel)
         self._openers: dict[str, str | None] = {}
-        self.modules = [b.key for b in graph.shipped() if b.place and is_extension(b.place, b.elf)]
-        self._imported = set(graph.reach(self.modules))
+        modules = [b.key for b in graph.shipped() if b.place and is_extension(b.place, b.elf)]
+        self._imported = set(graph.reach(modules))
         self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
 
     def evidence(self, user: Binary, edge: Edge) -> str | None:
@@ -105,10 +101,12 @@ class Preloads:
     def _opener(self, user: Binary, edge: Edge, target: Binary) -> str | None:
         if user.key in self._run or edge.name != target.elf.soname or target.place is None:
             return None
-        stem = re.escape(_bytes(re.sub(r"\.so(\.\d+)*$", "", target.place.name)))
-        for name, text in self._sources:
-            if _OPENS.search(text) and re.search(stem + rb"\b", text):
-                return name
+        if not self._graph.libc.matches_sonames:
+            # musl reuses only a library that it has found by a search, never one that was opened by its path.
+            is_plugin = user.key not in self._imported and target.place.name == edge.name
+            return "an extension module" if is_plugin and target.key in self._imported else None
+        if script := next(self._code.openers(target.place), None):
+            return str(script)
         if user.key in self._imported:
             return None
         # A plugin is opened by code that is already running.
@@ -121,34 +119,18 @@ class Preloads:
     def may_bind_late(self, key: str) -> bool:
         """Tell whether a file may take symbols from one that it does not link: as a plugin, or by RTLD_GLOBAL."""
         if key in self._imported:
-            return any(b"RTLD_GLOBAL" in text for _, text in self._sources)
+            return self._code.opens_globally
         return not self._graph.binaries[key].elf.is_program
 
     @cached_property
     def _launcher(self) -> str | None:
         """A script that names one of the wheel's programs, and sets LD_LIBRARY_PATH."""
-        programs = [_bytes(place.name) for place, elf in self._wheel.binaries.items() if elf.is_program]
-        setters = ((name, text) for name, text in (self._sources if programs else ()) if _SETS_PATH.search(text))
-        return next((name for name, text in setters if any(program in text for program in programs)), None)
-
-    @cached_property
-    def _sources(self) -> list[tuple[str, bytes]]:
-        """The Python files and scripts that open libraries or set LD_LIBRARY_PATH."""
-        sources = []
-        for place, member in sorted(self._wheel.members.items()):
-            entry = member.file.entry
-            is_source = place.path.endswith((".py", ".sh")) or entry.mode & 0o111 or place.scheme == "scripts"
-            if is_source and not member.elf and entry.size <= _LARGEST_SOURCE:
-                text = self._wheel.reader.read(entry)
-                if (place.path.endswith(".py") or text[:2] == b"#!") and (
-                    _OPENS.search(text) or _SETS_PATH.search(text)
-                ):
-                    sources.append((str(place), text))
-        return sources
+        script = self._code.launcher([place for place, elf in self._wheel.binaries.items() if elf.is_program])
+        return str(script) if script else None
 
     def _binary_naming(self, filename: str, soname: str) -> str | None:
         """Find a binary that calls dlopen and holds the library's name, but does not link it."""
-        wanted = _bytes(filename) + b"\0"
+        wanted = filename.encode("utf-8", "surrogateescape") + b"\0"
         for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
             elf = binary.elf
             is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.links)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._loader.installed import InstalledTree
-from wheelfix._loader.search import after_origin
+from wheelfix._loader.search import after_origin, is_understood
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.options import matches
@@ -91,14 +91,17 @@ class _Linker:
         if edge.target is None:
             return edge.name if edge.kind is Kind.PYTHON else edge.library
         home = self.homes[edge.target, item.place.tree]
-        by_path = not item.vendored and self.installed.follow(edge.name, item.place)
+        by_path = (
+            not item.vendored and self.graph.libc.expands_all_tokens and self.installed.follow(edge.name, item.place)
+        )
         return edge.name if by_path == f"{self.installed.origin(home)}/{home.name}" else home.name
 
     def _search_path(self, item: Placed, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
         elf, place, label = item.binary.elf, item.place, item.binary.label
+        usable = [entry for entry in elf.search_path if is_understood(entry, self.graph.libc)]
         # The wheel's own $ORIGIN entries stay even where it has nothing: another distribution may.
-        own = [] if item.vendored else [e for e in elf.search_path if after_origin(e) is not None]
-        kept = [e for e in elf.search_path if e not in own and matches(e, self.options.keep_rpath)]
+        own = [] if item.vendored else [e for e in usable if after_origin(e) is not None]
+        kept = [e for e in usable if e not in own and matches(e, self.options.keep_rpath)]
         folders, added = self.installed.directories(own, place), []
 
         def add(folder: str) -> None:

@@ -1,269 +1,266 @@
-"""Resolve each binary's libraries as the dynamic loader would, and note where every one comes from."""
+"""Resolve a wheel for its repair: the library for each link is the one that the build machine's loader takes.
+
+A file of the wheel stands in for that one only where there is evidence for it, never by its name alone.
+"""
 
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.facts import Elf
+from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
-from wheelfix._loader.installed import InstalledTree
-from wheelfix._loader.search import Scope, Search
-from wheelfix._loader.steps import ALREADY_LOADED, UNREACHABLE_IN_WHEEL, SearchRule, Step
-from wheelfix._loader.walk import LinkMap
-from wheelfix._model.findings import Finding, error
-from wheelfix._runtime.scratch import same_bytes
+from wheelfix._loader.search import Folder, Hit, Scope, Search
+from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.findings import Finding, warning
+from wheelfix._stages.resolve.binding import strong_imports, unbound_symbols
+from wheelfix._stages.resolve.inside import Choice, Load, WheelResolver, as_linked, unreachable
+from wheelfix._stages.resolve.instances import merge_instances
 from wheelfix._stages.resolve.policy import Policy
-from wheelfix._wheel.contents import Contents, content_of
-from wheelfix._wheel.modules import is_extension
-from wheelfix._wheel.places import Place
+from wheelfix._wheel.loading_code import LoadingCode
+from wheelfix._wheel.wheel import Wheel
 
 
-class _Load(NamedTuple):
-    """A file in one process, with its search paths inside the wheel and on the host."""
+class OtherCopy(NamedTuple):
+    """A file on the host that has the name of a link, and that the output does not use for it."""
 
-    binary: Binary
-    inside: Scope
-    outside: Scope = Scope()
-    #: Its $ORIGIN on the host.
-    origin: str | None = None
-    #: The edge that brought it into the process.
-    cause: Edge | None = None
-
-    @property
-    def key(self) -> str:
-        return self.binary.key
-
-    @property
-    def elf(self) -> Elf:
-        return self.binary.elf
-
-
-class _Found(NamedTuple):
-    edge: Edge
-    #: The $ORIGIN of the host's file that the edge leads to.
-    origin: str | None = None
-
-
-class WheelResolver:
-    """Resolves a wheel as it stands: a library is the wheel's own, left out or shared, or else it is missing."""
-
-    def __init__(self, wheel: Contents, policy: Policy) -> None:
-        self._wheel, self._policy, self._libc = wheel, policy, policy.target.libc
-        self._own = {
-            place: Binary(f"{place.scheme}:{place.path}", str(place), elf, place)
-            for place, elf in sorted(wheel.binaries.items())
-            if elf.arch == policy.target.arch
-        }
-        libraries = {place: binary for place, binary in self._own.items() if not binary.elf.is_program}
-        self._tree = InstalledTree(libraries, wheel.members, wheel.name.python_folder)
-        self._by_name: defaultdict[str, list[Place]] = defaultdict(list)
-        self._by_soname: defaultdict[str | None, list[Place]] = defaultdict(list)
-        for place, binary in libraries.items():
-            self._by_name[place.name].append(place)
-            self._by_soname[binary.elf.soname].append(place)
-        #: Members that have a library's name and would end the loader's search, such as a symlink saved as text.
-        self._non_libraries: defaultdict[str, list[Place]] = defaultdict(list)
-        for place in wheel.members:
-            if ".so" in place.path and place not in wheel.binaries:
-                self._non_libraries[place.name].append(place)
-        self._binaries = {binary.key: binary for binary in self._own.values()}
-        self._edges: dict[str, tuple[Edge, ...]] = {}
-        #: The first process that each file was loaded into.
-        self._processes: dict[str, LinkMap[_Load]] = {}
-        self._conflicts: dict[tuple[str, str], Finding] = {}
-
-    def resolve(self) -> tuple[Graph, list[Finding]]:
-        """Return the graph, in which a miss is an edge too, and an error for each ambiguous library."""
-        needed = {posixpath.basename(link.name) for b in self._own.values() for link in b.elf.links}
-        order = sorted(self._own.items(), key=lambda item: bool({item[0].name, item[1].elf.soname} & needed))
-        twins: dict[Hashable, str] = {}
-        for place, binary in order:
-            # A library is judged as its users load it, since their search paths are part of its own.
-            if binary.key in self._edges and not is_extension(place, binary.elf):
-                continue
-            elf = binary.elf
-            shape = (self._tree.origin(place), elf.links, elf.rpath, elf.runpath, elf.no_default_directories)
-            if shape in twins and binary.key not in self._edges and not {place.name, elf.soname} & needed:
-                self._edges[binary.key] = self._edges[twins[shape]]
-            else:
-                twins[shape] = binary.key
-                self._walk(self._load(binary, None, None))
-        included = self._include()
-        own = tuple(binary.key for _, binary in order)
-        graph = Graph(self._policy.target.arch, self._libc, self._binaries, self._edges, own, included)
-        return graph, list(self._conflicts.values())
-
-    def _include(self) -> tuple[Edge, ...]:
-        return ()
-
-    def _load(self, binary: Binary, origin: str | None, parent: _Load | None) -> _Load:
-        folders = self._tree.directories(binary.elf.search_path, binary.place) if binary.place else []
-        return _Load(binary, Scope.of(binary.elf, binary.label, folders, parent.inside if parent else None, self._libc))
-
-    def _walk(self, root: _Load, process: LinkMap[_Load] | None = None) -> None:
-        """Load one file into this process or an empty one, and record the edges of all that it brings."""
-        process = process or LinkMap(self._libc)
-        edges: defaultdict[str, list[Edge]] = defaultdict(list)
-
-        def find(user: _Load, link: Link) -> _Load | None:
-            edge, origin = self._decide(link.name, user, process.named(link.name))
-            edges[user.key].append(edge._replace(optional=link.optional))
-            if edge.target is None:
-                return None
-            known = process.files.get(edge.target)
-            return known or self._load(self._binaries[edge.target], origin, user)._replace(cause=edge)
-
-        for load in process.walk([root], find):
-            self._record(load.binary, tuple(edges[load.key]))
-            self._processes.setdefault(load.key, process)
-
-    def _decide(self, name: str, user: _Load, loaded: _Load | None) -> _Found:
-        """Choose the library for one link. `loaded` is the file of the process that already has that name."""
-        base = name.rpartition("/")[2]
-        if not self._libc.claims(base) and (reached := self._reach(name, user, loaded)):
-            return _Found(reached)
-        if edge := self._policy.left_out(base):
-            return _Found(self._left_out(name, user, edge))
-        if held := self._held(name, user):
-            return _Found(held)
-        if loaded:
-            step = loaded.cause.step if loaded.cause else ALREADY_LOADED
-            return _Found(Edge(name, Kind.WHEEL if loaded.binary.place else Kind.HOST, loaded.key, step))
-        return self._outside(name, user)
-
-    def _left_out(self, name: str, user: _Load, edge: Edge) -> Edge:
-        return _as(name, edge)
-
-    def _outside(self, name: str, user: _Load) -> _Found:
-        edge = self._policy.shared(name.rpartition("/")[2], None, user.elf)
-        return _Found(_as(name, edge) if edge else Edge(name, Kind.MISSING))
-
-    def _reach(self, name: str, user: _Load, loaded: _Load | None) -> Edge | None:
-        """Find the wheel's own copy, where the loader would with no help."""
-        if "/" in name:
-            place = user.binary.place
-            path = self._tree.follow(name, place) if place else None
-            found = self._tree.at(*posixpath.split(path)) if path else None
-            return Edge(name, Kind.WHEEL, found.key, Step(SearchRule.PATH)) if found else None
-        if name not in self._by_name and name not in self._by_soname and name not in self._non_libraries:
-            return None
-        for step in user.inside.own:
-            if found := self._tree.at(step.directory, name):
-                return Edge(name, Kind.WHEEL, found.key, step._replace(directory=""))
-            for place in self._non_libraries.get(name, ()):
-                if self._tree.origin(place) == step.directory and not loaded:
-                    return self._blocked(name, user, place)
-        if loaded and loaded.binary.place:
-            return Edge(name, Kind.WHEEL, loaded.key, ALREADY_LOADED)
-        for step in user.inside.inherited_rpath:
-            if found := self._tree.at(step.directory, name):
-                return Edge(name, Kind.WHEEL, found.key, step._replace(directory=""))
-        return None
-
-    def _blocked(self, name: str, user: _Load, member: Place) -> Edge:
-        return Edge(name, Kind.MISSING, problem=f"{member}, in the wheel, is no library")
-
-    def _held(self, name: str, user: _Load) -> Edge | None:
-        """Find the wheel's own copy, where it takes a new search path to reach it."""
-        base = posixpath.basename(name)
-        places = self._by_name.get(base) or self._by_soname.get(base)
-        if not places:
-            return None
-        tree = user.binary.place.tree if user.binary.place else "site"
-        if len({content_of(self._wheel.members[place]) for place in places}) > 1:
-            problem = f"the wheel holds copies that differ: {', '.join(map(str, places))}"
-            return Edge(name, Kind.MISSING, step=UNREACHABLE_IN_WHEEL, problem=problem)
-        nearest = min(places, key=lambda place: place.tree != tree)
-        return Edge(name, Kind.WHEEL, self._own[nearest].key, UNREACHABLE_IN_WHEEL)
-
-    def _record(self, binary: Binary, edges: tuple[Edge, ...]) -> None:
-        """Store a file's edges. It is patched once, so every process that loads it must agree on them."""
-        known = self._edges.setdefault(binary.key, edges)
-        if known != edges:
-            self._edges[binary.key] = tuple(self._merge(binary, *pair) for pair in zip(known, edges, strict=True))
-
-    def _merge(self, binary: Binary, old: Edge, new: Edge) -> Edge:
-        if old.target is None or new.target is None:
-            return new if old.kind is Kind.MISSING and new.kind is not Kind.MISSING else old
-        if old.target == new.target:
-            # One user that leaves the library out of reach is enough to make it so.
-            return new if new.is_unreachable else old
-        one, other = self._binaries[old.target], self._binaries[new.target]
-        if not self._identical(one, other):
-            message = f"{binary.label} gets one {old.name} or another, by which file is loaded first"
-            details = tuple(f"{b.path or b.label} ({e.step.reason})" for b, e in ((one, old), (other, new)) if e.step)
-            remedy = "name the right one's folder with --lib-dir, or link everything against one copy"
-            self._conflicts[binary.key, old.name] = error(
-                "ambiguous-library", message, file=binary.label, library=old.name, details=details, remedy=remedy
-            )
-        return old
-
-    def _identical(self, one: Binary, other: Binary) -> bool:
-        if one.place and other.place:
-            return content_of(self._wheel.members[one.place]) == content_of(self._wheel.members[other.place])
-        return bool(one.path and other.path and same_bytes(one.path, other.path))
+    hit: Hit
+    #: Its facts, and those of the libraries that only it brings.
+    files: Sequence[Elf]
+    #: Whether it is the one that the loader takes on the build machine.
+    is_loaded_here: bool
 
 
 class HostResolver(WheelResolver):
-    """Resolves a wheel for its repair: libraries are also taken from the host, and links may be rewritten."""
+    """Also takes libraries from the host, and counts on the repair to rewrite links and search paths."""
 
-    def __init__(self, wheel: Contents, policy: Policy, search: Search) -> None:
+    def __init__(self, wheel: Wheel, policy: Policy, search: Search) -> None:
         super().__init__(wheel, policy)
-        self._search = search
-        #: Every directory that some file's own search path names.
+        self._search, self._code = search, LoadingCode(wheel)
+        #: The wheel's own libraries that have turned out to be needed in place of the host's.
+        self._preferred: set[str] = set()
+        #: The host's files by the name that each was linked as.
+        self._found: defaultdict[str, dict[str, Hit]] = defaultdict(dict)
+        self._closures: dict[str, list[Elf] | None] = {}
+
+    def _reset(self) -> None:
+        super()._reset()
+        #: Every directory of the host that some file's own search path names.
         self._directories: dict[str, Step] = {}
+        #: For each of the wheel's libraries that gave way to one from outside: the users, with the link's name.
+        self._passed_over: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
 
-    def _load(self, binary: Binary, origin: str | None, parent: _Load | None) -> _Load:
-        outside = self._search.scope(binary.elf, binary.label, origin, parent.outside if parent else None)
-        self._directories.update((step.directory, step) for step in outside.passed_on)
-        return super()._load(binary, origin, parent)._replace(outside=outside, origin=origin)
+    def resolve(self) -> tuple[Graph, list[Finding]]:
+        graph, findings = super().resolve()
+        if self._passed_over and (needed := self._needed_after_all(graph)):
+            self._preferred |= needed
+            self._reset()
+            graph, findings = super().resolve()
+        graph, split = merge_instances(graph, self._builds)
+        self._edges.update(graph.edges)
+        return graph._replace(binaries=self._binaries, edges=self._edges), [*findings, *split]
 
-    def _left_out(self, name: str, user: _Load, edge: Edge) -> Edge:
-        if edge.kind is Kind.SYSTEM and (held := self._own_build(name, user)):
-            return held
-        if edge.kind is Kind.EXCLUDED and not edge.step and (hit := self._search.find(name, user.outside, user.origin)):
-            edge = edge._replace(step=hit.step)
-        return _as(name, edge)
+    def dlopen(self, opener: str, name: str) -> Edge:
+        """Resolve a library that a shipped file opens at run time, by a name or a path on the host.
 
-    def _own_build(self, name: str, user: _Load) -> Edge | None:
-        """Find the wheel's own build of a system library. A file that merely has the name is passed over."""
-        held = None if self._libc.claims(posixpath.basename(name)) else self._held(name, user)
-        if held is None or held.target is None:
-            return None
-        defined = {symbol.name for symbol in self._binaries[held.target].elf.symbols.exports()}
-        return held if any(symbol.name in defined for symbol in user.elf.symbols.imports) else None
+        Call it after `resolve`, whose graph gains the library and its closure. They reuse what the opener's
+        process has loaded.
+        """
+        user = self._loaded(opener)
+        process = self._processes[opener].copy()
+        edge, on_host = self._choose(name, user, process.named(name))
+        if edge.target and edge.target not in self._edges:
+            self._walk(self._load(self._binaries[edge.target], on_host, user)._replace(cause=edge), process)
+        return edge
 
-    def _blocked(self, name: str, user: _Load, member: Place) -> Edge:
+    def files_behind(self, user: Binary, edge: Edge) -> Sequence[Elf] | None:
+        if edge.provider:
+            return self._closure(edge.provider.path, edge.provider.elf) if edge.provider.path else None
+        hit = None if edge.kind is Kind.MISSING else self._find(edge.name, self._loaded(user.key))
+        return self._closure(hit.candidate.path, hit.candidate.elf) if hit else None
+
+    def other_copies(self, user: Binary, edge: Edge) -> Iterator[OtherCopy]:
+        """Yield the host's files that the output does not use for this link."""
+        if edge.kind not in (Kind.HOST, Kind.WHEEL, Kind.SYSTEM, Kind.SHARED) or self._libc.claims(edge.library):
+            return
+        load = self._loaded(user.key)
+        seen = {edge.target, edge.provider.path if edge.provider else None}
+        # The file of another module counts too, since that module may be imported first.
+        hits = (*self._search.hits(edge.name, load.scope, load.origin), *self._found[edge.name].values())
+        first = self._find(edge.name, load)
+        for hit in hits:
+            path, real, elf, _ = hit.candidate
+            if elf and real not in seen:
+                seen.add(real)
+                # What a distribution's own build of a library loads, users' builds may load as well.
+                is_private = hit.step.rule not in (SearchRule.CACHE, SearchRule.DEFAULT)
+                files = self._closure(path, elf) if is_private else None
+                yield OtherCopy(hit, files or [elf], hit == first and not hit.step.last_resort)
+
+    def _loaded(self, key: str) -> Load:
+        if key not in self._processes:
+            self._walk(self._load(self._binaries[key], None, None))
+        return self._processes[key].files[key]
+
+    def _closure(self, path: str, elf: Elf | None) -> list[Elf] | None:
+        """List a file of the host and all that it loads, or return None where any of that is missing."""
+        from wheelfix._loader.process import Process, family
+
+        if elf and path not in self._closures:
+            files = family(Process(self._search, elf).open(path, path, elf, posixpath.dirname(path)))
+            is_whole = all(link.target or link.optional for file in files for link in file.links)
+            self._closures[path] = [file.elf for file in files] if is_whole else None
+        return self._closures.get(path)
+
+    def _find(self, name: str, user: Load) -> Hit | None:
+        return self._search.find(name, user.scope, user.origin)
+
+    def _load(self, binary: Binary, on_host: tuple[Elf, str] | None, parent: Load | None) -> Load:
+        # A file of the wheel that stands in for one of the host finds its libraries where that one did.
+        elf, origin = on_host or (binary.elf, None)
+        paths = (self._search.expand(entry, origin) for entry in (elf.search_path if on_host else ()))
+        folders = [*(Folder(path) for path in paths if path), *(self._folders(binary) if binary.place else ())]
+        scope = Scope.of(elf, binary.label, folders, parent.scope if parent else None, self._libc)
+        self._directories.update((step.directory, step) for step in scope.passed_on if not step.in_wheel)
+        return Load(binary, scope, origin, in_program=parent.in_program if parent else binary.elf.is_program)
+
+    def _folder(self, entry: str, binary: Binary) -> Folder | None:
+        path = self._search.expand(entry, None)
+        return Folder(path) if path else super()._folder(entry, binary)
+
+    def _in_reach(self, edge: Edge, user: Load, step: Step) -> Choice:
+        own = self._binaries[edge.target or ""]
+        hit = self._search.find_before(edge.name, user.scope, step)
+        if hit is None or hit.candidate.elf is None:
+            return Choice(edge)
+        if hit.step.rule is SearchRule.LD_LIBRARY_PATH:
+            # The variable is no part of the wheel: without it, the input too loads its own copy.
+            if not self._is_build_of(own, hit):
+                self._warn_of_namesake(user, edge.name, own.label, f"{hit.candidate.path} ({hit.step.reason})")
+            return Choice(edge)
+        if self._stand_in(edge.name, user, [own], hit):
+            return self._standing_in(edge, hit)
+        left_out = self._policy.left_out(edge.name)
+        return self._left_out(edge.name, user, left_out) if left_out else self._from_host(edge.name, user, [own], hit)
+
+    def _blocked(self, miss: Edge, user: Load) -> Choice:
         # Where the library has another file name, linking to that gets round the member.
-        held = None if name in self._by_name else self._held(name, user)
-        return held or super()._blocked(name, user, member)
+        copies = [] if miss.name in self._own.by_name else self._own.copies(miss.name, user.binary)
+        return Choice(unreachable(miss.name, copies) if copies else miss)
 
-    def _outside(self, name: str, user: _Load) -> _Found:
-        base, hit = name.rpartition("/")[2], self._search.find(name, user.outside, user.origin)
+    def _left_out(self, name: str, user: Load, edge: Edge) -> Choice:
+        copies = self._own.copies(name.rpartition("/")[2], user.binary) if edge.kind is Kind.SYSTEM else []
+        hit = self._find(name, user) if copies or (edge.kind is Kind.EXCLUDED and not edge.step) else None
+        if own := self._stand_in(name, user, copies, hit):
+            return self._standing_in(unreachable(name, [own]), hit)
+        self._pass_over(name, user, copies, f"the system's {edge.name}")
+        return Choice(as_linked(name, edge._replace(step=hit.step) if hit and edge.kind is Kind.EXCLUDED else edge))
+
+    def _out_of_reach(self, name: str, user: Load) -> Choice:
+        copies, hit = self._own.copies(name.rpartition("/")[2], user.binary), self._find(name, user)
+        if copies and not (hit and hit.candidate.elf):
+            return Choice(unreachable(name, _defining_most(user.binary, copies, self._policy)))
+        if own := self._stand_in(name, user, copies, hit):
+            return self._standing_in(unreachable(name, [own]), hit)
+        return self._from_host(name, user, copies, hit)
+
+    def _stand_in(self, name: str, user: Load, copies: list[Binary], hit: Hit | None) -> Binary | None:
+        """Find the copy in the wheel that is known to serve this link, although the loader's search ends at `hit`."""
+        for copy in copies:
+            if copy.key in self._preferred or (hit and self._is_build_of(copy, hit)):
+                return copy
+        return next((copy for copy in copies if self._is_loaded_first(name, user, copy)), None)
+
+    def _is_build_of(self, copy: Binary, hit: Hit) -> bool:
+        real, elf = hit.candidate.real, hit.candidate.elf
+        return elf is not None and self._builds.same(copy, Binary(real, real, elf, path=real))
+
+    def _is_loaded_first(self, name: str, user: Load, copy: Binary) -> bool:
+        """Tell whether the process has the wheel's copy before it gets to this link, and so needs no search."""
+        assert copy.place is not None
+        if user.in_program or copy.place.is_test_data:
+            return False
+        # A library that no module loads is opened by code that is already running.
+        if copy.key in self._imported and name in (copy.place.name, copy.elf.soname):
+            return True
+        answers = self._libc.matches_sonames and name == copy.elf.soname
+        return answers and any(not source.is_test_data for source in self._code.openers(copy.place))
+
+    def _standing_in(self, edge: Edge, hit: Hit | None) -> Choice:
+        if hit and hit.candidate.elf and self._is_build_of(self._binaries[edge.target or ""], hit):
+            return Choice(edge, (hit.candidate.elf, posixpath.dirname(hit.candidate.path)))
+        return Choice(edge)
+
+    def _from_host(self, name: str, user: Load, namesakes: list[Binary], hit: Hit | None) -> Choice:
+        base = name.rpartition("/")[2]
+        if hit:
+            self._pass_over(name, user, namesakes, f"{hit.candidate.path} ({hit.step.reason})")
         if edge := self._policy.shared(base, hit.candidate.real if hit else None, user.elf):
-            return _Found(_as(name, edge))
+            return Choice(as_linked(name, edge))
         if hit is None or hit.candidate.elf is None:
             problem = f"{hit.candidate.path} ({hit.step.reason}) {hit.candidate.problem}" if hit else None
-            return _Found(Edge(name, Kind.MISSING, tried=self._search.tried(name, user.outside), problem=problem))
+            return Choice(Edge(name, Kind.MISSING, tried=self._search.tried(name, user.scope), problem=problem))
         path, real, elf = hit.candidate.path, hit.candidate.real, hit.candidate.elf
         # The file may turn out to be a system library under another name, such as libz.so.
         if edge := self._policy.left_out(posixpath.basename(elf.soname or base), real):
-            return _Found(_as(name, edge._replace(step=hit.step)))
+            return Choice(as_linked(name, edge._replace(step=hit.step)))
         self._binaries.setdefault(real, Binary(real, base, elf, path=real))
-        return _Found(Edge(name, Kind.HOST, real, hit.step), posixpath.dirname(path))
+        self._found[name].setdefault(real, hit)
+        return Choice(Edge(name, Kind.HOST, real, hit.step), (elf, posixpath.dirname(path)))
+
+    def _pass_over(self, name: str, user: Load, copies: list[Binary], taken: str) -> None:
+        for copy in copies:
+            self._passed_over[copy.key].add((user.key, name))
+        for copy in copies:
+            if _taken_from(copy, user.binary, self._policy):
+                self._warn_of_namesake(user, name, taken, f"the wheel's {copy.label}")
+
+    def _warn_of_namesake(self, user: Load, name: str, taken: str, other: str) -> None:
+        finding = warning(
+            "namesake",
+            f"{user.binary.label} gets {taken}, not {other}, which is another build of {name}",
+            file=user.binary.label,
+            library=name,
+            remedy="if that is the wrong one, build with an $ORIGIN search path and no other; or else remove the spare",
+        )
+        self._findings.setdefault(("namesake", name), finding)
+
+    def _needed_after_all(self, graph: Graph) -> set[str]:
+        """Find the wheel's libraries that were passed over for one that lacks their symbols, or a library."""
+        items = unbound_symbols(graph, self.files_behind)
+        processes = [(set(graph.reach([item.root.key])), item.symbols) for item in items]
+        definitions = Definitions(graph.libc, (symbol.name for item in items for symbol in item.symbols))
+        needed = set()
+        for key, links in self._passed_over.items():
+            copy = graph.binaries[key]
+            assert copy.place is not None
+            edges = [(graph.binaries[user], e) for user, name in links for e in graph.edges[user] if e.name == name]
+            # Where the build machine has a private build of a system library, that is the one which was meant.
+            others = (other for link in edges for other in self.other_copies(*link) if other.is_loaded_here)
+            meant = [elf for other in others for elf in other.files]
+            unbound = (s for files, symbols in processes if any(user in files for user, _ in links) for s in symbols)
+            lacking = (symbol for symbol in unbound if not any(definitions.defines(elf, symbol) for elf in meant))
+            below = graph.reach(edge.target for _, edge in edges if edge.target)
+            is_broken = any(e.kind is Kind.MISSING and not e.optional for other in below for e in graph.edges[other])
+            serves = not copy.place.is_test_data and any(_taken_from(copy, user, self._policy) for user, _ in edges)
+            if (is_broken and serves) or any(definitions.defines(copy.elf, symbol) for symbol in lacking):
+                needed.add(key)
+        return needed
 
     def _include(self) -> tuple[Edge, ...]:
         """Look for each library that is opened by name wherever any shipped file would look."""
         scope = Scope(inherited=tuple(step._replace(last_resort=False) for step in self._directories.values()))
-        opener = _Load(next(iter(self._own.values()))._replace(place=None), Scope(), scope)
+        opener = Load(next(iter(self._own.all.values()))._replace(place=None), scope)
         edges: dict[str, Edge] = {}
         for pattern in self._policy.patterns.include:
             is_glob = bool(set(pattern) & set("*?["))
             for name in self._expand(pattern, scope) if is_glob or "/" in pattern else [pattern]:
-                edge, origin = self._decide(name, opener, None)
+                # It would ship under its own name, so a copy in the wheel leaves no room for another.
+                copies = self._own.copies(posixpath.basename(name), opener.binary)
+                edge, on_host = Choice(unreachable(name, copies)) if copies else self._choose(name, opener, None)
                 # A pattern may match a linker script; a name that is not there gets a warning later.
                 if edge.kind is Kind.MISSING and (is_glob or not edge.problem):
                     continue
@@ -272,31 +269,24 @@ class HostResolver(WheelResolver):
                     edge = Edge(name, Kind.MISSING, problem=f"the wheel holds it as {own}; open it by that name")
                 edges.setdefault(posixpath.basename(name), edge)
                 if edge.target and edge.target not in self._edges:
-                    self._walk(self._load(self._binaries[edge.target], origin, opener)._replace(cause=edge))
+                    self._walk(self._load(self._binaries[edge.target], on_host, opener)._replace(cause=edge))
         return tuple(edges.values())
-
-    def dlopen(self, opener: str, name: str) -> Edge:
-        """Resolve a library that a shipped file opens at run time, by a name or a path on the host.
-
-        Call it after `resolve`, whose graph gains the library and its closure. They reuse what the opener's
-        process has loaded.
-        """
-        if opener not in self._processes:
-            self._walk(self._load(self._binaries[opener], None, None))
-        process = self._processes[opener].copy()
-        user = process.files[opener]
-        edge, origin = self._decide(name, user, process.named(name))
-        if edge.target and edge.target not in self._edges:
-            self._walk(self._load(self._binaries[edge.target], origin, user)._replace(cause=edge), process)
-        return edge
 
     def _expand(self, pattern: str, scope: Scope) -> Sequence[str]:
         host = self._search.host
         if "/" in pattern:
             return host.glob(host.inside(os.path.expanduser(pattern)))
-        return [name for name in (*self._by_name, *self._search.names(scope)) if fnmatchcase(name, pattern)]
+        return [name for name in (*self._own.by_name, *self._search.names(scope)) if fnmatchcase(name, pattern)]
 
 
-def _as(name: str, edge: Edge) -> Edge:
-    """Adapt an edge to a link that calls the library by a path or an alias."""
-    return edge if edge.name == name else edge._replace(name=name, rename=edge.name)
+def _taken_from(library: Binary, user: Binary, policy: Policy) -> frozenset[str]:
+    """Name the user's imports that a library defines."""
+    imports = strong_imports(user)
+    definitions = Definitions(policy.target.libc, (symbol.name for symbol in imports))
+    return frozenset(symbol.name for symbol in imports if definitions.defines(library.elf, symbol))
+
+
+def _defining_most(user: Binary, copies: list[Binary], policy: Policy) -> list[Binary]:
+    """Drop the copies that define only a part of what another defines for this user."""
+    taken = [_taken_from(copy, user, policy) for copy in copies] if len(copies) > 1 else [frozenset()]
+    return [copy for copy, names in zip(copies, taken, strict=True) if not any(names < other for other in taken)]

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from wheelfix._commands.check.load.installation import Installation
-from wheelfix._commands.check.load.interpreter import Interpreter, is_python_symbol
+from wheelfix._commands.check.load.interpreter import Interpreter
 from wheelfix._commands.check.load.plan import LoadPlan, plan_load
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._commands.check.preloads import Preloads
 from wheelfix._commands.run import Run
+from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import matches, subset
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
+from wheelfix._stages.resolve.binding import process_roots
 from wheelfix._wheel.wheel import Wheel
 
 _FIRST_RELR = 36
@@ -29,7 +31,7 @@ def load_check(
     wheel: Wheel, graph: Graph, preloads: Preloads, claimed: list[Tag], run: Run
 ) -> tuple[bool, list[Finding]]:
     """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
-    roots = _roots(graph, preloads)
+    roots = [root for root in process_roots(graph) if root.elf.links or not root.elf.is_program]
     if not roots:
         return False, [note("nothing-to-load", "its programs are static, so a loader has nothing to bind")]
     oldest = _oldest_root(wheel, graph, claimed, run) if run.options.oldest else None
@@ -51,18 +53,6 @@ def _oldest_root(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) -> st
     fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
     minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
     return str(RootStore(run.runtime, subset(run.options, RootOptions), wheel.path).system(graph.arch, minor).folder)
-
-
-def _roots(graph: Graph, preloads: Preloads) -> list[Binary]:
-    """Choose the binaries to load so that each of the wheel's is reached: modules, programs, then the rest."""
-    programs = [key for key in graph.own if graph.binaries[key].elf.is_program]
-    roots = [*preloads.modules, *(key for key in programs if graph.binaries[key].elf.links)]
-    covered = {*graph.reach(roots), *programs}
-    for key in graph.own:
-        if key not in covered:
-            roots.append(key)
-            covered.update(graph.reach([key]))
-    return [graph.binaries[key] for key in dict.fromkeys(roots)]
 
 
 def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:

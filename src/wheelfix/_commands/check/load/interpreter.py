@@ -12,11 +12,6 @@ from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName
 
 
-def is_python_symbol(name: str) -> bool:
-    """Tell whether a name has a prefix of Python's C API."""
-    return name.startswith(("Py", "_Py", "GraalPy"))
-
-
 class PythonSymbols(NamedTuple):
     """An interpreter, and the symbols that it offers to modules."""
 

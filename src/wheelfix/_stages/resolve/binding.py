@@ -1,0 +1,154 @@
+"""Who defines each symbol: a shipped file, a system library, Python, a library that is left out, or nothing."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.symbols import Import
+from wheelfix._loader.definitions import Definitions, is_python_symbol
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._platforms.symbols import system_symbols
+from wheelfix._wheel.modules import is_extension
+
+#: Gives the files behind a library that is excluded, shared or a driver, or None where they are not all at hand.
+FilesBehind = Callable[[Binary, Edge], Sequence[Elf] | None]
+#: The system libraries that every distribution's build of another one loads.
+_SYSTEM_NEEDS = {
+    "libstdc++.so.6": ("libgcc_s.so.1",),
+    "libgobject-2.0.so.0": ("libglib-2.0.so.0",),
+    "libgthread-2.0.so.0": ("libglib-2.0.so.0",),
+    "libGL.so.1": ("libX11.so.6",),
+    "libSM.so.6": ("libICE.so.6",),
+    "libXext.so.6": ("libX11.so.6",),
+    "libXrender.so.1": ("libX11.so.6",),
+}
+
+
+class UnboundSymbols(NamedTuple):
+    """The imports of one file that nothing defines when `root` is imported, run or opened by itself."""
+
+    user: Binary
+    root: Binary
+    symbols: tuple[Import, ...]
+
+
+class _Libraries(NamedTuple):
+    """All that a process has loaded besides its root."""
+
+    shipped: set[str]
+    system: set[str]
+    #: The files behind the libraries that are left out. None where one is not at hand, and may define anything.
+    others: list[Elf] | None
+
+
+def process_roots(graph: Graph) -> list[Binary]:
+    """List the files that are loaded for their own sake: modules, programs, and libraries that none of those loads."""
+    shipped = graph.shipped()
+    roots = [binary for binary in shipped if binary.place and is_extension(binary.place, binary.elf)]
+    roots += [binary for binary in shipped if binary.elf.is_program]
+    covered = set(graph.reach(root.key for root in roots))
+    for binary in shipped:
+        if binary.key not in covered:
+            roots.append(binary)
+            covered.update(graph.reach([binary.key]))
+    return list({root.key: root for root in roots}.values())
+
+
+def strong_imports(binary: Binary) -> list[Import]:
+    """List the imports that must bind for the file to work, apart from the interpreter's."""
+    return [symbol for symbol in binary.elf.symbols.imports if not symbol.weak and not is_python_symbol(symbol.name)]
+
+
+def unbound_symbols(graph: Graph, files_behind: FilesBehind) -> list[UnboundSymbols]:
+    """Bind every shipped file's imports in each process that loads it, and return what is left."""
+    return _SymbolBinder(graph, files_behind).bind()
+
+
+class _SymbolBinder:
+    def __init__(self, graph: Graph, files_behind: FilesBehind) -> None:
+        self._graph, self._files_behind = graph, files_behind
+        self._shipped = graph.shipped()
+        wanted = {binary.key: self._wanted(binary) for binary in self._shipped}
+        self._definitions = Definitions(graph.libc, (s.name for symbols in wanted.values() for s in symbols))
+        #: The imports that a file's own links do not provide. Few files have any, and only those need a process.
+        self._left = {key: rest for key, symbols in wanted.items() if (rest := self._beyond_own_links(key, symbols))}
+        names = {symbol.name for symbols in self._left.values() for symbol in symbols}
+        self._definers: defaultdict[str, list[Binary]] = defaultdict(list)
+        for binary in self._shipped if names else ():
+            for name in self._definitions.of(binary.elf).keys() & names:
+                self._definers[name].append(binary)
+
+    def bind(self) -> list[UnboundSymbols]:
+        found: dict[tuple[str, tuple[Import, ...]], UnboundSymbols] = {}
+        # Modules often have the same links, and then their processes differ only in the module.
+        processes: dict[Hashable, tuple[_Libraries, dict[str, list[Import]]]] = {}
+        for root in process_roots(self._graph) if self._left else ():
+            links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[root.key])
+            if links not in processes:
+                libraries = self._libraries(root)
+                lacking = {key: self._lacking(key, libraries) for key in sorted(libraries.shipped & self._left.keys())}
+                processes[links] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
+            libraries, lacking = processes[links]
+            for key, symbols in {root.key: self._lacking(root.key, libraries), **lacking}.items():
+                if rest := tuple(symbol for symbol in symbols if not self._definitions.defines(root.elf, symbol)):
+                    found.setdefault((key, rest), UnboundSymbols(self._graph.binaries[key], root, rest))
+        return list(found.values())
+
+    def _wanted(self, binary: Binary) -> list[Import]:
+        """List the imports to bind. A version that is needed of the system counts towards the tag instead."""
+        symbols = strong_imports(binary)
+        if not self._graph.libc.has_symbol_versions:
+            return symbols
+        others = {edge.name for edge in self._graph.edges[binary.key] if edge.kind is not Kind.SYSTEM}
+        return [symbol for symbol in symbols if symbol.library is None or symbol.library in others]
+
+    def _beyond_own_links(self, key: str, symbols: list[Import]) -> list[Import]:
+        rest, edges = set(symbols), self._graph.edges[key]
+        by_name: defaultdict[str, list[Import]] = defaultdict(list)
+        for symbol in symbols:
+            by_name[symbol.name].append(symbol)
+        for elf in (self._graph.binaries[edge.target].elf for edge in edges if edge.target):
+            if not rest:
+                break
+            for name in self._definitions.of(elf).keys() & by_name.keys():
+                rest.difference_update(symbol for symbol in by_name[name] if self._definitions.defines(elf, symbol))
+        system = {edge.library for edge in edges if edge.kind is Kind.SYSTEM}
+        return self._beyond_system([symbol for symbol in symbols if symbol in rest], system)
+
+    def _beyond_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
+        libc, arch = self._graph.libc, self._graph.arch
+        # Every process has the C library, and its loader's name stands for all of it.
+        for library in (libc.loaders[arch].rpartition("/")[2], *sorted(libraries)):
+            if symbols:
+                table = system_symbols(libc, arch, library)
+                symbols = [symbol for symbol in symbols if symbol.name not in table]
+        return symbols
+
+    def _libraries(self, root: Binary) -> _Libraries:
+        graph = self._graph
+        keys = graph.reach(edge.target for edge in graph.edges[root.key] if edge.target)
+        system: set[str] = set()
+        outside: dict[str, tuple[Binary, Edge]] = {}
+        for user in (root, *(graph.binaries[key] for key in keys)):
+            for edge in graph.edges[user.key]:
+                if edge.kind is Kind.SYSTEM:
+                    system.update((edge.library, *_SYSTEM_NEEDS.get(edge.library, ())))
+                elif not (edge.target or edge.optional or edge.kind is Kind.PYTHON):
+                    outside.setdefault(edge.library, (user, edge))
+        others: list[Elf] = []
+        for user, edge in outside.values():
+            if (files := self._files_behind(user, edge)) is None:
+                return _Libraries(set(keys), system, None)
+            others += files
+        return _Libraries(set(keys), system, others)
+
+    def _lacking(self, key: str, libraries: _Libraries) -> list[Import]:
+        if libraries.others is None:
+            return []
+
+        def is_defined(symbol: Import) -> bool:
+            shipped = (other.elf for other in self._definers.get(symbol.name, ()) if other.key in libraries.shipped)
+            return any(self._definitions.defines(elf, symbol) for elf in (*shipped, *(libraries.others or ())))
+
+        return self._beyond_system([s for s in self._left.get(key, ()) if not is_defined(s)], libraries.system)
