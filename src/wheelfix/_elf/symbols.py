@@ -1,4 +1,4 @@
-"""The dynamic symbol table, unpacked by column so that no Python loop visits every symbol."""
+"""Read the dynamic symbol table by column, so that no Python loop visits every symbol."""
 
 import sys
 from array import array
@@ -28,6 +28,8 @@ class Import(NamedTuple):
 
 
 class Export(NamedTuple):
+    """A symbol that a file defines for others."""
+
     name: str
     version: str | None
     #: False for an old version that only already linked files can bind to.
@@ -36,6 +38,7 @@ class Export(NamedTuple):
 
 
 def numbers(code: str, data: bytes, image: Image) -> "array[int]":
+    """Decode an array of integers in the file's byte order."""
     values = array(code, data)
     if image.big_endian != (sys.byteorder == "big"):
         values.byteswap()
@@ -78,7 +81,7 @@ def _count_by_relocations(image: Image) -> int:
 
 
 def symbol_count(image: Image) -> int:
-    """No header gives the table's length, so take it from the tables that index it."""
+    """Count the dynamic symbols. No header gives the number, so it comes from the tables that index them."""
     if elf.DT_SYMTAB not in image.tags:
         return 0
     if elf.DT_GNU_HASH in image.tags and (number := _count_by_gnu_hash(image)):
@@ -153,7 +156,7 @@ class Symbols:
                 yield Export(self.name(row), version, not number & 0x8000, binding)
 
     def defines(self, name: str) -> bool:
-        """Look one name up without decoding the table."""
+        """Tell whether the file exports a name, without decoding the table."""
         wanted = name.encode("utf-8", "surrogateescape") + b"\0"
         # Linkers share the tails of strings, so a name may start wherever its text is found.
         start = self._strings.find(wanted)
@@ -187,7 +190,7 @@ class Symbols:
 
 
 def _common_length(one: bytes, other: bytes) -> int:
-    """How many bytes two strings of one length start with in common."""
+    """Return the length of the common prefix of two equally long strings."""
     low, high = 0, len(one)
     while low < high:
         middle = (low + high + 1) // 2
