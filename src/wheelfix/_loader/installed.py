@@ -1,4 +1,4 @@
-"""The wheel's own files, as they lie once installed."""
+"""Model the wheel's own files at their installed paths."""
 
 import posixpath
 from collections import defaultdict
@@ -23,10 +23,11 @@ class InstalledTree(Generic[Value]):
             self._libraries[self.origin(place)][place.name] = value
 
     def origin(self, place: Place) -> str:
+        """Return the $ORIGIN of the file at `place`."""
         return place.in_venv(self._python).rpartition("/")[0]
 
     def follow(self, entry: str, place: Place) -> str | None:
-        """Where an entry of the file at `place` leads. None if it leads nowhere, or starts elsewhere."""
+        """Expand an $ORIGIN entry of the file at `place`. Return None for any other entry, or a dead end."""
         rest = after_origin(entry)
         if rest is None:
             return None
@@ -42,15 +43,18 @@ class InstalledTree(Generic[Value]):
         return folder
 
     def directories(self, entries: Iterable[str], place: Place) -> list[str]:
+        """Expand these entries, dropping those that `follow` cannot."""
         return [folder for entry in entries if (folder := self.follow(entry, place)) is not None]
 
     def at(self, directory: str, name: str) -> Value | None:
+        """Return the library of this name in a directory."""
         return self._libraries[directory].get(name) if directory in self._libraries else None
 
     def first(self, directories: Iterable[str], name: str) -> Value | None:
+        """Return the library of this name in the first directory that has one."""
         return next((found for folder in directories if (found := self.at(folder, name)) is not None), None)
 
     def entry(self, place: Place, directory: str) -> str:
-        """The search path entry that leads the file at `place` to this directory."""
+        """Return the search path entry that leads the file at `place` to this directory."""
         relative = posixpath.relpath(directory or "/", self.origin(place) or "/")
         return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
