@@ -43,7 +43,7 @@ class SearchOptions(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """The search paths that a file has by its own entries and by the files that loaded it."""
+    """A file's search paths: its own entries, and those inherited from the files that loaded it."""
 
     own: tuple[Step, ...] = ()
     has_runpath: bool = False
