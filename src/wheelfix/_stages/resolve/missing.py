@@ -1,4 +1,4 @@
-"""Libraries that are missing, unusable, or without a version that their user needs."""
+"""Report libraries that are missing, unusable, or lack a needed symbol version."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ _MISSING = "give its folder with --lib-dir, or leave it out with --exclude if us
 
 
 def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Iterator[Finding]:
-    """Give an error for each. `remedy_for` may know a better hint for a missing library than the usual one."""
+    """Yield an error for each such library. `remedy_for` may give a better hint for a missing one."""
     chains = graph.chains()
     misses: defaultdict[tuple[str, str | None], list[tuple[Binary, Edge]]] = defaultdict(list)
     for binary in graph.shipped():
