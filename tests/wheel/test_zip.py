@@ -1,4 +1,4 @@
-"""The zip writer and reader against zipfile, with libdeflate and ISA-L and with zlib alone."""
+"""The zip writer and reader against zipfile, with the fast codecs and with zlib alone."""
 
 import hashlib
 import io
@@ -27,12 +27,16 @@ bodies = st.builds(lambda data, times: data * times, st.binary(max_size=200), st
 members = st.tuples(bodies, st.integers(0, 0o777), st.integers(-(2**33), 2**34))
 
 
-@pytest.fixture(scope="module", params=["installed", "zlib"])
+@pytest.fixture(scope="module", params=["installed", "system libdeflate", "zlib-ng", "zlib"])
 def codecs(request):
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "zlib":
+        if request.param == "system libdeflate":
+            patch.setattr(codec, "_libdeflate", pytest.importorskip("wheelfix._wheel.libdeflate", exc_type=ImportError))
+        elif request.param != "installed":
             patch.setattr(codec, "_libdeflate", None)
-            patch.setattr(codec, "_inflater", zlib)
+            patch.setattr(codec, "_inflater", zlib if request.param == "zlib" else codec._zlib_ng() or zlib)
+        if request.param == "zlib":
+            patch.setattr(codec, "_zlib_ng", lambda: None)
         yield
 
 
@@ -138,7 +142,6 @@ def test_a_file_packed_in_pieces_is_one_stream_whatever_the_threads(
 ):
     monkeypatch.setattr(pack, "LARGEST_WHOLE", 1 << 20)
     noise = random.Random(0)
-    # The text repeats across the pieces' borders, so each piece refers back into the one before.
     data = noise.randbytes(size) if kind == "noise" else (noise.randbytes(20_001) * 300)[:size]
     (tmp_path / "file").write_bytes(data)
     (tmp_path / "zip").write_bytes(b"before" + data + b"after")
@@ -167,10 +170,13 @@ def test_streamed_inflation_is_bounded_and_notices_a_cut(codecs, size, step, cut
         assert b"".join(pieces) == bytes(size) and max(map(len, pieces)) <= codec.CHUNK
 
 
-def test_a_repair_without_deflate_and_isal_gives_the_same_files(lab):
+@pytest.mark.parametrize(
+    "absent", [["deflate", "isal", "zlib_ng", "ctypes"], ["deflate", "ctypes"], ["deflate"], ["zlib_ng"], ["ctypes"]]
+)
+def test_a_repair_without_some_codecs_gives_the_same_files(lab, absent):
     wheel = simple_wheel(lab, lab.chain(), {"pkg/large": b"0123456789" * 900_000})
     usual = contents(lab.repair(wheel, "-z", "6"))
-    code = "import sys; sys.modules.update(deflate=None, isal=None); from wheelfix._frontend.cli.main import run; run()"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from wheelfix.__main__ import run; run()"
     sh(sys.executable, "-c", code, "repair", wheel, "-z", "6", "-w", lab.folder / "zlib")
     (output,) = (lab.folder / "zlib").iterdir()
     assert contents(output) == usual and lab.answer(output) == "42"

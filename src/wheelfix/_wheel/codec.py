@@ -1,13 +1,18 @@
-"""Deflate through libdeflate and ISA-L where they are installed, and through zlib elsewhere."""
+"""Deflate through libdeflate, ISA-L and zlib-ng, each where it is installed, and through zlib elsewhere."""
 
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wheelfix._wheel.splice import Splicer
 
 Bytes = bytes | bytearray | memoryview
 CHUNK = 1 << 20
-WINDOW = 1 << 15
 #: An empty final block, which ends a stream made of pieces.
 END_OF_STREAM = b"\x03\x00"
 
@@ -23,17 +28,31 @@ def _optional(name: str) -> Any:
         return None
 
 
+@cache
+def _zlib_ng() -> Any:
+    return _optional("zlib_ng.zlib_ng")
+
+
 _libdeflate = _optional("deflate")
+if _libdeflate is None and sys.implementation.name == "cpython":
+    _libdeflate = _optional("wheelfix._wheel.libdeflate")
 # ISA-L only inflates here: what it compresses is a tenth larger.
-_inflater = _optional("isal.isal_zlib") or zlib
+_inflater = _optional("isal.isal_zlib") or _zlib_ng() or zlib
 ZLIB_LEVEL = 6
 #: On shared libraries, libdeflate's level 5 is still smaller than zlib's default, and an eighth faster than its 6.
-WHOLE_LEVEL = 5 if _libdeflate else ZLIB_LEVEL
+_LIBDEFLATE_LEVEL = 5
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
     """Return the CRC-32 of the data, continuing from `start`."""
     return int(_inflater.crc32(data, start))
+
+
+def crc32_of_both(first: int, second: int, second_size: int) -> int:
+    """Return the CRC-32 of two buffers joined, from the CRC of each."""
+    # A CRC is linear, so the first buffer changes the second's as it would change that of as many zeros.
+    zeros = bytes(second_size)
+    return second ^ crc32(zeros, first) ^ crc32(zeros)
 
 
 def inflate(data: Bytes, size: int) -> Bytes:
@@ -67,16 +86,49 @@ def inflate_stream(chunks: Iterable[Bytes], size: int) -> Iterator[bytes]:
         raise CodecError("its compressed data ends early")
 
 
-def deflate(data: Bytes, level: int) -> Bytes:
-    """Compress a whole buffer as a raw deflate stream."""
+def deflate(data: Bytes, level: int | None) -> Bytes:
+    """Compress a whole buffer as a raw deflate stream. None stands for the codec's usual level."""
     if _libdeflate is None:
-        stream = zlib.compressobj(level, zlib.DEFLATED, -15)
-        return stream.compress(data) + stream.flush()
-    result: Bytes = _libdeflate.deflate_compress(data, level)
+        return _deflate_with_zlib(data, level, zlib.Z_FINISH)
+    result: Bytes = _libdeflate.deflate_compress(data, _LIBDEFLATE_LEVEL if level is None else level)
     return result
 
 
-def deflate_piece(data: Bytes, before: Bytes, level: int) -> bytes:
-    """Compress one piece of a huge member. It ends in a sync flush, so pieces can simply be joined."""
-    stream = zlib.compressobj(level, zlib.DEFLATED, -15, zdict=before)
-    return stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH)
+def _deflate_with_zlib(data: Bytes, level: int | None, ending: int) -> bytes:
+    stream = (_zlib_ng() or zlib).compressobj(ZLIB_LEVEL if level is None else level, zlib.DEFLATED, -15)
+    return bytes(stream.compress(data) + stream.flush(ending))
+
+
+class PieceDeflater:
+    """Compresses pieces that make one stream when they are joined, and followed by END_OF_STREAM."""
+
+    def __init__(self, level: int | None) -> None:
+        self._level, self._splicer = level, _splicer() if _libdeflate else None
+
+    def compress(self, data: bytes) -> bytes:
+        """Do the slow part of the work. The result is only for `finish`."""
+        if self._splicer:
+            return bytes(deflate(data, self._level))
+        return _deflate_with_zlib(data, self._level, zlib.Z_SYNC_FLUSH)
+
+    def finish(self, compressed: bytes, data: bytes) -> Bytes:
+        """Return a piece that is ready to be joined, or raise CodecError unless it inflates to `data`."""
+        if self._splicer:
+            if piece := self._splicer.reopen(compressed, data):
+                return piece
+        elif inflate(compressed + END_OF_STREAM, len(data)) == data:
+            return compressed
+        raise CodecError("its compressed data is invalid")
+
+
+def _splicer() -> "Splicer | None":
+    """Load the fastest inflater that can reopen libdeflate's streams. All give the same bytes."""
+    with suppress(ImportError):
+        from wheelfix._wheel.splice import Splicer
+
+        # zlib-ng's module exports the library that it holds, which inflates twice as fast as zlib.
+        with suppress(OSError, AttributeError):
+            return Splicer(_zlib_ng().__file__, "zng_")
+        with suppress(OSError, AttributeError):
+            return Splicer("libz.so.1")
+    return None

@@ -28,6 +28,8 @@ from wheelfix._wheel.zipwrite import Packed
 
 #: Small members are handed to threads in groups of about this cost.
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
+#: A large binary is parsed from a temporary file. Up to this total those are kept, in case they must be patched.
+_KEPT_BYTES = 2 << 30
 
 
 class Wheel(Contents):
@@ -37,6 +39,7 @@ class Wheel(Contents):
         self.path, self.reader, self.scratch = path, reader, scratch
         self._runtime = runtime
         self._table_bytes, self._lock = 0, threading.Lock()
+        self._spooled: dict[ZipEntry, str] = {}
         self.name, self.findings = parse_name(os.path.basename(path))
         files, untidy = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
@@ -73,6 +76,8 @@ class Wheel(Contents):
 
     def extract(self, member: Member, path: str | None = None) -> str:
         """Write a member to this path, or to a new temporary file."""
+        if path is None and (spooled := self._spooled.pop(member.file.entry, None)):
+            return spooled
         path = path or self.scratch.path()
         with writing(path), open(path, "wb") as file:
             for piece in Unpacker(self.reader, member.file.entry):
@@ -155,9 +160,14 @@ class Wheel(Contents):
         try:
             with writing(path), open(path, "wb") as spool:
                 spool.writelines(pieces)
-            return facts.read_elf(path)
+            elf = facts.read_elf(path)
+            with self._lock:
+                if elf and sum(kept.size for kept in self._spooled) + entry.size <= _KEPT_BYTES:
+                    self._spooled[entry] = path
+            return elf
         finally:
-            discard(path)
+            if entry not in self._spooled:
+                discard(path)
 
     def _without_duplicates(self, places: list[Place], scanned: list[Member]) -> dict[Place, Member]:
         members: dict[Place, Member] = {}

@@ -43,14 +43,19 @@ class Packed(NamedTuple):
     sha256: bytes
     compressed_size: int
     raw_crc: int
-    #: The bytes themselves, a path, or an open file's descriptor.
-    source: bytes | str | int
+    #: The bytes themselves, a path, an open file's descriptor, or the paths of pieces.
+    source: bytes | str | int | tuple[str, ...]
     offset: int = 0
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the compressed bytes."""
         if isinstance(self.source, bytes):
             yield self.source
+            return
+        if isinstance(self.source, tuple):
+            for path in self.source:
+                with open(path, "rb", buffering=0) as piece:
+                    yield piece.readall()
             return
         fd = os.open(self.source, os.O_RDONLY) if isinstance(self.source, str) else self.source
         try:

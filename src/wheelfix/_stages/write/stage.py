@@ -106,15 +106,19 @@ class Writer:
         return self._patch(source, wheel, packer)
 
     def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> Packed:
-        binary, temporary = item.binary, []
-        path = binary.staged or binary.path
-        if path is None:
+        binary = item.binary
+        on_disk = binary.staged or binary.path
+        if on_disk:
+            path = on_disk
+        else:
             assert binary.place is not None
-            temporary.append(path := wheel.extract(wheel.members[binary.place]))
-        if item.edit != NO_EDIT:
-            temporary.append(path := self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch))
-        packed = packer.pack_file(path)
-        for path in temporary:
+            path = wheel.extract(wheel.members[binary.place])
+
+        def patch() -> str:
+            return self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch)
+
+        packed = packer.pack_file(path) if item.edit == NO_EDIT else packer.pack_edited(path, patch)
+        if not on_disk:
             discard(path)
         return packed
 

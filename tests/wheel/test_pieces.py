@@ -1,0 +1,130 @@
+"""A large file is compressed in pieces, some of them ahead of its edit, and they join into one stream."""
+
+import os
+import random
+import threading
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from wheelfix._model.errors import MachineError
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._wheel import codec, pack, pieces
+from wheelfix._wheel.splice import Splicer
+from wheelfix._wheel.wheel import open_wheel
+
+from lab import MODULE, contents, runpath
+
+PIECE = 1 << 16
+NOISE = random.Random(0).randbytes(200_000)
+#: Runs of noise, text and zeros, for which a compressor writes stored, dynamic and fixed blocks.
+runs = st.builds(
+    lambda source, size: source[:size],
+    st.sampled_from([NOISE, NOISE.hex().encode(), bytes(200_000)]),
+    st.integers(0, 40) | st.integers(0, 200_000),
+)
+mixtures = st.lists(runs, max_size=4).map(b"".join)
+
+
+@pytest.fixture(scope="module", params=["zlib", "zlib-ng"])
+def splicer(request):
+    if request.param == "zlib":
+        return Splicer("libz.so.1")
+    return Splicer(pytest.importorskip("zlib_ng.zlib_ng").__file__, "zng_")
+
+
+@settings(max_examples=100)
+@given(st.lists(mixtures, min_size=1, max_size=3), st.integers(1, 9))
+def test_reopened_streams_join_into_one(splicer, parts, level):
+    joined = b"".join(splicer.reopen(codec.deflate(part, level), part) for part in parts)
+    stream = zlib.decompressobj(-15)
+    assert stream.decompress(joined) == b"".join(parts) and not stream.eof
+    assert stream.decompress(codec.END_OF_STREAM) == b"" and stream.eof and not stream.unused_data
+
+
+@settings(max_examples=40)
+@given(mixtures)
+def test_a_stream_of_other_content_is_not_reopened(splicer, data):
+    finished = bytes(codec.deflate(data + b"ab", None))
+    for other in (data + b"a", data + b"ac", data + b"abc", b""):
+        assert splicer.reopen(finished, other) is None
+    for damaged in (finished[:-1], finished + b"\0", b""):
+        assert splicer.reopen(damaged, data + b"ab") is None
+
+
+@given(st.binary(), st.binary())
+def test_two_checksums_combine(first, second):
+    assert codec.crc32_of_both(zlib.crc32(first), zlib.crc32(second), len(second)) == zlib.crc32(first + second)
+
+
+@pytest.fixture
+def packer(monkeypatch):
+    monkeypatch.setattr(pack, "LARGEST_WHOLE", PIECE)
+    monkeypatch.setattr(pieces, "PIECE", PIECE)
+    with closing(Runtime(os.environ, 3)) as runtime:
+        yield pack.Packer(None, runtime, runtime.scratch)
+
+
+def test_work_ahead_is_used_only_for_the_pieces_that_an_edit_keeps(packer, tmp_path, monkeypatch):
+    original = NOISE.hex().encode()[: 4 * PIECE]
+    edited = bytearray(original + b"appended")
+    edited[5] ^= 1
+    # Adding the CRC's own polynomial changes a piece and keeps its CRC.
+    for at, byte in enumerate(b"\x41\x06\x71\xdb\x01", 2 * PIECE):
+        edited[at] ^= byte
+    assert zlib.crc32(edited[2 * PIECE : 3 * PIECE]) == zlib.crc32(original[2 * PIECE : 3 * PIECE])
+    (tmp_path / "original").write_bytes(original)
+    compress, sizes, done = codec.PieceDeflater.compress, [], threading.Semaphore(0)
+
+    def counted(self, data):
+        sizes.append(len(data))
+        done.release()
+        return compress(self, data)
+
+    def edit():
+        assert all(done.acquire(timeout=60) for _ in range(4))
+        return packer.scratch.write(edited)
+
+    monkeypatch.setattr(codec.PieceDeflater, "compress", counted)
+    packed = packer.pack_edited(str(tmp_path / "original"), edit)
+    assert sorted(sizes[4:]) == [len(b"appended"), PIECE, PIECE]
+    assert sorted(map(str, Path(packed.source[0]).parent.iterdir())) == sorted(packed.source)
+    raw = b"".join(packed.chunks())
+    assert zlib.decompress(raw, -15) == edited
+    assert raw == b"".join(packer.pack_file(packer.scratch.write(edited)).chunks())
+
+
+@pytest.mark.parametrize("size", [PIECE, 3 * PIECE])
+def test_a_compressor_that_alters_the_content_is_caught(packer, monkeypatch, size):
+    for name in ("deflate", "_deflate_with_zlib"):
+        real = getattr(codec, name)
+        monkeypatch.setattr(codec, name, lambda data, *rest, real=real: real(b"x" + data[1:], *rest))
+    with pytest.raises(MachineError) as caught:
+        packer.pack_file(packer.scratch.write(bytes(size)))
+    assert [finding.code for finding in caught.value.findings] == ["verify-failed"]
+
+
+def large_module(lab):
+    """A module of over 9 MB that needs a library, so that a repair patches it."""
+    outer = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }")
+    return lab.extension("outer() + table[0]", outer, runpath(outer.parent), prelude="char table[9 << 20] = {0, 1};")
+
+
+def test_a_large_patched_module_is_the_same_at_any_number_of_jobs(lab):
+    wheel = lab.wheel({"pkg/__init__.py": "", MODULE: large_module(lab)})
+    (_,) = {(output := lab.repair(wheel, "-j", jobs)).read_bytes() for jobs in ("1", "2", "5")}
+    assert len(contents(output)[MODULE]) > pack.LARGEST_WHOLE and lab.answer(output) == "42"
+
+
+def test_a_large_binary_can_be_extracted_twice(lab):
+    module = large_module(lab)
+    with closing(Runtime(os.environ)) as runtime, open_wheel(str(lab.wheel({MODULE: module})), runtime) as wheel:
+        (member,) = (member for member in wheel.members.values() if member.elf)
+        for _ in range(2):
+            path = Path(wheel.extract(member))
+            assert path.read_bytes() == module.read_bytes()
+            path.unlink()
