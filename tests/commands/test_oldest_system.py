@@ -2,14 +2,16 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
+from jsonschema import Draft202012Validator
 
 import wheelfix
 
-from lab import CP, MODULE, SUFFIX, environment, need, runpath, sh
+from lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh
 
 OLD = f"{CP}-{CP}-manylinux_2_17_x86_64"
 IS_42 = "from pkg import native; assert native.value() == 42"
@@ -322,3 +324,29 @@ def test_only_a_test_downloads_anything(lab):
     assert lab.run("check", "--load", lab.repair(wheel, env=cache), env=cache).returncode == 0
     assert not (lab.folder / "cache").exists()
     lab.misuse("repair", wheel, "--cpu", "baseline", naming=["--cpu", "--test"])
+
+
+def test_a_build_hook_tests_its_wheel(lab):
+    project = shutil.copytree(PROJECT / "fixtures/hooks/setuptools", lab.folder / "project")
+    library = lab.library("libanswer.so", (PROJECT / "fixtures/hooks/answer.c").read_text())
+    env = environment(dict.fromkeys(("LIBRARY_PATH", "LD_LIBRARY_PATH"), library.parent))
+    with open(project / "pyproject.toml", "a") as settings:
+        settings.write('test = true\ntest-command = "python check.py"\n')
+    for value, wheels in ((41, 0), (42, 1)):
+        (project / "check.py").write_text(f"import demo; assert demo.value() == {value}")
+        build = [sys.executable, "-c", "import wheelfix.backend; wheelfix.backend.build_wheel('dist')"]
+        done = subprocess.run(build, cwd=project, env=env, capture_output=True, text=True)
+        assert (done.returncode, len(list(project.glob("dist/*")))) == (1 - wheels, wheels), done.stderr
+        assert ("AssertionError" in done.stderr) == (not wheels)
+
+
+def test_the_reports_obey_the_schema(lab, wheel):
+    schema = Draft202012Validator(json.loads((PROJECT / "docs/reference/report.schema.json").read_text()))
+    for arguments in (["test"], ["test", "--test-command", "false"], ["repair", "--test"]):
+        schema.validate(json.loads(lab.run(*arguments, wheel, "--json").stdout))
+
+
+def test_fail_on_applies_to_a_tests_findings(lab):
+    wheel = lab.wheel(lab.extension("42"), tag=f"{CP}-{CP}-manylinux_2_5_x86_64")
+    assert lab.report("test", wheel, "--fail-on", "newer-than-claimed")["status"] == "failed"
+    lab.refuse_with("newer-than-claimed", wheel, "--test", "--fail-on", "newer-than-claimed")
