@@ -83,6 +83,15 @@ class TestANamesakeInTheWheel:
         module = lab.extension("crc32(0, 0, 0)", "-lz", prelude="long crc32(long, void *, int);")
         assert lab.answer(lab.repair(lab.wheel({MODULE: module, "pkg/tests/libz.so.1": stub}))) == "0"
 
+    def test_a_runpath_that_becomes_an_rpath_may_not_hand_a_stub_down(self, lab):
+        stub = lab.library("stub/libz.so.1", "long crc32(void) { return -1; }")
+        source = "long crc32(long, void *, int); int outer(void) { return 42 + crc32(0, 0, 0); }"
+        outer = lab.library("lib/libouter.so", source, "-lz")
+        wheel = lab.wheel({MODULE: using(lab, outer, runpath(outer.parent, "$ORIGIN")), "pkg/libz.so.1": stub})
+        lab.install(wheel)
+        assert lab.python() == "42"
+        lab.refuse_with("bad-search-path", wheel, file=outer.name, library=stub.name)
+
 
 class TestOneNameInTwoFolders:
     def wheel(self, lab, first, second):

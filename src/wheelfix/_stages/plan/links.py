@@ -15,6 +15,9 @@ from wheelfix._stages.plan.relocate import edges_of
 from wheelfix._stages.resolve.patterns import unmatched_pattern
 from wheelfix._wheel.places import Place
 
+_LEFT_OUT = (Kind.SYSTEM, Kind.EXCLUDED, Kind.DRIVER)
+_SEPARATE = "rename one of them, or move it to a folder of its own"
+
 
 class LinkOptions(NamedTuple):
     """The options that affect a binary's edit."""
@@ -49,7 +52,8 @@ def link_binaries(
     """Give each file its edit, and refuse those that cannot be made."""
     linker = _Linker(graph, homes, installed, options)
     placed = [item._replace(edit=linker.edit(item)) for item in files]
-    findings = linker.findings + [finding for item in placed for finding in _obstacles(item, options)]
+    findings = [*linker.findings, *_exposed_by_inheritance(graph, placed, installed)]
+    findings += [finding for item in placed for finding in _obstacles(item, options)]
     entries = [entry for item in placed for entry in item.binary.elf.search_path]
     entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.links if "/" in link.name]
     idle = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
@@ -138,8 +142,7 @@ class _Linker:
         found = self.installed.first(folders if planned else added, name)
         if found and found != planned and edge.kind is not Kind.PYTHON:
             message = f"{label} would load {found} instead of {planned or f'the {name} that is left out'}"
-            remedy = "rename one of them, or move it to a folder of its own"
-            self.findings.append(error("bad-search-path", message, file=label, library=name, remedy=remedy))
+            self.findings.append(error("bad-search-path", message, file=label, library=name, remedy=_SEPARATE))
         step = edge.step
         if "/" in edge.name and name != edge.name:
             step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
@@ -148,6 +151,24 @@ class _Linker:
             message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
             remedy = f"if users have it there, pass --keep-rpath {step.directory}"
             self.findings.append(warning("rpath-dropped", message, file=label, library=name, remedy=remedy))
+
+
+def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: InstalledTree[Place]) -> Iterator[Finding]:
+    """Refuse a new RPATH that leads a library further down to a namesake of one that is left out."""
+    left_out = [(item, e) for item in placed for e in graph.edges[item.binary.key] if e.kind in _LEFT_OUT]
+    names = {edge.library for _, edge in left_out} & {item.place.name for item in placed}
+    for parent in placed if names else ():
+        folders = installed.directories(parent.edit.search_path or (), parent.place)
+        found = {name: place for name in names if (place := installed.first(folders, name))}
+        below = set(graph.reach([parent.binary.key])[1:]) if found else set()
+        for item, edge in left_out if found else ():
+            has_runpath = item.edit.search_path is None and item.binary.elf.runpath is not None
+            inherits = graph.libc.runpath_is_rpath or not has_runpath
+            if item.binary.key in below and edge.library in found and inherits:
+                label, name = item.binary.label, edge.library
+                message = f"{label} would load {found[name]} instead of the {name} that is left out"
+                details = (f"it inherits the RPATH of {parent.binary.label}",)
+                yield error("bad-search-path", message, file=label, library=name, details=details, remedy=_SEPARATE)
 
 
 def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
