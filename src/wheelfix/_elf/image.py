@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
 
 MAGIC = b"\x7fELF"
@@ -27,6 +28,7 @@ DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DT_CONFIG, DT_DEPAUDIT, DT_AUDIT = 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC
 LINK_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
 STRING_TAGS = LINK_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUDIT, DT_AUDIT}
+_SMALL_TABLE = 4 << 20
 
 
 class ElfError(Exception):
@@ -204,15 +206,25 @@ class Image:
             return b""
         return self.read(self.table(DT_STRTAB, "string table"), self.tags.get(DT_STRSZ, 0), "string table")
 
+    @cached_property
+    def string_table(self) -> bytes | UnreadBytes:
+        """The dynamic strings, left in the file where they are large: TensorFlow has 80 MB."""
+        size = self.tags.get(DT_STRSZ, 0)
+        if DT_STRTAB not in self.tags or not _SMALL_TABLE < size <= limits.ELF_TABLE_BYTES:
+            return self.strings
+        start, read_at = self.table(DT_STRTAB, "string table"), self._read_at
+        self.read(start + size, 0, "string table")
+        return UnreadBytes(lambda offset, length: read_at(start + offset, length), size)
+
     def string(self, offset: int) -> str:
         """Decode the dynamic string at this offset."""
         return self.many_strings((offset,))[0]
 
     def many_strings(self, offsets: Iterable[int]) -> list[str]:
         """Decode the dynamic strings at these offsets, within the limit on their total length."""
-        strings, budget, found = self.strings, self._string_budget, []
+        strings, budget, found = self.string_table, self._string_budget, []
         for offset in offsets:
-            end = strings.find(0, offset) if offset < len(strings) else -1
+            end = strings.find(b"\0", offset) if offset < len(strings) else -1
             if end < 0:
                 raise ElfError("has a name outside its string table")
             # Names may overlap, so a small table can spell out far more text than it holds.

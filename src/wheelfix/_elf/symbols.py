@@ -4,18 +4,20 @@ import sys
 from array import array
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from itertools import compress, repeat
+from itertools import compress, repeat, tee
 from operator import not_
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, ElfLimitError, Image
+from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _EM_S390 = 22
 #: About what Python needs for a row of the columns, and for a record with its name.
 _ROW_BYTES, _RECORD_BYTES = 9, 150
+_COMPARED_BYTES = 4096
 
 
 class Import(NamedTuple):
@@ -94,16 +96,17 @@ def symbol_count(image: Image) -> int:
 
 
 class Symbols:
-    """What one file imports and exports. It keeps no reference to the file."""
+    """What one file imports and exports."""
 
     def __init__(self, image: Image, is_program: bool, with_imports: bool = True) -> None:
+        """Read the table. Without imports it is only for use while the file is open, and takes less memory."""
         number, size = symbol_count(image), 24 if image.bits == 64 else 16
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
         if number > limits.ELF_SYMBOLS and start + number * size <= image.size:
             raise ElfLimitError(f"has over {limits.ELF_SYMBOLS:,} dynamic symbols, the limit")
         table = image.read(start, number * size, "symbol table")
         info_at = 4 if image.bits == 64 else 12
-        self._strings = image.strings
+        self._strings = image.strings if with_imports else image.string_table
         self.name_offsets = numbers("I", table, image)[:: size // 4]
         self.infos = table[info_at::size]
         self._sections = numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
@@ -146,8 +149,8 @@ class Symbols:
         """Yield the file's definitions, or just those with one of these encoded names, which is much faster."""
         rows: Iterable[int] = compress(range(len(self._sections)), self._sections)
         if only is not None:
-            starts = list(compress(self.name_offsets, self._sections))
-            ends = map(self._strings.find, repeat(0), starts)
+            starts, again = tee(compress(self.name_offsets, self._sections))
+            ends = map(self._strings.find, repeat(b"\0"), again)
             rows = compress(rows, map(only.__contains__, map(self._strings.__getitem__, map(slice, starts, ends))))
         for row in rows:
             if (binding := self.infos[row] >> 4) != STB_LOCAL:
@@ -178,21 +181,24 @@ class Symbols:
         if self._sections != other._sections and bytes(map(bool, self._sections)) != bytes(map(bool, other._sections)):
             return False
         rows: Iterable[int] = range(len(self.infos))
-        if self.name_offsets == other.name_offsets:
+        size = min(len(self._strings), len(other._strings))
+        last_end = self._strings.find(b"\0", max(self.name_offsets, default=0))
+        if self.name_offsets == other.name_offsets and 0 <= last_end < size:
             # An edit appends strings and blanks an old one, so only the names near that spot need a look.
-            size = min(len(self._strings), len(other._strings))
-            mine, theirs = self._strings[:size], other._strings[:size]
-            if max(self.name_offsets, default=0) <= mine.rfind(b"\0"):
-                first = mine.rfind(b"\0", 0, _common_length(mine, theirs)) + 1
-                end = size - _common_length(mine[::-1], theirs[::-1]) if mine != theirs else 0
-                rows = [row for row, offset in enumerate(self.name_offsets) if first <= offset < end] if end else ()
+            near = _changed_span(self._strings, other._strings, size)
+            rows = compress(rows, map(near.__contains__, self.name_offsets)) if near else ()
         return all(self.name(row) == other.name(row) for row in rows)
 
 
-def _common_length(one: bytes, other: bytes) -> int:
-    """Return the length of the common prefix of two equally long strings."""
-    low, high = 0, len(one)
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-    return low
+def _changed_span(one: bytes | UnreadBytes, other: bytes | UnreadBytes, size: int) -> range:
+    """Return a range of offsets outside which no string starts that differs in the tables' first `size` bytes."""
+    spans = (slice(start, min(start + _COMPARED_BYTES, size)) for start in range(0, size, _COMPARED_BYTES))
+    changed = [span for span in spans if one[span] != other[span]]
+    if not changed:
+        return range(0)
+    start = changed[0].start
+    while start > 0:
+        start -= _COMPARED_BYTES
+        if (end := one[start : start + _COMPARED_BYTES].rfind(b"\0")) >= 0:
+            return range(start + end + 1, changed[-1].stop)
+    return range(changed[-1].stop)

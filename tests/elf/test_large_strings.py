@@ -1,0 +1,34 @@
+"""A large string table is compared and searched in the file, and gives the same answers as one in memory."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheelfix._elf import image, symbols
+from wheelfix._elf.facts import parse
+from wheelfix._elf.image import Image
+from wheelfix._elf.unread import UnreadBytes
+
+
+@given(st.integers(0, 5000), st.binary(min_size=1, max_size=5), st.integers(0, 6000), st.integers(0, 6000))
+def test_unread_bytes_behave_as_bytes(padding, wanted, start, stop):
+    data = b"." * padding + wanted + b"." * 10 + wanted
+    unread = UnreadBytes(lambda offset, size: (data + wanted)[offset : offset + size], len(data))
+    assert (len(unread), unread[start:stop]) == (len(data), data[start:stop])
+    assert unread.find(wanted, start) == data.find(wanted, start)
+
+
+@pytest.mark.parametrize("largest_in_memory", [0, 1 << 20])
+def test_a_change_to_any_byte_of_a_name_is_noticed(lab, monkeypatch, largest_in_memory):
+    monkeypatch.setattr(image, "_SMALL_TABLE", largest_in_memory)
+    monkeypatch.setattr(symbols, "_COMPARED_BYTES", 16)
+    name = b"long_" * 12
+    data = lab.library("libnames.so", f"int before, {name.decode()}, after;").read_bytes()
+    original = parse(Image.of_bytes(data)).symbols
+
+    def is_same(at):
+        changed = Image.of_bytes(data[:at] + b"X" + data[at + 1 :])
+        return parse(changed, with_imports=False).symbols.same_as(original)
+
+    assert not any(is_same(data.index(name) + at) for at in range(len(name) + 1))
+    assert is_same(data.index(b"libnames.so"))
