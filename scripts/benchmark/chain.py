@@ -6,6 +6,7 @@ The repair runs on one thread, and each step is charged its CPU time. Tasks that
 together could run at once, so only the longest of them counts towards the chain.
 """
 
+import gc
 import os
 import resource
 import sys
@@ -28,11 +29,16 @@ def cpu_seconds() -> tuple[float, float]:
     return time.process_time(), children.ru_utime + children.ru_stime
 
 
+def _name_of(work: Callable[..., Any]) -> str:
+    name = getattr(work, "func", work).__qualname__
+    return name.replace(".<locals>", "").removesuffix(".<lambda>")
+
+
 class Tracer:
     """Stands in for the thread pool, and keeps the longest chain of the task that is running."""
 
     def __init__(self) -> None:
-        self.chain, self._step, self._clock = Chain(), "main thread", (0.0, 0.0)
+        self.chain, self._step, self._clock = Chain(), "start-up and reporting", (0.0, 0.0)
 
     def charge(self) -> None:
         """Add the time since the last call to the current step."""
@@ -45,7 +51,7 @@ class Tracer:
         self.charge()
         before, step, longest, results = self.chain, self._step, Chain(), []
         for work, arguments in calls:
-            self.chain, self._step = Chain(), getattr(work, "func", work).__qualname__.replace(".<locals>", "")
+            self.chain, self._step = Chain(), _name_of(work)
             results.append(work(*arguments))
             self.charge()
             longest = max(longest, self.chain, key=Counter.total)
@@ -54,6 +60,8 @@ class Tracer:
 
 
 def main() -> None:
+    # As the console script does.
+    gc.set_threshold(200_000, 10, 10)
     tracer = Tracer()
     Workers.map = lambda _, work, items, size=None: tracer.run([(work, (item,)) for item in items])
     Workers.both = lambda _, one, other: tuple(tracer.run([(one, ()), (other, ())]))
@@ -62,7 +70,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         words = ["repair", "--quiet", "--jobs", "1", "--wheel-dir", folder, *sys.argv[1:]]
-        if status := wheelfix(words, Console(sys.stdout, sys.stderr, os.environ), os.environ):
+        if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ):
             sys.exit(status)
         tracer.charge()
     work, chain = sum(cpu_seconds()), tracer.chain.total()

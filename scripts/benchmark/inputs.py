@@ -18,6 +18,8 @@ class Package(NamedTuple):
     headers: tuple[str, ...] = ()
     #: What auditwheel must be told to leave alone, since it does not find these inside the wheel.
     auditwheel_excludes: tuple[str, ...] = ()
+    #: A member of the published wheel that is made to need libyaml, so that a repair must patch it.
+    linked_member: str | None = None
 
 
 PACKAGES = {
@@ -36,7 +38,10 @@ PACKAGES = {
     "torch": Package(
         "torch", "torch==2.13.0", (), ("lib*torch*", "libc10*", "libshm*", "libgomp*", "libbackend*", "libjit*")
     ),
+    "tensorflow-cpu": Package("TensorFlow", "tensorflow-cpu==2.22.0", linked_member="tensorflow/libtensorflow_cc.so.2"),
 }
+#: These have a row of their own, outside the means, and only `repair` is timed.
+GIANTS = ("tensorflow-cpu",)
 
 
 def tool(*words: object, **env: str) -> None:
@@ -58,19 +63,21 @@ def wheel_of(name: str, store: Path) -> Path:
                 arguments = ["--no-deps", "--no-binary", name, "--wheel-dir", result, package.requirement]
                 tool("pip", "wheel", "--quiet", *arguments, CFLAGS="-O0 -g0")
             else:
-                _unrepair(name, package.requirement, Path(scratch), result)
+                _unrepair(name, package, Path(scratch), result)
             result.rename(folder)
     (wheel,) = folder.glob("*.whl")
     return wheel
 
 
-def _unrepair(name: str, requirement: str, scratch: Path, result: Path) -> None:
-    tool("pip", "download", "--quiet", "--no-deps", "--only-binary", name, "--dest", scratch, requirement)
+def _unrepair(name: str, package: Package, scratch: Path, result: Path) -> None:
+    tool("pip", "download", "--quiet", "--no-deps", "--only-binary", name, "--dest", scratch, package.requirement)
     tool("wheel", "tags", "--remove", "--platform-tag", "linux_x86_64", *scratch.glob("*.whl"))
     tool("wheel", "unpack", "--dest", scratch / "unpacked", *scratch.glob("*.whl"))
     (tree,) = (scratch / "unpacked").iterdir()
     if (tree / f"{name}.libs").exists():
         shutil.move(tree / f"{name}.libs", result / "libs")
+    if package.linked_member:
+        subprocess.run(["patchelf", "--add-needed", "libyaml-0.so.2", tree / package.linked_member], check=True)
     tool("wheel", "pack", "--dest-dir", result, tree)
 
 

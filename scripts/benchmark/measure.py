@@ -4,6 +4,7 @@ import argparse
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import zipfile
@@ -11,12 +12,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import growth
 from chart import draw
-from inputs import PACKAGES, siblings, wheel_of
+from inputs import GIANTS, PACKAGES, siblings, wheel_of
 
 BATCH = 10
 #: No new round starts after this many seconds on one wheel and command. Long runs vary little.
 MAX_SECONDS = 40
+#: The wheels that take auditwheel longer than this have a mean of their own: start-up decides the others.
+SLOW_SECONDS = 3
 
 
 class Sample(NamedTuple):
@@ -62,6 +66,28 @@ def race(commands: Sequence[Sequence[object]], wheel: Path, runs: int) -> list[S
     return [Sample(*map(statistics.median, zip(*samples, strict=True))) for samples in zip(*rounds, strict=True)]
 
 
+def run_script(name: str, wheel: Path) -> str:
+    """Return what another script of this folder prints about a wheel."""
+    env = os.environ | {"LD_LIBRARY_PATH": str(wheel.parent / "libs")}
+    command = [sys.executable, Path(__file__).absolute().with_name(name), wheel]
+    done = subprocess.run(command, cwd=wheel.parent, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{name} failed on {wheel}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def race_repair(name: str, wheel: Path, runs: int) -> tuple[Sample, float, str]:
+    """Race the repair of one wheel. Return auditwheel's medians, the ratio, and the start of the table's row."""
+    excludes = [word for pattern in PACKAGES[name].auditwheel_excludes for word in ("--exclude", pattern)]
+    peer, ours = race([["auditwheel", "repair", *excludes], ["wheelfix", "repair"]], wheel, runs)
+    ratio, (own, patchelf) = peer.seconds / ours.seconds, run_script("memory.py", wheel).split()
+    cells = (
+        f"| {PACKAGES[name].title} | {peer.seconds:.2f} s | {ours.seconds:.2f} s | {ratio:.1f}x "
+        f"| {peer.mebibytes:.0f} | {own} | {patchelf} | {ours.size / peer.size:.3f} |"
+    )
+    return peer, ratio, cells
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(PACKAGES)}; all by default")
@@ -75,24 +101,27 @@ def main() -> None:
     # Both tools start from compiled bytecode and a warm page cache. Neither keeps a cache of its own.
     race([["auditwheel", "repair"], ["wheelfix", "repair"]], min(wheels.values(), key=os.path.getsize), 1)
 
-    print(
-        "| Wheel | `repair`: auditwheel | wheelfix | Ratio | Peak MiB | Size | `show`: auditwheel | wheelfix | Ratio |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
-    ratios = {}
+    print("| Wheel | `repair`: auditwheel | wheelfix | Ratio | Peak MiB: auditwheel | wheelfix | patchelf ", end="")
+    print("| Size | `show`: auditwheel | wheelfix | Ratio |\n|---" + "|--:" * 10 + "|")
+    ratios, slow = {}, []
     for name, wheel in wheels.items():
-        excludes = [word for pattern in PACKAGES[name].auditwheel_excludes for word in ("--exclude", pattern)]
-        peer, ours = race([["auditwheel", "repair", *excludes], ["wheelfix", "repair"]], wheel, arguments.runs)
-        peer_show, our_show = race([["auditwheel", "show"], ["wheelfix", "show"]], wheel, arguments.runs)
-        repair, show = ratios[PACKAGES[name].title] = peer.seconds / ours.seconds, peer_show.seconds / our_show.seconds
-        print(
-            f"| {PACKAGES[name].title} | {peer.seconds:.2f} s | {ours.seconds:.2f} s | {repair:.1f}x "
-            f"| {peer.mebibytes:.0f} → {ours.mebibytes:.0f} | {ours.size / peer.size:.3f} "
-            f"| {peer_show.seconds:.2f} s | {our_show.seconds:.2f} s | {show:.1f}x |",
-            flush=True,
-        )
-    repair, show = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
-    print(f"| Geometric mean | | | **{repair:.1f}x** | | | | | **{show:.1f}x** |")
+        if name not in GIANTS:
+            peer, repair, cells = race_repair(name, wheel, arguments.runs)
+            peer_show, our_show = race([["auditwheel", "show"], ["wheelfix", "show"]], wheel, arguments.runs)
+            show = peer_show.seconds / our_show.seconds
+            print(f"{cells} {peer_show.seconds:.2f} s | {our_show.seconds:.2f} s | {show:.1f}x |", flush=True)
+            ratios[PACKAGES[name].title] = repair, show
+            slow += [repair] * (peer.seconds > SLOW_SECONDS)
+    if ratios:
+        repair, show = map(statistics.geometric_mean, zip(*ratios.values(), strict=True))
+        print(f"| Geometric mean | | | **{repair:.1f}x** | | | | | | | **{show:.1f}x** |")
+    if slow:
+        print(f"| Of the {len(slow)} over {SLOW_SECONDS} s | | | {statistics.geometric_mean(slow):.1f}x" + " |" * 8)
+    for name in [name for name in GIANTS if name in wheels]:
+        print(race_repair(name, wheels[name], arguments.runs)[2] + " |" * 3, flush=True)
+
+    for name in [name for name in ("av", *GIANTS) if name in wheels]:
+        print(f"\n{PACKAGES[name].title}'s longest chain:\n{run_script('chain.py', wheels[name])}", end="", flush=True)
 
     print(f"\n| Wheel | {BATCH} separate runs | One run of {BATCH} | Share |\n|---|--:|--:|--:|")
     for name in [name for name in ("psycopg2", "h5py", "av") if name in wheels]:
@@ -103,6 +132,9 @@ def main() -> None:
         print(f"| {PACKAGES[name].title} | {apart:.2f} s | {together:.2f} s | {together / apart:.0%} |", flush=True)
     if arguments.chart:
         arguments.chart.write_text(draw(ratios))
+    if not arguments.names:
+        print(flush=True)
+        growth.main()
 
 
 if __name__ == "__main__":
