@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
@@ -149,6 +150,6 @@ class _SymbolBinder:
 
         def is_defined(symbol: Import) -> bool:
             shipped = (other.elf for other in self._definers.get(symbol.name, ()) if other.key in libraries.shipped)
-            return any(self._definitions.defines(elf, symbol) for elf in (*shipped, *(libraries.others or ())))
+            return any(self._definitions.defines(elf, symbol) for elf in chain(shipped, libraries.others or ()))
 
         return self._beyond_system([s for s in self._left.get(key, ()) if not is_defined(s)], libraries.system)
