@@ -88,6 +88,14 @@ def race_repair(name: str, wheel: Path, runs: int) -> tuple[Sample, float, str]:
     return peer, ratio, cells
 
 
+def time_test(wheel: Path, runs: int) -> float:
+    """Return the median seconds of `wheelfix test` on a wheel's repaired copy, once its root is in the cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        measure(["wheelfix", "repair", "--test", "-w", folder], [wheel], wheel.parent / "libs")
+        (ours,) = race([["wheelfix", "test"]], *Path(folder).glob("*.whl"), runs)
+    return ours.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(PACKAGES)}; all by default")
@@ -130,6 +138,10 @@ def main() -> None:
             apart = sum(measure(["wheelfix", "repair"], [copy], libraries).seconds for copy in copies)
             together = measure(["wheelfix", "repair"], copies, libraries).seconds
         print(f"| {PACKAGES[name].title} | {apart:.2f} s | {together:.2f} s | {together / apart:.0%} |", flush=True)
+    if "pyyaml" in wheels:
+        print(
+            f"\n`wheelfix test` imports PyYAML on a cached root in {time_test(wheels['pyyaml'], arguments.runs):.2f} s"
+        )
     if arguments.chart:
         arguments.chart.write_text(draw(ratios))
     if not arguments.names:
