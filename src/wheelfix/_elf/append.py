@@ -52,6 +52,9 @@ class DynamicTables:
             self._strings += wanted
         return offset
 
+    def string_at(self, offset: int) -> str:
+        return self._strings[offset : self._strings.find(b"\0", offset)].decode("utf-8", "surrogateescape")
+
     def set(self, tag: int, value: int) -> None:
         """Set a dynamic entry, adding it if needed."""
         if any(entry[0] == tag for entry in self.dynamic):
@@ -162,7 +165,7 @@ class DynamicTables:
             if start <= section.offset < end and section.size and section.type != elf.SHT_NOBITS:
                 within = section.offset - start
                 self.sections[row] = section._replace(offset=offset + within, address=address + within)
-                for tag in (tag for tag in _MOVABLE if self.image.tags.get(tag) == section.address):
+                for tag in (tag for tag in _MOVABLE if (tag, section.address) in self.dynamic):
                     self.set(tag, address + within)
         for row, segment in enumerate(self.image.segments):
             if start <= segment.offset < end and segment.type in (*_HOLDERS, elf.PT_GNU_PROPERTY):

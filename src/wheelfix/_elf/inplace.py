@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, Image, NeedRecord, Section
+from wheelfix._elf.image import ElfError, Image, NeedRecord, Section, Segment
 from wheelfix._elf.symbols import Symbols
 
-SHT_GNU_VERNEED = 0x6FFFFFFE
+_SHT_DYNAMIC, SHT_GNU_VERNEED = 6, 0x6FFFFFFE
 Dynamic = list[tuple[int, int]]
 
 
@@ -48,6 +48,17 @@ def misplaced_sections(image: Image) -> dict[int, Section]:
     }
 
 
+def _is_vacant(image: Image, span: Segment) -> bool:
+    """Tell whether these addresses are still mapped writable, and no section or header has moved there."""
+    start, end = span.address, span.address + span.file_size
+    taken = [(s.address, s.size) for s in image.sections if s.flags & elf.SHF_ALLOC and s.type != elf.SHT_NOBITS]
+    taken += [(s.address, s.file_size) for s in image.segments if s.type in (elf.PT_PHDR, elf.PT_DYNAMIC)]
+    return any(
+        load.flags & elf.PF_W and load.offset and load.address <= start and end <= load.address + load.file_size
+        for load in image.loads
+    ) and not any(address < end and start < address + size for address, size in taken)
+
+
 class Editor:
     """Edits an open file. `image` is read afresh each time, so it always shows the last edit."""
 
@@ -81,6 +92,32 @@ class Editor:
             entries += [(elf.DT_NULL, 0)] * (len(image.dynamic) - len(entries))
             rows = (struct.pack(image.order + image.word * 2, *entry) for entry in entries)
             self.write(image.dynamic_offset, b"".join(rows))
+
+    def restore_dynamic(self, old: Segment | None) -> None:
+        """Move the dynamic section back to where it was, which is where code that refers to _DYNAMIC looks.
+
+        GNU ld leaves room for a few more entries. Where they do not fit, that place gets a copy without the names of
+        libraries and folders, so that such code at least finds the other tables.
+        """
+        image = self.image
+        now = image.segment(elf.PT_DYNAMIC)
+        if old is None or now is None or now.address == old.address or not _is_vacant(image, old):
+            return
+        entry = struct.Struct(image.order + image.word * 2)
+        room, offset = old.file_size // entry.size - 1, image.offset_of(old.address, "dynamic section")
+        fits = len(image.dynamic) <= room
+        entries = [pair for pair in image.dynamic if fits or pair[0] not in elf.STRING_TAGS][:room]
+        self.write(offset, b"".join(entry.pack(*pair) for pair in entries).ljust(old.file_size, b"\0"))
+        if not fits:
+            return
+        place = struct.pack(image.order + image.word * 5, offset, old.address, old.address, *[old.file_size] * 2)
+        # The offset follows the type, and in a 64-bit header the flags too.
+        self.write(image.phoff + image.segments.index(now) * image.phentsize + image.bits // 8, place)
+        for row, section in enumerate(image.sections):
+            if section.type == _SHT_DYNAMIC:
+                self._write_section(
+                    image, row, section._replace(address=old.address, offset=offset, size=old.file_size)
+                )
 
     def drop_tags(self, tags: Collection[int]) -> None:
         """Remove the dynamic entries with these tags."""

@@ -50,6 +50,9 @@ class Patcher:
             with doing("read", source), open(source, "rb") as original:
                 old = Image.of_descriptor(original.fileno())
                 job.apply(before, edit, bool(misplaced_sections(old)))
+                if before.is_program and edit.needs_patchelf:
+                    with writing(job.path), editing(job.path) as editor:
+                        editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
                 with open(job.path, "rb") as result:
                     problems = list(verify_edit(old, Image.of_descriptor(result.fileno()), before, edit))
         except ElfError as cause:

@@ -14,6 +14,7 @@ _RELATIVE = {_EM_X86_64: 8, _EM_AARCH64: 1027}
 _R_X86_64_JUMP_SLOT = 7
 _DT_RELAENT, _DT_RELRSZ, _DT_RELRENT, _DT_RELACOUNT = 9, 35, 37, 0x6FFFFFF9
 _DT_X86_64_PLT_TAGS = (0x70000000, 0x70000001, 0x70000003)
+_DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW = 0x70000005, 30, 8
 _SHT_RELA, _SHT_DYNSYM = 4, 11
 
 
@@ -36,6 +37,13 @@ def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
             for address, info, addend in RELA.iter_unpack(old)
         )
         editor.write(image.table(elf.DT_JMPREL, "relocation table"), b"".join(rows))
+
+
+def bind_vector_calls(tables: DynamicTables) -> None:
+    """Bind at load time where calls keep values in vector registers, which lazy binding loses before glibc 2.30."""
+    tags = tables.image.tags
+    if tables.image.machine == _EM_AARCH64 and _DT_AARCH64_VARIANT_PCS in tags:
+        tables.set(_DT_FLAGS, tags.get(_DT_FLAGS, 0) | _DF_BIND_NOW)
 
 
 def _packed_addresses(table: bytes) -> Iterator[int]:

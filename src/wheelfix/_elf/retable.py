@@ -13,7 +13,7 @@ from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, STB_LOCAL, STB_WEA
 from wheelfix._elf.verify import verify_tables
 from wheelfix._runtime.scratch import writing
 
-_VISIBILITY = 3
+_VISIBILITY, _SHT_HASH = 3, 5
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
@@ -29,8 +29,11 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
                     _rename_definitions(editor, tables, edit.version_prefix)
                 if edit.plain_relocations:
                     relocations.unmark_plt(editor, tables)
+                    relocations.bind_vector_calls(tables)
                     relocations.unpack(editor, tables)
                 tables.append(before.is_program)
+                if before.is_program:
+                    editor.restore_dynamic(tables.image.segment(elf.PT_DYNAMIC))
         except (struct.error, OverflowError) as cause:
             raise ElfError("has addresses or version numbers too large to add to") from cause
         after = read_elf(path)
@@ -78,15 +81,13 @@ class _Needs:
 
 
 def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
-    """Rewrite the symbol and version tables.
-
-    A renamed import keeps its row. No hash table needs rebuilding, since they only serve to find definitions.
-    """
+    """Rewrite the symbol and version tables. Each symbol keeps its row."""
     image, needs = tables.image, _Needs(tables, edit)
     rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
     numbers = list(symbols.version_numbers)
     start = image.table(elf.DT_SYMTAB, "symbol table")
     table = bytearray(image.read(start, len(numbers) * _SYMBOL.size, "symbol table"))
+    rehash = False
     for row, (offset, info, other, section, value, size) in enumerate(_SYMBOL.iter_unpack(bytes(table))):
         binding, need = info >> 4, needs.before.get(numbers[row] & 0x7FFF)
         if binding == STB_LOCAL or (section and not (need or undefine or edit.demote)):
@@ -96,6 +97,9 @@ def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Sy
             old = Import(name, need.library if need else None, need.version if need else None, binding == STB_WEAK)
             if new := rebind.get(old):
                 offset, numbers[row] = offset if new.name == name else tables.string(new.name), needs.number(new)
+                # The loader finds an import by its hash only where it has an address: a program's copy of a
+                # variable, or the PLT entry that stands for a function's address in the whole process.
+                rehash |= bool(value) and new.name != name
         elif new := undefine.get(name):
             binding, other, section, value, size = STB_GLOBAL, other & ~_VISIBILITY, 0, 0, 0
             numbers[row] = needs.number(new)
@@ -103,12 +107,30 @@ def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Sy
             binding = STB_GLOBAL
         _SYMBOL.pack_into(table, row * _SYMBOL.size, offset, binding << 4 | info & 15, other, section, value, size)
     editor.write(start, bytes(table))
+    if rehash:
+        _rehash(tables, [tables.string_at(symbol[0]) for symbol in _SYMBOL.iter_unpack(table)])
     if elf.DT_VERNEED in image.tags:
         editor.write(image.table(elf.DT_VERSYM, "version table"), struct.pack(f"<{len(numbers)}H", *numbers))
         if not (records := needs.records(tables)):
             raise ElfError("would be left with an empty version table")
         tables.move(elf.DT_VERNEED, encode_needs("<", records), info=len(records))
         tables.set(elf.DT_VERNEEDNUM, len(records))
+
+
+def _rehash(tables: DynamicTables, names: list[str]) -> None:
+    """Replace the hash tables with a System V one. Unlike GNU's, it does not depend on the order of the symbols."""
+    buckets, chains = [0] * (len(names) | 1), [0] * len(names)
+    for row in range(1, len(names)):
+        bucket = version_hash(names[row]) % len(buckets)
+        chains[row], buckets[bucket] = buckets[bucket], row
+    tags = tables.image.tags
+    section = tables.section_at(tags.get(elf.DT_HASH, tags.get(elf.DT_GNU_HASH)))
+    if section is not None and elf.DT_HASH not in tags:
+        tables.sections[section] = tables.sections[section]._replace(type=_SHT_HASH, entry_size=4)
+        tables.rename(section, b".hash")
+    tables.drop(elf.DT_GNU_HASH)
+    words = [len(buckets), len(chains), *buckets, *chains]
+    tables.move(elf.DT_HASH, struct.pack(f"<{len(words)}I", *words), section)
 
 
 def _rename_definitions(editor: Editor, tables: DynamicTables, prefix: str) -> None:
