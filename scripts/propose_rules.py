@@ -21,7 +21,8 @@ from pathlib import Path
 from wheelfix._elf.image import DT_SYMTAB, Image
 from wheelfix._elf.symbols import Symbols
 from wheelfix._platforms import tables
-from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST, table
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._stages.rewrite.retarget.rules import FIRST_VERSION, OLDEST, rows, rules_for
 
 CONDA = {"x86_64": "64", "aarch64": "aarch64"}
 #: For each name and version, the libraries that define it and its address in each.
@@ -39,7 +40,7 @@ def fetch(cache: Path, arch: str, glibc: str) -> Path:
 def read_build(folder: Path) -> Build:
     build: Build = defaultdict(dict)
     for path in sorted(folder.glob("*.so.*")):
-        if not tables.is_libc(path.name) or path.name.startswith(("libmvec", "libc_malloc", "libthread_db", "libnsl")):
+        if not is_libc(path.name) or path.name.startswith(("libmvec", "libc_malloc", "libthread_db", "libnsl")):
             continue
         image = Image.of_bytes(path.read_bytes())
         symbols = Symbols(image, False)
@@ -63,30 +64,31 @@ def same_code(new: Build, one: tuple[str, str], other: tuple[str, str]) -> bool:
 
 def proposals(arch: str, new: Build, old: Build) -> Iterator[str]:
     latest = dict(sorted(old, key=lambda key: release(key[1])))
-    rows = defaultdict(list)
+    groups = defaultdict(list)
     for name, version in sorted(new):
-        if release(version) <= (2, OLDEST) or (name, version) in table(arch):
+        if release(version) <= (2, OLDEST) or rules_for(arch, name, version):
             continue
         # Only the same name counts. By address alone, exp2 would become __exp2_finite, which sets no errno.
         if earlier := latest.get(name):
             treatment = "alias" if same_code(new, (name, version), (name, earlier)) else "compatible"
-            rows[version, treatment, min(old[name, earlier]), earlier].append(name)
+            groups[version, treatment, min(old[name, earlier]), earlier].append(name)
         else:
-            rows[version, "shim", "-", "-"].append(name)
-    for row in sorted(rows, key=lambda row: (release(row[0]), row)):
-        yield "\t".join([*row, " ".join(rows[row]), "UNREVIEWED"])
+            groups[version, "shim", "-", "-"].append(name)
+    for row in sorted(groups, key=lambda row: (release(row[0]), row)):
+        yield "\t".join([*row, " ".join(groups[row]), "warning", "UNREVIEWED"])
 
 
 def faults(arch: str, new: Build, old: Build) -> Iterator[str]:
     newest, newest_old = (max(release(version) for _, version in build) for build in (new, old))
-    for (name, version), rules in table(arch).items():
+    named = {(name, version) for version, some in rows(arch).items() for row in some for name in row.names}
+    for name, version in sorted(named):
         if not version.startswith("GLIBC_") or release(version) > newest:
             continue
         if (name, version) not in new:
             if arch == "x86_64":
                 yield f"{name}@{version} is not in the new build"
             continue
-        for rule in (rule for rule in rules if rule.treatment in ("alias", "compatible")):
+        for rule in (rule for rule in rules_for(arch, name, version) if rule.treatment in ("alias", "compatible")):
             target = rule.name, rule.version
             if target not in new:
                 yield f"{name}: the new build lacks {rule.name}@{rule.version}"

@@ -1,6 +1,10 @@
 """Newer compilers and other glibc builds from conda-forge, for the tests of retargeting. Each takes `cached`."""
 
-from lab import need, sh
+import os
+
+import pytest
+
+from lab import PROJECT, need, sh
 
 _CONDA_ARCH = {"x86_64": "64", "aarch64": "aarch64"}
 
@@ -40,3 +44,11 @@ def emulated(cached, glibc):
 def plat(glibc, arch="x86_64"):
     """The arguments that retarget to this glibc."""
     return ["--retarget", "--plat", f"manylinux_{glibc.replace('.', '_')}_{arch}"]
+
+
+def debian_testing(cached):
+    """A root with the glibc of Debian testing, 2.43 or later, and its headers."""
+    need("apt-get")
+    if not (os.environ.get("CI") or os.path.exists("/usr/share/keyrings/debian-archive-keyring.gpg")):
+        pytest.skip("debian-archive-keyring is not installed")
+    return cached("debian-testing", lambda folder: sh(PROJECT / "scripts/debian-root", "testing", folder, "libc6-dev"))

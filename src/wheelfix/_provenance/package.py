@@ -26,6 +26,13 @@ class Package(NamedTuple):
 
 #: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.
 SHIM = Package("wheelfix-shim", texts=(os.path.join(os.path.dirname(__file__), "shim-licence.txt"),))
+#: The library that --retarget links from the compiler's static libstdc++, and whose code it holds.
+NONSHARED_LIBRARY = "libwheelfix-nonshared.so"
+NONSHARED = Package(
+    "libstdc++-nonshared",
+    licence="GPL-3.0-or-later WITH GCC-exception-3.1",
+    texts=(os.path.join(os.path.dirname(__file__), "nonshared-licence.txt"),),
+)
 
 
 def purl(kind: str, namespace: str, name: str, version: str, **qualifiers: str) -> str:

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from wheelfix._stages.rewrite.retarget.rules import table
+from wheelfix._stages.rewrite.retarget.rules import rows
 
 from lab import CP, INFO, MODULE, PROJECT, contents, dynamic, need, platforms, runpath, sh, vendored
-from toolchains import emulated, natively, newest, plat, sysroot
+from toolchains import debian_testing, emulated, natively, newest, plat, sysroot
 
 SHIM = "libwheelfix-shim.so"
 #: An alias, a renamed alias, a compatible version, a shim function and the shim's variable.
@@ -170,14 +170,20 @@ def test_a_build_against_glibc_2_39_runs_on_2_28(lab, cached, old_root):
     flags = ["-lm", "-fno-builtin", "-Wl,-z,mark-plt,-z,pack-relative-relocs"]
     module = lab.extension("modern() * 100 + answer()", *flags, prelude=prelude, cc=newest(cached, "gcc"))
     assert "GLIBC_2.38" in sh("readelf", "--version-info", module)
-    lab.install(lab.repair(lab.wheel(module), "--retarget"))
+    lab.install(lab.repair(lab.wheel(module), "--retarget", "--json"))
     assert lab.answer_in(old_root("2.28")) == lab.python() == "57142"
-    lab.assert_said("__isoc23_sscanf", "fmod")
+    lab.assert_found("retarget-difference", symbols=["__isoc23_sscanf"], severity="warning")
+    lab.assert_found("retarget-difference", symbols=["exp", "fmod"], severity="note")
 
 
 def test_each_alias_is_found_in_the_library_that_the_2_17_loader_expects(lab, cached, old_root):
-    rules = {key: rules[0] for key, rules in table("x86_64").items() if key[1].startswith("GLIBC_")}
-    keys = [key for key, rule in rules.items() if rule.treatment in ("alias", "compatible") and rule.floor == 17]
+    keys = [
+        (name, version)
+        for version, some in rows("x86_64").items()
+        for row in some
+        if row.rule.treatment in ("alias", "compatible") and row.rule.floor == 17 and 0 < row.rule.since <= 39
+        for name in row.names
+    ]
     source = "".join(f'extern char s{n}; __asm__(".symver s{n}, {"@".join(key)}");' for n, key in enumerate(keys))
     source += f"char *all[] = {{{','.join(f'&s{n}' for n in range(len(keys)))}}}; int main(void) {{ return 0; }}"
     program = lab.compile("tool", source, "-lm", cc=newest(cached, "gcc"))
@@ -190,10 +196,17 @@ def test_each_alias_is_found_in_the_library_that_the_2_17_loader_expects(lab, ca
 def test_the_table_agrees_with_real_builds_of_glibc(cached, arch):
     new, old = (sysroot(cached, arch, glibc) / "lib64" for glibc in ("2.39", "2.17"))
     proposed = sh(sys.executable, PROJECT / "scripts/propose_rules.py", "--arch", arch, "--new", new, "--old", old)
-    rows = [line.split("\t") for line in proposed.splitlines()]
-    assert ["GLIBC_2.30", "shim", "-", "-", "twalk_r", "UNREVIEWED"] in rows
+    lines = [line.split("\t") for line in proposed.splitlines()]
+    assert ["GLIBC_2.30", "shim", "-", "-", "twalk_r", "warning", "UNREVIEWED"] in lines
     # Whatever an old glibc has under the same name has a rule. CentOS 7 has aarch64's _mcount.
-    assert {row[4] for row in rows if row[1] != "shim"} <= {"_mcount"}
+    assert {line[4] for line in lines if line[1] != "shim"} <= {"_mcount"}
+
+
+def test_the_table_agrees_with_a_real_build_of_glibc_2_43(cached):
+    new, old = debian_testing(cached) / "usr/lib/x86_64-linux-gnu", sysroot(cached, "x86_64", "2.17") / "lib64"
+    proposed = sh(sys.executable, PROJECT / "scripts/propose_rules.py", "--new", new, "--old", old)
+    lines = [line.split("\t") for line in proposed.splitlines()]
+    assert lines and [line for line in lines if line[1] != "shim" and line[0] <= "GLIBC_2.43"] == []
 
 
 def test_a_file_that_fits_is_left_alone_and_aliases_need_no_compiler(lab):
@@ -208,8 +221,8 @@ def test_a_file_that_fits_is_left_alone_and_aliases_need_no_compiler(lab):
 
 def test_a_weak_reference_is_null_only_where_the_function_is_absent(lab, old_root):
     prelude = 'extern char wanted __asm__("copy_file_range") __attribute__((weak));'
-    repaired = lab.repair(lab.wheel(lab.extension("&wanted != 0", prelude=prelude)), *plat("2.17"))
-    lab.assert_said("copy_file_range: weak references are null")
+    repaired = lab.repair(lab.wheel(lab.extension("&wanted != 0", prelude=prelude)), *plat("2.17"), "--json")
+    lab.assert_found("retarget-difference", symbols=["copy_file_range"], severity="note")
     assert (vendored(repaired), lab.answer(repaired), lab.answer_in(old_root("2.17"))) == ([], "1", "0")
 
 
@@ -265,10 +278,15 @@ def test_stripping_and_clearing_the_stack_flag_go_together_with_it(lab, old_root
 
 
 def test_each_difference_is_reported_and_recorded(lab):
-    prelude = "#include <glob.h>\n#include <math.h>\nvoid *all[] = {glob, fmemopen, pow, log};"
+    prelude = "#include <glob.h>\n#include <math.h>\nvoid *all[] = {glob, lgamma, pow, log};"
     wheel = lab.wheel(lab.extension("0", "-lm", prelude=prelude))
-    said = [finding["message"] for finding in findings(lab, "retarget-difference", "show", wheel, *plat("2.17"))]
-    assert [message.partition(":")[0] for message in said] == ["fmemopen", "glob64", "log, pow"]
+    found = findings(lab, "retarget-difference", "show", wheel, *plat("2.17"))
+    assert [(finding["symbols"], finding["severity"]) for finding in found] == [
+        (["glob64"], "warning"),
+        (["lgamma"], "warning"),
+        (["log", "pow"], "note"),
+    ]
+    said = [finding["message"] for finding in found]
     sbom = json.loads(contents(lab.repair(wheel, *plat("2.17")))[f"{INFO}/sboms/wheelfix.cdx.json"])
     assert [p["value"] for p in sbom["metadata"]["properties"] if p["name"].endswith("difference")] == said
 
@@ -306,36 +324,30 @@ def test_needs_without_a_version_get_a_warning(lab, cc, flags):
 def test_all_that_cannot_be_lowered_is_refused_at_once(lab):
     library = lab.library("lib/libouter.so.1", "void _Fork(), twalk_r(), stat(); void *p[] = {_Fork, twalk_r, stat};")
     wheel = lab.wheel(lab.referring_to("__rseq_size", library, runpath(library.parent)))
-    lab.refuse(wheel, "--retarget", naming=[MODULE, "__rseq_size", "libouter.so.1", "_Fork", "twalk_r", "per-thread"])
-    errors = [f for f in lab.report("repair", wheel, "--retarget")["findings"] if f["severity"] == "error"]
+    lab.refuse_with("cannot-retarget", wheel, "--retarget")
+    errors = lab.found(severity="error")
     assert [(f["code"], f["file"], f["symbols"]) for f in errors] == [
         ("cannot-retarget", MODULE, ["__rseq_size"]),
         ("cannot-retarget", "libouter.so.1", ["_Fork", "twalk_r"]),
     ]
 
 
-@pytest.mark.parametrize(
-    "cc, cause",
-    [
-        ("absent --flag", "absent (from CC) is not on PATH"),
-        ("'open", "CC cannot be read"),
-        ("false", "failed"),
-        ("true", "did not make a library"),
-        ("musl-gcc", "compiler"),
-    ],
-)
-def test_without_a_usable_compiler_the_symbols_that_need_one_are_named(lab, cc, cause):
+@pytest.mark.parametrize("cc", ["absent --flag", "'open", "false", "true", "musl-gcc"])
+def test_without_a_usable_compiler_the_symbols_that_need_one_are_named(lab, cc):
     if cc == "musl-gcc":
         need(cc)
-    lab.refuse(lab.wheel(mixed(lab)), "--retarget", naming=[cause, "__libc_single_threaded, stat"], env={"CC": cc})
+    symbols = ["__libc_single_threaded", "stat64"]
+    lab.refuse_with(
+        "cannot-retarget", lab.wheel(mixed(lab)), "--retarget", symbols=symbols, hint=["CC"], env={"CC": cc}
+    )
 
 
 def test_a_linker_that_would_break_the_shim_is_refused(lab, old_root):
     need("ld.mold")
     if lab.run(
-        "repair", lab.wheel(mixed(lab)), "-w", lab.out, *plat("2.17"), env={"CC": "gcc -fuse-ld=mold"}
+        "repair", lab.wheel(mixed(lab)), "-w", lab.out, *plat("2.17"), "--json", env={"CC": "gcc -fuse-ld=mold"}
     ).returncode:
-        lab.assert_said("the C compiler's", "compiles a shim")
+        lab.assert_found("cannot-retarget", hint=["CC"])
     else:
         # A later mold may get it right.
         lab.deploy(*lab.out.iterdir())
@@ -347,15 +359,17 @@ def test_files_that_cannot_take_a_new_segment_are_refused(lab):
         "pkg/bundle": lab.compile("bundle", PROGRAM, "-lm").read_bytes() + b"an archive",
         "pkg/huge": lab.compile("huge", PROGRAM + "char room[1 << 30];", "-lm", crowded(lab)),
     }
-    lab.refuse(lab.wheel(files), "--retarget", naming=["pkg/bundle", "appended", "pkg/huge", "static arrays"])
+    lab.refuse_with("cannot-retarget", lab.wheel(files), "--retarget", file="pkg/bundle")
+    lab.assert_found("cannot-retarget", file="pkg/huge")
 
 
 def test_other_platforms_are_refused(lab):
     other = lab.library("libother.so", "int stat(); void *p = stat;", cc="s390x-linux-gnu-gcc")
-    lab.refuse(lab.wheel({"pkg/libother.so": other}, tag="py3-none-linux_s390x"), "--retarget", naming=["not s390x"])
+    wheel = lab.wheel({"pkg/libother.so": other}, tag="py3-none-linux_s390x")
+    lab.refuse_with("cannot-retarget", wheel, "--retarget", naming=["s390x"])
     wheel = lab.wheel(mixed(lab))
-    lab.refuse(wheel, *plat("2.12"), naming=["as far as manylinux_2_17_x86_64"])
-    lab.refuse(wheel, "--retarget", "--plat", "linux_x86_64", naming=["names no glibc"])
+    lab.refuse_with("cannot-retarget", wheel, *plat("2.12"), naming=["manylinux_2_17_x86_64"])
+    lab.refuse_with("cannot-retarget", wheel, "--retarget", "--plat", "linux_x86_64", naming=["linux_x86_64"])
 
 
 def test_an_aarch64_program_and_library_run_on_2_17(lab, cached):
@@ -377,9 +391,7 @@ def test_a_refusal_says_whether_retargeting_would_help(lab):
         (refusal,) = findings(lab, "tag-out-of-reach", "repair", lab.wheel(module), *plat(glibc)[1:])
         return refusal.get("remedy")
 
-    assert remedy(mixed(lab), "2.28") == (
-        "--retarget can lower all 5 of these symbols, and reaches as far as manylinux_2_17_x86_64"
-    )
+    assert re.search("--retarget.*manylinux_2_17_x86_64", remedy(mixed(lab), "2.28"))
     assert remedy(lab.referring_to("__rseq_size"), "2.28") is None
     partly = lab.extension("answer() + !twalk_r", "-lm", prelude=MIXED + "void twalk_r(), *p = twalk_r;")
     assert re.search("manylinux_2_31_x86_64.*twalk_r", remedy(partly, "2.28"))
@@ -388,7 +400,7 @@ def test_a_refusal_says_whether_retargeting_would_help(lab):
 def test_show_says_how_far_retargeting_reaches(lab):
     wheel = lab.wheel(mixed(lab))
     (hint,) = findings(lab, "retarget-hint", "show", wheel)
-    assert "as far as --plat manylinux_2_17_x86_64" in hint["message"]
+    assert "--plat manylinux_2_17_x86_64" in hint["message"]
     assert findings(lab, "retarget-hint", "show", lab.keep(lab.repair(wheel, *plat("2.17")))) == []
 
 

@@ -117,19 +117,21 @@ def test_passing_cxx_objects_out_of_the_wheel_is_refused(lab):
         return lab.wheel(lab.extension(expression, *flags, prelude=prelude, cc="g++"))
 
     crossing = wheel('size("four")', *linked)
-    lab.refuse(crossing, *PRIVATE, "--exclude", "liboutside.so", naming=[MODULE, "liboutside.so", "C++ objects"])
+    symbols = ["_Z4sizeRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"]
+    lab.refuse_with("cannot-retarget", crossing, *PRIVATE, "--exclude", "liboutside.so", file=MODULE, symbols=symbols)
     assert lab.report("show", crossing, *PRIVATE)["status"] == "repairable"
-    lab.refuse(wheel('size("four")'), *PRIVATE, naming=[MODULE, "C++ objects"])
+    lab.refuse_with("cannot-retarget", wheel('size("four")'), *PRIVATE, file=MODULE, symbols=symbols)
     plain = wheel('plain() + std::string("x").size()', *linked)
     assert lab.report("show", plain, *PRIVATE, "--exclude", "liboutside.so")["status"] == "repairable"
-    lab.refuse(plain, *PRIVATE, "--keep-name", "libstdc++*", naming=["its own name"])
+    lab.refuse_with("cannot-retarget", plain, *PRIVATE, "--keep-name", "libstdc++*", hint=["--keep-name"])
 
 
 def test_cxx_that_no_rule_lowers_is_pointed_to_the_private_runtime(lab):
-    wheel = lab.wheel(lab.referring_to("_ZNSt3pmr20get_default_resourceEv", "-lstdc++"))
-    lab.refuse(wheel, "--retarget", naming=[MODULE, "get_default_resource", "--vendor libstdc++.so.6"])
-    lab.run("show", wheel)
-    lab.assert_said("--vendor libstdc++.so.6")
+    symbol = "_ZNSt7codecvtIDiDu11__mbstate_tE2idE"
+    wheel = lab.wheel(lab.referring_to(symbol, "-lstdc++"))
+    lab.refuse_with("cannot-retarget", wheel, "--retarget", symbols=[symbol], hint=["--vendor libstdc++.so.6"])
+    lab.run("show", wheel, "--json")
+    lab.assert_found("retarget-hint", naming=["--vendor libstdc++.so.6"])
 
 
 def test_threads_work_in_a_program_that_never_names_libpthread(lab, old_root):

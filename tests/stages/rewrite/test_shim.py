@@ -7,10 +7,10 @@ import tempfile
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._stages.rewrite.retarget.rules import table
+from wheelfix._stages.rewrite.retarget.rules import shim_rows
 
 from lab import CP, PROJECT, Lab, need, sh
-from toolchains import emulated, natively, newest, plat, sysroot
+from toolchains import debian_testing, emulated, natively, newest, plat, sysroot
 
 SOURCES = PROJECT / "fixtures/retarget"
 #: The start files of that glibc 2.39 mark every program as x86-64-v3.
@@ -19,8 +19,12 @@ PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", "-fPIE", "-pie", *sor
 
 
 def shimmed(arch, wanted):
-    rules = (rule for rules in table(arch).values() for rule in rules)
-    return {rule.name for rule in rules if rule.treatment == "shim" and wanted(rule.home)}
+    """The names that the tables spell out for the shim's sources of this kind."""
+    return {name for row in shim_rows(arch) if wanted(row.rule) for name in row.names}
+
+
+def is_probed(rule):
+    return not rule.home.startswith(("cxx", "libgcc", "once")) and rule.since <= 39
 
 
 def imports(*programs):
@@ -46,7 +50,7 @@ def probe(tmp_path_factory, cached):
 
 
 def test_the_probe_calls_every_c_function_of_the_shim(probe):
-    assert shimmed("x86_64", lambda file: not file.startswith(("cxx", "libgcc"))) - imports(probe) == set()
+    assert shimmed("x86_64", is_probed) - imports(probe) == set()
 
 
 @pytest.mark.parametrize("glibc, compiler", [("2.17", "gcc"), ("2.28", "newest"), ("2.17", "oldest")])
@@ -71,9 +75,7 @@ def test_the_shim_behaves_as_glibc_does_on_aarch64(lab, cached):
     root, program = sysroot(cached, "aarch64", "2.39"), lab.folder / "probe"
     against = [f"--sysroot={root}", f"-isystem{root}/usr/include", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64"]
     sh(need("aarch64-linux-gnu-gcc"), *against, *PROBE, "-o", program)
-    assert shimmed("aarch64", lambda file: not file.startswith(("cxx", "libgcc"))) - imports(program) == {
-        "__issignalingf128"
-    }
+    assert all("f128" in name or "spawn" in name for name in shimmed("aarch64", is_probed) - imports(program))
     native = in_new_folder(*emulated(cached, "2.39"), program)
     wheel = lab.wheel({"pkg/probe": program}, tag=f"{CP}-none-linux_aarch64")
     for target, systems in (("2.17", ["2.17", "2.39"]), ("2.28", ["2.28"])):
@@ -82,22 +84,43 @@ def test_the_shim_behaves_as_glibc_does_on_aarch64(lab, cached):
             assert_same(in_new_folder(*emulated(cached, glibc), lab.platlib / "pkg/probe"), native)
 
 
+def test_what_came_after_2_39_behaves_as_on_a_real_build_of_2_43(lab, cached, old_root):
+    root = debian_testing(cached)
+    libraries, headers = root / "usr/lib/x86_64-linux-gnu", root / "usr/include"
+    against = f"--sysroot={root} -isystem{headers} -isystem{headers}/x86_64-linux-gnu -B{libraries} -L{libraries}"
+    program = lab.folder / "later"
+    sh(need("gcc"), *against.split(), "-O0", "-fno-builtin", SOURCES / "later/later.c", "-lm", "-o", program)
+    assert shimmed("x86_64", lambda rule: rule.since > 39) <= imports(program)
+    newest_glibc = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    native = sh(*newest_glibc, program)
+    for cc in ("gcc", f"gcc {against}"):
+        lab.install(lab.repair(lab.wheel({"pkg/later": program}), *plat("2.17"), env={"CC": cc}))
+        assert_same(lab.run_in(old_root("2.17"), "/mnt/pkg/later"), native)
+        assert_same(sh(*newest_glibc, lab.platlib / "pkg/later"), native)
+
+
 @pytest.fixture(scope="module")
 def cxx(tmp_path_factory, cached):
-    """The C++ probe for each string ABI, retargeted together and installed."""
+    """The C++ probe for each string ABI, retargeted together and installed. The shim has to do all the work."""
     lab = Lab(tmp_path_factory.mktemp("cxx"))
     source, compiler = (SOURCES / "cxx.cc").read_text(), newest(cached, "g++")
+    # A later standard would need more than the shim, but only C++23 has _Float128 by itself.
+    flags = ["-std=c++17", "-D__STDCPP_FLOAT128_T__"]
     programs = {
-        f"pkg/abi{abi}": lab.compile(f"abi{abi}", source, "-std=c++17", f"-D_GLIBCXX_USE_CXX11_ABI={abi}", cc=compiler)
+        f"pkg/abi{abi}": lab.compile(f"abi{abi}", source, *flags, f"-D_GLIBCXX_USE_CXX11_ABI={abi}", cc=compiler)
         for abi in (0, 1)
     }
-    lab.install(lab.repair(lab.wheel(programs), *plat("2.28"), ANY_ISA))
+    (lab.folder / "libstdc++.a").touch()
+    lab.install(lab.repair(lab.wheel(programs), *plat("2.28"), ANY_ISA, env={"CC": f"gcc -B{lab.folder}/"}))
     return lab
 
 
-def test_the_cxx_probe_calls_every_cxx_function_of_the_shim(cxx):
-    uncalled = shimmed("x86_64", lambda file: file.startswith("cxx")) - imports(*cxx.build.iterdir())
-    assert uncalled == set()
+def test_the_cxx_probe_calls_every_cxx_function_of_the_shim(cxx, cached):
+    # everyday.cc opens the files.
+    rows = [row for row in shim_rows("x86_64") if row.rule.home.startswith("cxx") and row.rule.home != "cxx_files.c"]
+    library = read_elf(sh(newest(cached, "g++"), "-print-file-name=libstdc++.so.6"))
+    covered = {symbol.name for symbol in library.symbols.exports() if any(row.rule_for(symbol.name) for row in rows)}
+    assert covered - imports(*cxx.build.iterdir()) == set()
 
 
 @pytest.mark.parametrize("program", ["abi0", "abi1"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._provenance.package import SHIM, Package
+from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.inspect.paths import FixedPath, PathScanner
@@ -43,7 +43,8 @@ def inspect(
 
 def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package | None]:
     owners = index.owners(binary.host_path for binary in shipped if binary.host_path)
-    return {binary.key: SHIM if binary.generated else owners[binary.path] for binary in shipped if binary.path}
+    built = {b.key: NONSHARED if b.label == NONSHARED_LIBRARY else SHIM for b in shipped if b.generated}
+    return {binary.key: built.get(binary.key) or owners[binary.path] for binary in shipped if binary.path}
 
 
 def _digests(

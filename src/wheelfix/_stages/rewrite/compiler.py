@@ -45,6 +45,16 @@ class Compiler:
             raise CompileError(f"the C compiler did not make a library for {arch}")
         return output, elf
 
+    def locate(self, arch: str, name: str) -> str:
+        """Return the path of a library that the compiler would link against."""
+        command = [*self._find(arch), f"-print-file-name={name}"]
+        outcome = execute(command, self.runtime.environ, check=self.runtime.workers.check)
+        # For a file that it does not find, it prints the name as it was given.
+        path = outcome.stdout.strip()
+        if outcome.status or not (os.path.dirname(path) and os.path.isfile(path)):
+            raise CompileError(f"the C compiler {command[0]} has no {name}")
+        return path
+
     def _find(self, arch: str) -> list[str]:
         import shlex
 

@@ -18,6 +18,8 @@ class RewriteOptions(NamedTuple):
     retarget: bool = False
     clear_execstack: bool = False
     keep_name: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    deny: Sequence[str] = ()
 
 
 class Rewritten(NamedTuple):
@@ -43,7 +45,7 @@ def rewrite(
     if options.retarget and target.wanted:
         from wheelfix._stages.rewrite.retarget.steps import retarget
 
-        lowering, differences = retarget(pending, wheel, target.wanted, compiler)
+        lowering, differences = retarget(pending, wheel, target.wanted, compiler, [*options.exclude, *options.deny])
         findings += lowering
     if not has_errors(findings):
         graph, staging = stager.stage(pending, wheel)

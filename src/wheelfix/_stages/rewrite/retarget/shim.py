@@ -1,6 +1,7 @@
 """Compile the shim: one small library with those functions under c/ that a wheel needs."""
 
 import os
+import re
 from collections.abc import Collection
 
 from wheelfix._elf.facts import Elf
@@ -11,15 +12,16 @@ from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFile
-from wheelfix._stages.rewrite.retarget.lower import SHIM, blocked, choices, lower
-from wheelfix._stages.rewrite.retarget.rules import SHIM_PREFIX, Rule
+from wheelfix._stages.rewrite.retarget.decide import blocked, choices
+from wheelfix._stages.rewrite.retarget.lower import SHIM, lower
+from wheelfix._stages.rewrite.retarget.rules import SHIM_PREFIX, Rule, shim_rows
 
 _SOURCES = os.path.join(os.path.dirname(__file__), "c")
 # fmt: off
 _FLAGS = [
     "-shared", "-fPIC", "-O2", "-std=gnu11", "-fno-builtin", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE",
     # Cancellation and C++ exceptions unwind through these functions.
-    "-fasynchronous-unwind-tables",
+    "-fasynchronous-unwind-tables", "-fexceptions",
     # Only what the version script exports is kept.
     "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-Wl,-Bsymbolic",
     # No path reaches the output, and no start file brings the build machine's ISA level.
@@ -28,6 +30,10 @@ _FLAGS = [
     "-Wl,-z,nodelete", "-Wl,-z,defs,-z,noexecstack,-z,relro,-z,now",
 ]
 # fmt: on
+#: The treatments that need a library beside the system's, which the shim must do without.
+_ADDED = ("shim", "nonshared", "borrow")
+#: The vector function ABI's mangling: the instruction set, the lanes, the arguments and the scalar function.
+_VECTOR_NAME = re.compile(r"_ZGV(.)N(\d+)(v+)_(\w+)")
 
 
 def build_shim(arch: str, minor: int, rules: Collection[Rule], compiler: Compiler) -> PendingFile | Finding:
@@ -42,17 +48,19 @@ def build_shim(arch: str, minor: int, rules: Collection[Rule], compiler: Compile
             f"{cause}; --retarget compiles a shim for these symbols",
             symbols=names,
             details=(", ".join(names),) if len(names) > 5 else (),
-            remedy=f"install a C compiler for {arch} with glibc's headers, or name one in CC",
+            remedy=f"install a C compiler for {arch} with glibc's headers, or name the one that built the wheel in CC",
         )
 
 
 def _compile(arch: str, rules: Collection[Rule], compiler: Compiler) -> tuple[str, Elf]:
-    files = sorted({rule.home for rule in rules})
+    files = sorted({file for rule in rules for file in rule.home.split()})
     exports = "".join(sorted({f"{SHIM_PREFIX}{rule.name}; " for rule in rules}))
     script = compiler.runtime.scratch.write(f"{{ global: {exports}local: *; }};\n".encode())
-    helpers = " ".join(sorted({f"HELPER({rule.name})" for rule in rules if rule.home == "libgcc.c"}))
     libraries = ["-l:libstdc++.so.6"] * any(file.startswith("cxx") for file in files) + ["-lm", "-ldl", "-lpthread"]
-    arguments = [*_FLAGS, f"-DHELPERS={helpers}", *(os.path.join(_SOURCES, file) for file in files)]
+    if "once.c" in files:
+        # Its clean-up needs the process's one unwinder. The arithmetic must still come from the static libgcc.
+        libraries += ["-lgcc", "-l:libgcc_s.so.1"]
+    arguments = [*_FLAGS, *_definitions(arch, rules, files), *(os.path.join(_SOURCES, file) for file in files)]
     arguments += ["-Xlinker", f"--version-script={script}", "-Wl,--as-needed", *libraries]
     path, elf = compiler.compile(arch, SHIM, arguments)
     if libc_of(elf) is MUSL:
@@ -64,6 +72,16 @@ def _compile(arch: str, rules: Collection[Rule], compiler: Compiler) -> tuple[st
     return path, elf
 
 
+def _definitions(arch: str, rules: Collection[Rule], files: Collection[str]) -> list[str]:
+    """Return the macros that tell the sources what the tables know."""
+    rows = [row for row in shim_rows(arch) if set(row.rule.home.split()) <= set(files)]
+    since = {f"-DSINCE_{name}={row.rule.since}" for row in rows for name in row.names}
+    helpers = {f"HELPER({rule.name})" for rule in rules if rule.home == "libgcc.c"}
+    parts = filter(None, (_VECTOR_NAME.fullmatch(rule.name) for rule in rules))
+    vectors = {f"VECTOR({name[0]}, {', '.join(name.groups())})" for name in parts}
+    return [*sorted(since), f"-DHELPERS={' '.join(sorted(helpers))}", f"-DVECTORS={' '.join(sorted(vectors))}"]
+
+
 def _lowered(key: str, path: str, elf: Elf, minor: int) -> PendingFile:
     """Lower the shim like any other file, since it is built against this machine's glibc."""
     binary = Binary(key, SHIM, elf, path=path, generated=True)
@@ -72,10 +90,10 @@ def _lowered(key: str, path: str, elf: Elf, minor: int) -> PendingFile:
     if not found:
         return file
     stuck = [o.symbol.name if o.symbol else o.need.what for o in found[key] if o.rule(minor) is None]
-    stuck += [symbol.name for _, symbol, rule in choices(found, minor) if rule.treatment == "shim"]
+    stuck += [symbol.name for _, symbol, rule in choices(found, minor) if rule.treatment in _ADDED]
     if stuck:
         raise CompileError(f"the C compiler's output needs {', '.join(stuck)}, which glibc 2.{minor} lacks")
-    lower(file, found[key], minor, None)
+    lower(file, found[key], minor, {})
     try:
         return PendingFile(binary._replace(elf=rewrite_tables(path, elf, file.edit)), tuple(file.edges))
     except ElfError as cause:

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern void *try_new(size_t, const void *) __asm__("_ZnwmRKSt9nothrow_t");
-extern void delete(void *) __asm__("_ZdlPv");
 extern void terminate(void) __asm__("_ZSt9terminatev") __attribute__((noreturn));
 extern void *__cxa_begin_catch(void *);
 extern void __cxa_free_exception(void *);
@@ -39,50 +37,6 @@ SHIM(void, _ZNSt15__exception_ptr13exception_ptr10_M_releaseEv, struct thrown **
         object[-1].destructor(object);
     __cxa_free_exception(object);
     *self = NULL;
-}
-
-/* std::string in the C++11 ABI. */
-struct string {
-    char *text;
-    size_t length;
-    union {
-        char local[16];
-        size_t capacity;
-    };
-};
-
-/* std::string::reserve(), which shrinks. The old reserve(0) did too, but a file may export a new one that does not. */
-SHIM(void, _ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEv, struct string *self)
-{
-    PREFER_NATIVE(_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEv, self);
-    char *old = self->text, nothrow = 0;
-    int fits = self->length < sizeof self->local;
-    if (old == self->local || (!fits && self->length == self->capacity))
-        return;
-    char *new = fits ? self->local : try_new(self->length + 1, &nothrow);
-    if (!new)
-        return;
-    self->capacity = self->length;
-    self->text = memcpy(new, old, self->length + 1);
-    delete(old);
-}
-
-/* std::string::_M_replace_cold: within one buffer, replace `old` characters at `place` by `new` ones from `source`.
-   `tail` characters follow the old ones, and some of the source may be among them. */
-void wheelfix__ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE15_M_replace_coldEPcmPKcmm(
-    void *self, char *place, size_t old, const char *source, size_t new, size_t tail)
-{
-    (void)self;
-    if (new <= old) {
-        memmove(place, source, new);
-        memmove(place + new, place + old, tail);
-        return;
-    }
-    memmove(place + new, place + old, tail);
-    size_t unmoved = source < place + old ? (size_t)(place + old - source) : 0;
-    unmoved = unmoved < new ? unmoved : new;
-    memmove(place, source, unmoved);
-    memmove(place + unmoved, source + unmoved + (new - old), new - unmoved);
 }
 
 /* std::_Sp_make_shared_tag::_S_eq. A std::type_info is a virtual table and a name. */

@@ -1,7 +1,9 @@
-/* std::to_chars for floating point, on printf. Every value is passed on as a long double, which holds it exactly. */
+/* std::to_chars for floating point, on printf, for a compiler whose libstdc++.a lacks it. Every value is passed on
+   as a binary128, which holds it exactly. */
 #include "shim.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,32 +15,74 @@ struct result {
     int error;
 };
 enum format { PLAIN, SCIENTIFIC, FIXED, GENERAL, HEX };
-enum type { FLOAT, DOUBLE, LONG_DOUBLE };
-enum { SHORTEST = -1 };
+enum type { FLOAT, DOUBLE, LONG_DOUBLE, FLOAT128 };
+enum { SHORTEST = -1, BRIEF = 64 };
 
-static long double parse(const char *text, enum type type)
+extern binary128 wheelfix_strtof128(const char *, char **);
+extern int wheelfix_strfromf128(char *, size_t, const char *, binary128);
+
+/* Every decimal of this many digits survives the way through the type, unless it is below the least normal number. */
+static const int safe_digits[] = {FLT_DIG, DBL_DIG, LDBL_DIG, 33};
+static const long double least_normal[] = {FLT_MIN, DBL_MIN, LDBL_MIN, LDBL_MIN};
+
+static binary128 parse(const char *text, enum type type)
 {
+    if (type == FLOAT128)
+        return wheelfix_strtof128(text, NULL);
     return type == FLOAT ? strtof(text, NULL) : type == DOUBLE ? strtod(text, NULL) : strtold(text, NULL);
 }
 
-/* The fewest digits that read back as the value, which is finite and not negative, in the form of %e. */
-static void shortest(char text[64], long double value, enum type type)
+/* snprintf with one conversion. A negative precision counts as none. */
+static int render(char *text, size_t room, char style, int precision, binary128 value, enum type type)
 {
-    for (int precision = 0;; precision++) {
-        snprintf(text, 64, "%.*Le", precision, value);
-        long double read = parse(text, type);
-        if (read == value || precision == 40)
-            return;
-        /* Above a power of two the gap is twice as wide, so the next decimal up may serve where the nearest fails. */
-        char *last = strchr(text, 'e') - 1;
-        if (read < value && *last != '9' && (++*last, parse(text, type) == value))
-            return;
-    }
+    char format[24];
+    if (type == LONG_DOUBLE)
+        return snprintf(text, room, (char[]){'%', '.', '*', 'L', style, 0}, precision, (long double)value);
+    if (type != FLOAT128)
+        return snprintf(text, room, (char[]){'%', '.', '*', style, 0}, precision, (double)value);
+    precision < 0 ? sprintf(format, "%%%c", style) : sprintf(format, "%%.%d%c", precision, style);
+    return wheelfix_strfromf128(text, room, format, value);
 }
 
-static int print_shortest(char **out, const char *sign, long double value, enum type type, enum format format)
+static int print_as(char **out, const char *sign, char style, int precision, binary128 value, enum type type)
 {
-    char text[64], digits[64];
+    char brief[BRIEF];
+    int size = render(brief, BRIEF, style, precision, value, type);
+    if (size < 0 || !(*out = malloc(size + 2)))
+        return -1;
+    char *digits = stpcpy(*out, sign);
+    if (size < BRIEF)
+        strcpy(digits, brief);
+    else
+        render(digits, size + 1, style, precision, value, type);
+    if (style == 'a')
+        memmove(digits, digits + strlen("0x"), size - 1);
+    return strlen(*out);
+}
+
+/* The fewest digits that read back as the value, which is finite and not negative, in the form of %e. */
+static void shortest(char text[BRIEF], binary128 value, enum type type)
+{
+    char *last;
+    for (int precision = value < least_normal[type] ? 0 : safe_digits[type] - 1;; precision++) {
+        render(text, BRIEF, 'e', precision, value, type);
+        last = strchr(text, 'e') - 1;
+        binary128 read = parse(text, type);
+        if (read == value || precision == 40)
+            break;
+        /* Above a power of two the gap is twice as wide, so the next decimal up may serve where the nearest fails. */
+        if (read < value && *last != '9' && (++*last, parse(text, type) == value))
+            break;
+    }
+    char *end = last + 1;
+    while (end > text + 1 && (end[-1] == '0' || end[-1] == '.'))
+        end--;
+    memmove(end, last + 1, strlen(last));
+}
+
+static int print_shortest(char **out, const char *sign, binary128 value, enum type type, enum format format)
+{
+    char text[BRIEF], digits[BRIEF];
     int count = 0;
     shortest(text, value, type);
     const char *at = text;
@@ -58,32 +102,23 @@ static int print_shortest(char **out, const char *sign, long double value, enum 
         return asprintf(out, "%s0.%.*d%s", sign, -exponent - 1, 0, digits);
     if (count > exponent + 1)
         return asprintf(out, "%s%.*s.%s", sign, exponent + 1, digits, digits + exponent + 1);
-    return asprintf(out, "%s%.0Lf", sign, value);
+    return print_as(out, sign, 'f', 0, value, type);
 }
 
-static int print(char **out, long double value, enum type type, enum format format, int precision)
+static int print(char **out, binary128 value, enum type type, enum format format, int precision)
 {
-    const char *sign = __builtin_signbit(value) ? "-" : "";
-    value = __builtin_fabsl(value);
-    if (!__builtin_isfinite(value))
-        return asprintf(out, "%s%s", sign, __builtin_isnan(value) ? "nan" : "inf");
-    if (format == HEX) {
-        int size = type == LONG_DOUBLE ? asprintf(out, "%s%.*La", sign, precision, value)
-                                       : asprintf(out, "%s%.*a", sign, precision, (double)value);
-        if (size < 0)
-            return size;
-        char *prefix = *out + strlen(sign);
-        memmove(prefix, prefix + 2, strlen(prefix + 2));
-        return size - 2;
-    }
-    if (precision == SHORTEST)
+    const char *sign = __builtin_signbit((double)value) ? "-" : "";
+    value = *sign ? -value : value;
+    if (value != value || value == __builtin_inf())
+        return asprintf(out, "%s%s", sign, value != value ? "nan" : "inf");
+    if (precision == SHORTEST && format != HEX)
         return print_shortest(out, sign, value, type, format);
-    const char *pattern = format == SCIENTIFIC ? "%s%.*Le" : format == FIXED ? "%s%.*Lf" : "%s%.*Lg";
-    return asprintf(out, pattern, sign, precision, value);
+    char style = format == HEX ? 'a' : format == SCIENTIFIC ? 'e' : format == FIXED ? 'f' : 'g';
+    return print_as(out, sign, style, precision, value, type);
 }
 
 /* Unlike printf, to_chars heeds neither the locale nor the rounding mode, and leaves errno alone. */
-static struct result convert(char *first, char *last, long double value, enum type type, int format, int precision)
+static struct result convert(char *first, char *last, binary128 value, enum type type, int format, int precision)
 {
     char *text;
     int saved = errno;
@@ -123,3 +158,4 @@ static struct result convert(char *first, char *last, long double value, enum ty
 FAMILY(_ZSt8to_charsPcS_f, float, FLOAT)
 FAMILY(_ZSt8to_charsPcS_d, double, DOUBLE)
 FAMILY(_ZSt8to_charsPcS_e, long double, LONG_DOUBLE)
+FAMILY(_ZSt8to_charsPcS_DF128_, binary128, FLOAT128)

@@ -1,5 +1,5 @@
 /* Arithmetic helpers that an older libgcc_s lacks. The compiler's static libgcc has them as hidden symbols, so each
-   is exported through a jump. The command line defines HELPERS as HELPER(name) HELPER(name)... */
+   is exported through a jump. shim.py defines HELPERS as HELPER(name) HELPER(name)... */
 #include "shim.h"
 
 #define HELPER(name)                                                         \

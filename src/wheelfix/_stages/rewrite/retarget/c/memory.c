@@ -10,16 +10,17 @@ extern void __chk_fail(void) __attribute__((noreturn));
 /* "There may be other threads" is always a true answer. It costs the atomic operations that the flag would spare. */
 char wheelfix___libc_single_threaded = 0;
 
-static void wipe(void *start, size_t size)
+static void *wipe(void *start, int byte, size_t size)
 {
-    memset(start, 0, size);
+    memset(start, byte, size);
     __asm__ volatile("" : : "r"(start) : "memory");
+    return start;
 }
 
 SHIM(void, explicit_bzero, void *start, size_t size)
 {
     PREFER_NATIVE(explicit_bzero, start, size);
-    wipe(start, size);
+    wipe(start, 0, size);
 }
 
 SHIM(void, __explicit_bzero_chk, void *start, size_t size, size_t room)
@@ -27,8 +28,24 @@ SHIM(void, __explicit_bzero_chk, void *start, size_t size, size_t room)
     PREFER_NATIVE(__explicit_bzero_chk, start, size, room);
     if (size > room)
         __chk_fail();
-    wipe(start, size);
+    wipe(start, 0, size);
 }
+
+SHIM(void *, memset_explicit, void *start, int byte, size_t size)
+{
+    PREFER_NATIVE(memset_explicit, start, byte, size);
+    return wipe(start, byte, size);
+}
+
+SHIM(void *, __memset_explicit_chk, void *start, int byte, size_t size, size_t room)
+{
+    PREFER_NATIVE(__memset_explicit_chk, start, byte, size, room);
+    if (size > room)
+        __chk_fail();
+    return wipe(start, byte, size);
+}
+
+size_t wheelfix_memalignment(const void *start) { return (size_t)start & -(size_t)start; }
 
 SHIM(void *, reallocarray, void *old, size_t count, size_t size)
 {

@@ -1,4 +1,4 @@
-/* C23's strtol family, which differs from the old one in reading a 0b prefix in bases 0 and 2. */
+/* Integers. C23's strtol family differs from the old one in reading a 0b prefix in bases 0 and 2. */
 #include "shim.h"
 
 #include <ctype.h>
@@ -73,3 +73,13 @@ READER(wcs, wchar_t, locale ? iswspace_l(*at, locale) : iswspace(*at))
 
 FAMILY(str, char)
 FAMILY(wcs, wchar_t)
+
+/* C2Y's absolute values, which hold that of the most negative number too. */
+#define MAGNITUDE(name, type) \
+    unsigned type wheelfix_##name(type x) { return x < 0 ? -(unsigned type)x : (unsigned type)x; }
+
+MAGNITUDE(uabs, int)
+MAGNITUDE(ulabs, long)
+MAGNITUDE(ullabs, long)
+MAGNITUDE(uimaxabs, long)
+MAGNITUDE(umaxabs, long)

@@ -21,6 +21,8 @@ enum { CLOSE_RANGE = 436 };
 
 PLAIN(gettid, SYS_gettid)
 PLAIN(tgkill, SYS_tgkill)
+PLAIN(sched_setattr, BY_ARCH(314, 274))
+PLAIN(sched_getattr, BY_ARCH(315, 275))
 PLAIN(memfd_create, BY_ARCH(319, 279))
 PLAIN(execveat, BY_ARCH(322, 281))
 PLAIN(pidfd_send_signal, 424)
@@ -36,6 +38,13 @@ PLAIN(pidfd_getfd, 438)
 PLAIN(process_madvise, 440)
 PLAIN(mount_setattr, 442)
 PLAIN(process_mrelease, 448)
+PLAIN(mseal, 462)
+
+SHIM(int, openat2, int folder, const char *path, const void *how, size_t size)
+{
+    PREFER_NATIVE(openat2, folder, path, how, size);
+    return CANCELLABLE(437, folder, path, how, size);
+}
 
 SHIM(int, getcpu, unsigned *cpu, unsigned *node)
 {
