@@ -36,13 +36,11 @@ def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Pre
             return _adding(result, run, note("not-tested", "it is not for Linux, so it was not tested")), draft
         return _tested(result, links[item], list(links.values()), run), draft
 
-    outcomes = dict(prepared)
-    for item in repaired:
-        outcomes[item] = attempt(test, item, run)
-        if isinstance(outcomes[item], Failure) and item in drafts:
-            # No other wheel is to pass on the strength of one that will not be written.
-            del links[item]
-            drafts[item][1].discard()
+    outcomes = {**prepared, **{item: attempt(test, item, run) for item in repaired}}
+    # A draft that failed stays until now, so that no other wheel's test takes its namesake from the index.
+    for item, (_, draft) in drafts.items():
+        if isinstance(outcomes[item], Failure):
+            draft.discard()
     return outcomes
 
 
@@ -64,9 +62,8 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))
     if sysroot:
         message = "the test ran in the repair's --sysroot, where the build's libraries and data are in sight"
-        result = _adding(
-            result, run, warning("tested-in-sysroot", message, remedy="also run `wheelfix test` in a bare one")
-        )
+        remedy = "also run `wheelfix test` in a bare one"
+        result = _adding(result, run, warning("tested-in-sysroot", message, remedy=remedy))
     return replace(_adding(result, run, *test.findings), test=replace(test, input=result.output))
 
 
