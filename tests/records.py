@@ -7,6 +7,7 @@ Only this module builds the records or calls a whole stage, so a new field or pa
 
 import hashlib
 import zlib
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, Link
@@ -35,7 +36,8 @@ NATIVE = "pkg/native.so"
 STAMP = Stamp.at(1748779200)
 
 
-class SymbolTable(NamedTuple):
+@dataclass(eq=False)
+class SymbolTable:
     """What the pure stages read of `Symbols`, which can only be made from a file."""
 
     imports: tuple[Import, ...]
@@ -45,8 +47,9 @@ class SymbolTable(NamedTuple):
     def defines(self, name):
         return name in self.defined
 
-    def exports(self):
-        return (Export(name, None, True, STB_GLOBAL) for name in self.defined)
+    def exports(self, names=None):
+        wanted = (name for name in self.defined if names is None or name.encode() in names)
+        return (Export(name, None, True, STB_GLOBAL) for name in wanted)
 
 
 class Node(NamedTuple):

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.arch import ARCHES, arch_name
+from wheelfix._elf.constructors import flushes_subnormals
+from wheelfix._elf.demands import NO_DEMANDS, Demands, read_demands
 from wheelfix._elf.image import ElfError, Image, VersionNeed
 from wheelfix._elf.symbols import Symbols
 
+_DT_DEBUG = 21
 _DF_1_NODEFLIB, _DF_1_PIE = 0x800, 0x8000000
 _NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
 
@@ -48,6 +51,9 @@ class Elf(NamedTuple):
     has_static_symbols: bool
     #: Bytes after the end of everything that the headers describe, padding aside.
     payload: int
+    demands: Demands = NO_DEMANDS
+    #: Whether loading it makes the whole process flush subnormal numbers to zero.
+    flushes_subnormals: bool = False
 
     @property
     def search_path(self) -> tuple[str, ...]:
@@ -80,7 +86,10 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
     interpreter, flags = _interpreter(image), image.tags.get(elf.DT_FLAGS_1, 0)
     soname = next(reversed(image.names(elf.DT_SONAME)), None)
     # libc.so.6 and libcap.so.2 can be run, so an interpreter alone does not make a program.
-    is_program = image.type == elf.ET_EXEC or bool(flags & _DF_1_PIE or (interpreter and not soname))
+    # Old linkers set no PIE flag, but give only programs a DT_DEBUG.
+    is_old_pie = interpreter and not soname and _DT_DEBUG in image.tags
+    is_program = image.type == elf.ET_EXEC or bool(flags & _DF_1_PIE or is_old_pie)
+    symbols = Symbols(image, is_program, with_imports)
     stack = image.segment(elf.PT_GNU_STACK)
     by_default = arch in ARCHES and ARCHES[arch].stack_executable_by_default
     return Elf(
@@ -94,7 +103,7 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
         runpath=_entries(image, elf.DT_RUNPATH),
         no_default_directories=bool(flags & _DF_1_NODEFLIB),
         version_needs=tuple(need for record in image.need_records for need in record.needs),
-        symbols=Symbols(image, is_program, with_imports),
+        symbols=symbols,
         packed_relocations=elf.DT_RELR in image.tags,
         isa_level=_isa_level(image) if arch in ("x86_64", "i686") else 1,
         executable_stack=bool(stack.flags & elf.PF_X) if stack else by_default,
@@ -102,6 +111,8 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
         has_sections=bool(image.sections),
         has_static_symbols=any(section.type == elf.SHT_SYMTAB for section in image.sections),
         payload=_payload(image, end),
+        demands=read_demands(image, symbols),
+        flushes_subnormals=flushes_subnormals(image, arch),
     )
 
 

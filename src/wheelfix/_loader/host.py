@@ -54,6 +54,7 @@ class Host:
 
     def real(self, path: str) -> str | None:
         """Resolve a path to an existing file on disk, or None. No symlink or `..` leads out of a sysroot."""
+        path = _on_disk(path)
         if not self.root:
             return os.path.realpath(path) if os.path.exists(path) else None
         done, todo, hops = self.root, path.split("/")[::-1], 0
@@ -162,6 +163,15 @@ class Host:
         """Return the Y of musl 1.Y, from the version string in its loader."""
         match = re.search(rb"\x001\.(\d)\.\d+(?:[-_][\w.-]+)?\x00", self.read(MUSL.loaders[arch]))
         return int(match[1]) if match else None
+
+
+def _on_disk(path: str) -> str:
+    """Spell a path so that the file system gets its bytes. Names in ELF are read as UTF-8, whatever the locale."""
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        return os.fsdecode(path.encode("utf-8", "surrogateescape"))
+    return path
 
 
 def _examine(real: str) -> tuple[Elf | None, str | None]:

@@ -8,6 +8,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import is_glibc, is_libc, is_musl
+from wheelfix._platforms.sets import GLVND
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Libc:
         """Return the oldest release whose tag lets a wheel leave this library to the system."""
         if self is MUSL:
             return 0 if name == "libz.so.1" or (self.claims(name) and not is_glibc(name)) else None
+        name = GLVND.members[0] if name in GLVND.members else name
         return 0 if name == os.path.basename(self.loaders[arch]) else tables.system_libraries().get(name)
 
 
@@ -87,7 +89,9 @@ def libc_of(elf: Elf, filename: str = "") -> Libc | None:
     """Tell which C library a file is built for, by its links, its loader or else its module suffix."""
     names = [link.name.rpartition("/")[2] for link in elf.links]
     loader = (elf.interpreter or "").rpartition("/")[2]
-    if "libc.so.6" in names or any(need.version.startswith("GLIBC_2.") for need in elf.version_needs):
+    # libgcc_s has a version GLIBC_2.0 on musl too.
+    needs = (need for need in elf.version_needs if not need.library.startswith("libgcc_s"))
+    if "libc.so.6" in names or any(need.version.startswith("GLIBC_2.") for need in needs):
         return GLIBC
     if any(map(is_musl, (*names, loader))):
         return MUSL

@@ -145,7 +145,7 @@ def test_packed_relocations_are_one_need_with_or_without_their_marker(marker):
     [
         ([], {"imports": ["puts", "__errno_location"]}, []),
         ([], {"imports": ["gettid"]}, [("unversioned-symbol", 2)]),
-        ([], {"imports": ["__clock_gettime64"]}, [("unversioned-symbol", 2)]),
+        ([], {"imports": ["backtrace"]}, [("glibc-symbol", None)]),
         ([], {"imports": [imported("gettid", weak=True)]}, []),
         ([host("libown.so", defines=["gettid"])], {"imports": ["gettid"]}, []),
         ([], {"packed_relocations": True}, [("packed-relocations", 2)]),
@@ -157,3 +157,8 @@ def test_packed_relocations_are_one_need_with_or_without_their_marker(marker):
 def test_musl(links, facts, expected):
     module = own(NATIVE, system("libc.musl-x86_64.so.1"), *links, **facts)
     assert [need[:2] for need in needs(module, libc=MUSL)] == expected
+
+
+def test_64_bit_time_on_a_32_bit_processor_needs_musl_1_2():
+    module = own(NATIVE, system("libc.musl-x86.so.1"), imports=["__clock_gettime64"], arch="i686")
+    assert [need[:2] for need in needs(module, libc=MUSL, arch="i686")] == [("unversioned-symbol", 2)]

@@ -134,10 +134,10 @@ class _Examiner:
             elsewhere = Elsewhere(process, program, python.environ, python.path)
             binder = Binder(process, process.files, elsewhere, self._tables)
             findings += missing_libraries(process, file, elsewhere)
-            for member in family(file):
-                if member.real not in resident:
-                    findings += [*binder.faults(member), *machine_faults(process, member)]
-                    findings += dlopen_faults(process, member, python.environ.get("GLIBC_TUNABLES", ""))
+            added = [member for member in family(file) if member.real not in resident]
+            for member in added:
+                findings += [*binder.faults(member), *machine_faults(process, member)]
+            findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
         if must_import and not _has_entry_point(path, elf):
             message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
             remedy = "give the file the name that it was built under"

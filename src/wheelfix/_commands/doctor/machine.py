@@ -2,13 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 
-from wheelfix._elf import image as elf_format
-from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.arch import ARCHES
 from wheelfix._loader.process import Loaded, Process
+from wheelfix._loader.rejections import Rejection, dlopen_rejections, file_rejections
 from wheelfix._model.findings import Finding, error
+from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tables import glibc_minor
 
 #: The flags in /proc/cpuinfo that each level adds, after the x86-64 psABI.
@@ -17,11 +17,6 @@ _LEVELS = {
     3: "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     4: "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
-_DF_1_NOOPEN = 0x40
-#: The relocation of an initial-exec variable, on x86_64 and aarch64.
-_STATIC_TLS_RELOCATION = {62: 18, 183: 1030}
-#: glibc reserves under 2 KB of static TLS for all the libraries that are opened later.
-_STATIC_TLS_RESERVE = 2048
 _ALSO_RUNS = {"x86_64": "i686", "aarch64": "armv7l", "armv8l": "armv7l"}
 
 
@@ -32,18 +27,20 @@ def runs_here(arch: str) -> bool:
 
 
 def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
-    """Yield errors for a page alignment, relocation format or ISA level that this machine cannot load."""
+    """Yield errors for a page alignment, layout or ISA level that this machine cannot load."""
     elf, path = file.elf, file.path
     evidence = {"file": path, "chain": file.chain}
     if elf.alignment < (page := os.sysconf("SC_PAGESIZE")):
         message = f"{path} is aligned for pages of {elf.alignment:,} bytes, and this kernel's have {page:,}"
         yield error("page-alignment", message, remedy=f"link it with -Wl,-z,max-page-size={page}", **evidence)
-    if (minor := _glibc_of(process)) is None:
-        return
-    if elf.packed_relocations and minor < 36:
-        message = f"{path} has packed relocations, which glibc 2.{minor} does not apply"
-        yield error("packed-relocations", message, remedy="link it with -Wl,-z,nopack-relative-relocs", **evidence)
-    if elf.isa_level > 1 and minor >= 33:
+    minor = _glibc_of(process)
+    is_musl = process.search.libc is MUSL and elf.arch in ARCHES
+    release = process.search.host.musl_minor(elf.arch) if is_musl else minor
+    for rejection in file_rejections(elf, process.search.libc):
+        is_accepted = rejection.accepted_from is not None and (release is None or release >= rejection.accepted_from)
+        if not (rejection.only_in_dlopen or is_accepted):
+            yield _refusal(process, file, rejection)
+    if elf.isa_level > 1 and minor and minor >= 33:
         flags = set(os.fsdecode(process.search.host.read("/proc/cpuinfo")).split())
         needed = [flag for level in range(2, elf.isa_level + 1) for flag in _LEVELS[level].split()]
         if flags and (lacking := [flag for flag in needed if flag not in flags]):
@@ -51,43 +48,33 @@ def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
             yield error("isa-level", message, remedy="rebuild it with -march=x86-64", **evidence)
 
 
-def dlopen_faults(process: Process, file: Loaded, tunables: str) -> Iterator[Finding]:
-    """Yield errors for what glibc accepts at start-up but refuses in dlopen. `tunables` is GLIBC_TUNABLES."""
-    if (minor := _glibc_of(process)) is None:
-        return
-    path, evidence = file.path, {"file": file.path, "chain": file.chain}
-    if file.elf.executable_stack and minor >= 41 and "glibc.rtld.execstack=2" not in tunables:
-        message = f"{path} asks for an executable stack, so glibc 2.{minor} will not dlopen it"
-        remedy = "run `patchelf --clear-execstack` on it, if no code runs on its stack"
-        yield error("executable-stack", message, remedy=remedy, **evidence)
-    preload = f"or run with LD_PRELOAD={shlex.quote(path)}"
-    with suppress(ElfError), open(file.real, "rb") as stream:
-        image = Image.of_descriptor(stream.fileno())
-        if image.tags.get(elf_format.DT_FLAGS_1, 0) & _DF_1_NOOPEN:
-            message = f"{path} is marked as not to be opened with dlopen"
-            yield error("no-dlopen", message, remedy=f"link it without -z nodlopen, {preload}", **evidence)
-        if "glibc.rtld.optional_static_tls" not in tunables and (size := _excess_static_tls(image)):
-            message = f"{path} needs {size:,} bytes of static thread-local storage, more than glibc keeps for dlopen"
-            yield error("static-tls", message, remedy=f"build it without the initial-exec model, {preload}", **evidence)
+def dlopen_faults(process: Process, files: Sequence[Loaded], tunables: str) -> Iterator[Finding]:
+    """Yield errors for what a loader accepts at start-up but refuses in dlopen.
+
+    `files` are those that the call adds to the process, and `tunables` is GLIBC_TUNABLES.
+    """
+    libc, minor = process.search.libc, _glibc_of(process) or 0
+    for file in files:
+        if file.elf.executable_stack and minor >= 41 and "glibc.rtld.execstack=2" not in tunables:
+            message = f"{file.path} asks for an executable stack, so glibc 2.{minor} will not dlopen it"
+            remedy = "run `patchelf --clear-execstack` on it, if no code runs on its stack"
+            yield error("executable-stack", message, remedy=remedy, file=file.path, chain=file.chain)
+        yield from (_refusal(process, file, one) for one in file_rejections(file.elf, libc) if one.only_in_dlopen)
+    by_path = {file.real: file for file in files}
+    for path, rejection in dlopen_rejections({path: file.elf for path, file in by_path.items()}, libc):
+        if rejection.code != "static-tls" or "glibc.rtld.optional_static_tls" not in tunables:
+            yield _refusal(process, by_path[path], rejection)
+
+
+def _refusal(process: Process, file: Loaded, rejection: Rejection) -> Finding:
+    verb, remedy = "load", rejection.remedy
+    if rejection.only_in_dlopen:
+        verb = "dlopen"
+        remedy += "" if file.elf.is_program else f", or run with LD_PRELOAD={shlex.quote(file.path)}"
+    message = f"{file.path} has {rejection.what}, so this {process.search.libc} will not {verb} it"
+    return error(rejection.code, message, remedy=remedy, file=file.path, chain=file.chain)
 
 
 def _glibc_of(process: Process) -> int | None:
     libc = next((file for file in process.files if file.elf.soname == "libc.so.6"), None)
     return glibc_minor(libc.elf.symbols.defined_versions.values()) if libc else None
-
-
-def _excess_static_tls(image: Image) -> int | None:
-    """Return the size of the file's static TLS if it exceeds glibc's reserve.
-
-    One initial-exec variable puts all of a file's thread-local storage into the reserve.
-    """
-    block, kind = image.segment(elf_format.PT_TLS), _STATIC_TLS_RELOCATION.get(image.machine)
-    if not (block and kind and block.memory_size > _STATIC_TLS_RESERVE and elf_format.DT_RELA in image.tags):
-        return None
-    table, symbols = image.table(elf_format.DT_RELA, "relocations"), image.table(elf_format.DT_SYMTAB, "symbols")
-    for _, info, _ in image.rows("3Q", table, image.tags.get(elf_format.DT_RELASZ, 0) // 24, "relocations"):
-        row = info >> 32
-        # It is the file's own if it has no name, or a name with a section.
-        if info & 0xFFFFFFFF == kind and (not row or image.unpack("H", symbols + row * 24 + 6, "symbols")[0]):
-            return block.memory_size
-    return None

@@ -8,6 +8,7 @@ from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
 from wheelfix._runtime.workers import Workers
+from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.inspect.paths import FixedPath, PathScanner
 from wheelfix._wheel.contents import Contents
@@ -23,6 +24,8 @@ class Inspection(NamedTuple):
     packages: Mapping[str, Package | None]
     licences: Mapping[Package, LicenceTexts]
     fixed_paths: Mapping[str, Sequence[FixedPath]]
+    #: The file that holds a library's FIPS checksum, for the few that have one.
+    checksums: Mapping[str, str] = {}
 
 
 def inspect(
@@ -38,6 +41,7 @@ def inspect(
         packages=packages,
         licences={package: index.licence_texts(package) for package in packages.values() if package},
         fixed_paths={binary.key: scanner.scan(binary, binary.host_path) for binary in shipped if binary.host_path},
+        checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
     )
 
 

@@ -9,6 +9,9 @@ from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC
+from wheelfix._stages.judge.intruders import intrusions
+from wheelfix._stages.judge.loading import Processes, loading_faults
+from wheelfix._stages.judge.sets import split_sets
 from wheelfix._wheel.names import WheelName
 
 
@@ -35,8 +38,12 @@ def file_faults(graph: Graph, name: WheelName, waivers: Waivers) -> Iterator[Fin
                 remedy = "rebuild it with -march=x86-64, or accept that with --disable-isa-ext-check"
                 found.append(error("isa-level", message, file=label, remedy=remedy))
         yield from (replace(finding, chain=chains(binary.key)) for finding in found)
-        if elf.alignment < page:
+        if elf.alignment < page and not elf.demands.shifted_segments:
             unaligned.append(label)
+    processes = Processes(graph)
+    yield from loading_faults(processes)
+    yield from intrusions(processes)
+    yield from split_sets(graph)
     if unaligned:
         message = f"a kernel with {page >> 10} KB pages cannot load {abbreviate(unaligned)}"
         remedy = f"link with -Wl,-z,max-page-size={page}"

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from wheelfix._loader.graph import Edge, Graph, Kind
 from wheelfix._model.findings import Finding, Severity, has_errors, note
-from wheelfix._model.options import matches
 from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.sets import is_vendored_on_request
 from wheelfix._platforms.tags import Tag
 from wheelfix._stages.judge.faults import Waivers, file_faults, waivers_used
 from wheelfix._stages.judge.needs import Need, needs_of
@@ -66,7 +66,7 @@ class Verdict(NamedTuple):
                     version=need.version,
                     symbols=need.symbols,
                     chain=chains(need.key),
-                    remedy=remedy or (_REMEDIES.get(need.code) if need.minor is None else None),
+                    remedy=need.remedy or remedy or (_REMEDIES.get(need.code) if need.minor is None else None),
                 )
             )
         return findings
@@ -109,7 +109,7 @@ def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, vendor
 
     def is_forced(edge: Edge) -> bool:
         allowed = graph.libc.first_allowing(graph.arch, edge.name) is not None
-        return edge.kind is Kind.HOST and allowed and not matches(edge.name, vendor)
+        return edge.kind is Kind.HOST and allowed and not is_vendored_on_request(edge.name, vendor)
 
     edges = {
         key: tuple(Edge(edge.name, Kind.SYSTEM) if is_forced(edge) else edge for edge in own)

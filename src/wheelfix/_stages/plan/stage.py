@@ -10,6 +10,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
+from wheelfix._stages.plan.checksums import broken_checksums
 from wheelfix._stages.plan.links import LinkOptions, Placed, link_binaries
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
@@ -60,6 +61,7 @@ def make_plan(
     ]
     placement, placing = place_binaries(graph, moved, (wheel.name.distribution + options.lib_sdir).strip("/"))
     placed, linking = _name_and_link(wheel, graph, moved, placement, facts.digests, options)
+    linking += broken_checksums(placed, facts.checksums)
     copies = [item for item in placed if item.vendored]
     added, licences = provenance_files(wheel, graph, copies, moved.root, facts, record, history)
     manifest, collisions = make_manifest(wheel, name, moved, placed, added, epoch)

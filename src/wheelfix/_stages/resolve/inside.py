@@ -53,7 +53,7 @@ class WheelResolver:
     def __init__(self, wheel: Wheel, policy: Policy) -> None:
         self._policy, self._libc, self._builds = policy, policy.target.libc, Builds(wheel)
         self._own = OwnBinaries(
-            wheel, ((p, elf) for p, elf in sorted(wheel.binaries.items()) if elf.arch == policy.target.arch)
+            wheel, ((p, elf) for p, elf in sorted(wheel.binaries.items()) if policy.target.covers(p, elf))
         )
         self._reset()
 

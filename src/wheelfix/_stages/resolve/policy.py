@@ -8,6 +8,7 @@ from wheelfix._loader.graph import Edge, Kind
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.options import matches
 from wheelfix._platforms.libraries import driver_reason, is_libpython
+from wheelfix._platforms.sets import GLVND, is_vendored_on_request
 from wheelfix._provenance.history import History
 from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import Target
@@ -54,7 +55,10 @@ class Policy:
         libc, wanted = self.target.libc, self.target.wanted
         first = libc.first_allowing(self.target.arch, name)
         allowed = first is not None and not (wanted and wanted.libc and first > wanted.minor)
-        forced = matches(name, self.patterns.vendor)
+        forced = is_vendored_on_request(name, self.patterns.vendor)
+        if name in GLVND.members[1:] and matches(name, self.patterns.exclude):
+            # No tag names these, so projects have long excluded them.
+            return Edge(name, Kind.EXCLUDED)
         # Excluding a system library changes nothing: what is needed of it still counts towards the tag.
         if first is not None and (libc.claims(name) or (allowed and not forced)):
             return Edge(name, Kind.SYSTEM)

@@ -11,6 +11,9 @@ from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import driver_reason, unhashed
 from wheelfix._stages.resolve.policy import Policy
 
+#: Package managers themselves need these.
+_EVERYWHERE = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+
 
 def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
     """Report each library that is not simply copied, and apply --deny."""
@@ -45,10 +48,19 @@ def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
     if shared:
         message = f"the wheel's own record says that it shares {abbreviate(shared)} with another distribution"
         yield note("library-shared", message, library=shared[0])
+    yield from _expected_of_users(graph, first_uses)
     yield from policy.sharing.review(graph)
     if not shared:
         # Where an earlier repair did the sharing, --provided-by rightly has nothing to do.
         yield from policy.sharing.unused_options(graph)
+
+
+def _expected_of_users(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]]) -> Iterator[Finding]:
+    """Name the libraries that the tag allows, but that a minimal system such as a slim container lacks."""
+    system = (name for name, (_, edge) in first_uses.items() if edge.kind is Kind.SYSTEM)
+    if names := sorted(name for name in system if name not in _EVERYWHERE and not graph.libc.claims(name)):
+        message = f"users must have {', '.join(names)} installed, which slim containers and servers may not"
+        yield note("system-libraries", message, file=first_uses[names[0]][0].label, library=names[0])
 
 
 def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Policy) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from wheelfix._elf.arch import ARCHES
+from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error, note, warning
@@ -32,6 +33,12 @@ class Target(NamedTuple):
     origin: str = ""
     #: The oldest release of the C library that may be claimed. musl has no symbol versions to tell it by.
     floor: int = 0
+    #: The wheel's prebuilt files for the other C library. They ship as they are.
+    foreign: frozenset[Place] = frozenset()
+
+    def covers(self, place: Place, elf: Elf) -> bool:
+        """Tell whether one of the wheel's files is for this platform, and so is judged and repaired."""
+        return elf.arch == self.arch and place not in self.foreign
 
 
 class TargetOptions(NamedTuple):
@@ -59,19 +66,50 @@ def identify(wheel: Contents) -> tuple[Target, list[Finding]]:
     """Determine the platform of a wheel that has binaries, or refuse one that has no single platform."""
     claimed = linux_tags(wheel.name.platforms)
     arch, findings = _arch(wheel, sorted({tag.arch for tag in claimed}))
-    users: defaultdict[Libc, list[str]] = defaultdict(list)
-    for place, elf in sorted(wheel.binaries.items()):
-        if elf.arch == arch and (libc := libc_of(elf, place.name)):
-            users[libc].append(str(place))
-    if len(users) > 1:
-        message = f"{wheel.name.distribution} has binaries for both glibc and musl, so no tag is true of it"
-        details = tuple(f"{libc}: {abbreviate(users[libc])}" for libc in (GLIBC, MUSL))
-        file = min(users.values(), key=len)[0]
-        raise RefusedError(error("mixed-libc", message, file=file, details=details, remedy="build two wheels"))
-    only_musl = bool(claimed) and all(tag.libc is MUSL for tag in claimed)
-    libc = next(iter(users), MUSL if only_musl else GLIBC)
+    libc, unused = _libc(wheel, arch, {tag.libc for tag in claimed})
+    if unused:
+        names, other = list(map(str, unused)), MUSL if libc is GLIBC else GLIBC
+        message = f"binaries for {other} in this {libc} wheel are neither judged nor repaired: {abbreviate(names)}"
+        findings.append(warning("foreign-binary", message, file=names[0], remedy="remove them unless they are data"))
     floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_MUSL_DEFAULT) if libc is MUSL else 0
-    return Target(arch, libc, floor=floor), findings
+    return Target(arch, libc, floor=floor, foreign=frozenset(unused)), findings
+
+
+def _libc(wheel: Contents, arch: str, claimed: set[Libc | None]) -> tuple[Libc, list[Place]]:
+    """Determine the wheel's C library, and list its prebuilt files for the other one, which nothing uses."""
+    native = {place: elf for place, elf in sorted(wheel.binaries.items()) if elf.arch == arch}
+    users: defaultdict[Libc, list[Place]] = defaultdict(list)
+    for place, elf in native.items():
+        if libc := libc_of(elf, place.name):
+            users[libc].append(place)
+    # Projects that ship files for both name those for musl, as in linux-x64-musl.
+    is_labelled = MUSL in users and all("musl" in place.path.lower() for place in users[MUSL])
+    gnu_modules = [place for place in native if place.name.endswith("-linux-gnu.so")] if is_labelled else []
+    if gnu_modules and GLIBC not in users and set(gnu_modules).isdisjoint(users[MUSL]) and MUSL not in claimed:
+        # A module that calls no C library shows its platform only by its suffix.
+        users[GLIBC] = gnu_modules
+    if len(users) < 2:
+        return next(iter(users), MUSL if claimed == {MUSL} else GLIBC), []
+
+    def is_unused(libc: Libc) -> bool:
+        foreign = set(users[libc])
+        others = {place: elf for place, elf in native.items() if place not in foreign}
+        linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.links}
+        linked -= {place.name for place in others}
+        return libc not in claimed and not any(
+            place.scheme == "scripts" or place.name in linked or is_extension(place, native[place]) for place in foreign
+        )
+
+    unused = [libc for libc in users if is_unused(libc)]
+    if len(unused) == 2:
+        # Neither a module nor the tag decides.
+        unused = [MUSL] if is_labelled else []
+    if not unused:
+        message = f"{wheel.name.distribution} has binaries for both glibc and musl, so no tag is true of it"
+        details = tuple(f"{libc}: {abbreviate(list(map(str, users[libc])))}" for libc in (GLIBC, MUSL))
+        file = str(min(users.values(), key=len)[0])
+        raise RefusedError(error("mixed-libc", message, file=file, details=details, remedy="build two wheels"))
+    return MUSL if unused == [GLIBC] else GLIBC, users[unused[0]]
 
 
 def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
