@@ -175,11 +175,13 @@ class Editor:
         """Blank strings that nothing uses any more. Linkers share tails, so stop where a live one starts."""
         image = self.image
         wanted = (text.encode("utf-8", "surrogateescape") + b"\0" for text in texts if text)
-        spans = [(at, at + len(text) - 1) for text in wanted if (at := image.strings.find(b"\0" + text) + 1)]
+        spans = [(at, at + len(text) - 1) for text in wanted if (at := image.string_table.find(b"\0" + text) + 1)]
         if not spans:
             return
         live = {value for tag, value in image.dynamic if tag in elf.STRING_TAGS}
-        live.update(Symbols(image, False, with_imports=False).name_offsets, image.definitions.values())
+        erased = {offset for span in spans for offset in range(*span)}
+        live.update(erased.intersection(Symbols(image, False, with_imports=False).name_offsets))
+        live.update(image.definitions.values())
         live.update(offset for record in image.need_records for offset in record.strings)
         for start, end in spans:
             end = next((offset for offset in range(start, end) if offset in live), end)
