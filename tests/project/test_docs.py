@@ -22,7 +22,7 @@ def nodes():
 
 
 def test_every_finding_code_is_registered_explained_and_used():
-    listed = re.findall(r"^\| `([a-z-]+)` \|", (PROJECT / "docs/reference/findings.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z0-9-]+)` \|", (PROJECT / "docs/reference/findings.md").read_text(), re.MULTILINE)
     literals = {node.value for path, node in nodes() if isinstance(node, ast.Constant) and path.name != "codes.py"}
     position = {"error": 0, "warning": 0, "note": 0, "_bad": 0, "Need": 1}
     calls = [(node, getattr(node.func, "id", None)) for _, node in nodes() if isinstance(node, ast.Call)]

@@ -66,12 +66,12 @@ def required(shelf, python="3.11", implementation="cpython", platform="linux", m
         ({"platform": "darwin"}, set()),
         ({"platform": "win32", "machine": "AMD64"}, set()),
         ({"machine": "s390x"}, {"patchelf"}),
-        ({"machine": "aarch64"}, {"patchelf", "deflate", "isal", "zlib-ng"}),
-        ({"python": "3.13"}, {"patchelf"}),
-        ({"python": "3.14"}, {"patchelf", "deflate", "isal", "zlib-ng"}),
-        ({"python": "3.15"}, {"patchelf", "isal", "zlib-ng"}),
-        ({"python": "3.16"}, {"patchelf"}),
-        ({"implementation": "pypy"}, {"patchelf"}),
+        ({"machine": "aarch64"}, {"capstone", "patchelf", "deflate", "isal", "zlib-ng"}),
+        ({"python": "3.13"}, {"capstone", "patchelf"}),
+        ({"python": "3.14"}, {"capstone", "patchelf", "deflate", "isal", "zlib-ng"}),
+        ({"python": "3.15"}, {"capstone", "patchelf", "isal", "zlib-ng"}),
+        ({"python": "3.16"}, {"capstone", "patchelf"}),
+        ({"implementation": "pypy"}, {"capstone", "patchelf"}),
     ],
 )
 def test_compiled_dependencies_are_required_only_where_they_have_wheels(shelf, system, compiled):

@@ -4,19 +4,22 @@ from wheelfix._commands.batch import Tolerance
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options
+from wheelfix._platforms.android import ANDROID_REMEDY
 from wheelfix._platforms.tags import best_tag
 from wheelfix._stages.plan.stage import Plan
 from wheelfix._stages.resolve.target import Target
-from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.wheel import Wheel
 
 
 def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> Finding | None:
     """Say why a wheel is just copied. Unless that is tolerated, such a wheel is taken for a mistake and refused."""
     if wheel.name.for_other_system:
-        message = f"{wheel.name} is for {', '.join(wheel.name.platforms)}, not for Linux"
+        system, remedy = ", ".join(wheel.name.platforms), "use delocate on macOS, delvewheel on Windows"
+        if system.startswith("android"):
+            system, remedy = "Android", ANDROID_REMEDY
+        message = f"{wheel.name} is for {system}, not for Linux"
         if not tolerance.no_binaries:
-            raise RefusedError(error("other-system", message, remedy="use delocate on macOS, delvewheel on Windows"))
+            raise RefusedError(error("other-system", message, remedy=remedy))
         return note("other-system", message)
     if wheel.binaries:
         return None
@@ -29,13 +32,17 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
     return note("pure-wheel", message)
 
 
-def is_left_alone(old: WheelName, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
-    """Tell whether a copy of the input, called `old`, serves as well as carrying out the plan."""
-    new = plan.manifest.name
+def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
+    """Tell whether a copy of the input serves as well as carrying out the plan."""
+    old, new = wheel.name, plan.manifest.name
     if not plan.manifest.same_files or options.zip_compression_level is not None:
         return False
     if not tolerance.modest_tags:
-        return set(old.tags) == set(new.tags) and not plan.adds_provenance
+        if (old.stem, set(old.tags)) != (new.stem, set(new.tags)) or plan.adds_provenance:
+            return False
+        from wheelfix._wheel.framing import form_faults
+
+        return not form_faults(wheel)
     # One more tag is not worth changing the hash of someone else's wheel.
     claimed = best_tag(old.platforms)
     reaches_far_enough = not target.wanted or bool(claimed and claimed.minor <= target.wanted.minor)

@@ -10,6 +10,7 @@ from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
 from wheelfix._commands.reporting import explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._model import limits
 from wheelfix._model.errors import doing, refuse_on_errors
 from wheelfix._model.findings import Finding, has_errors, note, warning
 from wheelfix._model.options import subset
@@ -19,10 +20,12 @@ from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import read_history
 from wheelfix._provenance.sbom import record_of
 from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
+from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.stage import inspect
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.hazards import judge_hazards
 from wheelfix._stages.judge.interpreter import corrected_name
+from wheelfix._stages.judge.processor import judge_instructions
 from wheelfix._stages.judge.tagging import TagOptions, choose_tags
 from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
 from wheelfix._stages.plan.manifest import Manifest
@@ -33,9 +36,8 @@ from wheelfix._stages.resolve.stage import resolve
 from wheelfix._stages.resolve.target import Target, TargetOptions, WrongPlatformError, select_target
 from wheelfix._stages.rewrite.stage import RewriteOptions, Rewritten, rewrite
 from wheelfix._stages.write.draft import Draft
+from wheelfix._wheel.installable import release_faults
 from wheelfix._wheel.wheel import Wheel, open_wheel
-
-_PYPI_LIMIT = 100 << 20
 
 
 class Proposal(NamedTuple):
@@ -58,7 +60,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
         target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
         assert plan is not None
-        manifest = None if is_left_alone(wheel.name, plan, target, item.tolerance, run.options) else plan.manifest
+        manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
         with unchanged_libraries(verdict.graph, run.host, run.digests):
             result, draft = _write(wheel, manifest, [*findings, *hazards], run)
     tag = best_tag((manifest or wheel).name.platforms)
@@ -93,8 +95,9 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
         graph = rewritten.graph
         findings += rewritten.findings
         facts = inspect(wheel, graph, run.digests, run.packages, run.scanner, run.runtime.workers)
+        instructions = read_instructions(wheel, graph, facts.packages, history)
 
-    name, corrections = corrected_name(wheel, target.arch)
+    name, corrections = corrected_name(wheel, graph)
     verdict = judge(graph, name, target, subset(options, Waivers))
     if target.wanted and not verdict.holds(target.wanted):
         verdict = with_best_in_reach(verdict, name, target, options.vendor)
@@ -102,10 +105,14 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     judged = explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))
     findings = [*wheel.findings, *findings, *corrections, *judged]
     hazards = judge_hazards(graph, facts.fixed_paths, options.keep_name)
+    processor, waived = judge_instructions(graph, instructions, wheel.isa_level), verdict.waived
+    if processor and options.disable_isa_ext_check:
+        processor, waived = [], waived._replace(disable_isa_ext_check=True)
+    hazards += [*processor, *(replace(fault, severity="warning") for fault in release_faults(wheel))]
     if has_errors(findings):
         return Proposal(target, verdict, None, findings, hazards)
 
-    record = record_of(graph, verdict.waived._asdict(), rewritten.differences)
+    record = record_of(graph, waived._asdict(), rewritten.differences)
     plan = make_plan(wheel, tagging.name, graph, facts, record, history, subset(options, PlanOptions), run.epoch)
     return Proposal(target, verdict, plan, [*findings, *plan.findings], hazards)
 
@@ -135,7 +142,7 @@ def _write(
             run.writer.copy(wheel.path, draft)
         with doing("read", draft.path):
             size = os.path.getsize(draft.path)
-    if size and size > _PYPI_LIMIT:
+    if size and size > limits.PYPI_BYTES:
         message = f"the wheel is {size_text(size)}, and PyPI rejects files over 100 MB by default"
         remedy = "try --strip, share large libraries through --provided-by, or ask PyPI for a higher limit"
         findings = [*findings, warning("over-pypi-limit", message, remedy=remedy)]

@@ -21,11 +21,12 @@ def show(item: Input, run: Run) -> ShowResult:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
         target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
+        is_unchanged = plan is not None and is_left_alone(wheel, plan, target, item.tolerance, run.options)
     status: Literal["repairable", "unchanged", "refused"]
     if plan is None or has_errors(findings):
         # With a library missing, what it would add to the verdict is unknown.
         status, tag = "refused", verdict.best if verdict.graph.is_complete else None
-    elif is_left_alone(wheel.name, plan, target, item.tolerance, run.options):
+    elif is_unchanged:
         status, tag = "unchanged", best_tag(wheel.name.platforms)
     else:
         status, tag = "repairable", best_tag(plan.manifest.name.platforms)

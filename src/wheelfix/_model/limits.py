@@ -19,3 +19,13 @@ ELF_ENTRIES = 65_536
 ELF_SEGMENTS = 1024
 ELF_SYMBOLS = 4_000_000
 ELF_IMPORTS = 250_000
+
+#: PyPI's default limit on a file's size.
+PYPI_BYTES = 100 << 20
+#: PyPI rejects a wheel that unpacks to more than this many bytes, and also to more than this many times its size.
+PYPI_RATIO_BYTES, PYPI_RATIO = 64 << 20, 50
+
+
+def smallest_for_pypi(unpacked: int) -> int:
+    """Return the smallest size at which PyPI takes a wheel that unpacks to so many bytes."""
+    return -(-unpacked // PYPI_RATIO) if unpacked > PYPI_RATIO_BYTES else 0

@@ -106,7 +106,7 @@ class Options:
     clear_execstack: bool = _option(False, "flag", _PLAN, "clear a library's request for an executable stack")
     allow_execstack: bool = _option(False, "flag", _WHEELS, "accept libraries with an executable stack")
     disable_isa_ext_check: bool = _option(
-        False, "flag", _WHEELS, "accept binaries marked as needing x86-64-v2 or later"
+        False, "flag", _WHEELS, "accept binaries that need a newer processor than any x86-64"
     )
     allow_pure_python_wheel: bool = _option(False, "flag", _PLAN, "copy a wheel without binaries through")
     zip_compression_level: int | None = _option(
@@ -156,6 +156,7 @@ class Options:
         "URL",
         variable="WHEELFIX_CONDA_MIRROR",
     )
+    pypi: bool = _option(False, "flag", ("check",), "also fail on whatever an upload to PyPI would")
     fail_on: Sequence[str] = _option(
         (), "texts", COMMANDS, "make errors of the findings with this code; the word warning means all warnings", "CODE"
     )

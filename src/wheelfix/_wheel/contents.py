@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wheelfix._elf.code import CodeSample
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError
 from wheelfix._wheel.layout import File
@@ -20,6 +21,8 @@ class Member(NamedTuple):
     elf: Elf | None
     #: Why a file that starts like ELF could not be parsed.
     damage: ElfError | None
+    #: A sample of its code, where that looks compiled for AVX. The bytes are in memory only while they are read.
+    avx_code: CodeSample | None = None
 
 
 @dataclass(eq=False)
@@ -34,6 +37,8 @@ class Contents:
     binaries: dict[Place, Elf]
     #: Whether a copy of the input is as good as a rewritten wheel.
     tidy: bool
+    #: The x86-64 level that a variant wheel declares. 1 is the baseline.
+    isa_level: int = 1
 
     @property
     def root(self) -> str:

@@ -7,7 +7,9 @@ from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
 
 _TAGS = r"\w+(?:\.\w+)*"
-_NAME = re.compile(rf"([\w.]+)-(v?\d[\w.!+]*)(?:-(\d[\w.]*))?-({_TAGS})-({_TAGS})-({_TAGS})\.whl", re.ASCII)
+_NAME = re.compile(
+    rf"([\w.]+)-(v?\d[\w.!+]*)(?:-(\d[\w.]*))?-({_TAGS})-({_TAGS})-({_TAGS})(?:-([0-9a-z_.]+))?\.whl", re.ASCII
+)
 
 
 class WheelName(NamedTuple):
@@ -19,14 +21,21 @@ class WheelName(NamedTuple):
     interpreters: tuple[str, ...]
     abis: tuple[str, ...]
     platforms: tuple[str, ...]
+    #: The label of a variant wheel (PEP 825), such as cu13.
+    variant: str | None = None
 
     def __str__(self) -> str:
         tags = (".".join(part) for part in (self.interpreters, self.abis, self.platforms))
-        return "-".join([self.stem, *([self.build] if self.build else []), *tags]) + ".whl"
+        return "-".join(filter(None, [self.stem, self.build, *tags, self.variant])) + ".whl"
 
     @property
     def stem(self) -> str:
         return f"{self.distribution}-{self.version}"
+
+    @property
+    def normalised(self) -> "WheelName":
+        """The name with its distribution spelt as the wheel format and PyPI demand."""
+        return self._replace(distribution=canonical(self.distribution).replace("-", "_"))
 
     @property
     def tags(self) -> list[str]:
@@ -56,7 +65,7 @@ def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
         remedy = "give it back the name that its build gave it: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
         raise BadWheelError(error("bad-name", f"{filename} is not a wheel's name", file=filename, remedy=remedy))
     interpreters, abis, platforms = (tuple(match[n].split(".")) for n in (4, 5, 6))
-    name = WheelName(match[1], match[2], match[3], interpreters, abis, platforms)
+    name = WheelName(match[1], match[2], match[3], interpreters, abis, platforms, match[7])
     if clean == filename:
         return name, []
     message = f"installers reject the name {filename}; it is read as {clean}"

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain
 
 from wheelfix._elf import facts
+from wheelfix._elf.code import CodeSample, sample_avx_code
 from wheelfix._elf.image import MAGIC, ElfError, Image
 from wheelfix._model import limits
 from wheelfix._model.errors import BadWheelError, doing
@@ -23,6 +24,7 @@ from wheelfix._wheel.layout import File
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.record import check_record
+from wheelfix._wheel.variants import declared_isa_level
 from wheelfix._wheel.zipread import WHOLE, Unpacker, ZipEntry, ZipError, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Packed
 
@@ -30,6 +32,7 @@ from wheelfix._wheel.zipwrite import Packed
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
 #: A large binary is parsed from a temporary file. Up to this total those are kept, in case they must be patched.
 _KEPT_BYTES = 2 << 30
+_Parsed = tuple[facts.Elf | None, CodeSample | None]
 
 
 class Wheel(Contents):
@@ -43,6 +46,8 @@ class Wheel(Contents):
         self.name, self.findings = parse_name(os.path.basename(path))
         files, untidy = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
+        if self.name.variant:
+            self.isa_level = declared_isa_level(self.name, self.read_metadata("variant.json"))
         self.info, odd_info = metadata.parse_wheel_info(
             self._required("WHEEL"), self._dist_info_path("WHEEL"), self.name
         )
@@ -127,44 +132,45 @@ class Wheel(Contents):
                 advance(len(piece))
                 yield piece
 
-        stream, elf, damage = pieces(), None, None
+        stream, elf, avx_code, damage = pieces(), None, None, None
         first = next(stream, b"")
         if first[:4] == MAGIC:
             try:
-                elf = self._parse(entry, chain([first], stream))
+                elf, avx_code = self._parse(entry, chain([first], stream))
             except ElfError as problem:
                 # Its traceback would keep the whole member in memory.
                 damage = type(problem)(*problem.args)
         if elf:
-            self._count_tables(elf)
+            self._count_tables(elf.symbols.weight + (avx_code.size if avx_code else 0))
         for _ in stream:
             pass
         packed = Packed(
             entry.method, entry.crc, entry.size, sha256.digest(), entry.compressed_size, unpacker.raw_crc,
             self.reader.fd, unpacker.offset,
         )  # fmt: skip
-        return Member(file, packed, elf, damage)
+        return Member(file, packed, elf, damage, avx_code)
 
-    def _count_tables(self, elf: facts.Elf) -> None:
+    def _count_tables(self, size: int) -> None:
         limit = limits.ELF_TABLE_BYTES_A_WHEEL
         with self._lock:
-            self._table_bytes += elf.symbols.weight
+            self._table_bytes += size
             if self._table_bytes > limit:
                 raise ZipLimitError(f"has binaries whose symbol tables add up to over {limit:,} bytes, the limit")
 
-    def _parse(self, entry: ZipEntry, pieces: Iterator[bytes | bytearray | memoryview]) -> facts.Elf | None:
+    def _parse(self, entry: ZipEntry, pieces: Iterator[bytes | bytearray | memoryview]) -> _Parsed:
         if entry.size <= WHOLE:
             whole = list(pieces)
-            return facts.parse(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
+            return _parse_image(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
         path = self.scratch.path()
         try:
             with writing(path), open(path, "wb") as spool:
                 spool.writelines(pieces)
-            elf = facts.read_elf(path)
+            with open(path, "rb") as spooled:
+                elf, avx_code = _parse_image(Image.of_descriptor(spooled.fileno()))
             with self._lock:
                 if elf and sum(kept.size for kept in self._spooled) + entry.size <= _KEPT_BYTES:
                     self._spooled[entry] = path
-            return elf
+            return elf, avx_code
         finally:
             if entry not in self._spooled:
                 discard(path)
@@ -222,6 +228,11 @@ class Wheel(Contents):
         if has_errors(findings):
             raise BadWheelError(*findings)
         return findings
+
+
+def _parse_image(image: Image) -> _Parsed:
+    elf = facts.parse(image)
+    return elf, sample_avx_code(image) if elf else None
 
 
 def _require_equal(place: Place, one: Member, other: Member) -> None:

@@ -59,6 +59,7 @@ class ZipReader:
         #: The members read so far whose own header has another CRC or size than the directory.
         self.stale_headers: set[str] = set()
         start, size, shift = self._find_directory()
+        self.directory_offset, self.trailing_bytes = start, self._outside
         self.entries = list(self._read_directory(self._read(start, size), shift))
         offsets = sorted(entry.offset for entry in self.entries)
         if len(set(offsets)) < len(offsets):

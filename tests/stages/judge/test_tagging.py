@@ -88,12 +88,12 @@ CORRECTED, WRONG = ["interpreter-corrected"], ["wrong-interpreter"]
         ("py3-none", [f"a.{CP311}", f"b.{CP312}"], "py3-none", WRONG),
         ("cp311-cp311", ["a.abi3", f"b.{CP311}"], "cp311-cp311", []),
         ("cp311-cp311", [f"a.{CP312}"], "cp311-cp311", WRONG),
-        ("cp313-cp313t", ["a.abi3"], "cp313-cp313t", WRONG),
+        ("cp315-cp315t", ["a.abi3"], "cp315-cp315t", WRONG),
         ("cp311-cp311", ["a.cpython-311-aarch64-linux-gnu"], "cp311-cp311", WRONG),
     ],
 )
 def test_a_generic_interpreter_tag_is_narrowed_and_a_wrong_one_is_an_error(tag, modules, expected, codes):
     graph = graph_of(*(own(f"pkg/{module}.so", defines=[f"PyInit_{module[0]}"]) for module in modules))
     wheel = contents_of(graph, tag=f"{tag}-linux_x86_64", metadata="Requires-Python: >=3.9\n")
-    name, findings = corrected_name(wheel, "x86_64")
+    name, findings = corrected_name(wheel, graph)
     assert (str(name), summary(findings)) == (f"pkg-1.0-{expected}-linux_x86_64.whl", codes)

@@ -18,8 +18,10 @@ from wheelfix._model.text import abbreviate
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
+from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.judge.faults import Waivers
-from wheelfix._stages.judge.interpreter import unimportable_modules
+from wheelfix._stages.judge.interpreter import interpreter_faults
+from wheelfix._stages.judge.processor import judge_instructions
 from wheelfix._stages.judge.verdict import Verdict, judge
 from wheelfix._stages.resolve.inside import WheelResolver
 from wheelfix._stages.resolve.missing import review_missing
@@ -29,6 +31,7 @@ from wheelfix._stages.resolve.review import review_libraries
 from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
+from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
@@ -50,6 +53,11 @@ def check(item: Input, run: Run) -> CheckResult:
             else finding
             for finding in wheel.findings
         ]
+        findings += installer_faults(wheel)
+        if run.options.pypi:
+            from wheelfix._commands.check.upload.rules import upload_faults
+
+            findings += upload_faults(wheel)
         best, loaded = None, False
         if wheel.name.for_other_system:
             findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
@@ -90,7 +98,9 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     verdict = judge(graph, wheel.name, target, subset(options, Waivers))
     faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
-    findings += [*unimportable_modules(wheel, target.arch), *_layout_faults(wheel, graph, preloads), *doubts]
+    findings += [*interpreter_faults(wheel, wheel.name, graph), *_layout_faults(wheel, graph, preloads), *doubts]
+    if not options.disable_isa_ext_check:
+        findings += judge_instructions(graph, read_instructions(wheel, graph, {}, history), wheel.isa_level)
     loaded = False
     if options.load or options.oldest:
         from wheelfix._commands.check.load.bind import load_check

@@ -1,105 +1,119 @@
-"""Check a wheel's interpreter and ABI tags against the suffixes of its extension modules."""
+"""Which Pythons a wheel's extension modules are really for."""
 
 import re
-import sys
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from wheelfix._elf.arch import ARCHES
+from wheelfix._loader.graph import Graph
 from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
+from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName
+from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import admitted_minors
 
-_SUFFIX = re.compile(r"(.+)\.(?:cpython-(\d{2,3})([a-z]*)|pypy(\d{2,3})-(pp\d+)|(abi3))(?:-[\w-]+)?\.so")
-_PROCESSOR = re.compile(r"(.+\.cpython-\w+-)(\w+)(-linux-\w+\.so)")
-_ABI3 = ("", "abi3")
+#: The files that one import statement could find, by their suffixes.
+Builds = dict[Suffix, Place]
 
 
-def _modules(wheel: Contents, arch: str) -> dict[str, dict[tuple[str, str], str]]:
-    """Map each module to its file for each interpreter and ABI."""
-    modules: defaultdict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+def interpreter_faults(wheel: Contents, name: WheelName, graph: Graph) -> list[Finding]:
+    """Find what some Python could not import, although the tags of `name` admit that Python."""
+    modules, foreign = _modules(wheel, graph)
+    findings = [*_for_other_pythons(modules, name), *_for_other_platforms(foreign, graph)]
+    return [*findings, *stable_abi_faults(graph, name)]
+
+
+def corrected_name(wheel: Contents, graph: Graph) -> tuple[WheelName, list[Finding]]:
+    """Narrow a generic tag such as py3-none to what the modules need. A specific, wrong one is an error."""
+    name, findings = wheel.name, []
+    if name.abis == ("none",) and all(tag.startswith("py") for tag in name.interpreters):
+        modules = [builds for builds in _modules(wheel, graph)[0] if Suffix() not in builds]
+        pythons, reason = _specific_pythons(modules), "the suffix of its extension modules"
+        if modules and not pythons:
+            pythons, reason = _stable_pythons(wheel, modules, graph)
+        if pythons:
+            interpreters, abis = (tuple(sorted(set(column))) for column in zip(*pythons, strict=True))
+            old, name = name, name._replace(interpreters=interpreters, abis=abis)
+            findings.append(note("interpreter-corrected", f"{_tag(old)} becomes {_tag(name)}, from {reason}"))
+    return name, [*findings, *interpreter_faults(wheel, name, graph)]
+
+
+def _tag(name: WheelName) -> str:
+    return f"{'.'.join(name.interpreters)}-{'.'.join(name.abis)}"
+
+
+def _modules(wheel: Contents, graph: Graph) -> tuple[list[Builds], dict[Place, Suffix]]:
+    """Return each module's builds for this platform, and the files of the modules that have none."""
+    modules: defaultdict[str, Builds] = defaultdict(dict)
+    foreign = []
     for place, elf in sorted(wheel.binaries.items()):
-        if place.in_site and elf.arch == arch and (match := _SUFFIX.fullmatch(place.path)):
-            module, cpython, flags, pypy, pypy_abi, _ = match.groups()
-            if cpython:
-                modules[module][f"cp{cpython}", f"cp{cpython}{flags}"] = str(place)
-            else:
-                modules[module][(f"pp{pypy}", f"pypy{pypy}_{pypy_abi}") if pypy else _ABI3] = str(place)
-    return modules
+        if place.in_site and elf.arch == graph.arch and (parts := split_suffix(place.path)):
+            module, suffix = parts
+            if suffix.triplet in suffix.triplets(graph.arch, graph.libc):
+                modules[module][suffix] = place
+            elif is_extension(place, elf):
+                foreign.append((module, place, suffix))
+    return list(modules.values()), {place: suffix for module, place, suffix in foreign if module not in modules}
 
 
-def _serves(builds: dict[tuple[str, str], str], interpreter: str, abi: str) -> bool:
-    if _ABI3 in builds and re.fullmatch(r"cp3\d+", interpreter) and not abi.endswith("t"):
-        return True
-    return any(python == interpreter and abi in (its_abi, "none") for python, its_abi in builds)
+def _imports(python: PythonBuild, builds: Builds) -> bool:
+    return any(suffix.is_imported_by(python) for suffix in builds)
 
 
-def unimportable_modules(wheel: Contents, arch: str) -> list[Finding]:
-    """Find the modules that some Python would not import, although the wheel's tags admit that Python."""
-    return _for_other_pythons(wheel, arch) + _for_other_processors(wheel, arch)
+def _all_import(pythons: Sequence[PythonBuild], modules: Sequence[Builds]) -> bool:
+    return all(_imports(python, builds) for python in pythons for builds in modules)
 
 
-def _for_other_processors(wheel: Contents, arch: str) -> list[Finding]:
-    """Find modules whose suffix names another processor, as a cross build often leaves them."""
-    processor = ARCHES[arch].triplet.partition("-")[0]
-    files = [
-        str(place)
-        for place, elf in sorted(wheel.binaries.items())
-        if elf.arch == arch
-        and (match := _PROCESSOR.fullmatch(place.path))
-        and match[2] != processor
-        and not any(other.path.startswith(f"{match[1]}{processor}-") for other in wheel.binaries)
-        and is_extension(place, elf)
-    ]
-    if not files:
-        return []
-    message = f"no Python on {arch} imports {abbreviate(files)}: the suffix names another processor"
-    remedy = f"build it with the target's EXT_SUFFIX, which has {processor}-linux in it"
-    return [error("wrong-interpreter", message, file=files[0], remedy=remedy)]
+def _for_other_platforms(foreign: dict[Place, Suffix], graph: Graph) -> Iterator[Finding]:
+    """A cross build often gives a module the suffix of the Python that ran the build."""
+    if foreign:
+        files = list(map(str, foreign))
+        triplet = next(iter(foreign.values())).triplets(graph.arch, graph.libc)[0]
+        message = f"no Python for {graph.libc} on {graph.arch} imports {abbreviate(files)}, because of the suffix"
+        remedy = f"build it with the target's EXT_SUFFIX, which ends in {triplet}.so"
+        yield error("wrong-interpreter", message, file=files[0], remedy=remedy)
 
 
-def _for_other_pythons(wheel: Contents, arch: str) -> list[Finding]:
-    name = wheel.name
-    # In a tag set such as cp310.cp311-cp310.cp311, no interpreter matches the mixed pairs.
-    pairs = [(i, a) for i in name.interpreters for a in name.abis if not a.startswith("cp") or a.startswith(i)]
-    files = [
-        next(iter(builds.values()))
-        for builds in _modules(wheel, arch).values()
-        if not all(_serves(builds, *pair) for pair in pairs)
-    ]
-    if not files:
-        return []
-    tag = f"{'.'.join(name.interpreters)}-{'.'.join(name.abis)}"
-    message = f"the tag {tag} admits a Python that cannot import {abbreviate(files)}"
+def _for_other_pythons(modules: list[Builds], name: WheelName) -> Iterator[Finding]:
+    pythons = admitted_pythons(name.interpreters, name.abis)
+    unserved = [builds for builds in modules if not _all_import(pythons, [builds])]
+    if not unserved:
+        return
+    files = [str(next(iter(builds.values()))) for builds in unserved]
+    python, suffix = next(one for one in pythons if not _imports(one, unserved[0])), next(iter(unserved[0]))
+    which = f"Python 3.{python.minor}{'t' * python.is_free_threaded}, which" if python.minor else "a Python that"
+    message = f"the tag {_tag(name)} admits {which} cannot import {abbreviate(files)}"
     remedy = "build the wheel with the Python that it is for, from a clean build folder"
-    return [error("wrong-interpreter", message, file=files[0], remedy=remedy)]
+    if suffix.stable_abi and python.minor and python.minor < suffix.oldest_minor:
+        remedy = (
+            f"that suffix is new in 3.{suffix.oldest_minor}: build with an older Python, "
+            f"name the module NAME.abi3.so, or tag the wheel cp3{suffix.oldest_minor}"
+        )
+    yield error("wrong-interpreter", message, file=files[0], remedy=remedy)
 
 
-def corrected_name(wheel: Contents, arch: str) -> tuple[WheelName, list[Finding]]:
-    """Narrow a generic tag such as py3-none to what the suffixes say. A specific, wrong one is an error."""
-    name, wrong = wheel.name, unimportable_modules(wheel, arch)
-    is_generic = name.abis == ("none",) and all(tag.startswith("py") for tag in name.interpreters)
-    if not (is_generic and _for_other_pythons(wheel, arch)):
-        return name, wrong
-    modules = list(_modules(wheel, arch).values())
-    candidates = {pair for builds in modules for pair in builds if pair != _ABI3}
-    reason = "the suffix of its extension modules"
-    if not candidates:
-        oldest, reason = _oldest_python(wheel)
-        candidates = {(f"cp3{oldest}", "abi3")}
-    pairs = sorted(pair for pair in candidates if all(_serves(builds, *pair) for builds in modules))
-    if not pairs:
-        return name, wrong
-    interpreters, abis = (tuple(sorted(set(column))) for column in zip(*pairs, strict=True))
-    message = f"{'.'.join(name.interpreters)}-none becomes {'.'.join(interpreters)}-{'.'.join(abis)}, from {reason}"
-    findings = [note("interpreter-corrected", message), *_for_other_processors(wheel, arch)]
-    return name._replace(interpreters=interpreters, abis=abis), findings
+def _specific_pythons(modules: list[Builds]) -> list[PythonBuild]:
+    """List the Pythons that some suffix names, and that can import every module."""
+    named = {suffix.python for builds in modules for suffix in builds if suffix.python}
+    return sorted(python for python in named if _all_import([python], modules))
 
 
-def _oldest_python(wheel: Contents) -> tuple[int, str]:
-    """Choose the oldest Python minor for an abi3 wheel, since the suffix gives none, and say why."""
-    if (oldest := min(admitted_minors(wheel.metadata), default=0)) > 2:
-        return oldest, "the abi3 suffix and Requires-Python"
-    return sys.version_info.minor, "the abi3 suffix and, for want of Requires-Python, the running Python"
+def _stable_pythons(wheel: Contents, modules: list[Builds], graph: Graph) -> tuple[list[PythonBuild], str]:
+    """Return the oldest stable ABI tags that are true of every module, and what sets their version."""
+    oldest = [min((s.oldest_minor for s in builds if s.stable_abi), default=0) for builds in modules]
+    tagged = [re.fullmatch(r"py3(\d{0,3})", tag) for tag in wheel.name.interpreters]
+    floors = {
+        "Requires-Python": min(admitted_minors(wheel.metadata), default=2),
+        "the symbols in use": oldest_by_symbols(graph),
+        "its own Python tag": min((int(match[1] or 2) for match in tagged if match), default=2),
+        "the first Python that imports it": max(oldest),
+    }
+    reason = max(floors, key=floors.__getitem__)
+    if floors[reason] <= 2:
+        reason = "the symbols in use, for want of a lower bound in Requires-Python"
+    interpreter = f"cp3{max(floors.values())}"
+    true = [abi for abi in STABLE_ABIS if _all_import(admitted_pythons([interpreter], [abi]), modules)]
+    return [PythonBuild(interpreter, abi) for abi in true], f"the abi3 suffix and {reason}"

@@ -11,11 +11,13 @@ from wheelfix._stages.plan.licences import LicenceFolder, review_licences
 from wheelfix._stages.plan.links import Placed
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import name_of
+from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, Place
 
 
 def provenance_files(
     wheel: Contents,
+    name: WheelName,
     graph: Graph,
     copies: Sequence[Placed],
     root: str,
@@ -28,7 +30,7 @@ def provenance_files(
     for binary, place, *_ in copies:
         package = facts.packages.get(binary.key)
         texts = folder.add(package, facts.licences[package]) if package else ()
-        member = name_of(place, wheel.name.stem, root)
+        member = name_of(place, name.stem, root)
         shipped.append(Shipped(binary, member, facts.source_digests[binary.key], package, texts))
     files = folder.files
     if sbom := render_sbom(wheel.name, graph, shipped, record, history):

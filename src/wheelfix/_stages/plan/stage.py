@@ -54,7 +54,7 @@ def make_plan(
     epoch: int | None = None,
 ) -> Plan:
     """Lay out the wheel `name`. `record` holds the decisions for its SBOM, and `epoch` dates all its files."""
-    moved = relocate(wheel, graph)
+    moved, name = relocate(wheel, graph), name.normalised
     launchers = [
         note("launcher", f"the program {place.path} moves to {moved(place)}, behind a launcher", file=str(place))
         for place in moved.programs
@@ -63,7 +63,7 @@ def make_plan(
     placed, linking = _name_and_link(wheel, graph, moved, placement, facts.digests, options)
     linking += broken_checksums(placed, facts.checksums)
     copies = [item for item in placed if item.vendored]
-    added, licences = provenance_files(wheel, graph, copies, moved.root, facts, record, history)
+    added, licences = provenance_files(wheel, name, graph, copies, moved.root, facts, record, history)
     manifest, collisions = make_manifest(wheel, name, moved, placed, added, epoch)
     return Plan(manifest, moved, placed, bool(added), [*launchers, *placing, *linking, *licences, *collisions])
 

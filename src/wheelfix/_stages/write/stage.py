@@ -12,6 +12,7 @@ from wheelfix._runtime.workers import Memo
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.write.draft import Draft
+from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
 from wheelfix._wheel.layout import name_of
@@ -63,6 +64,7 @@ class Writer:
         name = name_of(Place(METADATA, "RECORD"), manifest.name.stem, manifest.root)
         record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
         items.append(Item(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
+        items = within_ratio(items, wheel.scratch)
         report = self._runtime.progress(wheel.path, "writing", sum(item.packed.compressed_size for item in items))
 
         def advance(done: int) -> None:

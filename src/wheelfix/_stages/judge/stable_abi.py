@@ -1,0 +1,117 @@
+"""Hold the binaries of an abi3 wheel against Python's stable ABI, as `abi3info` lists it."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from wheelfix._loader.graph import Binary, Graph
+from wheelfix._model.findings import Finding, error, warning
+from wheelfix._model.text import abbreviate, count
+from wheelfix._platforms.pythons import ABI3T_MINOR, STABLE_ABIS, PythonBuild, Suffix, split_suffix
+from wheelfix._wheel.modules import module_name
+from wheelfix._wheel.names import WheelName
+
+_PREFIXES = ("Py", "_Py", "PY_")
+#: The conditions of the stable ABI that every release build for Linux meets.
+_ON_LINUX = ("HAVE_FORK", "PY_HAVE_THREAD_NATIVE_ID")
+
+
+class PythonUse(NamedTuple):
+    """What one binary takes from the interpreter."""
+
+    binary: Binary
+    #: The minor version of Python 3 in which each symbol became stable.
+    stable: Mapping[str, int]
+    unstable: tuple[str, ...]
+
+
+def stable_abi_faults(graph: Graph, name: WheelName) -> Iterator[Finding]:
+    """Find the symbols that an abi3 or abi3t tag does not ensure. Other tags have no such faults."""
+    abis = [abi for abi in name.abis if abi in STABLE_ABIS]
+    minors = [minor for tag in name.interpreters if (minor := PythonBuild(tag, "none").minor)]
+    if not (abis and minors):
+        return
+    tagged, chains = min(minors), graph.chains()
+    for binary, stable, unstable in _uses(graph):
+        label, chain = binary.label, chains(binary.key)
+        # An older Python passes over a file whose suffix it does not know.
+        oldest = max(tagged, _suffix(binary).oldest_minor)
+        if newer := sorted((symbol for symbol in stable if stable[symbol] > oldest), key=lambda s: (-stable[s], s)):
+            needed = stable[newer[0]]
+            listed = abbreviate([f"{symbol} (3.{stable[symbol]})" for symbol in newer])
+            yield error(
+                "abi3-too-new",
+                f"the tag says cp3{tagged}-{abis[0]}, but {label} needs the stable ABI of Python 3.{needed}: {listed}",
+                file=label,
+                version=f"3.{needed}",
+                symbols=tuple(newer),
+                chain=chain,
+                remedy=f"tag the wheel cp3{needed}, or compile with -DPy_LIMITED_API=0x03{tagged:02x}0000",
+            )
+        if unstable:
+            yield warning(
+                "abi3-unstable",
+                f"{label} uses {count(len(unstable), 'symbol')} outside the stable ABI, which any Python may drop",
+                file=label,
+                symbols=unstable,
+                chain=chain,
+                remedy="compile with Py_LIMITED_API, or build a wheel for each Python",
+            )
+
+
+def oldest_by_symbols(graph: Graph) -> int:
+    """Return the first minor version of Python 3 whose stable ABI has all that the binaries take from it."""
+    minors = ((minor, _suffix(use.binary).oldest_minor) for use in _uses(graph) for minor in use.stable.values())
+    return max((minor for minor, by_suffix in minors if minor > by_suffix), default=2)
+
+
+def _uses(graph: Graph) -> Iterator[PythonUse]:
+    shipped = graph.shipped()
+    # A program has no interpreter around it, and a module with one Python's suffix is loaded by no other.
+    exempt = {binary.key for binary in shipped if binary.elf.is_program or _suffix(binary).python}
+    theirs = set(graph.reach(exempt))
+    for key in graph.reach(binary.key for binary in shipped if binary.key not in theirs):
+        binary = graph.binaries[key]
+        names = [s.name for s in binary.elf.symbols.imports if s.name.startswith(_PREFIXES) and not s.weak]
+        table = _stable_symbols() if names else {}
+        stable = {name: table[name] for name in names if name in table} | _export_hook(binary)
+        # Other libraries use Python's prefixes too, such as PySide's.
+        unstable = sorted(name for name in names if name not in table and not _is_supplied(graph, key, name))
+        if stable or unstable:
+            yield PythonUse(binary, stable, tuple(unstable))
+
+
+def _suffix(binary: Binary) -> Suffix:
+    parts = split_suffix(binary.place.path) if binary.place else None
+    return parts[1] if parts else Suffix()
+
+
+def _export_hook(binary: Binary) -> dict[str, int]:
+    """Return the module's entry point if it has only that of PEP 793, which older Pythons do not look for."""
+    if binary.place is None:
+        return {}
+    hook, classic = (f"{prefix}_{module_name(binary.place)}" for prefix in ("PyModExport", "PyInit"))
+    return {hook: ABI3T_MINOR} if binary.elf.symbols.defines(hook) and not binary.elf.symbols.defines(classic) else {}
+
+
+def _is_supplied(graph: Graph, key: str, symbol: str) -> bool:
+    """Tell whether a library that a file loads defines a symbol, or presumably does."""
+    outside = [edge for edge in graph.edges[key] if edge.target is None]
+    # An absent library that is itself built for abi3, such as libshiboken6.abi3.so, fills gaps in the stable ABI.
+    if any(".abi3" in edge.name and not (edge.provider and edge.provider.elf) for edge in outside):
+        return True
+    providers = [edge.provider.elf for edge in outside if edge.provider and edge.provider.elf]
+    libraries = [graph.binaries[other].elf for other in graph.reach([key])[1:]]
+    return any(elf.symbols.defines(symbol) for elf in (*providers, *libraries))
+
+
+@cache
+def _stable_symbols() -> dict[str, int]:
+    import abi3info  # type: ignore[import-untyped, unused-ignore]
+
+    members = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
+    return {
+        member.symbol.name: member.added.minor
+        for member in members
+        if member.ifdef is None or member.ifdef.name in _ON_LINUX
+    }
