@@ -53,6 +53,35 @@ def test_one_note_names_the_copyleft_libraries_and_one_those_without_a_text(lab)
     assert bare["details"] == ["libbare.so.1: the package libbare1 has none on this machine"]
 
 
+@pytest.mark.parametrize(
+    ("files", "declared", "noted"),
+    [
+        ("liba/*", ["LGPL-2+"], "LGPL-2+"),
+        ("\n include/a.h\n src/libA/*.c", ["LGPL-2+"], "LGPL-2+"),
+        ("lib/a/*", ["LGPL-2+"], "LGPL-2+"),
+        ("src/a/*", ["GPL-2", "LGPL-2+"], "in parts GPL-2; LGPL-2+"),
+        ("liba/one.c", ["GPL-2", "LGPL-2+"], "in parts GPL-2; LGPL-2+"),
+        ("libab/*", ["GPL-2", "LGPL-2+"], "in parts GPL-2; LGPL-2+"),
+        ("tests/liba/* doc/* m4/a.m4", ["GPL-2"], "GPL-2"),
+    ],
+)
+def test_a_library_takes_its_own_paragraph_or_else_all_the_licences(lab, files, declared, noted):
+    root, module = debian(lab, {"a": DEP5.format("GPL-2", "a") + f"\nFiles: {files}\nCopyright: x\nLicense: LGPL-2+\n"})
+    repaired = lab.repair(lab.wheel(module), "--sysroot", root, "--json")
+    assert [row["license"]["name"] for row in components(repaired)["liba.so.1"]["licenses"]] == declared
+    lab.assert_found("copyleft", details=[f"liba.so.1: {noted}"])
+
+
+def test_gccs_runtime_exception_covers_the_runtimes_and_not_the_compiler(lab):
+    text = "GNU General Public License, with the GCC Runtime Library Exception"
+    root, module = debian(lab, dict.fromkeys(["gomp", "quadmath", "gccjit"], text))
+    repaired = lab.repair(lab.wheel(module), "--sysroot", root, "--json")
+    noted = [detail.partition(":")[0] for detail in lab.assert_found("copyleft")["details"]]
+    assert noted == ["libquadmath.so.1", "libgccjit.so.1"]
+    (row,) = components(repaired)["libgomp.so.1"]["licenses"]
+    assert row["license"]["name"] == "GPL-3.0-or-later WITH GCC-exception-3.1"
+
+
 def test_the_wheels_own_licences_stay_and_twine_accepts_the_result(lab):
     root, module = debian(lab, {"a": "theirs"})
     own = {"LICENSE": b"ours", "vendored/liba1/copyright": b"ours too"}
@@ -108,6 +137,9 @@ def test_a_licence_near_a_hand_built_library_ships_unless_it_could_be_anothers(l
         ("(GPL-2.0-only OR BSD-3-Clause) AND MIT", False),
         ("Simplified BSD", False),
         ("CECILL-B", False),
+        ("GPL-3.0-only WITH GCC-exception-3.1", False),
+        ("GPL-3+ with GCC runtime exception", False),
+        ("GPL-3.0-only WITH GCC-exception-3.1 AND LGPL-2.1-only", True),
     ],
 )
 def test_a_declared_licence_is_copyleft_unless_it_offers_a_way_out(declared, binds):

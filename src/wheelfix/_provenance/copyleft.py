@@ -1,10 +1,12 @@
 """Guess whether a licence is copyleft. The result is a prompt to read the text, never a legal opinion."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 #: Debian's alsa-lib spells it LPGL.
 _FAMILIES = ("gpl", "lgpl", "lpgl", "agpl", "mpl", "epl", "cddl", "eupl", "cpl", "osl", "sspl", "sleepycat", "cecill")
+#: These exceptions leave the code that links a runtime, or holds a generated parser, under any licence.
+_EXEMPT = re.compile(r"GPL[\w.+-]*?[ -]with[ -](?:GCC|Bison)[\w -]*?exception[\d.-]*", re.I)
 #: The first match wins, since the LGPL and the MPL mention the GPL, and the GPL mentions the LGPL.
 _TITLES = (
     (b"gcc runtime library exception", "GPL with the GCC runtime exception"),
@@ -22,12 +24,23 @@ _TITLES = (
 )
 
 
-def copyleft(declared: str, texts: Iterable[bytes]) -> str | None:
-    """Return the copyleft licence to report, if any. A declared licence beats a search of the texts."""
-    if declared:
-        return declared if _mentions_copyleft(declared) and _forces_copyleft(declared) else None
+def copyleft(declared: str, texts: Iterable[bytes], others: Sequence[str] = ()) -> str | None:
+    """Return the copyleft licence to report, if any. A declared licence beats a search of the texts.
+
+    `others` cover parts of the source. They alone give no report: in a permissive package they are nearly always those
+    of a build script or a program.
+    """
+    if declared and not _binds(declared):
+        return None
+    if bound := list(filter(_binds, (declared, *others))):
+        return f"in parts {'; '.join(sorted(bound, key=lambda one: not is_strong(one)))}" if others else declared
     words = b" ".join(b" ".join(texts).lower().split())
     return next((f"mentions the {name}" for title, name in _TITLES if title in words), None)
+
+
+def _binds(expression: str) -> bool:
+    expression = _EXEMPT.sub("exempt", expression)
+    return _mentions_copyleft(expression) and _forces_copyleft(expression)
 
 
 def _mentions_copyleft(expression: str) -> bool:
@@ -48,5 +61,5 @@ def _forces_copyleft(expression: str) -> bool:
 
 def is_strong(licence: str) -> bool:
     """Tell whether a licence may extend to code that links the library, as the GPL does and the LGPL does not."""
-    words = licence.upper()
+    words = licence.upper().removeprefix("IN PARTS ")
     return words.startswith(("GPL", "AGPL")) and not any(word in words for word in ("LGPL", "EXCEPTION"))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from wheelfix._loader.host import Host
+from wheelfix._provenance.dep5 import Paragraph, read_paragraphs, with_licences
 from wheelfix._provenance.package import Package, is_file, purl, system_of
 
 DATABASE = "/var/lib/dpkg"
@@ -30,7 +31,17 @@ def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
     claims.read(sorted(lists, key=lambda one: "lib" not in one), list(claims.wanted))
     found = {path: owner for path, owner in claims.found.items() if not _replaced(host, f"{info}/{owner}", path)}
     packages = _describe(host, set(found.values())) if found else {}
-    return {path: packages[owner] for path, owner in found.items() if owner in packages}
+    texts = {package.texts for package in packages.values()}
+    paragraphs = {paths: _paragraphs(paths) for paths in texts}
+    return {
+        path: with_licences(package, os.path.basename(path), paragraphs[package.texts])
+        for path, owner in found.items()
+        if (package := packages.get(owner))
+    }
+
+
+def _paragraphs(texts: Sequence[str]) -> list[Paragraph]:
+    return read_paragraphs(b"".join(_read(path) for path in texts if os.path.isfile(path)).decode("utf-8", "replace"))
 
 
 def _stem(name: str) -> str:
@@ -103,7 +114,7 @@ def _replaced(host: Host, entry: str, path: str) -> bool:
 
 
 def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
-    """Read these packages' versions from the status file, and their licences from their copyright files."""
+    """Read these packages' versions from the status file, and find their copyright files."""
     status = b"\n" + host.read(f"{DATABASE}/status") + b"\n\n"
     vendor, distro = system_of(host, "debian")
     packages, start = {}, 0
@@ -121,8 +132,7 @@ def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
                     name,
                     version,
                     purl("deb", vendor, name, version, arch=built_for, distro=distro),
-                    _main_licence(_read(text)) if text and os.path.isfile(text) else "",
-                    (text,) if text else (),
+                    texts=(text,) if text else (),
                 )
                 break
             at = status.find(heading, at + 1)
@@ -132,11 +142,3 @@ def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
 
 def _field(stanza: bytes, key: bytes) -> str:
     return stanza.partition(key)[2].partition(b"\n")[0].strip().decode("utf-8", "replace")
-
-
-def _main_licence(text: bytes) -> str:
-    """Return the licence of `Files: *` in a machine-readable copyright file."""
-    for paragraph in text.split(b"\nFiles:")[1:]:
-        if paragraph.split(None, 1)[:1] == [b"*"]:
-            return _field(paragraph.partition(b"\n\n")[0], b"\nLicense:")
-    return ""

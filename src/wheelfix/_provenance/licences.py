@@ -30,7 +30,7 @@ def read_licence_texts(package: Package, host: Host) -> LicenceTexts:
     referred = sorted({name for _, text in own for name in _references(text)})
     paths = (host.real(f"{_COMMON}/{name}") or host.real(f"{_COMMON}/{name.removesuffix('.0')}") for name in referred)
     common = tuple((os.path.basename(path), text) for path in paths if path and (text := _read(path)))
-    return LicenceTexts(own, common, copyleft(package.licence, (text for _, text in own)))
+    return LicenceTexts(own, common, copyleft(package.licence, (text for _, text in own), package.other_licences))
 
 
 def _references(text: bytes) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.environment import Distributions
+from wheelfix._provenance.gcc import with_runtime_licence
 from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
 from wheelfix._provenance.package import Package, files, licences_in, purl
 from wheelfix._runtime.workers import Memo
@@ -44,7 +45,7 @@ class PackageIndex:
                 package := _in_python(path, self._distributions) or _built_by_hand(self._host, path)
             ):
                 found[path] = package
-        return found
+        return {path: with_runtime_licence(package, os.path.basename(path)) for path, package in found.items()}
 
 
 def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:

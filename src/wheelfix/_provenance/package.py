@@ -22,6 +22,8 @@ class Package(NamedTuple):
     licence: str = ""
     #: Its licence files on our disk.
     texts: tuple[str, ...] = ()
+    #: The licences of other parts of its source, where it cannot be told which parts the library is built from.
+    other_licences: tuple[str, ...] = ()
 
 
 #: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.

@@ -99,9 +99,9 @@ def _component(item: Shipped) -> dict[str, Any]:
         component |= {"version": VERSION, "publisher": "wheelfix", "licenses": [{"license": {"id": "MIT"}}]}
     if item.package and item.package.purl:
         component |= {"version": item.package.version or "", "purl": item.package.purl}
-    if item.package and item.package.licence:
+    if item.package and (names := list(filter(None, (item.package.licence, *item.package.other_licences)))):
         # A name, since `id` and `expression` must be SPDX, and Debian's and older RPMs' words are not.
-        component["licenses"] = [{"license": {"name": item.package.licence}}]
+        component["licenses"] = [{"license": {"name": name}} for name in names]
     properties = [
         ("wheelfix:shipped-as", item.member),
         *(("wheelfix:rewrite", rewrite.value) for rewrite in item.binary.rewrites),
