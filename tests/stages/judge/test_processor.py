@@ -108,7 +108,7 @@ def test_the_waiver_silences_the_warning_and_outlasts_the_repair(lab):
 @pytest.mark.parametrize(("level", "expected"), [("v2", True), ("v3", False)])
 def test_a_variant_wheel_may_use_the_level_that_it_declares(lab, level, expected):
     declared = json.dumps({"variants": {"mine": {"x86_64": {"level": [level]}}}})
-    wheel = lab.wheel({MODULE: summing(lab, *HASWELL), f"{INFO}/variant.json": declared}, tag=TAG)
+    wheel = lab.wheel({MODULE: summing(lab, *HASWELL, "-Wl,-z,x86-64-v2"), f"{INFO}/variant.json": declared}, tag=TAG)
     assert warned(lab, wheel.rename(wheel.with_name(f"{wheel.stem}-mine.whl"))) == expected
 
 

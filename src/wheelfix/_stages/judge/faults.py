@@ -8,6 +8,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.android import android_refusal, is_for_android
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._stages.judge.intruders import intrusions
 from wheelfix._stages.judge.loading import Processes, loading_faults
@@ -22,7 +23,7 @@ class Waivers(NamedTuple):
     disable_isa_ext_check: bool = False
 
 
-def file_faults(graph: Graph, name: WheelName, waivers: Waivers) -> Iterator[Finding]:
+def file_faults(graph: Graph, name: WheelName, isa_level: int, waivers: Waivers) -> Iterator[Finding]:
     """Yield errors for what makes every portable tag false, and warnings for what fails only on some systems."""
     chains, page, unaligned = graph.chains(), ARCHES[graph.arch].largest_page, []
     for binary in graph.shipped():
@@ -30,7 +31,9 @@ def file_faults(graph: Graph, name: WheelName, waivers: Waivers) -> Iterator[Fin
         found = list(_python_faults(binary, name))
         if elf.executable_stack and graph.libc is GLIBC:
             found.append(_executable_stack(binary, waivers))
-        if elf.isa_level > 1:
+        if is_for_android(elf):
+            found.append(android_refusal([label]))
+        if elf.isa_level > isa_level:
             message = f"{label} is marked as needing x86-64-v{elf.isa_level}, and will not load on older CPUs"
             if waivers.disable_isa_ext_check:
                 found.append(warning("isa-level-waived", message, file=label))

@@ -88,7 +88,7 @@ class Verdict(NamedTuple):
 
 def judge(graph: Graph, name: WheelName, target: Target, waivers: Waivers) -> Verdict:
     """Find the oldest tag that is true of everything shipped. `name` gives the interpreter and ABI tags."""
-    faults, needs = list(file_faults(graph, name, waivers)), needs_of(graph)
+    faults, needs = list(file_faults(graph, name, target.isa_level, waivers)), needs_of(graph)
     verdict = Verdict(graph, needs, None, faults, waivers_used(graph, waivers))
     if has_errors(faults) or any(need.minor is None for need in needs):
         return verdict

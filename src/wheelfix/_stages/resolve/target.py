@@ -9,6 +9,7 @@ from wheelfix._loader.host import Host
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.android import android_refusal, is_for_android
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._wheel.contents import Contents
@@ -33,7 +34,9 @@ class Target(NamedTuple):
     origin: str = ""
     #: The oldest release of the C library that may be claimed. musl has no symbol versions to tell it by.
     floor: int = 0
-    #: The wheel's prebuilt files for the other C library. They ship as they are.
+    #: The x86-64 level that every user's processor has. Only a variant wheel can raise it.
+    isa_level: int = 1
+    #: The wheel's prebuilt files for another C library. They ship as they are.
     foreign: frozenset[Place] = frozenset()
 
     def covers(self, place: Place, elf: Elf) -> bool:
@@ -65,19 +68,38 @@ def parse_plat(text: str, origin: str) -> Tag | None:
 def identify(wheel: Contents) -> tuple[Target, list[Finding]]:
     """Determine the platform of a wheel that has binaries, or refuse one that has no single platform."""
     claimed = linux_tags(wheel.name.platforms)
+    if all(map(is_for_android, wheel.binaries.values())):
+        raise RefusedError(android_refusal(sorted(map(str, wheel.binaries))))
     arch, findings = _arch(wheel, sorted({tag.arch for tag in claimed}))
-    libc, unused = _libc(wheel, arch, {tag.libc for tag in claimed})
-    if unused:
-        names, other = list(map(str, unused)), MUSL if libc is GLIBC else GLIBC
-        message = f"binaries for {other} in this {libc} wheel are neither judged nor repaired: {abbreviate(names)}"
-        findings.append(warning("foreign-binary", message, file=names[0], remedy="remove them unless they are data"))
-    floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_MUSL_DEFAULT) if libc is MUSL else 0
-    return Target(arch, libc, floor=floor, foreign=frozenset(unused)), findings
-
-
-def _libc(wheel: Contents, arch: str, claimed: set[Libc | None]) -> tuple[Libc, list[Place]]:
-    """Determine the wheel's C library, and list its prebuilt files for the other one, which nothing uses."""
     native = {place: elf for place, elf in sorted(wheel.binaries.items()) if elf.arch == arch}
+    # Beside Linux binaries, one for Android may be data, such as a helper to push to a phone.
+    android = [place for place, elf in native.items() if is_for_android(elf)]
+    if android and (len(android) == len(native) or _is_used(android, native)):
+        raise RefusedError(android_refusal(list(map(str, android))))
+    linux = {place: elf for place, elf in native.items() if place not in android}
+    libc, unused = _libc(wheel, linux, {tag.libc for tag in claimed})
+    for other, places in ((MUSL if libc is GLIBC else GLIBC, unused), ("Android", android)):
+        if names := list(map(str, places)):
+            message = f"binaries for {other} in this {libc} wheel are neither judged nor repaired: {abbreviate(names)}"
+            remedy = "remove them unless they are data"
+            findings.append(warning("foreign-binary", message, file=names[0], remedy=remedy))
+    floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_MUSL_DEFAULT) if libc is MUSL else 0
+    return Target(arch, libc, floor=floor, isa_level=wheel.isa_level, foreign=frozenset(unused + android)), findings
+
+
+def _is_used(places: list[Place], native: dict[Place, Elf]) -> bool:
+    """Tell whether any of these files is a module or a script, or is linked by one of the other `native` files."""
+    foreign = set(places)
+    others = {place: elf for place, elf in native.items() if place not in foreign}
+    linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.links}
+    linked -= {place.name for place in others}
+    return any(
+        place.scheme == "scripts" or place.name in linked or is_extension(place, native[place]) for place in places
+    )
+
+
+def _libc(wheel: Contents, native: dict[Place, Elf], claimed: set[Libc | None]) -> tuple[Libc, list[Place]]:
+    """Determine the wheel's C library, and list its prebuilt files for the other one, which nothing uses."""
     users: defaultdict[Libc, list[Place]] = defaultdict(list)
     for place, elf in native.items():
         if libc := libc_of(elf, place.name):
@@ -90,17 +112,7 @@ def _libc(wheel: Contents, arch: str, claimed: set[Libc | None]) -> tuple[Libc, 
         users[GLIBC] = gnu_modules
     if len(users) < 2:
         return next(iter(users), MUSL if claimed == {MUSL} else GLIBC), []
-
-    def is_unused(libc: Libc) -> bool:
-        foreign = set(users[libc])
-        others = {place: elf for place, elf in native.items() if place not in foreign}
-        linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.links}
-        linked -= {place.name for place in others}
-        return libc not in claimed and not any(
-            place.scheme == "scripts" or place.name in linked or is_extension(place, native[place]) for place in foreign
-        )
-
-    unused = [libc for libc in users if is_unused(libc)]
+    unused = [libc for libc in users if libc not in claimed and not _is_used(users[libc], native)]
     if len(unused) == 2:
         # Neither a module nor the tag decides.
         unused = [MUSL] if is_labelled else []
