@@ -6,7 +6,7 @@ import pytest
 
 from wheelfix._elf.facts import read_elf
 
-from lab import INFO, MODULE, PROJECT, contents, need, sh, vendored
+from lab import INFO, MODULE, PROJECT, contents, need, platforms, runpath, sh, vendored
 from toolchains import natively, newest, plat
 
 EVERYDAY = (PROJECT / "fixtures/retarget/everyday.cc").read_text()
@@ -82,6 +82,47 @@ def test_a_compiler_that_is_older_than_the_builds_is_named_as_the_cause(lab):
     library = lab.library("new/libstdc++.so.6", f"char {symbol};", f"-Wl,--version-script={lab.folder}/versions")
     wheel = lab.wheel(lab.referring_to(symbol, library))
     lab.refuse_with("cannot-retarget", wheel, "--retarget", symbols=[symbol], hint=["CC"])
+
+
+#: What <iostream> comes to since GCC 13, once --gc-sections has dropped its marker.
+UNMARKED = """#include <ostream>
+    namespace std { extern ostream cerr; }
+    extern "C" int outer() { std::cerr << ""; return 42; }"""
+
+
+def test_streams_that_nothing_constructs_need_a_new_libstdcxx_or_the_shim(lab, cached, old_root):
+    prelude = '#include <iostream>\nstatic int outer() { std::cerr << ""; return 42; }'
+    wheel = lab.wheel(lab.extension("outer()", "-O2", "-Wl,--gc-sections", prelude=prelude, cc=newest(cached, "g++")))
+    assert platforms(lab.repair(wheel)) == ["manylinux_2_39_x86_64"]
+    claiming = lab.wheel(
+        {"pkg/lib.so": lab.library("lib.so", UNMARKED, cc="g++")}, tag="py3-none-manylinux_2_28_x86_64"
+    )
+    assert lab.run("check", claiming, "--json").returncode == 1
+    lab.assert_found("unversioned-symbol", file="pkg/lib.so", library="libstdc++.so.6", version="GLIBCXX_3.4.32")
+    for glibc in ("2.17", "2.28"):
+        lab.install(repaired := lab.repair(wheel, *plat(glibc)))
+        assert lab.answer_in(old_root(glibc)) == lab.python() == "42"
+        assert lab.run("check", repaired).returncode == 0, lab.said
+
+
+@pytest.mark.parametrize("constructed_by", ["itself", "its dependency", "its user", "a static libstdc++"])
+def test_streams_that_something_constructs_are_no_cause_for_alarm(lab, constructed_by):
+    def include(who):
+        return "#include <iostream>\n" * (who == constructed_by)
+
+    inner = lab.library("lib/libinner.so", include("its dependency"), cc="g++")
+    flags = ["-static-libstdc++"] * (constructed_by == "a static libstdc++")
+    outer = lab.library("lib/libouter.so", include("itself") + UNMARKED, inner, runpath(inner.parent), *flags, cc="g++")
+    prelude = include("its user") + 'extern "C" int outer();'
+    module = lab.extension("outer()", outer, runpath(outer.parent), prelude=prelude, cc="g++")
+    assert "manylinux_2_39" not in lab.report("show", lab.wheel(module))["tag"]
+
+
+def test_one_module_that_constructs_the_streams_does_not_excuse_another(lab):
+    outer = lab.library("lib/libouter.so", UNMARKED, cc="g++")
+    careful = lab.library("careful.so", "#include <iostream>", outer, runpath(outer.parent), cc="g++")
+    wheel = lab.wheel({MODULE: lab.extension("outer()", outer, runpath(outer.parent)), "pkg/careful.so": careful})
+    assert lab.report("show", wheel)["tag"] == "manylinux_2_39_x86_64"
 
 
 ONCE = """#include <mutex>

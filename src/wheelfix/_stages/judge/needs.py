@@ -8,6 +8,7 @@ from wheelfix._loader.rejections import RELR_MARKER, file_rejections
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._stages.judge.need import Need
+from wheelfix._stages.judge.streams import stream_needs
 from wheelfix._stages.judge.unversioned import needs_by_name
 
 _OLDEST = 5
@@ -24,6 +25,7 @@ def needs_of(graph: Graph) -> list[Need]:
     finder = _NeedFinder(graph)
     floor = graph.libc.minors(graph.arch)[0]
     needs = [*(need for binary in graph.shipped() for need in finder.needs(binary)), *needs_by_name(graph)]
+    needs += stream_needs(graph) if graph.libc.has_symbol_versions else ()
     # A wheel may claim a tag below the table's first row. There, glibc's own versions alone can judge it.
     return [need for need in needs if need.blocks(_OLDEST if (need.version or "").startswith("GLIBC_2") else floor)]
 

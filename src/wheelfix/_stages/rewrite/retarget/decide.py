@@ -9,6 +9,7 @@ from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._stages.judge.needs import Need, needs_of
+from wheelfix._stages.judge.streams import STREAMS_MARKER
 from wheelfix._stages.rewrite.retarget.rules import SHIM_PREFIX, Rule, fixes, rules_for
 
 LIBMVEC = "libmvec.so.1"
@@ -71,7 +72,10 @@ def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
         symbols = [
             s for name in need.symbols for s in by_name[name] if need.version in (None, s.version or need.version)
         ]
-        if (need.code, need.library) == ("library-not-allowed", LIBMVEC):
+        if need.symbols == (STREAMS_MARKER,) and not symbols:
+            # The file has lost its marker, and is lowered as if it had one.
+            symbols = [Import(STREAMS_MARKER, need.library, need.version, False)]
+        elif (need.code, need.library) == ("library-not-allowed", LIBMVEC):
             symbols = [symbol for symbol in imports if symbol.library == LIBMVEC]
         if not need.symbols:
             yield Obstacle(need, None, [_STRUCTURAL] if _is_structural(binary, need) else [])
