@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 #: The minor versions of Python 3 that a wheel with an open-ended tag is taken to meet.
 _MINORS = range(2, 30)
 _IMPLEMENTATIONS = {"cp": ("cpython", "CPython"), "pp": ("pypy", "PyPy"), "graalpy": ("graalpy", "GraalVM")}
+_NAME_AND_BRACKET = r"\s*([\w.-]*)\s*(\[?)"
+_ENDS_IN_AN_EXTRA = r"""(;|\band) *extra *== *["'][\w.-]+["']$"""
 
 
 class Requirement(NamedTuple):
@@ -44,6 +46,17 @@ def admitted_minors(metadata: Fields) -> list[int]:
         # Installers pass over one that they cannot read.
         return list(_MINORS)
     return [minor for minor in _MINORS if any(f"3.{minor}.{micro}" in specifier for micro in range(30))]
+
+
+def mentioned(metadata: Fields, with_extras: bool) -> Iterator[tuple[str, bool]]:
+    """Yield at least the names that `Markers.requirements` gives, each with whether it asks for extras.
+
+    It only rules distributions out, and spares most repairs the import of `packaging`: a seventh of a small one.
+    """
+    for line in values(metadata, "Requires-Dist"):
+        needs_an_extra = re.search(_ENDS_IN_AN_EXTRA, line) and not re.search(r"\bor\b", line)
+        if (with_extras or not needs_an_extra) and (match := re.match(_NAME_AND_BRACKET, line)):
+            yield canonical(match[1]), bool(match[2])
 
 
 class Markers:
