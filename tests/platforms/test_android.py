@@ -53,3 +53,8 @@ def test_a_bionic_module_is_refused_beside_linux_binaries_too(lab):
 def test_an_android_wheel_is_sent_to_the_tool_that_repairs_it(lab):
     wheel = lab.wheel({"pkg/a.py": ""}, tag=f"{CP}-{CP}-android_24_x86_64")
     lab.refuse_with("other-system", wheel, naming=["Android"], hint=["auditwheel"])
+
+
+def test_doctor_names_android(lab):
+    assert lab.run("doctor", "--json", lab.library("libdroid.so", CALLER, "-nostdlib", bionic(lab))).returncode == 1
+    lab.assert_found("wrong-platform", naming=["Android"])

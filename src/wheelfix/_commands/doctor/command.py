@@ -17,6 +17,7 @@ from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.android import is_for_android
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
 from wheelfix._provenance.environment import interpreter
 
@@ -149,6 +150,9 @@ class _Examiner:
         if elf.arch != search.arch:
             message = f"{path} is built for {elf.arch}, and {python.name} for {search.arch}"
             yield error("wrong-architecture", message, file=path, remedy=f"install the build for {search.arch}")
+        elif is_for_android(elf):
+            message = f"{path} is built for Android, and {python.name} for {search.libc}"
+            yield error("wrong-platform", message, file=path, remedy="install a build for Linux")
         elif libc_of(elf) is MUSL and search.libc is not MUSL:
             message = f"{path} is built for musl, and {python.name} for {search.libc}"
             yield error("wrong-platform", message, file=path, remedy="install a manylinux build")

@@ -6,6 +6,7 @@ from wheelfix._elf.code import CodeSample
 
 #: In 64-bit code, these first bytes are always a VEX or an EVEX prefix.
 _VEX_PREFIXES, _EVEX_PREFIX = (0xC4, 0xC5), 0x62
+_PASSES, _ENOUGH = 3, 27
 #: Capstone's groups, and the names that processors' data sheets use.
 _SETS = {"avx": "AVX", "avx2": "AVX2", "fma": "FMA", "f16c": "F16C", "bmi": "BMI1", "bmi2": "BMI2"}
 
@@ -33,7 +34,10 @@ def disassemble(sample: CodeSample) -> Instructions | None:
     # Decoding in detail is slow, so it is done for one instruction of each kind.
     examples: dict[tuple[str, bool], bytes] = {}
     has_evex = False
-    for code in sample.functions:
+    # Each pass covers the whole file, so that the decoding can stop once the answer is plain.
+    for code in (code for first in range(_PASSES) for code in sample.functions[first::_PASSES]):
+        if avx_functions >= _ENOUGH and not sse_functions:
+            break
         has_avx = has_sse = False
         for at, size, mnemonic, operands in decoder.disasm_lite(code, 0):
             if code[at] == _EVEX_PREFIX:

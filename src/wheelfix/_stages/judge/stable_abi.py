@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate, count
@@ -11,7 +12,6 @@ from wheelfix._platforms.pythons import ABI3T_MINOR, STABLE_ABIS, PythonBuild, S
 from wheelfix._wheel.modules import module_name
 from wheelfix._wheel.names import WheelName
 
-_PREFIXES = ("Py", "_Py", "PY_")
 #: The conditions of the stable ABI that every release build for Linux meets.
 _ON_LINUX = ("HAVE_FORK", "PY_HAVE_THREAD_NATIVE_ID")
 
@@ -72,7 +72,7 @@ def _uses(graph: Graph) -> Iterator[PythonUse]:
     theirs = set(graph.reach(exempt))
     for key in graph.reach(binary.key for binary in shipped if binary.key not in theirs):
         binary = graph.binaries[key]
-        names = [s.name for s in binary.elf.symbols.imports if s.name.startswith(_PREFIXES) and not s.weak]
+        names = [s.name for s in binary.elf.symbols.imports if is_python_symbol(s.name) and not s.weak]
         table = _stable_symbols() if names else {}
         stable = {name: table[name] for name in names if name in table} | _export_hook(binary)
         # Other libraries use Python's prefixes too, such as PySide's.
