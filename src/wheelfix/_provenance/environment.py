@@ -65,9 +65,11 @@ class Environment:
         found: dict[str, Distribution] = {}
         for site in self._sites:
             with suppress(OSError):
-                for folder in sorted(name for name in os.listdir(site) if name.endswith(".dist-info")):
+                folders = sorted(name for name in os.listdir(site) if name.endswith(".dist-info"))
+                real = os.path.realpath(site) if folders else site
+                for folder in folders:
                     name = canonical(folder.removesuffix(".dist-info").rpartition("-")[0])
-                    found.setdefault(name, Distribution(name, os.path.realpath(site), folder))
+                    found.setdefault(name, Distribution(name, real, folder))
         return found
 
     def get(self, name: str) -> Distribution | None:
