@@ -21,6 +21,7 @@ from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.verdict import judge
 from wheelfix._stages.plan.stage import PlanOptions, make_plan
+from wheelfix._stages.resolve.data.records import Data
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents, Member
 from wheelfix._wheel.layout import File, name_of
@@ -215,9 +216,9 @@ def digests_of(graph, changed=()):
 def plan_of(graph, wheel=None, tag=None, changed=(), epoch=None, **options):
     """Run the plan stage. `tag` is the output's, and `options` are fields of PlanOptions."""
     wheel, digests = wheel or contents_of(graph), digests_of(graph, changed)
-    facts = Inspection(source_digests=digests, digests=digests, packages={}, licences={}, fixed_paths={})
+    facts = Inspection(source_digests=digests, digests=digests, packages={}, licences={})
     name = name_with(tag) if tag else wheel.name
-    return make_plan(wheel, name, graph, facts, [], History(), PlanOptions(**options), epoch)
+    return make_plan(wheel, name, graph, Data(), facts, [], History(), PlanOptions(**options), epoch)
 
 
 def summary(findings, *fields):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
     from wheelfix._model.findings import Finding
     from wheelfix._model.options import Options
-    from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult, TestResult
+    from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
 else:
 
     def __getattr__(name: str) -> object:
@@ -32,6 +32,7 @@ __version__ = VERSION
 __all__ = [
     "BadWheelError",
     "CheckResult",
+    "DataPath",
     "Finding",
     "Library",
     "MachineError",

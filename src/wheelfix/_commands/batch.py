@@ -35,10 +35,12 @@ class Tolerance(NamedTuple):
     other_platform: bool = False
     #: A sound wheel whose tags are true is left alone, even where it could have an older one.
     modest_tags: bool = False
+    #: A pure wheel does not get the libraries of --include.
+    no_includes: bool = False
 
 
 #: A wheelhouse holds other people's wheels too.
-IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True)
+IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True, no_includes=True)
 
 
 class Input(NamedTuple):

@@ -21,9 +21,13 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
         if not tolerance.no_binaries:
             raise RefusedError(error("other-system", message, remedy=remedy))
         return note("other-system", message)
-    if wheel.binaries:
+    if wheel.binaries or (options.include and not tolerance.no_includes):
         return None
     message = f"{wheel.name} has no binaries"
+    if options.include:
+        return note(
+            "pure-wheel", message, remedy="--include applies to a pure wheel only where it is named, not its folder"
+        )
     if not (tolerance.no_binaries or options.allow_pure_python_wheel):
         remedy = "check that the build compiled its extensions, or pass --allow-pure-python-wheel"
         raise RefusedError(error("pure-wheel", message, remedy=remedy))

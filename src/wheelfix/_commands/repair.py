@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 from wheelfix._commands.batch import Input, Tolerance
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
-from wheelfix._commands.reporting import explain_tagging, vendored_libraries
+from wheelfix._commands.reporting import data_paths, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model import limits
 from wheelfix._model.errors import doing, refuse_on_errors
 from wheelfix._model.findings import Finding, has_errors, note, warning
-from wheelfix._model.options import subset
+from wheelfix._model.options import Options, subset
 from wheelfix._model.results import RepairResult
 from wheelfix._model.text import size_text
 from wheelfix._platforms.tags import best_tag
-from wheelfix._provenance.history import read_history
+from wheelfix._provenance.history import DATA_KEY, History, read_history
 from wheelfix._provenance.sbom import record_of
 from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.instructions import read_instructions
+from wheelfix._stages.inspect.paths import find_unshipped
 from wheelfix._stages.inspect.stage import inspect
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.hazards import judge_hazards
@@ -30,6 +31,7 @@ from wheelfix._stages.judge.tagging import TagOptions, choose_tags
 from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
+from wheelfix._stages.resolve.data.records import Data, DataOptions
 from wheelfix._stages.resolve.policy import Patterns, Policy
 from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.stage import resolve
@@ -45,6 +47,7 @@ class Proposal(NamedTuple):
 
     target: Target
     verdict: Verdict
+    data: Data
     #: None where an earlier stage has refused the wheel.
     plan: Plan | None
     findings: list[Finding]
@@ -57,7 +60,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, [reason, *wheel.findings], run)
-        target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
+        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
@@ -69,6 +72,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
         tag=str(tag) if tag else None,
         reaches=tag.distributions() if tag else (),
         vendored=vendored_libraries(verdict.graph),
+        data=data_paths(data),
         moved=plan.moved.packages,
         patched=tuple(file.binary.label for file in plan.placed if file.changes and not file.vendored),
     )
@@ -81,21 +85,25 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     options = history.applied_to(run.options)
     target, findings = _select_target(wheel, tolerance, run)
 
-    sharing = Sharing(wheel, target.arch, subset(options, SharingOptions), run.distributions, run.machine)
-    search = Search(
-        run.host, target.arch, target.libc, subset(options, SearchOptions), run.runtime.environ, lenient=True
-    )
-    graph, resolving = resolve(wheel, Policy(target, subset(options, Patterns), history, sharing), search)
+    if options.trace:
+        from wheelfix._commands.trace.command import trace
+
+        options, tracing = trace(wheel, options, *_policy_and_search(wheel, target, history, options, run), run)
+        findings += tracing
+
+    policy, search = _policy_and_search(wheel, target, history, options, run)
+    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions))
     findings += resolving
 
     with unchanged_libraries(graph, run.host, run.digests):
         rewritten = Rewritten(graph)
         if not has_errors(findings):
-            rewritten = rewrite(graph, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
+            rewritten = rewrite(graph, data, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
         graph = rewritten.graph
         findings += rewritten.findings
-        facts = inspect(wheel, graph, run.digests, run.packages, run.scanner, run.runtime.workers)
+        facts = inspect(wheel, graph, data, run.digests, run.packages, run.runtime.workers)
         instructions = read_instructions(wheel, graph, facts.packages, history)
+    unshipped = find_unshipped(graph, data, policy, run.scanner)
 
     name, corrections = corrected_name(wheel, graph)
     verdict = judge(graph, name, target, subset(options, Waivers))
@@ -104,17 +112,28 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     tagging = choose_tags(verdict, name, target, subset(options, TagOptions))
     judged = explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))
     findings = [*wheel.findings, *findings, *corrections, *judged]
-    hazards = judge_hazards(graph, facts.fixed_paths, options.keep_name)
+    hazards = judge_hazards(graph, unshipped, options.keep_name)
     processor, waived = judge_instructions(graph, instructions, wheel.isa_level), verdict.waived
     if processor and options.disable_isa_ext_check:
         processor, waived = [], waived._replace(disable_isa_ext_check=True)
     hazards += [*processor, *(replace(fault, severity="warning") for fault in release_faults(wheel))]
     if has_errors(findings):
-        return Proposal(target, verdict, None, findings, hazards)
+        return Proposal(target, verdict, data, None, findings, hazards)
 
     record = record_of(graph, waived._asdict(), rewritten.differences)
-    plan = make_plan(wheel, tagging.name, graph, facts, record, history, subset(options, PlanOptions), run.epoch)
-    return Proposal(target, verdict, plan, [*findings, *plan.findings], hazards)
+    record += ((DATA_KEY, value) for value in data.recorded(graph))
+    plan = make_plan(wheel, tagging.name, graph, data, facts, record, history, subset(options, PlanOptions), run.epoch)
+    return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards)
+
+
+def _policy_and_search(
+    wheel: Wheel, target: Target, history: History, options: Options, run: Run
+) -> tuple[Policy, Search]:
+    sharing = Sharing(wheel, target.arch, subset(options, SharingOptions), run.distributions, run.machine)
+    search = Search(
+        run.host, target.arch, target.libc, subset(options, SearchOptions), run.runtime.environ, lenient=True
+    )
+    return Policy(target, subset(options, Patterns), history, sharing), search
 
 
 def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target, list[Finding]]:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from wheelfix._loader.graph import Graph
 from wheelfix._model.findings import Finding, has_errors, note
-from wheelfix._model.results import Library
+from wheelfix._model.results import DataPath, Library
 from wheelfix._stages.judge.tagging import Tagging
 from wheelfix._stages.judge.verdict import Verdict
+from wheelfix._stages.resolve.data.records import Data
 from wheelfix._stages.resolve.target import Target
 
 
@@ -34,7 +35,8 @@ def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
     chains = graph.chains()
     shipped = graph.shipped()
     edges = [*graph.included, *(edge for binary in shipped for edge in graph.edges[binary.key])]
-    rules = {edge.target: edge.step.reason for edge in reversed(edges) if edge.step}
+    rules = {edge.target: edge.step.reason for edge in reversed(edges) if edge.step and edge.target}
+    rules = dict.fromkeys(graph.plugins, "--include-data") | rules
     return tuple(
         Library(
             name=binary.label,
@@ -46,3 +48,22 @@ def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
         for binary in shipped
         if binary.path
     )
+
+
+def data_paths(data: Data) -> tuple[DataPath, ...]:
+    """List what --include-data ships, and the certificate paths that it leads to the user's own."""
+    paths = [
+        DataPath(
+            path=shipment.path,
+            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
+            library=shipment.opener.label if shipment.opener else None,
+            files=len(shipment.files),
+            size=shipment.size,
+        )
+        for shipment in data.shipments
+    ]
+    for sibling, binary in data.siblings:
+        size = binary.elf.size
+        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
+    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
+    return tuple(paths)

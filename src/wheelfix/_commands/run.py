@@ -14,7 +14,7 @@ from wheelfix._provenance.owners import PackageIndex
 from wheelfix._runtime.runtime import Progress, Runtime, no_progress
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.inspect.paths import PathScanner
+from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._stages.rewrite.pending import Stager
 from wheelfix._stages.write.stage import Writer
@@ -71,7 +71,7 @@ class Run:
 
     @cached_property
     def scanner(self) -> PathScanner:
-        return PathScanner(self.host)
+        return PathScanner(self.host, self.packages, self.runtime.environ)
 
     @property
     def epoch(self) -> int | None:

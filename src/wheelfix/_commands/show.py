@@ -6,7 +6,7 @@ from typing import Literal
 from wheelfix._commands.batch import Input
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
 from wheelfix._commands.repair import propose
-from wheelfix._commands.reporting import vendored_libraries
+from wheelfix._commands.reporting import data_paths, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._model.findings import has_errors, note
 from wheelfix._model.results import Rung, ShowResult
@@ -20,7 +20,7 @@ def show(item: Input, run: Run) -> ShowResult:
     with open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
-        target, verdict, plan, findings, hazards = propose(wheel, item.tolerance, run)
+        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
         is_unchanged = plan is not None and is_left_alone(wheel, plan, target, item.tolerance, run.options)
     status: Literal["repairable", "unchanged", "refused"]
     if plan is None or has_errors(findings):
@@ -38,6 +38,7 @@ def show(item: Input, run: Run) -> ShowResult:
         tag=str(tag) if tag else None,
         reaches=tag.distributions(everything=True) if tag else (),
         vendored=vendored_libraries(verdict.graph),
+        data=data_paths(data),
         moved=plan.moved.packages if plan else (),
         ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in verdict.ladder()),
         findings=(*findings, *hazards),

@@ -151,7 +151,7 @@ def _value(label: str, spec: Spec, value: Any) -> Any:
 def _resolve_paths(name: str, value: Any, file: str) -> Any:
     """Resolve a setting's relative paths against the settings file's folder."""
     kind, folder = ALL_SPECS[name].kind, os.path.dirname(file)
-    if name == "include":
+    if name in ("include", "exclude_data"):
         # These are patterns, in which the folder's own name must stand for itself.
         folder = re.sub(r"[*?[]", r"[\g<0>]", folder)
 
@@ -160,6 +160,10 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
 
     if kind == "path" or (kind == "program" and "/" in value):
         return path(value)
+    if name == "include_data":
+        return tuple(text if text == "auto" else path(text) for text in value)
+    if name == "exclude_data":
+        return tuple(path(text) if "/" in text and text[0] != "*" else text for text in value)
     if kind == "paths" or name == "include":
         return tuple(path(text) if kind == "paths" or "/" in text else text for text in value)
     if kind == "search-path":

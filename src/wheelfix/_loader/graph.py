@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
@@ -19,6 +20,7 @@ class Rewrite(Enum):
     """A change to a binary beyond its names and search path. The value is its name in the SBOM."""
 
     RETARGET = "retarget"
+    REDIRECT = "redirect"
     PRIVATE_RUNTIME = "private-runtime"
     CLEAR_EXECSTACK = "clear-execstack"
 
@@ -116,6 +118,10 @@ class Graph(NamedTuple):
     own: tuple[str, ...]
     #: Libraries that are opened by name and ship on request.
     included: tuple[Edge, ...] = ()
+    #: The binaries in shipped data, each with the key of the file that opens it.
+    plugins: Mapping[str, str] = MappingProxyType({})
+    #: The key of the library that leads paths to that data.
+    redirector: str | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -136,7 +142,7 @@ class Graph(NamedTuple):
 
     def shipped(self) -> list[Binary]:
         """List every binary of the output: the wheel's own first, then the others, nearest first."""
-        starts = [*self.own, *(edge.target for edge in self.included if edge.target)]
+        starts = [*self.own, *(edge.target for edge in self.included if edge.target), *self.plugins]
         return [self.binaries[key] for key in self.reach(starts)]
 
     def replaced(self, binaries: Iterable[Binary], edges: Mapping[str, tuple[Edge, ...]]) -> "Graph":
@@ -157,6 +163,10 @@ class Graph(NamedTuple):
                 if edge.target is not None and edge.target not in parents:
                     parents[edge.target] = key, edge
                     queue.append(edge.target)
+            for plugin in (plugin for plugin, opener in self.plugins.items() if opener == key):
+                if plugin not in parents:
+                    parents[plugin] = key, None
+                    queue.append(plugin)
 
         def chain(key: str) -> tuple[str, ...]:
             labels: list[str] = []

@@ -28,6 +28,7 @@ class SearchRule(Enum):
     WHEEL = "the wheel"
     RECORD = "an earlier repair"
     RETARGET = "--retarget"
+    REDIRECT = "--include-data"
     # Where doctor looks for a better copy.
     BESIDE_USER = "beside the file that needs it"
     DISTRIBUTION = "installed with {}"

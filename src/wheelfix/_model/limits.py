@@ -19,6 +19,10 @@ ELF_ENTRIES = 65_536
 ELF_SEGMENTS = 1024
 ELF_SYMBOLS = 4_000_000
 ELF_IMPORTS = 250_000
+#: One path of --include-data: its files' total size, its files and folders, and its levels of folders.
+DATA_BYTES = 1_000_000_000
+DATA_ENTRIES = 20_000
+DATA_DEPTH = 16
 
 #: PyPI's default limit on a file's size.
 PYPI_BYTES = 100 << 20

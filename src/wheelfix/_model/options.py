@@ -81,6 +81,13 @@ class Options:
     include: Sequence[str] = _option(
         (), "texts", _PLAN, "also ship these libraries, which are opened by name with dlopen", "PATTERN"
     )
+    include_data: Sequence[StrPath] = _option(
+        (), "paths", _PLAN, "ship this file or folder that libraries open, or auto for all that is their own", "PATH"
+    )
+    exclude_data: Sequence[str] = _option(
+        (), "texts", _PLAN, "neither ship nor warn of the paths that match", "PATTERN"
+    )
+    trace: bool = _option(False, "flag", _REPAIR, "run --test-command on the input here, and ship what it opens")
     vendor: Sequence[str] = _option(
         (), "texts", _PLAN, "copy these although the system or another distribution has them", "PATTERN"
     )
@@ -177,6 +184,11 @@ class Options:
             raise OptionError(f"--jobs must be 0 or more, not {self.jobs}", options=["jobs"])
         if self.test_timeout < 0:
             raise OptionError(f"--test-timeout must be 0 or more, not {self.test_timeout}", options=["test_timeout"])
+        if self.trace and self.sysroot is not None:
+            message = "--trace runs on this machine, so it cannot see what --sysroot's libraries open"
+            raise OptionError(message, "use --include-data auto", options=["trace", "sysroot"])
+        if self.trace and self.test_command is None:
+            raise OptionError("--trace needs a command to run", "give one with --test-command", options=["trace"])
         if self.test_command is not None and not self.test_command.strip():
             raise OptionError("--test-command is empty", "leave it out to import each module", options=["test_command"])
         if self.conda_mirror is not None and "/" not in self.conda_mirror:

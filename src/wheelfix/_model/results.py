@@ -21,6 +21,19 @@ class Library:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DataPath:
+    """A path of the build machine that --include-data provides for."""
+
+    path: str
+    #: Certificates do not ship: their path leads to the user's own.
+    kind: Literal["data", "plugins", "sibling", "certificates"]
+    #: The binary that is known to open it.
+    library: str | None
+    files: int
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rung:
     """An older tag that the wheel misses, with the findings that block it and no later tag."""
 
@@ -74,6 +87,7 @@ class RepairResult:
     #: The oldest release of some well-known distributions that takes that tag.
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
+    data: tuple[DataPath, ...] = ()
     #: The top-level names that went from purelib to platlib.
     moved: tuple[str, ...] = ()
     #: The wheel's own files that were edited.
@@ -94,6 +108,7 @@ class ShowResult:
     tag: str | None = None
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
+    data: tuple[DataPath, ...] = ()
     moved: tuple[str, ...] = ()
     #: The older tags, newest first.
     ladder: tuple[Rung, ...] = ()

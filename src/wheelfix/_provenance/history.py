@@ -14,7 +14,7 @@ SBOM_PATH = "sboms/wheelfix.cdx.json"
 FORMAT = "1"
 #: The names of the properties under the SBOM's `metadata`. docs/reference/sbom.md describes them.
 FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
-DIFFERENCE_KEY = "wheelfix:retarget-difference"
+DIFFERENCE_KEY, DATA_KEY = "wheelfix:retarget-difference", "wheelfix:include-data"
 #: The options whose effect must outlast the repair.
 WAIVERS = ("allow_execstack", "disable_isa_ext_check")
 
@@ -29,6 +29,8 @@ class History(NamedTuple):
     waivers: tuple[str, ...] = ()
     #: The whole SBOM, which a later repair extends.
     document: Mapping[str, Any] | None = None
+    #: The values of --include-data that have been carried out.
+    data: tuple[str, ...] = ()
 
     def applied_to(self, options: Options) -> Options:
         """Add the earlier waivers to the options, unless the user now asks for the stack to be cleared."""
@@ -53,7 +55,8 @@ def read_history(wheel: Wheel) -> History:
         if version != FORMAT:
             message = f"{name} is in format {version}, and this wheelfix knows only {FORMAT}"
             raise BadWheelError(error("bad-metadata", message, file=name, remedy="upgrade wheelfix"))
-        vendored = tuple(_text(component["name"]) for component in document.get("components", []))
+        names = [(_text(part["name"]), part.get("type")) for part in document.get("components", [])]
+        vendored = tuple(name for name, kind in names if kind != "file")
         for component in document.get("components", []):
             _text(component.get("bom-ref", ""))
         for row in document.get("dependencies", []):
@@ -63,7 +66,8 @@ def read_history(wheel: Wheel) -> History:
         raise BadWheelError(error("bad-metadata", message, file=name, remedy="repair the original wheel")) from cause
     left_out = {value: key.removeprefix(LEFT_OUT_KEY) for key, value in properties if key.startswith(LEFT_OUT_KEY)}
     waived = {value.replace("-", "_") for key, value in properties if key == WAIVER_KEY}
-    return History(left_out, vendored, tuple(name for name in WAIVERS if name in waived), document)
+    requests = tuple(value for key, value in properties if key == DATA_KEY)
+    return History(left_out, vendored, tuple(name for name in WAIVERS if name in waived), document, requests)
 
 
 def _text(value: object) -> str:

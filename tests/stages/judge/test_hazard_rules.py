@@ -2,9 +2,8 @@
 
 import pytest
 
-from wheelfix._platforms.hazards import hazards_of
-from wheelfix._stages.inspect.paths import FixedPath
 from wheelfix._stages.judge.hazards import judge_hazards
+from wheelfix._stages.resolve.data.records import Resource, Use
 
 from lab import assert_found
 from records import NATIVE, graph_of, host, left_out, own, shared, summary
@@ -13,11 +12,8 @@ GOMP, OMP = host("libgomp.so.1"), host("libomp.so")
 
 
 def hazards(*nodes, paths=(), keep_name=()):
-    fixed = {}
-    for node, kind, path in paths:
-        (row,) = (row for row in hazards_of(node.binary.label) if row.kind == kind)
-        fixed.setdefault(node.binary.key, []).append(FixedPath(path, row))
-    return judge_hazards(graph_of(*nodes), fixed, keep_name)
+    unshipped = [Resource(use, path, path, node.binary) for node, use, path in paths]
+    return judge_hazards(graph_of(*nodes), unshipped, keep_name)
 
 
 @pytest.mark.parametrize(
@@ -63,24 +59,19 @@ def test_cluster_libraries_get_one_warning_that_excludes_only_those_at_the_top(l
     assert [word.strip() for finding in found for word in finding.remedy.split("--exclude")[1:]] == to_exclude
 
 
-def test_fixed_paths_get_one_warning_of_each_kind_with_each_librarys_way_out():
+def test_unshipped_paths_get_one_warning_of_each_kind_with_the_cure():
     crypto, sasl = host("libcrypto.so.3"), host("libsasl2.so.2")
     paths = [
-        (crypto, "plugins", "/opt/lib/ossl-modules"),
-        (crypto, "certificates", "/opt/ssl/cert.pem"),
-        (sasl, "plugins", "/opt/lib/sasl2"),
+        (crypto, Use.PLUGINS, "/opt/lib/ossl-modules"),
+        (crypto, Use.CERTIFICATES, "/opt/ssl/cert.pem"),
+        (sasl, Use.PLUGINS, "/opt/lib/sasl2"),
+        (sasl, Use.DATA, "/opt/my share"),
     ]
     found = hazards(own(NATIVE, crypto, sasl), paths=paths)
-    assert summary(found, "severity", "library") == [
-        ("plugin-path", "warning", "libcrypto.so.3"),
-        ("certificate-path", "warning", "libcrypto.so.3"),
+    assert summary(found, "severity", "library", "file") == [
+        ("data-path", "warning", "libsasl2.so.2", "/opt/my share"),
+        ("plugin-path", "warning", "libcrypto.so.3", "/opt/lib/ossl-modules"),
+        ("certificate-path", "warning", "libcrypto.so.3", "/opt/ssl/cert.pem"),
     ]
-    assert_found(
-        found, "plugin-path", naming=["/opt/lib/ossl-modules", "OPENSSL_MODULES", "/opt/lib/sasl2", "SASL_PATH"]
-    )
-    assert_found(found, "certificate-path", naming=["/opt/ssl/cert.pem", "SSL_CERT_FILE"])
-
-
-def test_a_fixed_path_in_a_library_that_does_not_ship_is_no_hazard():
-    sasl = host("libsasl2.so.2")
-    assert hazards(own(NATIVE), sasl, paths=[(sasl, "plugins", "/opt/lib/sasl2")]) == []
+    assert_found(found, "plugin-path", naming=["/opt/lib/sasl2"], hint=["--include-data auto"])
+    assert_found(found, "data-path", hint=["--include-data '/opt/my share'"])

@@ -1,9 +1,5 @@
 """Warnings about libraries that vendor well and then misbehave."""
 
-import os
-
-import pytest
-
 from lab import MODULE, runpath
 from papers import findings
 
@@ -37,30 +33,10 @@ def test_mpi_and_its_fabric_get_one_warning_whose_remedy_works(lab):
     assert "cluster-library" not in lab.codes("repair", wheel, "--exclude", "libmpi.so.40")
 
 
-OPENS = "#include <dlfcn.h>\nvoid *load(char *name) { return dlopen(name, 2); }\n"
-
-
-@pytest.mark.parametrize(
-    ("name", "code", "path", "expected"),
-    [
-        ("libsasl2.so.2", "", "/opt/x/lib/sasl2", "plugin-path"),
-        ("libsasl2.so.2", "", "sasl2", None),
-        ("libcurl.so.4", "", "/etc/pki/tls/certs/ca-bundle.crt", "certificate-path"),
-        ("libcurl.so.4", "", "https://example.org/cacert.pem", None),
-        ("libours.so", "", "/etc/ssl/certs/ca-certificates.crt", "certificate-path"),
-        ("libours.so", OPENS, "/opt/ours/lib/plugins", "plugin-path"),
-        ("libours.so", "", "/opt/ours/lib/plugins", None),
-        ("libours.so", OPENS, "/src/ours/plugins/load.c", None),
-        ("libours.so", OPENS, "/proc/modules", None),
-    ],
-)
-def test_a_compiled_in_path_is_reported_with_the_path(lab, name, code, path, expected):
-    # The debug information names a plugins folder too, which must not count.
-    debug = ["-g", f"-fdebug-prefix-map={os.getcwd()}=/src/ours/plugins"]
-    entry = lab.report("show", wheel_with(lab, lab.library(name, f'{code}const char *path = "{path}";', *debug)))
-    warnings = [finding for finding in entry["findings"] if finding["severity"] == "warning"]
-    assert [finding["code"] for finding in warnings] == ([expected] if expected else [])
-    assert all(finding["details"][0].startswith(f"{name}: {path}") and finding["remedy"] for finding in warnings)
+def test_a_copy_of_open_mpi_is_said_not_to_start(lab):
+    mpi = lab.library("libmpi.so.40", "", lab.library("libopen-pal.so.40"), runpath("$ORIGIN"))
+    lab.report("show", wheel_with(lab, mpi))
+    lab.assert_found("cluster-library", naming=["Open MPI", "cannot start"], hint=["--exclude libmpi.so.40"])
 
 
 def test_show_has_the_same_to_say_of_licences_as_a_repair(lab):

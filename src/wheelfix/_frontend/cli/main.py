@@ -36,7 +36,8 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         options, origins = combine(command, flags, settings, environ)
         if command == "check" and "sysroot" in flags and not options.load:
             raise usage("check uses --sysroot only with --load", "add --load")
-        if command == "repair" and not options.test and (idle := [name for name in _TEST_OPTIONS if name in flags]):
+        idle = [name for name in _TEST_OPTIONS if name in flags and not (options.trace and name.startswith("test_"))]
+        if command == "repair" and not options.test and idle:
             raise usage(f"repair uses {flag(idle[0])} only with --test", "add --test")
         if sys.platform != "linux":
             raise usage("wheelfix's commands run only on Linux")

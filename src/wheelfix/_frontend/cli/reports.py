@@ -9,7 +9,7 @@ from wheelfix._commands.batch import Failure
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
 from wheelfix._model.findings import Finding
-from wheelfix._model.results import CheckResult, Library, RepairResult, Rung, ShowResult, TestResult
+from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
 
 Outcome = RepairResult | ShowResult | CheckResult | TestResult | Failure
@@ -48,6 +48,20 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
             yield from [field("", f"  needed by {library.chain[-2]}")] if len(library.chain) > 1 else ()
     elif future:
         yield from _sources(result.vendored)
+    yield from _data(result.data)
+
+
+def _data(paths: Sequence[DataPath]) -> Iterator[Line]:
+    """List all that ships, however much it is: users must see what they are about to publish."""
+    texts = [
+        f"{path.path} ({count(path.files, 'file') + ', ' if path.files > 1 else ''}{size_text(path.size)})"
+        for path in paths
+        if path.files
+    ]
+    if certificates := [path.path for path in paths if not path.files]:
+        texts.append(f"the user's own certificates, for {abbreviate(certificates)}")
+    for number, text in enumerate(texts):
+        yield field("" if number else "data", text)
 
 
 def _source(library: Library) -> str:
@@ -75,7 +89,7 @@ def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
     for finding in findings:
         if finding.severity == "note":
             yield field("note", style.headline(finding) + (f" [{finding.code}]" if style.verbose else ""), "note")
-            if style.verbose:
+            if style.verbose or finding.code == "traced":
                 yield from style.evidence(finding, " " * 14)
             if finding.remedy:
                 yield field("", finding.remedy)

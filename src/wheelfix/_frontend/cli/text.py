@@ -20,6 +20,7 @@ _NEVER_CUT = {
     "retarget-difference",
     "over-pypi-limit",
     "over-max-size",
+    "traced",
     "usage",
     "install-failed",
     "test-failed",

@@ -1,6 +1,6 @@
 """The inspect stage: gather what the judge and the plan need from the disk, so that they need not read it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, Graph
@@ -10,12 +10,12 @@ from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Pac
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.inspect.paths import FixedPath, PathScanner
+from wheelfix._stages.resolve.data.records import Data
 from wheelfix._wheel.contents import Contents
 
 
 class Inspection(NamedTuple):
-    """Facts about the shipped binaries, by their keys."""
+    """Facts about the shipped binaries, by their keys, and about the files of data, by their sources."""
 
     #: The SHA-256 of each file as it was found, and as it goes to be patched. Only a rewrite makes them differ.
     source_digests: Mapping[str, str]
@@ -23,24 +23,25 @@ class Inspection(NamedTuple):
     #: The package of each library from outside the wheel, where one is known.
     packages: Mapping[str, Package | None]
     licences: Mapping[Package, LicenceTexts]
-    fixed_paths: Mapping[str, Sequence[FixedPath]]
     #: The file that holds a library's FIPS checksum, for the few that have one.
     checksums: Mapping[str, str] = {}
 
 
 def inspect(
-    wheel: Contents, graph: Graph, store: DigestStore, index: PackageIndex, scanner: PathScanner, workers: Workers
+    wheel: Contents, graph: Graph, data: Data, store: DigestStore, index: PackageIndex, workers: Workers
 ) -> Inspection:
-    """Hash the shipped files, trace the copied ones to their packages, and search them for fixed paths."""
+    """Hash the shipped files, and trace the copied ones to their packages."""
     shipped = graph.shipped()
     packages, hashed = workers.both(lambda: _packages(shipped, index), lambda: _digests(wheel, shipped, store, workers))
     source_digests, digests = hashed
+    if sizes := {file.source: file.size for s in data.shipments for file in s.files if not file.is_plugin}:
+        source_digests |= zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True)
+    packages |= _packages_of_data(data, packages, index)
     return Inspection(
         source_digests=source_digests,
         digests=digests,
         packages=packages,
         licences={package: index.licence_texts(package) for package in packages.values() if package},
-        fixed_paths={binary.key: scanner.scan(binary, binary.host_path) for binary in shipped if binary.host_path},
         checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
     )
 
@@ -49,6 +50,19 @@ def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package |
     owners = index.owners(binary.host_path for binary in shipped if binary.host_path)
     built = {b.key: NONSHARED if b.label == NONSHARED_LIBRARY else SHIM for b in shipped if b.generated}
     return {binary.key: built.get(binary.key) or owners[binary.path] for binary in shipped if binary.path}
+
+
+def _packages_of_data(
+    data: Data, known: Mapping[str, Package | None], index: PackageIndex
+) -> dict[str, Package | None]:
+    """Trace the files of data. What no package owns goes with its library, if that was built by hand too."""
+    owners = index.owners(file.source for shipment in data.shipments for file in shipment.files)
+    found: dict[str, Package | None] = {}
+    for shipment in data.shipments:
+        library = known.get(shipment.opener.key) if shipment.opener else None
+        by_hand = library if library and not library.purl else None
+        found |= {file.source: owners[file.source] or known.get(file.source) or by_hand for file in shipment.files}
+    return found
 
 
 def _digests(

@@ -1,26 +1,25 @@
 """Warn of libraries that load once vendored, but misbehave on the user's machine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.hazards import hazards_of
-from wheelfix._stages.inspect.paths import FixedPath
+from wheelfix._stages.judge.unshipped import judge_unshipped
+from wheelfix._stages.resolve.data.records import Resource
 
 
-def judge_hazards(
-    graph: Graph, fixed_paths: Mapping[str, Sequence[FixedPath]], keep_name: Sequence[str]
-) -> list[Finding]:
+def judge_hazards(graph: Graph, unshipped: Sequence[Resource], keep_name: Sequence[str]) -> list[Finding]:
     """Return at most one warning of each kind, so that hundreds of libraries still make a short report."""
     shipped = graph.shipped()
     copied = [binary for binary in shipped if binary.host_path]
-    return [*_openmp(graph, shipped, keep_name), *_cluster(graph, copied), *_fixed_paths(copied, fixed_paths)]
+    return [*_openmp(graph, shipped, keep_name), *_cluster(graph, copied), *judge_unshipped(unshipped)]
 
 
 def _has_hazard(kind: str, name: str) -> bool:
-    return any(row.kind == kind for row in hazards_of(name))
+    return kind in hazards_of(name)
 
 
 def _openmp(graph: Graph, shipped: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
@@ -54,36 +53,17 @@ def _cluster(graph: Graph, copied: list[Binary]) -> Iterator[Finding]:
     top = {edge.target for binary in others for edge in graph.edges[binary.key]}
     first = next(iter(tied))
     options = " ".join(f"--exclude {name}" for key, name in tied.items() if key in top or key == first)
+    if any("needs-its-installation" in hazards_of(name) for name in tied.values()):
+        message = "a copy of Open MPI cannot start, since it needs the plugins and programs of its own installation"
+    else:
+        message = (
+            "MPI and fabric libraries must match a cluster's launcher and network, so a copy of "
+            f"{abbreviate(list(tied.values()))} may fail to start there, or fall back to TCP"
+        )
     yield warning(
         "cluster-library",
-        f"MPI and fabric libraries must match a cluster's launcher and network, so a copy of "
-        f"{abbreviate(list(tied.values()))} may fail to start there, or fall back to TCP",
+        message,
         library=tied[first],
         chain=graph.chains()(first),
         remedy=f"use the cluster's own with {options}",
     )
-
-
-def _fixed_paths(copied: list[Binary], fixed_paths: Mapping[str, Sequence[FixedPath]]) -> Iterator[Finding]:
-    found: dict[str, dict[str, str]] = {"plugins": {}, "certificates": {}}
-    for binary in copied:
-        for path, hazard in fixed_paths.get(binary.key, ()):
-            found[hazard.kind][binary.label] = f"{path} ({hazard.way_out})" if hazard.way_out else path
-    if plugins := found["plugins"]:
-        yield warning(
-            "plugin-path",
-            f"{abbreviate(list(plugins))} {'loads' if len(plugins) == 1 else 'load'} plugins from a path of the "
-            "build machine, where users have none, or some made for another build",
-            library=next(iter(plugins)),
-            details=tuple(f"{name}: {text}" for name, text in plugins.items()),
-            remedy="if they matter, ship them with --include and set the path at import, or --exclude the library",
-        )
-    if readers := found["certificates"]:
-        yield warning(
-            "certificate-path",
-            f"{abbreviate(list(readers))} {'reads' if len(readers) == 1 else 'read'} CA certificates from a path of "
-            "the build machine, so TLS verification fails on systems that keep them elsewhere",
-            library=next(iter(readers)),
-            details=tuple(f"{name}: {text}" for name, text in readers.items()),
-            remedy="give it a bundle at run time, such as certifi.where(), or --exclude the library",
-        )

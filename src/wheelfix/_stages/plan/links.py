@@ -35,6 +35,8 @@ class Placed(NamedTuple):
     #: True for a copy under NAME.libs, false for the wheel's own file.
     vendored: bool
     edit: Edit = NO_EDIT
+    #: False for a plugin that no file links, whose SONAME does not matter.
+    is_linked: bool = True
 
     @property
     def changes(self) -> bool:
@@ -73,7 +75,7 @@ class _Linker:
         loader = self.graph.libc.loaders[self.graph.arch]
         soname = self.homes[binary.key, item.place.tree].name
         edit = Edit(
-            soname=soname if item.vendored and soname != elf.soname else None,
+            soname=soname if item.vendored and item.is_linked and soname != elf.soname else None,
             renames=tuple({e.name: names[e.name] for e in linked if names[e.name] != e.name}.items()),
             unlink=tuple(edge.name for edge in linked if edge.kind is Kind.PYTHON),
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,

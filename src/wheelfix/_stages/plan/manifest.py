@@ -7,6 +7,7 @@ from wheelfix._model.findings import Finding, error
 from wheelfix._stages.plan.launcher import launcher
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.relocate import Relocation
+from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._wheel import layout
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
@@ -17,11 +18,14 @@ from wheelfix._wheel.zipwrite import Stamp
 _WHEEL = Place(METADATA, "WHEEL")
 
 
+Source = Member | Placed | DataFile | bytes
+
+
 class OutputFile(NamedTuple):
     """One file of the output: the source of its bytes, its mode and its date."""
 
-    #: A member to copy, a binary to patch, or bytes to write.
-    source: Member | Placed | bytes
+    #: A member to copy, a binary to patch, a file of the host, or bytes to write.
+    source: Source
     mode: int
     stamp: Stamp
 
@@ -56,6 +60,7 @@ def make_manifest(
     name: WheelName,
     moved: Relocation,
     placed: list[Placed],
+    data: Mapping[Place, DataFile | bytes],
     provenance_files: Mapping[Place, bytes],
     epoch: int | None,
 ) -> tuple[Manifest, list[Finding]]:
@@ -84,17 +89,22 @@ def make_manifest(
     vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
     for item in vendored:
         add(item.place, OutputFile(item, 0o755, stamp), item.binary.path or item.binary.label)
+    for place, file in sorted(data.items()):
+        if isinstance(file, bytes):
+            add(place, OutputFile(file, 0o644, stamp), "the table of redirections")
+        else:
+            add(place, OutputFile(file, 0o755 if file.is_executable else 0o644, stamp), file.source)
     written = {**provenance_files, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
-    entries |= {place: OutputFile(data, 0o644, stamp) for place, data in written.items()}
+    entries |= {place: OutputFile(text, 0o644, stamp) for place, text in written.items()}
     for place in layout.file_and_folder(entries):
         message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
         findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
 
-    same_files = wheel.tidy and not (changed or vendored or moved.moves)
+    same_files = wheel.tidy and not (changed or vendored or data or moved.moves)
     # The wheel format recommends .dist-info last.
     ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
     return Manifest(name, moved.root, ordered, stamp, same_files), findings
 
 
-def _same(one: Member | Placed | bytes, other: Member | Placed | bytes) -> bool:
+def _same(one: Source, other: Source) -> bool:
     return isinstance(one, Member) and isinstance(other, Member) and content_of(one) == content_of(other)

@@ -49,7 +49,10 @@ def place_binaries(graph: Graph, moved: Relocation, libs_folder: str) -> tuple[P
 def _lacking(graph: Graph, own: dict[str, Place]) -> list[tuple[str, str]]:
     """List each library that some tree needs and does not have, with that tree."""
     present = [(key, place.tree) for key, place in own.items()]
-    order = list(dict.fromkeys([*present, *((edge.target, "site") for edge in graph.included if edge.target)]))
+    # A plugin has its place in the data, and gets a copy here only if some file links it.
+    of_plugins = (edge for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]))
+    opened = ((edge.target, "site") for edge in (*graph.included, *of_plugins) if edge.target)
+    order = list(dict.fromkeys([*present, *opened]))
     seen = set(order)
     for key, tree in order:
         for edge in edges_of(graph, graph.binaries[key]):

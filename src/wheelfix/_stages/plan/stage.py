@@ -11,12 +11,14 @@ from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.checksums import broken_checksums
-from wheelfix._stages.plan.links import LinkOptions, Placed, link_binaries
+from wheelfix._stages.plan.data import place_data, redirection_table, with_data
+from wheelfix._stages.plan.links import Homes, LinkOptions, Placed, link_binaries
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, place_binaries
 from wheelfix._stages.plan.provenance import provenance_files
 from wheelfix._stages.plan.relocate import Relocation, relocate
+from wheelfix._stages.resolve.data.records import Data
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
@@ -47,6 +49,7 @@ def make_plan(
     wheel: Contents,
     name: WheelName,
     graph: Graph,
+    data: Data,
     facts: Inspection,
     record: Sequence[Property],
     history: History,
@@ -59,13 +62,34 @@ def make_plan(
         note("launcher", f"the program {place.path} moves to {moved(place)}, behind a launcher", file=str(place))
         for place in moved.programs
     ]
-    placement, placing = place_binaries(graph, moved, (wheel.name.distribution + options.lib_sdir).strip("/"))
-    placed, linking = _name_and_link(wheel, graph, moved, placement, facts.digests, options)
+    libs = Place("platlib", (wheel.name.distribution + options.lib_sdir).strip("/"))
+    placement, placing = place_binaries(graph, moved, libs.path)
+    plugins, plain = place_data(data, libs)
+    digests = with_data(facts.digests, graph, data, facts.source_digests)
+    placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, digests, options)
     linking += broken_checksums(placed, facts.checksums)
+    if not graph.own:
+        placing += _where_to_load(graph, homes)
     copies = [item for item in placed if item.vendored]
-    added, licences = provenance_files(wheel, name, graph, copies, moved.root, facts, record, history)
-    manifest, collisions = make_manifest(wheel, name, moved, placed, added, epoch)
+    added, licences = provenance_files(wheel, name, graph, copies, plain, moved.root, facts, record, history)
+    table = redirection_table(graph, data, homes, libs)
+    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **table}, added, epoch)
     return Plan(manifest, moved, placed, bool(added), [*launchers, *placing, *linking, *licences, *collisions])
+
+
+def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
+    """Tell a wheel that was pure where its Python code finds each included library."""
+    places = [homes[edge.target, "site"] for edge in graph.included if edge.target]
+    return [
+        note(
+            "load-from",
+            f"load {place.name} from {place.path}, under site-packages",
+            file=place.path,
+            library=place.name,
+            remedy=f"in a top-level package: ctypes.CDLL(str(Path(__file__).parent.parent / {place.path!r}))",
+        )
+        for place in places
+    ]
 
 
 def _name_and_link(
@@ -73,9 +97,10 @@ def _name_and_link(
     graph: Graph,
     moved: Relocation,
     placement: Placement,
+    plugins: Mapping[Place, str],
     digests: Mapping[str, str],
     options: PlanOptions,
-) -> tuple[list[Placed], list[Finding]]:
+) -> tuple[list[Placed], Homes, list[Finding]]:
     kept = kept_names(graph, options.keep_name)
     changes = [*["strip"] * options.strip, *options.keep_rpath]
     names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes)
@@ -94,8 +119,15 @@ def _name_and_link(
             Placed(graph.binaries[key], place, vendored=True) for place in places if key in kept or place not in taken
         ]
         taken.update(places)
+    linked = set(homes)
+    for place, key in plugins.items():
+        home = homes.setdefault((key, place.tree), place)
+        is_linked = (key, place.tree) in linked
+        if not (is_linked and home == place):
+            files.append(Placed(graph.binaries[key], place, vendored=True, is_linked=is_linked))
+    taken.update(plugins)
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
     link_options = LinkOptions(options.keep_rpath, options.strip, options.patcher)
     placed, linking = link_binaries(graph, files, homes, installed, link_options)
-    return placed, findings + linking
+    return placed, homes, findings + linking

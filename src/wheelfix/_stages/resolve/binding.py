@@ -84,6 +84,8 @@ class _SymbolBinder:
         found: dict[tuple[str, tuple[Import, ...]], UnboundSymbols] = {}
         # Modules often have the same links, and then their processes differ only in the module.
         processes: dict[Hashable, tuple[_Libraries, dict[str, list[Import]]]] = {}
+        # What is opened at run time joins a process, where RTLD_GLOBAL may offer it any shipped file, as in MKL.
+        opened = {*self._graph.plugins, *(edge.target for edge in self._graph.included)}
         for root in process_roots(self._graph) if self._left else ():
             links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[root.key])
             if links not in processes:
@@ -92,6 +94,8 @@ class _SymbolBinder:
                 processes[links] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
             libraries, lacking = processes[links]
             for key, symbols in {root.key: self._lacking(root.key, libraries), **lacking}.items():
+                if root.key in opened:
+                    symbols = [symbol for symbol in symbols if symbol.name not in self._definers]
                 if rest := tuple(symbol for symbol in symbols if not self._definitions.defines(root.elf, symbol)):
                     found.setdefault((key, rest), UnboundSymbols(self._graph.binaries[key], root, rest))
         return list(found.values())

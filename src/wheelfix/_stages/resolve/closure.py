@@ -253,11 +253,12 @@ class HostResolver(WheelResolver):
     def _include(self) -> tuple[Edge, ...]:
         """Look for each library that is opened by name wherever any shipped file would look."""
         scope = Scope(inherited=tuple(step._replace(last_resort=False) for step in self._directories.values()))
-        opener = Load(next(iter(self._own.all.values()))._replace(place=None), scope)
         edges: dict[str, Edge] = {}
         for pattern in self._policy.patterns.include:
             is_glob = bool(set(pattern) & set("*?["))
             for name in self._expand(pattern, scope) if is_glob or "/" in pattern else [pattern]:
+                if (opener := self._opener(name, scope)) is None:
+                    continue
                 # It would ship under its own name, so a copy in the wheel leaves no room for another.
                 copies = self._own.copies(posixpath.basename(name), opener.binary)
                 edge, on_host = Choice(unreachable(name, copies)) if copies else self._choose(name, opener, None)
@@ -271,6 +272,13 @@ class HostResolver(WheelResolver):
                 if edge.target and edge.target not in self._edges:
                     self._walk(self._load(self._binaries[edge.target], on_host, opener)._replace(cause=edge))
         return tuple(edges.values())
+
+    def _opener(self, name: str, scope: Scope) -> Load | None:
+        """Make up the file that opens an included library. In a pure wheel, the library itself stands for it."""
+        if self._own.all:
+            return Load(next(iter(self._own.all.values()))._replace(place=None), scope)
+        hit = self._search.find(name, scope, None)
+        return Load(Binary("", name, hit.candidate.elf), scope) if hit and hit.candidate.elf else None
 
     def _expand(self, pattern: str, scope: Scope) -> Sequence[str]:
         host = self._search.host

@@ -1,6 +1,8 @@
 """Determine a wheel's target: its processor, its C library, and the tag that the user asks for."""
 
+import os
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.arch import ARCHES
@@ -49,6 +51,7 @@ class TargetOptions(NamedTuple):
 
     plat: str = "auto"
     retarget: bool = False
+    include: Sequence[str] = ()
 
 
 def parse_plat(text: str, origin: str) -> Tag | None:
@@ -156,13 +159,27 @@ def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
     return arch, findings
 
 
+def _of_included(wheel: Contents, wanted: Tag | None, include: Sequence[str], host: Host) -> Target:
+    """Choose the platform for a pure wheel that is to get libraries: a tag's, a named library's, or the host's."""
+    tags = [wanted] if wanted else linux_tags(wheel.name.platforms)
+    machine = os.uname().machine
+    arches = [tag.arch for tag in tags if tag.arch in ARCHES] or sorted(ARCHES, key=lambda arch: arch != machine)
+    paths = (path for text in include if "/" in text for path in host.glob(host.inside(os.path.expanduser(text))))
+    named = (found.elf for path in paths for arch in arches if (found := host.library(path, arch)) and found.elf)
+    systems = [(arch, libc) for arch in arches for libc in (GLIBC, MUSL) if host.real(libc.loaders[arch])]
+    arch, libc = systems[0] if systems else (arches[0], GLIBC)
+    if elf := next(named, None):
+        arch, libc = elf.arch, libc_of(elf) or libc
+    return Target(arch, libc, floor=_MUSL_DEFAULT if libc is MUSL else 0)
+
+
 def select_target(wheel: Contents, options: TargetOptions, origin: str, host: Host) -> tuple[Target, list[Finding]]:
     """Determine a wheel's platform, and the tag that the options ask for. `origin` is where `plat` was set.
 
     Raises WrongPlatformError where that tag is for another processor or C library.
     """
-    target, findings = identify(wheel)
     wanted = parse_plat(options.plat, origin)
+    target, findings = identify(wheel) if wheel.binaries else (_of_included(wheel, wanted, options.include, host), [])
     if wanted is None and options.retarget:
         minor = max(_RETARGET_DEFAULT, GLIBC.minors(target.arch)[0]) if target.libc is GLIBC else _MUSL_DEFAULT
         wanted, origin = Tag(target.libc, minor, target.arch), "the default of --retarget"

@@ -79,7 +79,9 @@ class Stager:
         try:
             if binary.elf.payload and binary.elf.is_program:
                 raise ElfError(f"has {binary.elf.payload:,} bytes appended, which would no longer end it")
-            if binary.place:
+            if binary.staged:
+                path, elf = self._write(binary.staged, binary, edit, wheel.scratch)
+            elif binary.place:
                 source = wheel.extract(wheel.members[binary.place])
                 path, elf = self._write(source, binary, edit, wheel.scratch)
                 discard(source)
@@ -89,6 +91,8 @@ class Stager:
                 )
         except ElfError as cause:
             message = f"{binary.label} cannot be rewritten: it {cause}"
+            if file.rewrites == [Rewrite.REDIRECT]:
+                return error("cannot-redirect", message, file=binary.label, remedy="repair without --include-data")
             return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
         if binary.elf.payload:
             # The plan must not take it for a file that can now be stripped.

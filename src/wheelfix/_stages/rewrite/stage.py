@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wheelfix._loader.graph import Graph, Rewrite
 from wheelfix._model.findings import Finding, has_errors, warning
 from wheelfix._platforms.libc import GLIBC
+from wheelfix._stages.resolve.data.records import Data
 from wheelfix._stages.resolve.target import Target
 from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._stages.rewrite.pending import PendingFiles, Stager
@@ -32,11 +33,18 @@ class Rewritten(NamedTuple):
 
 
 def rewrite(
-    graph: Graph, wheel: Wheel, target: Target, options: RewriteOptions, stager: Stager, compiler: Compiler
+    graph: Graph, data: Data, wheel: Wheel, target: Target, options: RewriteOptions, stager: Stager, compiler: Compiler
 ) -> Rewritten:
-    """Decide every change, then write each file once. After an error the files are as they were."""
-    pending = PendingFiles(graph)
+    """Decide the changes, then write the files. After an error they are not to be shipped."""
     findings: list[Finding] = []
+    if data.needs_redirection:
+        from wheelfix._stages.rewrite.redirect.steps import redirect
+
+        # This is carried out first, so that the redirector is then lowered like any other file.
+        graph, findings = redirect(graph, data, wheel, stager, compiler)
+        if has_errors(findings):
+            return Rewritten(graph, findings)
+    pending = PendingFiles(graph)
     differences: list[str] = []
     if _vendors_a_runtime(graph):
         from wheelfix._stages.rewrite.runtimes import make_private

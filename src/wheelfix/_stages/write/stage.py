@@ -10,7 +10,8 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import discard
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.plan.links import Placed
-from wheelfix._stages.plan.manifest import Manifest
+from wheelfix._stages.plan.manifest import Manifest, Source
+from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._stages.write.draft import Draft
 from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec
@@ -88,7 +89,7 @@ class Writer:
                 work.append((place, source))
         advance = self._runtime.progress(wheel.path, "patching", sum(_size(source) for _, source in work))
 
-        def produce(job: tuple[Place, Member | Placed | bytes]) -> tuple[Place, Packed]:
+        def produce(job: tuple[Place, Source]) -> tuple[Place, Packed]:
             place, source = job
             result = self._pack(source, wheel, packer)
             advance(_size(source))
@@ -96,11 +97,13 @@ class Writer:
 
         return packed | dict(self._runtime.workers.map(produce, work, lambda job: _size(job[1])))
 
-    def _pack(self, source: Member | Placed | bytes, wheel: Wheel, packer: Packer) -> Packed:
+    def _pack(self, source: Source, wheel: Wheel, packer: Packer) -> Packed:
         if isinstance(source, bytes):
             return packer.pack_bytes(source)
         if isinstance(source, Member):
             return _repack(source, wheel, packer)
+        if isinstance(source, DataFile):
+            return packer.pack_file(source.source)
         if source.binary.path and not source.binary.staged:
             # The result must outlast this wheel's temporary files.
             lasting = Packer(self._level, self._runtime, self._runtime.scratch)
@@ -134,9 +137,11 @@ def _is_deflated(member: Member) -> bool:
     return member.packed.method == DEFLATED and member.packed.compressed_size > 0
 
 
-def _size(source: Member | Placed | bytes) -> int:
+def _size(source: Source) -> int:
     if isinstance(source, Member):
         return source.packed.size
+    if isinstance(source, DataFile):
+        return source.size
     return source.binary.elf.size if isinstance(source, Placed) else len(source)
 
 

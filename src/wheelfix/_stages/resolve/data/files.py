@@ -1,0 +1,76 @@
+"""The files at and under a path, as a wheel can hold them: with symlinks followed, and within limits."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from wheelfix._loader.host import Host
+from wheelfix._model import limits
+from wheelfix._model.text import size_text
+from wheelfix._stages.resolve.data.records import PassedOver
+
+
+class Found(NamedTuple):
+    """A regular file."""
+
+    #: Its path on the host as it was reached, and with symlinks resolved.
+    path: str
+    resolved: str
+    status: os.stat_result
+
+
+class TooLargeError(Exception):
+    """A folder is past a limit. The message completes "PATH is ..."."""
+
+
+#: Takes a path and the same with symlinks resolved, and returns a reason to pass it over.
+Veto = Callable[[str, str], str | None]
+
+
+def resolved_path(host: Host, path: str) -> str | None:
+    """Return the host's path with symlinks resolved, or None where nothing is there."""
+    real = host.real(path)
+    return None if real is None else real[len(host.root) :] or "/"
+
+
+def walk(host: Host, top: str, veto: Veto) -> Iterator[Found | PassedOver]:
+    """Yield what lies under `top`, sorted by name. No file is opened, so a huge folder is refused quickly."""
+    entries = size = 0
+    pending: list[tuple[str, str | None, tuple[str, ...]]] = [(top, resolved_path(host, top), ())]
+    while pending:
+        path, resolved, above = pending.pop()
+        if resolved is None:
+            yield PassedOver(path, "a broken link")
+            continue
+        if reason := _unwritable(path) or veto(path, resolved):
+            yield PassedOver(path, reason)
+            continue
+        status = os.stat(host.root + resolved)
+        if stat.S_ISREG(status.st_mode):
+            size += status.st_size
+            if size > limits.DATA_BYTES:
+                raise TooLargeError(f"larger than {size_text(limits.DATA_BYTES)}")
+            yield Found(path, resolved, status)
+        elif not stat.S_ISDIR(status.st_mode):
+            yield PassedOver(path, "neither a file nor a folder")
+        elif resolved in above:
+            yield PassedOver(path, "a link to a folder above it")
+        elif len(above) >= limits.DATA_DEPTH:
+            raise TooLargeError(f"more than {limits.DATA_DEPTH} folders deep")
+        else:
+            with os.scandir(host.root + resolved) as listing:
+                children = sorted((child.name, child.is_symlink()) for child in listing)
+            entries += len(children)
+            if entries > limits.DATA_ENTRIES:
+                raise TooLargeError(f"a folder of more than {limits.DATA_ENTRIES:,} entries")
+            for name, is_link in reversed(children):
+                child = posixpath.join(resolved, name)
+                target = resolved_path(host, child) if is_link else child
+                pending.append((posixpath.join(path, name), target, (*above, resolved)))
+
+
+def _unwritable(path: str) -> str | None:
+    """Neither RECORD nor the redirector's table can hold a control character, and a zip takes \\ for /."""
+    return None if path.isprintable() and "\\" not in path else "named with a character that a wheel cannot hold"

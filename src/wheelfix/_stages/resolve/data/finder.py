@@ -1,0 +1,144 @@
+"""From the strings of a binary to the data, plugins and certificates that are its own."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+
+from wheelfix._elf.strings import Strings
+from wheelfix._loader.graph import Binary
+from wheelfix._loader.host import Host
+from wheelfix._platforms.libraries import unhashed
+from wheelfix._provenance.owners import PackageIndex
+from wheelfix._stages.resolve.data.files import Found, TooLargeError, resolved_path, walk
+from wheelfix._stages.resolve.data.ownership import Location, Ownership, is_standard_folder, location_of
+from wheelfix._stages.resolve.data.privacy import Privacy, describes_the_machine
+from wheelfix._stages.resolve.data.records import PassedOver, Resource, Use, is_excluded, is_under
+from wheelfix._stages.resolve.data.table import Rules, tries_each_system
+
+#: This many files decide who owns a folder, and whether it holds plugins.
+_SAMPLE = 8
+_FOR_LINKING = (".a", ".o", ".pc")
+
+
+class Finder:
+    """Judges the paths of one host. It opens no file at them, so it is quick enough for every repair."""
+
+    def __init__(self, host: Host, packages: PackageIndex, environ: Mapping[str, str]) -> None:
+        self.host, self.privacy = host, Privacy(host, environ)
+        self._locate = cache(lambda real: location_of(real, host, self.privacy))
+        self._ownership = Ownership(host, packages)
+
+    def location(self, binary: Binary) -> Location | None:
+        """Return where a vendored library lies. The wheel's own files lie nowhere."""
+        return self._locate(binary.host_path) if binary.host_path else None
+
+    def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
+        """Yield what the binary opens of its own, and the other existing paths that it names."""
+        rules, library = rules_for(binary), self.location(binary)
+        by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), Use.DATA)
+        finds_certificates = tries_each_system(strings.paths)
+        for path in strings.paths:
+            if rules.certificates_for(path):
+                yield from () if finds_certificates else [Resource(Use.CERTIFICATES, path, path, binary)]
+            elif opened := rules.opened_through(path):
+                by_table |= opened
+            elif library and (verdict := self.judge(binary, path)):
+                yield verdict
+        for path, expected in by_table.items():
+            verdict = self.judge(binary, path, is_own=True)
+            # A folder for plugins that holds none has at most their settings.
+            if verdict and (isinstance(verdict, PassedOver) or expected in (Use.DATA, verdict.use)):
+                yield verdict
+        for name in strings.libraries if library else ():
+            if library and (sibling := self._sibling(binary, library, name)):
+                yield sibling
+
+    def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
+        """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""
+        resolved = resolved_path(self.host, path)
+        library = self.location(binary) if resolved else None
+        if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
+            return None
+        if reason := describes_the_machine(path):
+            return PassedOver(path, reason)
+        if not is_own and self.is_systems(binary, path):
+            return PassedOver(path, "part of the user's system")
+        sample: list[Found] = []
+        try:
+            for entry in self.shippable(binary, path):
+                if isinstance(entry, PassedOver) and entry.path == path:
+                    return entry
+                sample += [entry] if isinstance(entry, Found) else []
+                if len(sample) == _SAMPLE:
+                    break
+        except TooLargeError as cause:
+            return PassedOver(path, str(cause))
+        except OSError as cause:
+            return PassedOver(path, f"unreadable ({cause.strerror})")
+        if not sample:
+            return None
+        files = [file.resolved for file in sample]
+        if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
+            return PassedOver(path, f"not {binary.label}'s own")
+        holds_plugins = any(".so" in posixpath.basename(file) for file in files)
+        return Resource(Use.PLUGINS if holds_plugins else Use.DATA, path, resolved, binary)
+
+    def is_systems(self, binary: Binary, path: str) -> bool:
+        """Tell whether the table gives this path of a binary to the user's system."""
+        library = self.location(binary)
+        return rules_for(binary).is_systems(path, library.folder if library else "/")
+
+    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[Found | PassedOver]:
+        """Walk a path that the user has not named, passing over all that is private or the system's."""
+        rules, library = rules_for(binary), self.location(binary)
+        prefix = library.prefix if library else None
+        resolved_top = resolved_path(self.host, top) or top
+        reach = ["/usr", "/lib", "/lib64", top, *([prefix] if prefix else [])]
+        library_mode = os.stat(binary.host_path).st_mode if binary.host_path else 0o644
+
+        def veto(path: str, resolved: str) -> str | None:
+            if is_excluded(path, excluded):
+                return "left out by --exclude-data"
+            if rules.is_systems(path, top):
+                return "part of the user's system"
+            # A link counts both by its own name and by where it leads.
+            if reason := describes_the_machine(path) or self.privacy.of_place(resolved_top + path[len(top) :], prefix):
+                return reason
+            if reason := self.privacy.of_place(resolved, prefix):
+                return f"a link to what is {reason}"
+            return None if any(is_under(resolved, folder) for folder in reach) else f"a link to {resolved}"
+
+        for entry in walk(self.host, top, veto):
+            if isinstance(entry, PassedOver):
+                yield entry
+            elif reason := self._of_file(entry, library_mode):
+                yield PassedOver(entry.path, reason)
+            elif entry.path.endswith(_FOR_LINKING):
+                yield PassedOver(entry.path, "only for linking")
+            else:
+                yield entry
+
+    def _of_file(self, file: Found, library_mode: int) -> str | None:
+        names = {posixpath.basename(file.path), posixpath.basename(file.resolved)}
+        return next(filter(None, (self.privacy.of_file(n, file.status, library_mode) for n in sorted(names))), None)
+
+    def _sibling(self, binary: Binary, library: Location, name: str) -> Resource | None:
+        path, rules = f"{library.folder}/{name}", rules_for(binary)
+        resolved = resolved_path(self.host, path)
+        if resolved is None or resolved == library.file or rules.is_systems(path, library.folder):
+            return None
+        if not (rules.is_sibling(name) or self._ownership.is_own(library, resolved, [resolved])):
+            return None
+        candidate = self.host.library(path, binary.elf.arch)
+        return Resource(Use.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
+
+
+def rules_for(binary: Binary) -> Rules:
+    """Return what the table says of a shipped binary."""
+    return _rules(binary.place.name if binary.place else binary.elf.soname or binary.label, binary.place is not None)
+
+
+@cache
+def _rules(name: str, is_the_wheels: bool) -> Rules:
+    return Rules(unhashed(posixpath.basename(name)), linked_statically=is_the_wheels)

@@ -1,0 +1,119 @@
+"""From a path to a shipment: list its files, and open each to see what it is."""
+
+import posixpath
+import stat
+from collections.abc import Iterable, Sequence
+
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.image import MAGIC, ElfError
+from wheelfix._loader.graph import Binary
+from wheelfix._model import limits
+from wheelfix._model.errors import RefusedError, doing
+from wheelfix._model.findings import error
+from wheelfix._model.text import size_text
+from wheelfix._stages.resolve.data.files import Found, TooLargeError, resolved_path, walk
+from wheelfix._stages.resolve.data.finder import Finder
+from wheelfix._stages.resolve.data.privacy import holds_a_key
+from wheelfix._stages.resolve.data.records import DataFile, PassedOver, Resource, Shipment, is_excluded, is_under
+from wheelfix._stages.resolve.policy import Policy
+
+#: Keys and bundles of certificates are far smaller than this.
+_SEARCHED_FOR_KEYS = 2 << 20
+
+
+class Gatherer:
+    """Makes the shipments of one wheel, and notes what it leaves out of them."""
+
+    def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
+        self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
+        self.passed_over: list[PassedOver] = []
+        #: Files of named folders that hold a key or a certificate. They ship, since the user asked.
+        self.keys: list[str] = []
+
+    def found(self, resource: Resource) -> Shipment | None:
+        """Gather a path that wheelfix found by itself, without anything private."""
+        try:
+            entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
+        except (TooLargeError, OSError) as cause:
+            self.passed_over.append(PassedOver(resource.path, _reason(cause)))
+            return None
+        files = []
+        for found, file, start in self._opened(entries, resource.path):
+            if not file.is_plugin and holds_a_key(start):
+                self.passed_over.append(PassedOver(found.path, "a key, a certificate or a secret"))
+            else:
+                files.append(file)
+        return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
+
+    def named(self, path: str, opener: Binary | None) -> Shipment:
+        """Gather a path that the user named. Only a link that leads out of it to something private stays behind."""
+        top = resolved_path(self._host, path)
+        if top is None:
+            raise _refusal(path, "not there", "give a path of the build machine, or auto")
+        library = self._finder.location(opener) if opener else None
+        prefix = library.prefix if library else posixpath.dirname(top)
+
+        def veto(path: str, resolved: str) -> str | None:
+            if is_excluded(path, self._excluded):
+                return "left out by --exclude-data"
+            reason = None if is_under(resolved, top) else self._finder.privacy.of_place(resolved, prefix)
+            return reason and f"a link to what is {reason}"
+
+        try:
+            entries = list(walk(self._host, path, veto))
+        except TooLargeError as cause:
+            remedy = f"name the parts that are needed; the limits are {size_text(limits.DATA_BYTES)}, "
+            remedy += f"{limits.DATA_ENTRIES:,} entries and {limits.DATA_DEPTH} levels"
+            raise _refusal(path, str(cause), remedy) from None
+        except OSError as cause:
+            raise _refusal(path, _reason(cause), "make it readable, or leave it out with --exclude-data") from None
+        files = []
+        for found, file, start in self._opened(entries, path):
+            files.append(file)
+            if not file.is_plugin and found.path != path and holds_a_key(start):
+                self.keys.append(found.path)
+        if not files:
+            reason = next((entry.reason for entry in self.passed_over if entry.path == path), "without a file to ship")
+            raise _refusal(path, reason, "drop it from --include-data")
+        return Shipment(path, top, tuple(files), opener)
+
+    def _opened(self, entries: Iterable[Found | PassedOver], top: str) -> Iterable[tuple[Found, DataFile, bytes]]:
+        """Yield each file that may ship, with the start of its content."""
+        for entry in entries:
+            if isinstance(entry, PassedOver):
+                self.passed_over.append(entry)
+                continue
+            source = self._host.root + entry.resolved
+            with doing("read", source, "leave it out with --exclude-data"), open(source, "rb") as file:
+                start = file.read(_SEARCHED_FOR_KEYS)
+            is_plugin = start.startswith(MAGIC) and self._is_plugin(entry, source)
+            if is_plugin is not None:
+                size, is_executable = entry.status.st_size, bool(entry.status.st_mode & stat.S_IXUSR)
+                yield entry, DataFile(entry.path[len(top) :], source, size, is_executable, is_plugin), start
+
+    def _is_plugin(self, file: Found, source: str) -> bool | None:
+        """Tell a binary from ELF that is only data, such as GPU code. None means that it is passed over."""
+        try:
+            elf = read_elf(source)
+        except ElfError as cause:
+            reason = f"damaged: it {cause}"
+        else:
+            if elf is None:
+                return False
+            name = posixpath.basename(elf.soname or file.path)
+            if elf.arch != self._policy.target.arch:
+                reason = f"a binary for {elf.arch}"
+            elif self._policy.left_out(name, source):
+                reason = "a library that is left to the user's system"
+            else:
+                return True
+        self.passed_over.append(PassedOver(file.path, reason))
+        return None
+
+
+def _reason(cause: TooLargeError | OSError) -> str:
+    return f"unreadable ({cause.filename}: {cause.strerror})" if isinstance(cause, OSError) else str(cause)
+
+
+def _refusal(path: str, reason: str, remedy: str) -> RefusedError:
+    return RefusedError(error("cannot-ship-data", f"--include-data {path} is {reason}", file=path, remedy=remedy))

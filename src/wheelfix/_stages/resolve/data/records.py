@@ -1,0 +1,132 @@
+"""What libraries open at run time, and what ships of it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from types import MappingProxyType
+from typing import NamedTuple
+
+from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.host import Host
+from wheelfix._model.options import matches
+
+AUTO = "auto"
+
+
+class DataOptions(NamedTuple):
+    include_data: Sequence[str] = ()
+    exclude_data: Sequence[str] = ()
+
+    def on(self, host: Host) -> "DataOptions":
+        """Return the options with their paths made absolute on the host. A name or a pattern stays as it is."""
+
+        def absolute(path: str) -> str:
+            return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
+
+        return DataOptions(
+            [path if path == AUTO else absolute(path) for path in self.include_data],
+            [absolute(path) if "/" in path and path[0] != "*" else path for path in self.exclude_data],
+        )
+
+
+class Use(Enum):
+    """What a path is to the binary that opens it."""
+
+    DATA = "data"
+    PLUGINS = "plugins"
+    #: A library of the same folder that is opened by name.
+    SIBLING = "sibling"
+    CERTIFICATES = "certificates"
+
+
+class Resource(NamedTuple):
+    """A path of the host that a shipped binary opens, and that users do not have."""
+
+    use: Use
+    path: str
+    #: The path with symlinks resolved.
+    resolved: str
+    opener: Binary
+
+
+class PassedOver(NamedTuple):
+    path: str
+    #: Completes "PATH is ...".
+    reason: str
+
+
+class DataFile(NamedTuple):
+    #: What follows the shipment's path: nothing, or a slash and more.
+    suffix: str
+    #: The file on our disk. For a plugin, this is also its key in the graph.
+    source: str
+    size: int
+    is_executable: bool
+    is_plugin: bool
+
+
+class Shipment(NamedTuple):
+    """A file or folder that ships."""
+
+    path: str
+    resolved: str
+    files: tuple[DataFile, ...]
+    #: The binary that is known to open it.
+    opener: Binary | None
+    #: Its place under the folder of vendored libraries.
+    place: str = ""
+    #: Each path that is redirected, and what must follow `place` to reach its copy. A path that starts with a dot
+    #: is relative to the folder of vendored libraries.
+    routes: Mapping[str, str] = MappingProxyType({})
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class Data(NamedTuple):
+    """All that --include-data adds to a wheel."""
+
+    #: The values of the option that this repair carries out, and the patterns of --exclude-data.
+    requests: Sequence[str] = ()
+    excluded: Sequence[str] = ()
+    shipments: Sequence[Shipment] = ()
+    #: These ship as --include would ship them. Each has the library as it was found.
+    siblings: Sequence[tuple[Resource, Binary]] = ()
+    #: For each certificate path, the places on a user's machine that it leads to.
+    certificates: Mapping[str, Sequence[str]] = MappingProxyType({})
+    #: The vendored libraries that shipped binaries open by name: the key for each name.
+    opened_by_name: Mapping[str, str] = MappingProxyType({})
+
+    @property
+    def needs_redirection(self) -> bool:
+        return bool(self.shipments or self.certificates or self.opened_by_name)
+
+    def recorded(self, graph: Graph) -> list[str]:
+        """List the values of --include-data that a second repair may take as done."""
+        if not any(binary.path for binary in graph.shipped()) and not self.shipments:
+            return []
+        return sorted({*self.requests, *(shipment.path for shipment in self.shipments), *self.certificates})
+
+    def provides_for(self, resource: Resource) -> bool:
+        """Tell whether a path ships, leads to the user's certificates, or is left out on purpose."""
+        if is_excluded(resource.path, self.excluded):
+            return True
+        if resource.use is Use.CERTIFICATES:
+            return resource.path in self.certificates
+        return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)
+
+
+def is_under(path: str, folder: str) -> bool:
+    """Tell whether a normalised path is the folder or lies in it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    """Tell whether --exclude-data matches the path, a folder above it, or the name of either."""
+    while patterns and len(path) > 1:
+        above, _, name = path.rpartition("/")
+        if path in patterns or matches(path, patterns) or matches(name, patterns):
+            return True
+        path = above
+    return False

@@ -1,0 +1,204 @@
+"""Carry out --include-data: choose what ships, and add its plugins to the graph."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.strings import Strings
+from wheelfix._loader.graph import Binary, Kind
+from wheelfix._loader.search import Search
+from wheelfix._model.findings import Finding
+from wheelfix._runtime.scratch import discard
+from wheelfix._stages.resolve.data.files import resolved_path
+from wheelfix._stages.resolve.data.finder import rules_for
+from wheelfix._stages.resolve.data.gather import Gatherer
+from wheelfix._stages.resolve.data.layout import lay_out
+from wheelfix._stages.resolve.data.plugins import PluginResolver
+from wheelfix._stages.resolve.data.records import (
+    AUTO,
+    Data,
+    DataFile,
+    DataOptions,
+    PassedOver,
+    Resource,
+    Shipment,
+    Use,
+    is_excluded,
+    is_under,
+)
+from wheelfix._stages.resolve.data.review import new_requests, review_keys, review_passed_over
+from wheelfix._stages.resolve.data.scanner import PathScanner
+from wheelfix._stages.resolve.data.table import Rules
+from wheelfix._stages.resolve.policy import Policy
+from wheelfix._wheel.wheel import Wheel
+
+
+class Selection:
+    """What ships with one wheel so far. Each plugin may bring libraries with paths of their own, so it grows."""
+
+    def __init__(
+        self, wheel: Wheel, policy: Policy, search: Search, scanner: PathScanner, options: DataOptions
+    ) -> None:
+        self._wheel, self._policy, self._scanner = wheel, policy, scanner
+        self.resolver = PluginResolver(wheel, policy, search)
+        self.graph, self._resolving = self.resolver.resolve()
+        self._finder, self._host = scanner.finder, scanner.finder.host
+        options = options.on(self._host)
+        self._requests = new_requests(options.include_data, wheel, policy.history)
+        self._excluded = list(options.exclude_data)
+        self._gatherer = Gatherer(self._finder, policy, self._excluded)
+        self.passed_over = self._gatherer.passed_over
+        self._shipments: list[Shipment] = []
+        self._siblings: list[tuple[Resource, Binary]] = []
+        self._certificates: dict[str, Sequence[str]] = {}
+        self._own_strings = cache(self._read_own_strings)
+
+    def select(self) -> tuple[Data, list[Finding]]:
+        """Ship what the options ask for. `graph` then holds the plugins and siblings too."""
+        if not self.graph.shipped():
+            return Data(), self._resolving
+        # A folder comes before what lies in it, which it then covers.
+        for path in sorted(set(self._requests) - {AUTO}):
+            self._add_named(path)
+        searched: set[str] = set()
+        while AUTO in self._requests and (new := [b for b in self.graph.shipped() if b.key not in searched]):
+            searched.update(binary.key for binary in new)
+            found = [verdict for binary in new for verdict in self.resources(binary)]
+            self.passed_over += (verdict for verdict in found if isinstance(verdict, PassedOver))
+            for resource in sorted((r for r in found if isinstance(r, Resource)), key=lambda r: r.resolved):
+                self.add_found(resource)
+        data = self.data()
+        if self._requests:
+            shipped = self.graph.shipped()
+            libraries = filter(None, map(self._finder.location, shipped))
+            named = (path for binary in shipped for path in self.strings(binary).paths)
+            shipments = lay_out(self._shipments, libraries, named, self._host)
+            data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
+        keys = [path for path in self._gatherer.keys if path not in self._requests]
+        resolving = dict.fromkeys([*self._resolving, *self.resolver.findings])
+        return data, [*resolving, *review_passed_over(data, self.passed_over), *review_keys(keys)]
+
+    def data(self) -> Data:
+        """Return what has been chosen so far, not yet laid out."""
+        shipments, siblings = tuple(self._shipments), tuple(self._siblings)
+        return Data(self._requests, tuple(self._excluded), shipments, siblings, dict(self._certificates))
+
+    def exclude(self, paths: Iterable[str]) -> None:
+        self._excluded += paths
+
+    def strings(self, binary: Binary, tops: Iterable[str] = ()) -> Strings:
+        """Search a binary. One of the wheel's own has no prefix to go by, so `tops` adds folders to look for."""
+        if binary.path:
+            return self._scanner.library_strings(binary, binary.path)
+        named = (path.split("/")[1] for path in self._requests if path != AUTO)
+        return self._own_strings(binary.key, frozenset({*named, *tops}))
+
+    def _read_own_strings(self, key: str, tops: frozenset[str]) -> Strings:
+        binary = self.graph.binaries[key]
+        assert binary.place is not None
+        file = self._wheel.extract(self._wheel.members[binary.place])
+        strings = self._scanner.strings(binary, file, tops)
+        discard(file)
+        return strings
+
+    def resources(self, binary: Binary) -> list[Resource | PassedOver]:
+        """List what a shipped binary opens of its own, and the other existing paths that it names."""
+        if binary.path:
+            return self._scanner.resources(binary, binary.path)
+        return list(self._finder.resources(binary, self.strings(binary)))
+
+    def _is_shipped(self, resolved: str) -> bool:
+        return any(is_under(resolved, shipment.resolved) for shipment in self._shipments)
+
+    def _add_named(self, path: str) -> None:
+        shipped = self.graph.shipped()
+        readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
+        if places := next(filter(None, (rules.certificates_for(path) for rules in (*readers, Rules("")))), None):
+            self._lead_to_certificates(path, places)
+        elif not self._is_shipped(resolved_path(self._host, path) or ""):
+            self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
+
+    def _opener_of(self, path: str, shipped: list[Binary]) -> Binary | None:
+        """Find the binary that names a path or something in it."""
+        resolved = resolved_path(self._host, path) or path
+        for binary in shipped:
+            opened = (resource.resolved for resource in self.resources(binary) if isinstance(resource, Resource))
+            if any(is_under(p, path) or is_under(p, resolved) for p in (*self.strings(binary).paths, *opened)):
+                return binary
+        return None
+
+    def add_found(self, resource: Resource) -> None:
+        """Provide for a path that the user has not named."""
+        if is_excluded(resource.path, self._excluded):
+            return
+        if resource.use is Use.CERTIFICATES:
+            self._lead_to_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
+        elif resource.use is Use.SIBLING:
+            self._add_sibling(resource)
+        elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
+            self._add(shipment, strict=False)
+
+    def _lead_to_certificates(self, path: str, places: Sequence[str]) -> None:
+        # A system that has the very path keeps its certificates there. Anyone could make a build's folder.
+        first = [path] if path.startswith(("/etc/", "/usr/")) else []
+        self._certificates[path] = tuple(dict.fromkeys([*first, *places]))
+
+    def _add_sibling(self, resource: Resource) -> None:
+        if self._host.root + resource.resolved in {binary.key for binary in self.graph.shipped()}:
+            return
+        edge = self.resolver.dlopen(resource.opener.key, resource.path)
+        if edge.kind is not Kind.HOST or edge.target is None:
+            return
+        if reason := self._cannot_load(edge.target):
+            self.passed_over.append(PassedOver(resource.path, reason))
+        else:
+            self.graph = self.graph._replace(included=(*self.graph.included, edge))
+            self._siblings.append((resource, self.graph.binaries[edge.target]))
+
+    def _add(self, shipment: Shipment, *, strict: bool) -> None:
+        """Add a shipment and its plugins. One that cannot load is passed over, or if `strict` left to be refused."""
+        opener = shipment.opener or self.graph.shipped()[0]
+        files = []
+        for file in shipment.files:
+            reason = self._load(file, shipment.path + file.suffix, opener) if file.is_plugin else None
+            if file.is_plugin and not reason and not strict:
+                reason = self._cannot_load(file.source)
+            if reason:
+                self.passed_over.append(PassedOver(shipment.path + file.suffix, reason))
+            else:
+                files.append(file)
+        if files:
+            plugins = {file.source: opener.key for file in files if file.is_plugin}
+            self.graph = self.graph._replace(plugins={**plugins, **self.graph.plugins})
+            self._shipments = [other for other in self._shipments if not is_under(other.resolved, shipment.resolved)]
+            self._shipments.append(shipment._replace(files=tuple(files)))
+
+    def _load(self, file: DataFile, path: str, opener: Binary) -> str | None:
+        """Resolve a plugin's closure, or say why another file must stand for it."""
+        elf = read_elf(file.source)
+        if elf and elf.is_program:
+            program = Binary(file.source, posixpath.basename(path), elf, path=file.source)
+            self.resolver.execute(program, posixpath.dirname(file.source[len(self._host.root) :]))
+            return None
+        edge = self.resolver.dlopen(opener.key, path)
+        return None if edge.target == file.source else "a library that the wheel has from elsewhere"
+
+    def _cannot_load(self, key: str) -> str | None:
+        edges = (edge for reached in self.graph.reach([key]) for edge in self.graph.edges[reached])
+        missing = next((edge.name for edge in edges if edge.kind is Kind.MISSING and not edge.optional), None)
+        return missing and f"unusable here, where {missing} is missing"
+
+    def _opened_by_name(self, shipped: list[Binary]) -> Iterator[tuple[str, str]]:
+        """Yield each name by which a shipped binary may open a library that ships under another, and its key."""
+        linked = (edge for binary in shipped for edge in self.graph.edges[binary.key])
+        renamed = {edge.target for edge in linked if edge.kind is Kind.HOST}
+        renamed -= {edge.target for edge in self.graph.included}
+        libraries = [binary for binary in shipped if binary.key in renamed]
+        keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
+        for binary in shipped:
+            folder = posixpath.dirname(binary.path[len(self._host.root) :]) if binary.path else None
+            for name in self.strings(binary).libraries:
+                key = keys.get(name) or (folder and self._host.real(f"{folder}/{name}"))
+                if key and key in renamed:
+                    yield name, key

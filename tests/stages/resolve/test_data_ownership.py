@@ -1,0 +1,122 @@
+"""Which paths are a library's own, and that nothing private ships unasked."""
+
+import os
+
+import pytest
+
+from lab import contents, runpath
+from openers import READS, shipped_data, wheel_of, with_data
+from papers import write
+
+AUTO = ["--include-data", "auto"]
+KEY = "-----BEGIN PRIVATE KEY-----\n" + "c2VjcmV0" * 8 + "\n-----END PRIVATE KEY-----\n"
+
+
+def naming(lab, name, *paths, flags=()):
+    strings = "".join(f'const char *path{number} = "{path}";\n' for number, path in enumerate(paths))
+    return lab.library(name, strings + READS % "path0", *flags)
+
+
+def found(lab, wheel, *arguments, **options):
+    """What auto provides for. The warnings without it must name the same paths, and no others."""
+    paths = sorted(entry["path"] for entry in lab.report("show", wheel, *AUTO, *arguments, **options)["data"])
+    warnings = [f for f in lab.report("show", wheel, *arguments, **options)["findings"] if f["severity"] == "warning"]
+    assert sorted(p for f in warnings for p in (f["file"], *(d.partition(": ")[2] for d in f["details"]))) == paths
+    return paths
+
+
+def test_in_a_private_prefix_a_library_owns_its_data_and_not_its_build(lab):
+    own = ["data/grid.bin", "lib/outer", "share/formatted", "share/listed"]
+    others = ["", "/bin/tool", "/include/outer", "/lib", "/share", "/share/doc/outer", "/share/locale", "/etc/outer"]
+    others += ["/src/outer", "/outer/main.c", "/outer", "/vendor", "/tests/input", "/share/absent", "/share/empty"]
+    files = ["data/grid.bin", "lib/outer/a", "share/formatted/1.dat", "share/listed/a", "bin/tool", "include/outer/a"]
+    files += ["share/doc/outer/a", "share/locale/a", "etc/outer/a", "src/outer/a", "outer/main.c", "vendor/Makefile"]
+    write(lab.build, dict.fromkeys([*files, "tests/input", "share/in-url/a", "share/in-debug-info/a"], ""))
+    write(lab.folder, {"elsewhere/a": ""})
+    (lab.build / "share/empty").mkdir()
+    strings = [f"{lab.build}/{path}" for path in ("data/grid.bin", "lib//outer/", "share/formatted/%d.dat")]
+    strings += [f"/usr/absent:{lab.build}/share/listed", f"https://example.org{lab.build}/share/in-url"]
+    strings += [lab.folder / "elsewhere", *(f"{lab.build}{path}" for path in others)]
+    debug = ["-g", f"-fdebug-prefix-map={os.getcwd()}={lab.build}/share/in-debug-info"]
+    wheel = wheel_of(lab, naming(lab, "lib/libouter.so.1", *strings, flags=debug))
+    assert found(lab, wheel) == [f"{lab.build}/{path}" for path in own]
+
+
+def test_in_a_shared_prefix_a_path_must_bear_the_librarys_name(lab):
+    root = write(lab.folder / "root", {f"usr/local/share/{name}/a": "" for name in ("outer-1.2", "other")})
+    library = naming(lab, "libouter.so.1", "/usr/local/share/outer-1.2", "/usr/local/share/other", "/usr/local/share")
+    write(root, {"usr/local/lib/libouter.so.1": library})
+    wheel = lab.wheel(lab.extension("outer()", library, runpath("/usr/local/lib")))
+    assert found(lab, wheel, "--sysroot", root) == ["/usr/local/share/outer-1.2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "string", "file", "shipped"),
+    [
+        ("libproj.so.25", "/usr/share/proj", "usr/share/proj/proj.db", "/usr/share/proj"),
+        ("libgdal.so.32", "/usr/share/gdal", "usr/share/gdal/header.dxf", "/usr/share/gdal"),
+        ("libmagic.so.1", "/etc/magic:/usr/share/misc/magic", "usr/share/misc/magic.mgc", "/usr/share/misc/magic.mgc"),
+        ("libgirepository-1.0.so.1", "/usr/lib", "usr/lib/girepository-1.0/a.typelib", "/usr/lib/girepository-1.0"),
+        ("libsasl2.so.3", "/usr/lib64/sasl2", "usr/lib64/sasl2/a.so", "/usr/lib64/sasl2"),
+        ("libsasl2.so.2", "/usr/lib/sasl2", "usr/lib/sasl2/berkeley_db.txt", None),
+        ("libkrb5.so.3", "/usr/lib/krb5/plugins", "usr/lib/krb5/plugins/preauth/a.so", "/usr/lib/krb5/plugins"),
+        ("libmariadb.so.3", "/usr/lib/mariadb/plugin", "usr/lib/mariadb/plugin/a.so", "/usr/lib/mariadb/plugin"),
+        ("libodbc.so.2", "/usr/lib/odbc", "usr/lib/odbc/a.so", "/usr/lib/odbc"),
+        (
+            "libnetcdf.so.19",
+            "/usr/local/hdf5/lib/plugin",
+            "usr/local/hdf5/lib/plugin/a.so",
+            "/usr/local/hdf5/lib/plugin",
+        ),
+        ("libcrypto.so.3", "/usr/lib/ossl-modules", "usr/lib/ossl-modules/a.so", "/usr/lib/ossl-modules"),
+        ("libcrypto.so.3", "/usr/lib/ssl", "usr/lib/ssl/misc/tool", None),
+        ("libcrypto.so.3", "/usr/lib/ssl/certs", "a", "/usr/lib/ssl/certs"),
+        ("libgnutls.so.30", "/etc/ssl/certs/ca-certificates.crt", "a", "/etc/ssl/certs/ca-certificates.crt"),
+        ("libs2n.so.1", "/etc/ssl/cert.pem:/etc/ssl/ca-bundle.pem:/etc/pki/tls/certs/ca-bundle.crt", "a", None),
+        ("libva.so.2", "/usr/lib/va", "usr/lib/va/a.so", None),
+    ],
+)
+def test_the_table(lab, name, string, file, shipped):
+    library = naming(lab, name, string)
+    root = write(lab.folder / "root", {f"usr/lib/{name}": library, file: lab.library("a.so") if ".so" in file else ""})
+    wheel = lab.wheel(lab.extension("outer()", library))
+    assert found(lab, wheel, "--sysroot", root) == ([shipped] if shipped else [])
+
+
+def test_auto_takes_nothing_private_and_lists_it(lab):
+    private = ["outer.conf", "server.key", ".token", ".ssh/known", "private/a", "notes.txt", "service.json", "closed"]
+    files = dict.fromkeys(private, "secret") | {"notes.txt": KEY, "service.json": KEY.replace("\n", "\\n")}
+    wheel, folder = with_data(lab, files | {"armour": "-----BEGIN PRIVATE KEY-----\0PEM key"})
+    (folder / "closed").chmod(0o600)
+    write(lab.folder, {"home/diary": "secret", "elsewhere/a": "secret"})
+    write(lab.build, {"etc/outer": "secret", "share/tls/site.pem": "secret", "share/public": ""})
+    links = {"to-etc": "/etc/passwd", "to-home": lab.folder / "home", "away": lab.folder / "elsewhere"}
+    links |= {"to-prefix-etc": "../../etc/outer", "to-key": "../tls/site.pem"}
+    for name, target in {**links, "public": "../public"}.items():
+        (folder / name).symlink_to(target)
+    repaired = lab.repair(wheel, *AUTO, "--json", env={"HOME": lab.folder / "home"})
+    assert shipped_data(repaired) == ["armour", "public", "table"]
+    assert not any(b"secret" in content for content in contents(repaired).values())
+    lab.assert_found("data-passed-over", naming=[folder / name.partition("/")[0] for name in (*private, *links)])
+
+
+def test_a_hard_link_into_etc_is_private(lab):
+    library = naming(lab, "libouter.so.1", "/usr/share/outer")
+    root = write(lab.folder / "root", {"usr/lib/libouter.so.1": library, "usr/share/outer/a": "", "etc/shadow": "x"})
+    os.link(root / "etc/shadow", root / "usr/share/outer/b")
+    assert shipped_data(lab.repair(lab.wheel(lab.extension("outer()", library)), "--sysroot", root, *AUTO)) == ["a"]
+
+
+@pytest.mark.parametrize(("prefix", "ships"), [("", False), (".local/", False), (".envs/outer/", True)])
+def test_in_a_home_folder_only_a_prefix_of_its_own_counts(lab, prefix, ships):
+    wheel, folder = with_data(lab, library=f"{prefix}lib/libouter.so.1", folder=f"{prefix}share/outer")
+    assert found(lab, wheel, env={"HOME": lab.build}) == [str(folder)] * ships
+
+
+def test_a_named_folder_ships_whole_but_for_links_out_to_private_places(lab):
+    wheel, folder = with_data(lab, {"outer.conf": "", "test.pem": KEY})
+    (folder / "users").symlink_to("/etc/passwd")
+    assert shipped_data(lab.repair(wheel, "--include-data", folder, "--json")) == ["outer.conf", "table", "test.pem"]
+    lab.assert_found("private-data", file=folder / "test.pem", severity="warning")
+    for cure in ("--exclude-data", "--include-data"):
+        assert "private-data" not in lab.codes("show", wheel, "--include-data", folder, cure, folder / "test.pem")
