@@ -115,7 +115,15 @@ def test_streams_that_something_constructs_are_no_cause_for_alarm(lab, construct
     outer = lab.library("lib/libouter.so", include("itself") + UNMARKED, inner, runpath(inner.parent), *flags, cc="g++")
     prelude = include("its user") + 'extern "C" int outer();'
     module = lab.extension("outer()", outer, runpath(outer.parent), prelude=prelude, cc="g++")
-    assert "manylinux_2_39" not in lab.report("show", lab.wheel(module))["tag"]
+    assert int(lab.report("show", lab.wheel(module))["tag"].split("_")[2]) <= 36
+
+
+@pytest.mark.parametrize("linkage, tag", [("C++", "manylinux_2_5"), ("C", "manylinux_2_39")])
+def test_a_cxx_library_outside_the_wheel_is_trusted_to_construct_the_streams(lab, linkage, tag):
+    declaration = f'extern "{linkage}" int outside()'
+    outside = lab.library("lib/liboutside.so", declaration + "{ return 0; }", cc="g++")
+    module = lab.extension("outer() + outside()", outside, prelude=f"{UNMARKED}{declaration};", cc="g++")
+    assert lab.report("show", lab.wheel(module), "--exclude", "liboutside.so")["tag"] == f"{tag}_x86_64"
 
 
 def test_one_module_that_constructs_the_streams_does_not_excuse_another(lab):

@@ -51,6 +51,13 @@ def _loaded_without_initialiser(shipped: list[Binary], graph: Graph) -> set[str]
 
 
 def _has_initialiser(binary: Binary, graph: Graph) -> bool:
-    """Tell whether the file has one, or a library that it takes from another distribution."""
-    shared = (edge.provider.elf for edge in graph.edges[binary.key] if edge.provider and edge.provider.elf)
-    return any(symbol.name in _INITIALISERS for elf in (binary.elf, *shared) for symbol in elf.symbols.imports)
+    """Tell whether the file has one, or calls a C++ library that can be expected to.
+
+    Red Hat's GCC toolsets keep the initialiser in the library that defines the marker, which is how a torch extension
+    comes to have none. A C++ library outside the wheel that lacked one would not work on the older system itself.
+    """
+    imports = binary.elf.symbols.imports
+    if any(s.name in _INITIALISERS or (s.name == STREAMS_MARKER and not s.version) for s in imports):
+        return True
+    links_outside = any(edge.kind in (Kind.EXCLUDED, Kind.SHARED, Kind.MISSING) for edge in graph.edges[binary.key])
+    return links_outside and any(s.name.startswith("_Z") and not (s.version or s.weak) for s in imports)
