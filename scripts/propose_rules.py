@@ -6,17 +6,18 @@
 
 Standard output gets a row for each symbol of the new build that is too new for glibc 2.17 and has no rule. A
 proposal is only a lead: __libc_start_main has the same address in both versions, and behaves differently. Faults in
-the table go to standard error, and the exit status is then 1. The builds come from conda-forge through micromamba,
-unless folders of glibc's libraries are given. Needs wheelfix installed.
+the table go to standard error, and the exit status is then 1. The builds come from conda-forge,
+unless folders of glibc's libraries are given. Needs wheelfix[test] installed.
 """
 
 import argparse
 import struct
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+
+from conda_prefix import install
 
 from wheelfix._elf.image import DT_SYMTAB, Image
 from wheelfix._elf.symbols import Symbols
@@ -32,8 +33,7 @@ Build = dict[tuple[str, str], dict[str, int]]
 def fetch(cache: Path, arch: str, glibc: str) -> Path:
     prefix, package = cache / f"{arch}-{glibc}", f"sysroot_linux-{CONDA[arch]}={glibc}"
     if not prefix.exists():
-        command = ["micromamba", "create", "-qy", "--no-deps", "-c", "conda-forge", "-p", str(prefix), package]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        install(prefix, [package], alone=True)
     return prefix / f"{arch}-conda-linux-gnu/sysroot/lib64"
 
 

@@ -4,7 +4,7 @@
     scripts/symbol_releases.py [--cache DIR] > src/wheelfix/_platforms/data/symbol-releases.tsv
 
 glibc keeps every old version of a symbol, so the oldest version in a recent build is the release that
-brought it. Needs wheelfix installed, micromamba (conda-forge's sysroots and zlib) and, for the
+brought it. Needs wheelfix[test], for conda-forge's sysroots and zlib, and, for the
 other architectures, Debian's apt-get and dpkg-deb.
 """
 
@@ -13,6 +13,8 @@ import re
 import subprocess
 from collections import defaultdict
 from pathlib import Path
+
+from conda_prefix import install
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
@@ -36,8 +38,7 @@ def conda(cache: Path, package: str) -> Path:
     """Return the folder of a conda-forge package, downloading it if needed."""
     prefix = cache / package
     if not prefix.exists():
-        command = ["micromamba", "create", "-qy", "--no-deps", "-c", "conda-forge", "-p", str(prefix), package]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        install(prefix, [package], alone=True)
     return prefix
 
 

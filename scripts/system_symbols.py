@@ -5,7 +5,7 @@
 
 It rewrites src/wheelfix/_platforms/data/symbols/. The names are those of Debian's builds and of
 conda-forge's. A symbol's release is the one in Debian's .symbols file, unless an older build has it.
-Needs wheelfix installed, apt-get, dpkg-deb and micromamba.
+Needs wheelfix[test], apt-get and dpkg-deb.
 """
 
 import argparse

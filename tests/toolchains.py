@@ -1,6 +1,7 @@
 """Newer compilers and other glibc builds from conda-forge, for the tests of retargeting. Each takes `cached`."""
 
 import os
+import sys
 
 import pytest
 
@@ -10,8 +11,8 @@ _CONDA_ARCH = {"x86_64": "64", "aarch64": "aarch64"}
 
 
 def _conda(cached, name, *arguments):
-    command = [need("micromamba"), "create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]
-    return cached(name, lambda folder: sh(*command, folder, *arguments))
+    command = [sys.executable, PROJECT / "scripts/conda_prefix.py"]
+    return cached(f"conda-{name}", lambda folder: sh(*command, folder, *arguments))
 
 
 def sysroot(cached, arch, glibc):
@@ -37,7 +38,7 @@ def emulated(cached, glibc):
     """The start of a command that runs an aarch64 program on that glibc."""
     root = sysroot(cached, "aarch64", glibc)
     # Unlike Debian's, this libgcc_s loads on any glibc.
-    unwinder = _conda(cached, "libgcc-aarch64", "--platform", "linux-aarch64", "--no-deps", "libgcc") / "lib"
+    unwinder = _conda(cached, "libgcc-aarch64", "--arch", "aarch64", "--no-deps", "libgcc") / "lib"
     return [need("qemu-aarch64-static"), "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib64:{unwinder}"]
 
 

@@ -1,6 +1,7 @@
 """Module suffixes and the stable ABI: table tests, and real interpreters to hold the table against."""
 
 import json
+import sys
 
 import pytest
 
@@ -8,7 +9,7 @@ from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.pythons import PythonBuild, split_suffix
 from wheelfix._stages.judge.interpreter import corrected_name
 
-from lab import need, sh
+from lab import PROJECT, sh
 from records import contents_of, graph_of, host, imported, own, program, shared, summary
 
 GNU = "x86_64-linux-gnu"
@@ -84,10 +85,10 @@ def test_the_suffix_names_the_platform_as_its_python_does(arch, libc, tag, suffi
 @pytest.mark.parametrize(("version", "abi"), [("3.14", "cp314t"), ("3.15", "cp315")])
 def test_a_real_interpreter_imports_the_suffixes_that_we_say_it_does(cached, version, abi):
     def create(prefix):
-        sh(need("micromamba"), "create", "-qy", "-p", prefix, "-c", "conda-forge", f"python={version}.*=*_{abi}")
+        sh(sys.executable, PROJECT / "scripts/conda_prefix.py", prefix, f"python={version}.*=*_{abi}")
 
     code = "import importlib.machinery as m, json; print(json.dumps(m.EXTENSION_SUFFIXES))"
-    real = set(json.loads(sh(cached(f"python-{abi}", create) / "bin/python", "-c", code)))
+    real = set(json.loads(sh(cached(f"conda-python-{abi}", create) / "bin/python", "-c", code)))
     kinds = ["abi3", "abi3t", *(f"cpython-{minor}{flag}" for minor in (314, 315) for flag in ("", "t"))]
     tried = {".so", *(f".{kind}{triplet}.so" for kind in kinds for triplet in ("", f"-{GNU}", "-x86_64-linux-musl"))}
     suffixes = {text: split_suffix(f"m{text}")[1] for text in tried}
