@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, Link
 from wheelfix._elf.image import VersionNeed
+from wheelfix._elf.strippable import Strippable
 from wheelfix._elf.symbols import STB_GLOBAL, Export, Import
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Provider
 from wheelfix._platforms.libc import GLIBC
@@ -107,7 +108,7 @@ def elf_of(*links, imports=(), defines=(), weak_versions=(), **facts):
         "executable_stack": False,
         "alignment": 1 << 16,
         "has_sections": True,
-        "has_static_symbols": False,
+        "strippable": Strippable(),
         "payload": 0,
     }
     return Elf(**sound | facts)

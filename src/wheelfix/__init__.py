@@ -12,7 +12,17 @@ if TYPE_CHECKING:
     from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
     from wheelfix._model.findings import Finding
     from wheelfix._model.options import Options
-    from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
+    from wheelfix._model.results import (
+        CheckResult,
+        DataPath,
+        Library,
+        Part,
+        RepairResult,
+        Rung,
+        Saving,
+        ShowResult,
+        TestResult,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -37,9 +47,11 @@ __all__ = [
     "Library",
     "MachineError",
     "Options",
+    "Part",
     "RefusedError",
     "RepairResult",
     "Rung",
+    "Saving",
     "ShowResult",
     "TestResult",
     "UsageError",

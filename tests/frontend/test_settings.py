@@ -40,14 +40,15 @@ def complaint(options, *arguments, **environ):
 def test_every_option_means_the_same_in_the_file_as_its_flag(options, name):
     spec = SPECS[name]
     value = {"flag": True, "number": 3, "texts": ["one", "two"], "paths": ["one", "two"]}.get(spec.kind, "one")
-    value = {"TAG": TAG, "CODE": ["copyleft", "linux-tag"], "SIZE": "3 MB"}.get(spec.metavar, value)
+    value = {"TAG": TAG, "CODE": ["copyleft", "linux-tag"], "SIZE": "3 MB", "URL": "./one"}.get(spec.metavar, value)
     value = spec.choices[-1] if spec.choices else value
     items = value if isinstance(value, list) else [value]
     words = [flag(name)] if value is True else [f"{flag(name)}={item}" for item in items]
-    by_flag = options("", *words, command=spec.commands[0])
-    assert by_flag != Options()
+    needed = {"debug_dir": ["--strip"], "trace": ["--test-command=true"]}.get(name, [])
+    by_flag = options("", *words, *needed, command=spec.commands[0])
+    assert getattr(by_flag, name) != getattr(Options(), name)
     for key in (name, flag(name)[2:]):
-        assert options(f"{key} = {json.dumps(value)}", command=spec.commands[0]) == by_flag
+        assert options(f"{key} = {json.dumps(value)}", *needed, command=spec.commands[0]) == by_flag
 
 
 SAVED = '[project]\nname = "démo"\n\n[tool.wheelfix]\nonly-plat = true\nexclude = ["libbar*"]\n'

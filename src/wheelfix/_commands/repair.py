@@ -9,13 +9,13 @@ from wheelfix._commands.batch import Input, Tolerance
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
 from wheelfix._commands.reporting import data_paths, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
+from wheelfix._loader.graph import Graph
 from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model import limits
 from wheelfix._model.errors import doing, refuse_on_errors
-from wheelfix._model.findings import Finding, has_errors, note, warning
+from wheelfix._model.findings import Finding, has_errors, note
 from wheelfix._model.options import Options, subset
 from wheelfix._model.results import RepairResult
-from wheelfix._model.text import size_text
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import DATA_KEY, History, read_history
 from wheelfix._provenance.sbom import record_of
@@ -23,6 +23,7 @@ from wheelfix._stages.inspect.changes import unchanged_input, unchanged_librarie
 from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.paths import find_unshipped
 from wheelfix._stages.inspect.stage import inspect
+from wheelfix._stages.judge.copies import judge_copies
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.hazards import judge_hazards
 from wheelfix._stages.judge.interpreter import corrected_name
@@ -59,13 +60,13 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     """Repair one wheel. Renaming the draft into place is left to the caller, and a dry run has none."""
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
-            return _write(wheel, None, [reason, *wheel.findings], run)
+            return _write(wheel, None, None, [reason, *wheel.findings], run)
         target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
         with unchanged_libraries(verdict.graph, run.host, run.digests):
-            result, draft = _write(wheel, manifest, [*findings, *hazards], run)
+            result, draft = _write(wheel, verdict.graph, manifest, [*findings, *hazards], run)
     tag = best_tag((manifest or wheel).name.platforms)
     result = replace(
         result,
@@ -117,6 +118,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     if processor and options.disable_isa_ext_check:
         processor, waived = [], waived._replace(disable_isa_ext_check=True)
     hazards += [*processor, *(replace(fault, severity="warning") for fault in release_faults(wheel))]
+    hazards += judge_copies(wheel, graph)
     if has_errors(findings):
         return Proposal(target, verdict, data, None, findings, hazards)
 
@@ -148,23 +150,27 @@ def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target
 
 
 def _write(
-    wheel: Wheel, manifest: Manifest | None, findings: list[Finding], run: Run
+    wheel: Wheel, graph: Graph | None, manifest: Manifest | None, findings: list[Finding], run: Run
 ) -> tuple[RepairResult, Draft | None]:
     """Write the manifest's files or, without one, a copy of the input."""
     refuse_on_errors(run.triage.apply(findings))
     output, draft, size = Path(run.options.wheel_dir, str((manifest or wheel).name)), None, None
     if not run.options.dry_run:
-        draft = Draft(str(output), run.runtime)
+        draft = Draft(str(output), run.runtime, run.options.debug_dir)
         if manifest:
-            run.writer.write(manifest, wheel, draft)
+            findings = [*findings, *run.writer.write(manifest, wheel, draft)]
         else:
             run.writer.copy(wheel.path, draft)
         with doing("read", draft.path):
             size = os.path.getsize(draft.path)
-    if size and size > limits.PYPI_BYTES:
-        message = f"the wheel is {size_text(size)}, and PyPI rejects files over 100 MB by default"
-        remedy = "try --strip, share large libraries through --provided-by, or ask PyPI for a higher limit"
-        findings = [*findings, warning("over-pypi-limit", message, remedy=remedy)]
+    if size is None or size > (run.max_size or limits.PYPI_BYTES):
+        from wheelfix._commands.sizes import break_down
+        from wheelfix._stages.judge.size import judge_size
+
+        findings = [
+            *findings,
+            *judge_size(break_down(wheel, graph, manifest, draft, run.runtime.workers), run.max_size),
+        ]
     result = RepairResult(
         input=Path(wheel.path),
         status="repaired" if manifest else "unchanged",

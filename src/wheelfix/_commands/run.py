@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from wheelfix._elf.patch import Patcher
+from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import usage
 from wheelfix._model.options import Options, flag, subset
@@ -47,8 +48,8 @@ class Run:
         self.distributions = Distributions(lambda: module_search_path(options.python, self.runtime.environ))
         self.digests = DigestStore(self.runtime.workers)
         self.compiler = Compiler(self.runtime)
-        patcher = Patcher(self.runtime, options.patchelf)
-        self.stager = Stager(patcher, options.strip)
+        patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
+        self.stager = Stager(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, options.zip_compression_level)
         #: For the load check: the real loader of each platform, and the symbols of each interpreter.
         self.systems: Memo[tuple[str, Libc, str | None], System] = Memo()
@@ -82,6 +83,11 @@ class Run:
         except ValueError:
             message = f"SOURCE_DATE_EPOCH is {text!r}, not a whole number of seconds"
             raise usage(message, "correct or unset it") from None
+
+    @property
+    def max_size(self) -> int | None:
+        """--max-size in bytes, which Options has made of any text."""
+        return None if self.options.max_size is None else int(self.options.max_size)
 
     def origin(self, option: str) -> str:
         """Say where an option was set: by its flag, in a settings file or in a variable."""

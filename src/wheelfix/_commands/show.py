@@ -1,5 +1,6 @@
 """show: tell what a repair would do, and what keeps the tag from being older."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,9 +9,11 @@ from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
 from wheelfix._commands.repair import propose
 from wheelfix._commands.reporting import data_paths, vendored_libraries
 from wheelfix._commands.run import Run
+from wheelfix._commands.sizes import as_it_stands, break_down
 from wheelfix._model.findings import has_errors, note
 from wheelfix._model.results import Rung, ShowResult
 from wheelfix._platforms.tags import best_tag
+from wheelfix._stages.judge.size import Breakdown, judge_size
 from wheelfix._stages.rewrite.retarget.hints import hint
 from wheelfix._wheel.wheel import open_wheel
 
@@ -19,20 +22,24 @@ def show(item: Input, run: Run) -> ShowResult:
     """Run every stage of a repair but the writing."""
     with open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
-            return ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
+            result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
+            return _with_size(result, as_it_stands(wheel, None), run)
         target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
-        is_unchanged = plan is not None and is_left_alone(wheel, plan, target, item.tolerance, run.options)
+        manifest = breakdown = None
+        if plan and not has_errors(findings):
+            manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
+            breakdown = break_down(wheel, verdict.graph, manifest, None, run.runtime.workers)
     status: Literal["repairable", "unchanged", "refused"]
     if plan is None or has_errors(findings):
         # With a library missing, what it would add to the verdict is unknown.
         status, tag = "refused", verdict.best if verdict.graph.is_complete else None
-    elif is_unchanged:
+    elif manifest is None:
         status, tag = "unchanged", best_tag(wheel.name.platforms)
     else:
-        status, tag = "repairable", best_tag(plan.manifest.name.platforms)
+        status, tag = "repairable", best_tag(manifest.name.platforms)
     if plan and not run.options.retarget and (advice := hint(verdict, None)):
         findings.append(note("retarget-hint", advice))
-    return ShowResult(
+    result = ShowResult(
         input=Path(item.path),
         status=status,
         tag=str(tag) if tag else None,
@@ -42,4 +49,17 @@ def show(item: Input, run: Run) -> ShowResult:
         moved=plan.moved.packages if plan else (),
         ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in verdict.ladder()),
         findings=(*findings, *hazards),
+    )
+    return _with_size(result, breakdown, run) if breakdown else result
+
+
+def _with_size(result: ShowResult, breakdown: Breakdown, run: Run) -> ShowResult:
+    findings = (*result.findings, *judge_size(breakdown, run.max_size))
+    return replace(
+        result,
+        status="refused" if has_errors(findings) else result.status,
+        size=breakdown.size,
+        largest=breakdown.largest(),
+        savings=breakdown.savings(),
+        findings=findings,
     )

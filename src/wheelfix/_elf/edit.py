@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.strippable import StripLevel
 from wheelfix._elf.symbols import Import
 
 #: No kernel has larger pages, so alignment past this is only padding.
@@ -14,7 +15,7 @@ LibraryVersion = tuple[str, str]
 class Edit(NamedTuple):
     """The changes to one file. A default means no change. It is hashable, so that a run edits a library once."""
 
-    strip: bool = False
+    strip: StripLevel | None = None
     soname: str | None = None
     #: The new RPATH. An empty one removes it.
     search_path: tuple[str, ...] | None = None
@@ -46,9 +47,9 @@ class Edit(NamedTuple):
 
     @property
     def without_tables(self) -> "Edit":
-        """The part that strip, patchelf and edits in place carry out."""
+        """The part that patchelf and edits in place carry out."""
         return Edit(
-            self.strip, self.soname, self.search_path, self.renames, self.unlink, self.interpreter, self.clear_execstack
+            None, self.soname, self.search_path, self.renames, self.unlink, self.interpreter, self.clear_execstack
         )
 
     def with_tables_of(self, other: "Edit") -> "Edit":

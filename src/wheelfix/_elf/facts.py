@@ -9,6 +9,7 @@ from wheelfix._elf.arch import ARCHES, arch_name
 from wheelfix._elf.constructors import flushes_subnormals
 from wheelfix._elf.demands import NO_DEMANDS, Demands, read_demands
 from wheelfix._elf.image import ElfError, Image, VersionNeed
+from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols
 
 _DT_DEBUG = 21
@@ -48,7 +49,7 @@ class Elf(NamedTuple):
     #: The largest page size under which every segment can be mapped.
     alignment: int
     has_sections: bool
-    has_static_symbols: bool
+    strippable: Strippable
     #: Bytes after the end of everything that the headers describe, padding aside.
     payload: int
     demands: Demands = NO_DEMANDS
@@ -109,7 +110,7 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
         executable_stack=bool(stack.flags & elf.PF_X) if stack else by_default,
         alignment=min(map(_alignment, image.loads)),
         has_sections=bool(image.sections),
-        has_static_symbols=any(section.type == elf.SHT_SYMTAB for section in image.sections),
+        strippable=find_strippable(image),
         payload=_payload(image, end),
         demands=read_demands(image, symbols),
         flushes_subnormals=flushes_subnormals(image, arch),

@@ -99,7 +99,7 @@ class Image:
         self.section_fields = f"II4{self.word}II2{self.word}"
         header = self.unpack(f"HHI3{self.word}I6H", 16, "header")
         self.type, self.machine, _, self.entry, self.phoff, self.shoff, self.flags = header[:7]
-        _, self.phentsize, self.phnum, self.shentsize, self.shnum, _ = header[7:]
+        _, self.phentsize, self.phnum, self.shentsize, self.shnum, self.shstrndx = header[7:]
 
     @classmethod
     def of_bytes(cls, data: bytes | bytearray | memoryview) -> "Image":
@@ -157,6 +157,14 @@ class Image:
             return []
         rows = self.rows(self.section_fields, self.shoff, self.shnum, "section header table")
         return [Section(*row) for row in rows]
+
+    @cached_property
+    def section_names(self) -> bytes:
+        """The table of section names. The loader ignores it, so a damaged one counts as empty."""
+        table = self.sections[self.shstrndx] if 0 < self.shstrndx < len(self.sections) else None
+        if table is None or table.offset + table.size > self.size or table.size > limits.ELF_TABLE_BYTES:
+            return b""
+        return self.read(table.offset, table.size, "table of section names")
 
     def offset_of(self, address: int, what: str) -> int:
         """Convert a virtual address to a file offset."""

@@ -66,7 +66,13 @@ def _settings(image: Image) -> dict[int, int | None]:
 
 
 def _fixed_segments(image: Image) -> list[Segment]:
-    return sorted(s._replace(offset=0, flags=0) for s in image.segments if s.type in _FIXED_SEGMENTS and s.memory_size)
+    fixed = (s._replace(offset=0, flags=0) for s in image.segments if s.type in _FIXED_SEGMENTS and s.memory_size)
+    return sorted(_padded(segment) if segment.type == elf.PT_TLS else segment for segment in fixed)
+
+
+def _padded(tls: Segment) -> Segment:
+    """Pad thread-local data to its alignment, as loaders do. gold counts the padding, and strip does not."""
+    return tls._replace(memory_size=tls.memory_size + -(tls.address + tls.memory_size) % max(tls.align, 1))
 
 
 def _headers_are_mapped(image: Image) -> bool:

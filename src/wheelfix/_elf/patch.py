@@ -1,16 +1,18 @@
 """Apply an edit to a copy of a file: strip, call patchelf once, then verify the result."""
 
 import os
+from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE, NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import editing, misplaced_sections
-from wheelfix._elf.tools import find_patchelf, find_strip
+from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
+from wheelfix._elf.tools import find_patchelf
 from wheelfix._elf.verify import verify_edit
 from wheelfix._model.errors import MachineError, doing
-from wheelfix._model.findings import error
+from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
@@ -18,11 +20,20 @@ from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._runtime.workers import Budget, Memo
 
 
+class Patched(NamedTuple):
+    """An edited temporary copy, with what stripping it left over."""
+
+    path: str
+    debug_file: DebugFile | None = None
+    warnings: tuple[Finding, ...] = ()
+
+
 class Patcher:
     """Applies edits to copies of files. It finds patchelf once, and bounds the memory that its processes take."""
 
-    def __init__(self, runtime: Runtime, patchelf: StrPath | None = None) -> None:
-        self.runtime, self._given = runtime, patchelf
+    def __init__(self, runtime: Runtime, patchelf: StrPath | None = None, keep_debug: bool = False) -> None:
+        """With `keep_debug`, each file that is stripped gets a debug file."""
+        self.runtime, self._given, self._keep_debug = runtime, patchelf, keep_debug
         self._found: Memo[None, str] = Memo()
         self.memory = Budget(1 << 30)
 
@@ -30,19 +41,37 @@ class Patcher:
     def patchelf(self) -> str:
         return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
 
-    def apply(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
-        """Return the path of an edited copy of `source`, whose facts are `before`.
+    def apply(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
+        """Make an edited copy of `source`, whose facts are `before`.
 
-        Raises ElfError for a file whose tables cannot be rewritten, and MachineError where a tool fails.
+        Raises ElfError for a file whose tables cannot be rewritten, and MachineError where patchelf fails.
         """
         # strip lays a file out anew, which fails where the program headers have had to move, so it goes first.
-        first = edit.without_tables
-        path = scratch.copy(source) if first == NO_EDIT else self._run_tools(source, label, before, first, scratch)
+        patched = self._strip(source, label, before, edit.strip, scratch) if edit.strip else Patched(source)
+        path = patched.path
+        if edit.without_tables != NO_EDIT:
+            path = self._run_tools(path, label, before, edit.without_tables, scratch)
+            if patched.path != source:
+                discard(patched.path)
+        elif path == source:
+            path = scratch.copy(source)
         if edit.relink is not None:
             from wheelfix._elf.retable import rewrite_tables
 
             rewrite_tables(path, before, edit)
-        return path
+        return patched._replace(path=path)
+
+    def _strip(self, source: str, label: str, before: Elf, level: StripLevel, scratch: Scratch) -> Patched:
+        """Return a stripped copy or, with a warning, the source itself."""
+        from wheelfix._elf.strip import StripError, strip_copy
+
+        if before.payload:
+            return Patched(source, warnings=(payload_not_stripped(label, before.payload),))
+        try:
+            return Patched(*strip_copy(source, before, level, self._keep_debug, self.runtime, scratch))
+        except StripError as cause:
+            remedy = "strip it before anything patches it, or try another program, as in STRIP=llvm-strip"
+            return Patched(source, warnings=(not_stripped(label, str(cause), remedy),))
 
     def _run_tools(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
         job = _Job(source, label, self, scratch)
@@ -59,14 +88,13 @@ class Patcher:
             problems = [f"it {cause}"]
         if problems:
             remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
-            remedy = f"try without --strip, or {remedy}" if edit.strip else remedy
             message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
             raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
         return job.path
 
 
 class _Job:
-    """One file on its way through strip, edits in place and patchelf. `path` is its latest copy."""
+    """One file on its way through edits in place and patchelf. `path` is its latest copy."""
 
     def __init__(self, source: str, label: str, patcher: Patcher, scratch: Scratch) -> None:
         self.path = self._source = source
@@ -74,8 +102,6 @@ class _Job:
         self.tool = "editing"
 
     def apply(self, before: Elf, edit: Edit, has_misplaced_sections: bool) -> None:
-        if edit.strip:
-            self._run_tool(find_strip(before.arch, self._runtime.environ), ["--strip-all", "-o"])
         dropped: set[int] = set()
         if edit.search_path == ():
             dropped = {elf.DT_RPATH, elf.DT_RUNPATH}

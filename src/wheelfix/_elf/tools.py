@@ -59,5 +59,5 @@ def find_strip(arch: str, environ: Mapping[str, str]) -> str:
     path = next(filter(None, (which(name, environ) for name in names)), None)
     if path is None:
         remedy = "install binutils, or name a strip program in STRIP"
-        raise MachineError(error("tool-missing", f"--strip needs {names[0]}, which is not on PATH", remedy=remedy))
+        raise MachineError(error("tool-missing", f"stripping needs {names[0]}, which is not on PATH", remedy=remedy))
     return path

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
+from wheelfix._elf.strippable import DebugFile
 from wheelfix._loader.steps import UNREACHABLE_IN_WHEEL, Step
 from wheelfix._platforms.libc import Libc
 from wheelfix._wheel.places import Place
@@ -23,6 +24,7 @@ class Rewrite(Enum):
     REDIRECT = "redirect"
     PRIVATE_RUNTIME = "private-runtime"
     CLEAR_EXECSTACK = "clear-execstack"
+    DEDUPE = "dedupe"
 
 
 class Binary(NamedTuple):
@@ -39,6 +41,8 @@ class Binary(NamedTuple):
     path: str | None = None
     #: A rewritten copy that ships instead. `elf` describes that copy.
     staged: str | None = None
+    #: What was stripped from that copy, under --debug-dir.
+    debug_file: DebugFile | None = None
     #: The rewrites that are made or due.
     rewrites: tuple[Rewrite, ...] = ()
     #: True where wheelfix built the file itself, so that no package owns it.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from wheelfix._model.codes import ANY_WARNING, CODES
 from wheelfix._model.errors import OptionError, usage
+from wheelfix._model.text import parse_size
 
 StrPath = str | os.PathLike[str]
 Subset = TypeVar("Subset", bound=NamedTuple)
@@ -29,6 +30,7 @@ KINDS = {
     "flag": "true or false",
     "count": "a whole number from 0",
     "number": "a whole number",
+    "size": "a size, such as 100MB or 1.5GiB",
     "text": "a string",
     "texts": "a list of strings",
     "path": "a path",
@@ -37,7 +39,12 @@ KINDS = {
     "program": "a program's name or path",
 }
 #: Flags that cannot both be on.
-RIVALS = (("clear_execstack", "allow_execstack"), ("retarget", "no_update_tags"), ("oldest", "sysroot"))
+RIVALS = (
+    ("clear_execstack", "allow_execstack"),
+    ("retarget", "no_update_tags"),
+    ("strip", "strip_debug"),
+    ("oldest", "sysroot"),
+)
 COMMANDS = ("repair", "show", "check", "test", "doctor", "lddtree")
 _REPAIR = ("repair",)
 _PLAN = ("repair", "show")
@@ -110,6 +117,10 @@ class Options:
         ".libs", "text", _PLAN, "vendored libraries go to the distribution's name plus this", "SUFFIX", "-L"
     )
     strip: bool = _option(False, "flag", _PLAN, "strip symbols from every shipped binary")
+    strip_debug: bool = _option(False, "flag", _PLAN, "strip only debug sections, so that backtraces keep their names")
+    debug_dir: StrPath | None = _option(None, "path", _REPAIR, "keep what is stripped under DIR/.build-id", "DIR")
+    dedupe: bool = _option(False, "flag", _PLAN, "keep one copy of a library, and a stub under each of its other names")
+    max_size: int | str | None = _option(None, "size", _WHEELS, "fail if the wheel is larger", "SIZE")
     clear_execstack: bool = _option(False, "flag", _PLAN, "clear a library's request for an executable stack")
     allow_execstack: bool = _option(False, "flag", _WHEELS, "accept libraries with an executable stack")
     disable_isa_ext_check: bool = _option(
@@ -224,6 +235,9 @@ class Options:
         for one, other in RIVALS:
             if getattr(self, one) and getattr(self, other):
                 raise OptionError(f"{flag(one)} contradicts {flag(other)}", "choose one", options=[one, other])
+        if self.debug_dir is not None and not (self.strip or self.strip_debug):
+            message = "--debug-dir keeps what is stripped, and nothing is"
+            raise OptionError(message, "add --strip-debug or --strip", options=["debug_dir"])
         for shipping in ("include", "vendor", "keep_name"):
             for barring in ("exclude", "deny"):
                 self._check_overlap(shipping, barring)
@@ -273,6 +287,9 @@ def checked(label: str, spec: Spec, value: object) -> Any:
     elif spec.kind == "flag":
         if isinstance(value, bool):
             return value
+    elif spec.kind == "size":
+        if isinstance(value, int | str) and (size := parse_size(str(value))):
+            return size
     elif spec.kind in ("number", "count"):
         if isinstance(value, int) and not isinstance(value, bool) and (spec.kind == "number" or value >= 0):
             return _chosen(label, spec, value)

@@ -34,6 +34,26 @@ class DataPath:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Part:
+    """A large member of a wheel, or the smaller members under one folder, whose name then ends in a slash."""
+
+    name: str
+    #: Its compressed bytes.
+    size: int
+    files: int
+    #: For a vendored library, as in Library.
+    chain: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    """About how many bytes an option would take off a wheel."""
+
+    option: str
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rung:
     """An older tag that the wheel misses, with the findings that block it and no later tag."""
 
@@ -110,6 +130,10 @@ class ShowResult:
     vendored: tuple[Library, ...] = ()
     data: tuple[DataPath, ...] = ()
     moved: tuple[str, ...] = ()
+    #: The output's expected bytes, or None where no wheel can be planned; its largest parts; and what would shrink it.
+    size: int | None = None
+    largest: tuple[Part, ...] = ()
+    savings: tuple[Saving, ...] = ()
     #: The older tags, newest first.
     ladder: tuple[Rung, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -1,5 +1,6 @@
 """Helpers for the wording of messages."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -21,6 +22,16 @@ def size_text(size: int) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size} B"
+
+
+def parse_size(text: str) -> int | None:
+    """Read a number of bytes, in which MB is decimal and MiB binary. Return None for other text."""
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmg])(i?))?b?", text.strip().lower())
+    if match is None:
+        return None
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** " kmg".index(prefix or " ")
+    return round(float(number) * unit)
 
 
 def printable(text: str) -> str:

@@ -19,6 +19,7 @@ from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
 from wheelfix._stages.inspect.instructions import read_instructions
+from wheelfix._stages.judge.copies import judge_copies
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.interpreter import interpreter_faults
 from wheelfix._stages.judge.processor import judge_instructions
@@ -58,7 +59,7 @@ def check(item: Input, run: Run) -> CheckResult:
             from wheelfix._commands.check.upload.rules import upload_faults
 
             findings += upload_faults(wheel)
-        best, loaded = None, False
+        best, loaded, graph = None, False, None
         if wheel.name.for_other_system:
             findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
             if loads:
@@ -66,9 +67,11 @@ def check(item: Input, run: Run) -> CheckResult:
                 findings.append(error("load-impossible", message, remedy="check this wheel without --load"))
         elif wheel.binaries:
             try:
-                best, loaded = _check_binaries(wheel, run, findings)
+                best, loaded, graph = _check_binaries(wheel, run, findings)
             except RefusedError as failure:
                 findings += failure.findings
+        if run.options.pypi or run.max_size:
+            findings += _size_faults(wheel, graph, run.max_size)
     return CheckResult(
         input=Path(item.path),
         status="failed" if has_errors(findings) else "passed",
@@ -79,8 +82,8 @@ def check(item: Input, run: Run) -> CheckResult:
     )
 
 
-def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Tag | None, bool]:
-    """Add the binaries' faults to `findings`. Return the best true tag, and whether a real loader ran."""
+def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Tag | None, bool, Graph]:
+    """Add the binaries' faults to `findings`. Return the best true tag, whether a real loader ran, and the graph."""
     history = read_history(wheel)
     options = history.applied_to(run.options)
     target, foreign = identify(wheel)
@@ -101,6 +104,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     findings += [*interpreter_faults(wheel, wheel.name, graph), *_layout_faults(wheel, graph, preloads), *doubts]
     if not options.disable_isa_ext_check:
         findings += judge_instructions(graph, read_instructions(wheel, graph, {}, history), wheel.isa_level)
+    findings += judge_copies(wheel, graph)
     loaded = False
     if options.load or options.oldest:
         from wheelfix._commands.check.load.bind import load_check
@@ -113,7 +117,14 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
         findings += [finding for finding in bound if (finding.code, finding.file, finding.version) not in known]
     # A real loader has had its say on every symbol.
     findings += [] if loaded else review_installed_symbols(graph, resolver)
-    return (None if faults else verdict.best), loaded
+    return (None if faults else verdict.best), loaded, graph
+
+
+def _size_faults(wheel: Wheel, graph: Graph | None, max_size: int | None) -> list[Finding]:
+    from wheelfix._commands.sizes import as_it_stands
+    from wheelfix._stages.judge.size import judge_size
+
+    return [replace(finding, severity="error") for finding in judge_size(as_it_stands(wheel, graph), max_size)]
 
 
 def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[Finding]:

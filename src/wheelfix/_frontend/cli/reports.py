@@ -13,7 +13,7 @@ from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult
 from wheelfix._model.text import abbreviate, count, size_text
 
 Outcome = RepairResult | ShowResult | CheckResult | TestResult | Failure
-_PLACES_SHOWN, _RUNGS_SHOWN = 4, 3
+_PLACES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
 
 
 def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
@@ -123,6 +123,7 @@ def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
     yield from _tag(result.tag, result.reaches if style.verbose else result.reaches[:3])
     if result.status == "unchanged":
         yield field("unchanged", "a repair would copy this wheel as it is")
+    yield from _size(result, style)
     whole = style.verbose or len(result.ladder) <= _RUNGS_SHOWN + 1
     for rung in result.ladder if whole else result.ladder[:_RUNGS_SHOWN]:
         yield from _rung(rung, style)
@@ -134,6 +135,17 @@ def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
     else:
         yield from style.findings(replace(finding, details=(), chain=(), remedy=None) for finding in warnings)
     yield from style.findings(finding for finding in result.findings if finding.severity == "error")
+
+
+def _size(result: ShowResult, style: Style) -> Iterator[Line]:
+    from wheelfix._stages.judge.size import describe_part, describe_savings
+
+    if result.size is not None:
+        size = f"{'about ' * (result.status != 'unchanged')}{size_text(result.size)}"
+        yield field("size", "; ".join(filter(None, [size, describe_savings(result.savings)])))
+        yield from (
+            field("", describe_part(part)) for part in result.largest[: None if style.verbose else _PARTS_SHOWN]
+        )
 
 
 def _rung(rung: Rung, style: Style) -> Iterator[Line]:

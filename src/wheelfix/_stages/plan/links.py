@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.edit import NO_EDIT, Edit
+from wheelfix._elf.strippable import StripLevel, payload_not_stripped
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin, is_understood
@@ -23,7 +24,7 @@ class LinkOptions(NamedTuple):
     """The options that affect a binary's edit."""
 
     keep_rpath: Sequence[str] = ()
-    strip: bool = False
+    strip: StripLevel | None = None
     patcher: str = "patchelf"
 
 
@@ -80,12 +81,21 @@ class _Linker:
             unlink=tuple(edge.name for edge in linked if edge.kind is Kind.PYTHON),
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
             clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
-            strip=self.options.strip and elf.has_static_symbols and not elf.payload,
+            strip=self._strip_level(binary),
         )
         path = self._search_path(item, edges, names)
         # A sound RUNPATH is left alone, unless patchelf has to run on the file anyway.
         converts = elf.runpath is not None and (edit.needs_patchelf or elf.rpath is not None)
         return edit._replace(search_path=path) if converts or path != elf.search_path else edit
+
+    def _strip_level(self, binary: Binary) -> StripLevel | None:
+        # A rewritten file was stripped beforehand, if it could be.
+        if binary.staged or not any(binary.elf.strippable.at(self.options.strip)):
+            return None
+        if binary.elf.payload:
+            self.findings.append(payload_not_stripped(binary.label, binary.elf.payload))
+            return None
+        return self.options.strip
 
     def _name(self, item: Placed, edge: Edge) -> str:
         """Return what the link must be called in the output."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.findings import Finding, note, warning
@@ -31,6 +32,7 @@ class PlanOptions(NamedTuple):
     keep_name: Sequence[str] = ()
     keep_rpath: Sequence[str] = ()
     strip: bool = False
+    strip_debug: bool = False
     patcher: str = "patchelf"
 
 
@@ -102,7 +104,8 @@ def _name_and_link(
     options: PlanOptions,
 ) -> tuple[list[Placed], Homes, list[Finding]]:
     kept = kept_names(graph, options.keep_name)
-    changes = [*["strip"] * options.strip, *options.keep_rpath]
+    strip = StripLevel.chosen(options.strip, options.strip_debug)
+    changes = [*([strip.value] if strip else []), *options.keep_rpath]
     names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes)
     files = [Placed(graph.binaries[key], place, vendored=False) for key, place in placement.own.items()]
     homes = {(key, place.tree): place for key, place in placement.own.items()}
@@ -128,6 +131,6 @@ def _name_and_link(
     taken.update(plugins)
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
-    link_options = LinkOptions(options.keep_rpath, options.strip, options.patcher)
+    link_options = LinkOptions(options.keep_rpath, strip, options.patcher)
     placed, linking = link_binaries(graph, files, homes, installed, link_options)
     return placed, homes, findings + linking

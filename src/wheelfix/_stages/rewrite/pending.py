@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
-from wheelfix._elf.patch import Patcher
+from wheelfix._elf.patch import Patched, Patcher
+from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error, warning
@@ -55,9 +56,9 @@ class PendingFiles(dict[str, PendingFile]):
 class Stager:
     """Writes the rewritten copies of one run. A host's library is written once for each edit."""
 
-    def __init__(self, patcher: Patcher, strip: bool) -> None:
+    def __init__(self, patcher: Patcher, strip: StripLevel | None) -> None:
         self._patcher, self._strip, self.runtime = patcher, strip, patcher.runtime
-        self._libraries: Memo[tuple[str, Edit], tuple[str, Elf]] = Memo()
+        self._libraries: Memo[tuple[str, Edit], tuple[Patched, Elf]] = Memo()
 
     def stage(self, pending: PendingFiles, wheel: Wheel) -> tuple[Graph, list[Finding]]:
         """Return the graph with every edit carried out. After an error, it is the graph as it was."""
@@ -66,27 +67,31 @@ class Stager:
         results = self.runtime.workers.map(lambda file: self._stage(file, wheel), due, lambda f: f.binary.elf.size)
         if refusals := [result for result in results if isinstance(result, Finding)]:
             return pending.graph, refusals
-        findings = []
+        staged = [result for result in results if not isinstance(result, Finding)]
+        findings = [finding for _, warnings in staged for finding in warnings]
         for binary in (file.binary for file in due if file.binary.elf.payload):
             size = binary.elf.payload
             message = f"{binary.label} has {size:,} bytes appended, such as a signature; they no longer end the file"
             findings.append(warning("payload-displaced", message, file=binary.label))
-        return graph.replaced([result for result in results if isinstance(result, Binary)], {}), findings
+        return graph.replaced([binary for binary, _ in staged], {}), findings
 
-    def _stage(self, file: PendingFile, wheel: Wheel) -> Binary | Finding:
+    def _stage(self, file: PendingFile, wheel: Wheel) -> tuple[Binary, Sequence[Finding]] | Finding:
+        """Return the rewritten file with the warnings about it, or an error."""
         binary = file.binary
-        edit = file.edit._replace(strip=self._strip and binary.elf.has_static_symbols and not binary.elf.payload)
+        # A file that is rewritten twice was stripped the first time, if it could be.
+        strips = not binary.staged and any(binary.elf.strippable.at(self._strip))
+        edit = file.edit._replace(strip=self._strip if strips else None)
         try:
             if binary.elf.payload and binary.elf.is_program:
                 raise ElfError(f"has {binary.elf.payload:,} bytes appended, which would no longer end it")
             if binary.staged:
-                path, elf = self._write(binary.staged, binary, edit, wheel.scratch)
+                patched, elf = self._write(binary.staged, binary, edit, wheel.scratch)
             elif binary.place:
                 source = wheel.extract(wheel.members[binary.place])
-                path, elf = self._write(source, binary, edit, wheel.scratch)
+                patched, elf = self._write(source, binary, edit, wheel.scratch)
                 discard(source)
             else:
-                path, elf = self._libraries.get(
+                patched, elf = self._libraries.get(
                     (binary.key, edit), lambda: self._write(binary.path or "", binary, edit, self.runtime.scratch)
                 )
         except ElfError as cause:
@@ -94,14 +99,12 @@ class Stager:
             if file.rewrites == [Rewrite.REDIRECT]:
                 return error("cannot-redirect", message, file=binary.label, remedy="repair without --include-data")
             return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
-        if binary.elf.payload:
-            # The plan must not take it for a file that can now be stripped.
-            elf = elf._replace(has_static_symbols=False)
-        return binary._replace(elf=elf, staged=path, rewrites=(*binary.rewrites, *file.rewrites))
+        rewrites, debug_file = (*binary.rewrites, *file.rewrites), binary.debug_file or patched.debug_file
+        return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 
-    def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[str, Elf]:
-        path = self._patcher.apply(source, binary.label, binary.elf, edit, scratch)
-        with doing("read", path):
-            elf = read_elf(path)
+    def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
+        patched = self._patcher.apply(source, binary.label, binary.elf, edit, scratch)
+        with doing("read", patched.path):
+            elf = read_elf(patched.path)
         assert elf is not None
-        return path, elf
+        return patched, elf

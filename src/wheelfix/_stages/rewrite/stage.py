@@ -18,6 +18,7 @@ class RewriteOptions(NamedTuple):
 
     retarget: bool = False
     clear_execstack: bool = False
+    dedupe: bool = False
     keep_name: Sequence[str] = ()
     exclude: Sequence[str] = ()
     deny: Sequence[str] = ()
@@ -37,11 +38,17 @@ def rewrite(
 ) -> Rewritten:
     """Decide the changes, then write the files. After an error they are not to be shipped."""
     findings: list[Finding] = []
+    if options.dedupe:
+        from wheelfix._stages.rewrite.dedupe import dedupe
+
+        # Only the copy that stays is worth rewriting.
+        graph, findings = dedupe(graph, wheel)
     if data.needs_redirection:
         from wheelfix._stages.rewrite.redirect.steps import redirect
 
         # This is carried out first, so that the redirector is then lowered like any other file.
-        graph, findings = redirect(graph, data, wheel, stager, compiler)
+        graph, redirecting = redirect(graph, data, wheel, stager, compiler)
+        findings += redirecting
         if has_errors(findings):
             return Rewritten(graph, findings)
     pending = PendingFiles(graph)

@@ -1,11 +1,13 @@
 """The write stage: patch and compress what changes, copy the rest, and verify the result."""
 
 import re
+from typing import NamedTuple
 
 from wheelfix._elf.edit import NO_EDIT, Edit
-from wheelfix._elf.patch import Patcher
+from wheelfix._elf.patch import Patched, Patcher
+from wheelfix._elf.strippable import DebugFile
 from wheelfix._model.errors import MachineError, RefusedError, doing
-from wheelfix._model.findings import error
+from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import discard
 from wheelfix._runtime.workers import Memo
@@ -28,13 +30,21 @@ from wheelfix._wheel.zipwrite import Item, Packed, verify_zip, write_zip
 _UNWRITABLE = re.compile(r"[\\\n\r\udc80-\udcff]")
 
 
+class _PackedMember(NamedTuple):
+    """A member's compressed bytes, with what stripping it left over."""
+
+    packed: Packed
+    debug_file: DebugFile | None = None
+    warnings: tuple[Finding, ...] = ()
+
+
 class Writer:
     """Writes the wheels of one run. All that need a library with the same edit get the same compressed bytes."""
 
     def __init__(self, runtime: Runtime, patcher: Patcher, level: int | None) -> None:
         """Set up the writer. With a `level`, every member is recompressed."""
         self._runtime, self._patcher, self._level = runtime, patcher, level
-        self._libraries: Memo[tuple[str, Edit], Packed] = Memo()
+        self._libraries: Memo[tuple[str, Edit], _PackedMember] = Memo()
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
@@ -50,12 +60,12 @@ class Writer:
             if copied != crc:
                 raise _not_as_written(draft, "differs from the input")
 
-    def write(self, manifest: Manifest, wheel: Wheel, draft: Draft) -> None:
-        """Write the files of a manifest and their RECORD, and read the zip back."""
+    def write(self, manifest: Manifest, wheel: Wheel, draft: Draft) -> list[Finding]:
+        """Write the files of a manifest and their RECORD, and read the zip back. Return the warnings that arose."""
         packer = Packer(self._level, self._runtime, wheel.scratch)
-        packed = self._pack_all(manifest, wheel, packer)
+        outputs = self._pack_all(manifest, wheel, packer)
         items = [
-            Item(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, packed[place])
+            Item(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, outputs[place].packed)
             for place, entry in manifest.entries.items()
         ]
         for item in items:
@@ -79,17 +89,21 @@ class Writer:
                 verify_zip(file.fileno(), items)
             except ZipError as cause:
                 raise _not_as_written(draft, str(cause)) from cause
+            for debug_file in dict.fromkeys(output.debug_file for output in outputs.values()):
+                if debug_file and draft.debug:
+                    draft.debug.add(debug_file)
+        return list(dict.fromkeys(finding for output in outputs.values() for finding in output.warnings))
 
-    def _pack_all(self, manifest: Manifest, wheel: Wheel, packer: Packer) -> dict[Place, Packed]:
+    def _pack_all(self, manifest: Manifest, wheel: Wheel, packer: Packer) -> dict[Place, _PackedMember]:
         packed, work = {}, []
         for place, (source, _, _) in manifest.entries.items():
             if self._level is None and isinstance(source, Member) and _is_deflated(source):
-                packed[place] = source.packed
+                packed[place] = _PackedMember(source.packed)
             else:
                 work.append((place, source))
         advance = self._runtime.progress(wheel.path, "patching", sum(_size(source) for _, source in work))
 
-        def produce(job: tuple[Place, Source]) -> tuple[Place, Packed]:
+        def produce(job: tuple[Place, Source]) -> tuple[Place, _PackedMember]:
             place, source = job
             result = self._pack(source, wheel, packer)
             advance(_size(source))
@@ -97,20 +111,20 @@ class Writer:
 
         return packed | dict(self._runtime.workers.map(produce, work, lambda job: _size(job[1])))
 
-    def _pack(self, source: Source, wheel: Wheel, packer: Packer) -> Packed:
+    def _pack(self, source: Source, wheel: Wheel, packer: Packer) -> _PackedMember:
         if isinstance(source, bytes):
-            return packer.pack_bytes(source)
+            return _PackedMember(packer.pack_bytes(source))
         if isinstance(source, Member):
-            return _repack(source, wheel, packer)
+            return _PackedMember(_repack(source, wheel, packer))
         if isinstance(source, DataFile):
-            return packer.pack_file(source.source)
+            return _PackedMember(packer.pack_file(source.source))
         if source.binary.path and not source.binary.staged:
             # The result must outlast this wheel's temporary files.
             lasting = Packer(self._level, self._runtime, self._runtime.scratch)
             return self._libraries.get((source.binary.key, source.edit), lambda: self._patch(source, wheel, lasting))
         return self._patch(source, wheel, packer)
 
-    def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> Packed:
+    def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> _PackedMember:
         binary = item.binary
         on_disk = binary.staged or binary.path
         if on_disk:
@@ -119,13 +133,17 @@ class Writer:
             assert binary.place is not None
             path = wheel.extract(wheel.members[binary.place])
 
+        patched = Patched(path)
+
         def patch() -> str:
-            return self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch)
+            nonlocal patched
+            patched = self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch)
+            return patched.path
 
         packed = packer.pack_file(path) if item.edit == NO_EDIT else packer.pack_edited(path, patch)
         if not on_disk:
             discard(path)
-        return packed
+        return _PackedMember(packed, binary.debug_file or patched.debug_file, patched.warnings)
 
 
 def _not_as_written(draft: Draft, problem: str) -> MachineError:

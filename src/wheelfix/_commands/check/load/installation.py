@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from wheelfix._commands.check.load.disarm import disarm, flattened
-from wheelfix._commands.check.load.stub import stub_library
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.image import ElfError
+from wheelfix._elf.stub import stub_library
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.errors import BadWheelError

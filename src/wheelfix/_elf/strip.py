@@ -1,0 +1,97 @@
+"""Strip a copy of a file, and keep what is removed in a debug file. A file that strip would damage is left whole."""
+
+import hashlib
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from wheelfix._elf.buildid import add_build_id, read_build_id
+from wheelfix._elf.edit import NO_EDIT
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.inplace import editing
+from wheelfix._elf.strippable import DebugFile, StripLevel, Strippable, find_strippable
+from wheelfix._elf.tools import find_strip
+from wheelfix._elf.verify import verify_edit
+from wheelfix._model.errors import doing
+from wheelfix._runtime.process import execute
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.scratch import Scratch, discard, writing
+
+_FLAGS = {StripLevel.ALL: "--strip-all", StripLevel.DEBUG: "--strip-debug"}
+#: As long as the linker's default, a SHA-1.
+_BUILD_ID_BYTES = 20
+
+
+class StripError(Exception):
+    """A file cannot be stripped safely. The message says why."""
+
+
+class Stripped(NamedTuple):
+    """A stripped temporary copy, and its debug file if one was asked for."""
+
+    path: str
+    debug_file: DebugFile | None
+
+
+def strip_copy(
+    source: str, before: Elf, level: StripLevel, keep_debug: bool, runtime: Runtime, scratch: Scratch
+) -> Stripped:
+    """Strip a copy of `source`, whose facts are `before`, and read it back. Raises StripError if that goes wrong."""
+    tool, path = find_strip(before.arch, runtime.environ), scratch.path()
+    try:
+        _run(tool, _FLAGS[level], source, path, runtime)
+        with doing("read", source), open(source, "rb") as original, open(path, "rb") as result:
+            old = Image.of_descriptor(original.fileno())
+            if problems := list(verify_edit(old, Image.of_descriptor(result.fileno()), before, NO_EDIT)):
+                raise StripError(f"after {tool}, {'; '.join(problems)}")
+            build_id = read_build_id(old) if keep_debug else None
+        if not keep_debug:
+            return Stripped(path, None)
+        debug_path = _split_debug(tool, source, before.strippable, runtime, scratch)
+        debug_file = DebugFile(build_id or _content_id(source), debug_path)
+        for copy in (path, debug_file.path):
+            _ensure_build_id(copy, debug_file.build_id)
+        return Stripped(path, debug_file)
+    except (StripError, ElfError) as cause:
+        discard(path)
+        raise StripError(f"after {tool}, it {cause}" if isinstance(cause, ElfError) else str(cause)) from cause
+
+
+def _run(tool: str, flag: str, source: str, output: str, runtime: Runtime) -> None:
+    outcome = execute([tool, flag, "-o", output, source], runtime.environ, check=runtime.workers.check)
+    if outcome.status or not os.path.isfile(output):
+        # A full disk is not hidden by this: the unstripped copy that follows needs more room.
+        raise StripError(f"{tool} failed: {outcome.reason}" if outcome.status else f"{tool} wrote nothing")
+    # The copy may have taken a read-only mode from the original.
+    with writing(output):
+        os.chmod(output, 0o600)
+
+
+def _split_debug(tool: str, source: str, wanted: Strippable, runtime: Runtime, scratch: Scratch) -> str:
+    """Return a file that holds all of the source's `wanted` sections."""
+    path = scratch.path()
+    with suppress(StripError, ElfError):
+        _run(tool, "--only-keep-debug", source, path, runtime)
+        with doing("read", path), open(path, "rb") as file:
+            kept = find_strippable(Image.of_descriptor(file.fileno()))
+        if list(map(bool, kept)) == list(map(bool, wanted)):
+            return path
+    # eu-strip lacks that flag, and llvm-strip strips its result. The whole file serves a debugger as well.
+    discard(path)
+    return scratch.copy(source)
+
+
+def _content_id(path: str) -> bytes:
+    """Make a build ID from a file's bytes, so that a repair stays reproducible."""
+    digest = hashlib.sha256()
+    with doing("read", path), open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.digest()[:_BUILD_ID_BYTES]
+
+
+def _ensure_build_id(path: str, build_id: bytes) -> None:
+    with writing(path), editing(path) as editor:
+        if read_build_id(editor.image) is None:
+            add_build_id(editor, build_id)
