@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.symbols import numbers
+from wheelfix._elf.symbols import Symbols, numbers
 
-_EM_X86_64 = 62
+_EM_X86_64, _SYMBOL_BYTES = 62, 24
 #: How .eh_frame_hdr begins as every linker writes it: version 1, and a table of 32-bit offsets from the header.
 _TABLE_FORMAT = b"\x01\x1b\x03\x3b"
 _WINDOWS, _WINDOW_BYTES = 16, 4096
@@ -38,25 +38,48 @@ class CodeSample(NamedTuple):
     functions: tuple[bytes, ...]
     #: Functions up to and including bytes that may be a cpuid instruction. None where there is too much to search.
     cpuid_sites: tuple[bytes, ...] | None
+    #: A module's PyInit_ function, where that seems to hold a VEX instruction.
+    entry_point: bytes = b""
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.functions + (self.cpuid_sites or ())))
+        return sum(map(len, (*self.functions, *(self.cpuid_sites or ()), self.entry_point)))
 
 
-def sample_avx_code(image: Image) -> CodeSample | None:
-    """Return a sample for the disassembler, or None where the file is not suspect or has no table of functions."""
-    header = image.segment(elf.PT_GNU_EH_FRAME)
-    if image.machine != _EM_X86_64 or header is None:
+def sample_avx_code(image: Image, symbols: Symbols | None = None) -> CodeSample | None:
+    """Return a sample for the disassembler, or None where the file is not suspect.
+
+    With the file's `symbols`, a module's entry point is looked at too.
+    """
+    if image.machine != _EM_X86_64 or image.bits != 64:
         return None
     try:
-        return _sample(image, header)
+        sample = _sample_functions(image)
+        entry = _entry_point(image, symbols) if symbols else b""
     except ElfError:
-        # The loader never reads this table, so a damaged one does not make the file unusable.
+        # The loader does not need the sizes of functions, so damage there does not make the file unusable.
         return None
+    return (sample or CodeSample((), None))._replace(entry_point=entry) if _has_vex(entry) else sample
 
 
-def _sample(image: Image, header: elf.Segment) -> CodeSample | None:
+def _has_vex(code: bytes) -> bool:
+    return any(pattern.search(code) for pattern in _VEX)
+
+
+def _entry_point(image: Image, symbols: Symbols) -> bytes:
+    """Read the code of the file's PyInit_ function. A file with huge tables is left to the sample of functions."""
+    start = image.strings.find(b"PyInit_") if image.tags.get(elf.DT_STRSZ, 0) <= _SEARCHED_BYTES else -1
+    if start < 0 or start not in symbols.name_offsets:
+        return b""
+    row = image.table(elf.DT_SYMTAB, "symbol table") + _SYMBOL_BYTES * symbols.name_offsets.index(start)
+    *_, section, address, size = image.unpack("IBBHQQ", row, "symbol table")
+    return image.read(image.offset_of(address, "code"), min(size, _FUNCTION_BYTES), "code") if section else b""
+
+
+def _sample_functions(image: Image) -> CodeSample | None:
+    header = image.segment(elf.PT_GNU_EH_FRAME)
+    if header is None:
+        return None
     table = image.offset_of(header.address, "function table")
     (number,) = image.unpack("I", table + 8, "function table")
     if image.read(table, 4, "function table") != _TABLE_FORMAT or not number:
@@ -102,7 +125,7 @@ def _function(image: Image, start: int, record: int, code: range) -> bytes:
 
 def _vector_functions(functions: list[bytes]) -> tuple[bytes, ...]:
     """Pick the functions that are worth decoding. A few large AVX kernels among ordinary functions are not."""
-    kinds = [(code, any(pattern.search(code) for pattern in _VEX)) for code in functions]
+    kinds = [(code, _has_vex(code)) for code in functions]
     kinds = [(code, has_vex) for code, has_vex in kinds if has_vex or _SSE.search(code)]
     with_vex = sum(has_vex for _, has_vex in kinds)
     if not with_vex or len(kinds) - with_vex > with_vex + _CHANCE_MATCHES:

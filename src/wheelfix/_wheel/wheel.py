@@ -232,7 +232,7 @@ class Wheel(Contents):
 
 def _parse_image(image: Image) -> _Parsed:
     elf = facts.parse(image)
-    return elf, sample_avx_code(image) if elf else None
+    return elf, sample_avx_code(image, elf.symbols) if elf else None
 
 
 def _require_equal(place: Place, one: Member, other: Member) -> None:

@@ -42,6 +42,26 @@ def test_the_warning_agrees_with_an_emulated_baseline_processor(lab, flags, dies
     assert warned(lab, lab.wheel({"pkg/tool": tool}, tag=f"{CP}-{CP}-linux_x86_64")) == dies
 
 
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
+def test_a_module_with_a_static_baseline_runtime_is_told_by_its_entry_point(lab, cpu):
+    source = """#[no_mangle] pub extern "C" fn PyInit_native(n: usize) -> *mut Vec<String> {
+        Box::into_raw(Box::new((0..n).map(|i| format!("{}", i as f64 * 0.5)).collect()))
+    }"""
+    module = lab.folder / "native.so"
+    sh(
+        need("rustc"),
+        "-O",
+        f"-Ctarget-cpu={cpu}",
+        "-Cstrip=symbols",
+        "--crate-type=cdylib",
+        "-o",
+        module,
+        "-",
+        stdin=source,
+    )
+    assert warned(lab, lab.wheel(module)) == (cpu == "haswell")
+
+
 CHOOSERS = {
     "clones": SUM.replace("long outer", '__attribute__((target_clones("avx2", "default"))) long outer'),
     "a scalar fallback": SUM.replace("long outer", '__attribute__((target("avx2"), noinline)) long fast')

@@ -51,7 +51,9 @@ def judge_instructions(graph: Graph, found: "Mapping[str, Instructions | None]",
 def _needed_sets(elf: Elf, instructions: "Instructions") -> list[str]:
     """List the instruction sets that a file was compiled for, as opposed to those that it chooses at run time."""
     can_choose = instructions.may_have_cpuid or any(one.name in _ASKS_THE_PROCESSOR for one in elf.symbols.imports)
-    if instructions.avx_functions < _RATIO * instructions.sse_functions + (_MARGIN if can_choose else 1):
+    enough = _RATIO * instructions.sse_functions + (_MARGIN if can_choose else 1)
+    # A static runtime, such as Rust's, upsets the ratio. But nothing can choose a module's entry point.
+    if instructions.avx_functions < enough and not instructions.avx_in_entry_point:
         return []
     # A build for AVX2 can still choose AVX-512.
     return [name for name in instructions.sets if name != _AVX_512 or not can_choose] or ["AVX"]
