@@ -17,7 +17,7 @@ from wheelfix._model.findings import Finding, has_errors, note
 from wheelfix._model.options import Options, subset
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.tags import best_tag
-from wheelfix._provenance.history import DATA_KEY, History, read_history
+from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
 from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.instructions import read_instructions
@@ -122,8 +122,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     if has_errors(findings):
         return Proposal(target, verdict, data, None, findings, hazards)
 
-    record = record_of(graph, waived._asdict(), rewritten.differences)
-    record += ((DATA_KEY, value) for value in data.recorded(graph))
+    record = record_of(graph, waived._asdict(), rewritten.differences, data.recorded(graph))
     plan = make_plan(wheel, tagging.name, graph, data, facts, record, history, subset(options, PlanOptions), run.epoch)
     return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards)
 

@@ -37,4 +37,4 @@ def _package(host: Host, fields: dict[str, str]) -> Package:
     texts = files(host, (f"/usr/share/licenses/{one}" for one in names))
     texts = texts or tuple(text for one in names for text in licences_in(host, f"/usr/share/doc/{one}"))
     address = purl("apk", vendor, name.lower(), version, arch=fields.get("A", ""), distro=distro)
-    return Package(name, version, address, fields.get("L", ""), texts)
+    return Package(name, version, address, fields.get("L", ""), texts, source=fields.get("o") or name)

@@ -42,7 +42,9 @@ def _package(host: Host, prefix: str, record: dict[str, Any]) -> Package:
     texts = files(host, [f"{unpacked}/info/licenses", f"{unpacked}/info/LICENSE.txt"]) if unpacked else ()
     installed = (f"{prefix}/{path}" for path in sorted(record["files"]) if path.startswith("share/licenses/"))
     address = purl("conda", "", name, version, build=build, channel=channel, subdir=subdir, type=kind)
-    return Package(name, version, address, licence, texts + files(host, installed))
+    # conda records no source, but a recipe's outputs have like names: libgdal-core, libgdal-netcdf and gdal.
+    source = name.removeprefix("lib").partition("-")[0] or name
+    return Package(name, version, address, licence, texts + files(host, installed), source=source)
 
 
 def _channel(channel: str, subdir: str) -> str:

@@ -13,6 +13,8 @@ from wheelfix._provenance.package import Package, is_file, purl, system_of
 DATABASE = "/var/lib/dpkg"
 #: Only for the first guess, which spares listing thousands of files.
 _ARCHES = {"x86_64-linux-gnu": "amd64", "aarch64-linux-gnu": "arm64"}
+#: With more names than this, going through a list once is quicker than searching it for each.
+_FEW_NAMES = 40
 
 
 def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
@@ -89,7 +91,7 @@ class _OwnerSearch:
             if not names:
                 return
             data = _read(f"{self._info}/{package}.list")
-            if any(name in data for name in names):
+            if len(names) > _FEW_NAMES or any(name in data for name in names):
                 for line in data.split(b"\n"):
                     if (name := line.rpartition(b"/")[2]) in self.wanted:
                         self._claim(package, os.fsdecode(line), name)
@@ -133,6 +135,7 @@ def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
                     version,
                     purl("deb", vendor, name, version, arch=built_for, distro=distro),
                     texts=(text,) if text else (),
+                    source=_field(stanza, b"\nSource:").partition(" ")[0] or name,
                 )
                 break
             at = status.find(heading, at + 1)

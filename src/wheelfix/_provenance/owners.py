@@ -21,8 +21,9 @@ class PackageIndex:
     def __init__(self, host: Host, distributions: Distributions, environ: Mapping[str, str]) -> None:
         self._host, self._distributions, self._environ = host, distributions, environ
         self._owners: dict[str, Package | None] = {}
+        self._installed: dict[str, Package | None] = {}
         self._licences: Memo[Package, LicenceTexts] = Memo()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def owners(self, paths: Iterable[str]) -> dict[str, Package | None]:
         """Map real files on our disk to their packages."""
@@ -33,13 +34,22 @@ class PackageIndex:
                 self._owners.update({path: found.get(path) for path in new})
         return {path: self._owners[path] for path in paths}
 
+    def installed_by(self, paths: Iterable[str]) -> dict[str, Package | None]:
+        """Map real files of any kind to their packages, by the databases of conda and the system alone."""
+        paths = list(dict.fromkeys(paths))
+        with self._lock:
+            if new := [path for path in paths if path not in self._installed]:
+                found = _in_conda(self._host, new)
+                found |= _in_system(self._host, [path for path in new if path not in found], self._environ)
+                self._installed.update({path: found.get(path) for path in new})
+        return {path: self._installed[path] for path in paths}
+
     def licence_texts(self, package: Package) -> LicenceTexts:
         """Return a package's licence texts, which are read once."""
         return self._licences.get(package, lambda: read_licence_texts(package, self._host))
 
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
-        found = _in_conda(self._host, paths)
-        found |= _in_system(self._host, [path for path in paths if path not in found], self._environ)
+        found = {path: package for path, package in self.installed_by(paths).items() if package}
         for path in paths:
             if path not in found and (
                 package := _in_python(path, self._distributions) or _built_by_hand(self._host, path)

@@ -24,6 +24,8 @@ class Package(NamedTuple):
     texts: tuple[str, ...] = ()
     #: The licences of other parts of its source, where it cannot be told which parts the library is built from.
     other_licences: tuple[str, ...] = ()
+    #: What it was built from. A library's data is often in another package of the same source.
+    source: str | None = None
 
 
 #: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.

@@ -48,10 +48,12 @@ def _package(host: Host, heading: str, rows: list[tuple[int, str]]) -> Package:
     # Before %license existed, the text was one more %doc.
     texts = [p for flags, p in rows if flags & _LICENSE or (flags & _DOC and is_licence_name(os.path.basename(p)))]
     version = f"{version}-{release}"
+    source_name = source.rsplit("-", 2)[0]
     return Package(
         name,
         f"{epoch}:{version}" if epoch else version,
         purl("rpm", vendor, name, version, arch=arch, distro=distro, epoch=epoch),
         "" if licence == "(none)" else licence,
-        files(host, texts) or files(host, [f"/usr/share/licenses/{source.rsplit('-', 2)[0]}"]),
+        files(host, texts) or files(host, [f"/usr/share/licenses/{source_name}"]),
+        source=name if source_name == "(none)" else source_name,
     )

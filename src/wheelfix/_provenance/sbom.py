@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.version import VERSION
-from wheelfix._provenance.history import DIFFERENCE_KEY, FORMAT, FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY, WAIVERS, History
+from wheelfix._provenance.history import (
+    DATA_KEY,
+    DIFFERENCE_KEY,
+    FORMAT,
+    FORMAT_KEY,
+    LEFT_OUT_KEY,
+    WAIVER_KEY,
+    WAIVERS,
+    History,
+)
 from wheelfix._provenance.package import Package, purl
 from wheelfix._wheel.names import WheelName, canonical
 
@@ -14,9 +23,10 @@ Property = tuple[str, str]
 
 
 class Shipped(NamedTuple):
-    """A vendored library, as the SBOM lists it."""
+    """A vendored library or a file of data, with what the SBOM says of it."""
 
-    binary: Binary
+    #: None for data.
+    binary: Binary | None
     #: Its name in the zip.
     member: str
     #: The hash of the file as it was found.
@@ -26,7 +36,9 @@ class Shipped(NamedTuple):
     licence_files: tuple[str, ...] = ()
 
 
-def record_of(graph: Graph, waivers: Mapping[str, bool], differences: Sequence[str]) -> list[Property]:
+def record_of(
+    graph: Graph, waivers: Mapping[str, bool], differences: Sequence[str], data: Sequence[str] = ()
+) -> list[Property]:
     """List the decisions that `check` and a later repair must know of."""
     left_out = {
         (LEFT_OUT_KEY + edge.kind.value, edge.library)
@@ -35,7 +47,12 @@ def record_of(graph: Graph, waivers: Mapping[str, bool], differences: Sequence[s
         if edge.kind in (Kind.EXCLUDED, Kind.DRIVER, Kind.SHARED) and edge.step != RECORDED
     }
     waived = [(WAIVER_KEY, name.replace("_", "-")) for name in WAIVERS if waivers[name]]
-    return [*sorted(left_out), *waived, *((DIFFERENCE_KEY, text) for text in differences)]
+    return [
+        *sorted(left_out),
+        *waived,
+        *((DIFFERENCE_KEY, text) for text in differences),
+        *((DATA_KEY, path) for path in data),
+    ]
 
 
 def render_sbom(
@@ -55,18 +72,19 @@ def render_sbom(
     # What an earlier repair vendored is now among the wheel's own files, but keeps its place in the graph.
     listed = {part.get("bom-ref") for part in kept}
     old = {key: graph.binaries[key].label for key in graph.own if graph.binaries[key].label in listed}
-    refs = old | {item.binary.key: item.member for item in reversed(shipped)}
+    refs = old | {item.binary.key: item.member for item in reversed(shipped) if item.binary}
 
     def children(keys: Sequence[str]) -> set[str]:
         return {refs[edge.target] for key in keys for edge in graph.edges[key] if edge.target in refs}
 
-    edges = {item.member: children([item.binary.key]) for item in shipped}
+    edges = {item.member: children([item.binary.key] if item.binary else []) for item in shipped}
     edges |= {ref: children([key]) for key, ref in old.items()}
     edges[own] = children([key for key in graph.own if key not in old])
     edges[own] |= {refs[edge.target] for edge in graph.included if edge.target in refs}
+    edges[own] |= {item.member for item in shipped if not item.binary or item.binary.key in graph.plugins}
     for row in earlier.get("dependencies", []):
         edges.setdefault(row["ref"], set()).update(row["dependsOn"])
-    copied = {item.binary.label for item in shipped}
+    copied = {item.binary.label for item in shipped if item.binary}
     still_true = [(key, value) for key, value in known if not (key.startswith(LEFT_OUT_KEY) and value in copied)]
     document = {
         "bomFormat": "CycloneDX",
@@ -94,8 +112,9 @@ def _properties(pairs: Sequence[Property]) -> list[dict[str, str]]:
 
 
 def _component(item: Shipped) -> dict[str, Any]:
-    component: dict[str, Any] = {"type": "library", "bom-ref": item.member, "name": item.binary.label}
-    if item.binary.generated:
+    kind, name = ("library", item.binary.label) if item.binary else ("file", item.member.rpartition("/")[2])
+    component: dict[str, Any] = {"type": kind, "bom-ref": item.member, "name": name}
+    if item.binary and item.binary.generated:
         component |= {"version": VERSION, "publisher": "wheelfix", "licenses": [{"license": {"id": "MIT"}}]}
     if item.package and item.package.purl:
         component |= {"version": item.package.version or "", "purl": item.package.purl}
@@ -104,7 +123,7 @@ def _component(item: Shipped) -> dict[str, Any]:
         component["licenses"] = [{"license": {"name": name}} for name in names]
     properties = [
         ("wheelfix:shipped-as", item.member),
-        *(("wheelfix:rewrite", rewrite.value) for rewrite in item.binary.rewrites),
+        *(("wheelfix:rewrite", rewrite.value) for rewrite in (item.binary.rewrites if item.binary else ())),
         *(("wheelfix:licence-file", path) for path in item.licence_files),
     ]
     return component | {"hashes": [{"alg": "SHA-256", "content": item.sha256}], "properties": _properties(properties)}

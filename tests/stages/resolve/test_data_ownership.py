@@ -6,7 +6,7 @@ import pytest
 
 from lab import contents, runpath
 from openers import READS, shipped_data, wheel_of, with_data
-from papers import write
+from papers import install_deb, write
 
 AUTO = ["--include-data", "auto"]
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "c2VjcmV0" * 8 + "\n-----END PRIVATE KEY-----\n"
@@ -48,6 +48,19 @@ def test_in_a_shared_prefix_a_path_must_bear_the_librarys_name(lab):
     write(root, {"usr/local/lib/libouter.so.1": library})
     wheel = lab.wheel(lab.extension("outer()", library, runpath("/usr/local/lib")))
     assert found(lab, wheel, "--sysroot", root) == ["/usr/local/share/outer-1.2"]
+
+
+def test_a_packaged_library_owns_what_its_source_built(lab):
+    root = lab.folder / "root"
+    paths = ["/usr/share/words", "/usr/share/outer", "/usr/lib/jvm", "/usr/lib/dri", "/usr/share/unowned", "/usr/lib"]
+    library = naming(lab, "libouter.so.1", *paths)
+    # The helper takes the control file's further fields with the version.
+    ours = "1.0-1\nSource: outer (1.0)"
+    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "usr/lib/dri/a": ""}, ours)
+    install_deb(lab, root, "words", {"usr/share/words/a": ""}, ours)
+    install_deb(lab, root, "stranger", {"usr/share/outer/a": "", "usr/lib/jvm/a": ""})
+    write(root, {"usr/share/unowned/a": ""})
+    assert found(lab, lab.wheel(lab.extension("outer()", library)), "--sysroot", root) == ["/usr/share/words"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from lab import ASK, MODULE, contents, runpath, sh, vendored
 from openers import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
-from papers import write
+from papers import components, install_deb, licences, write
 from toolchains import plat
 
 AUTO = ["--include-data", "auto"]
@@ -171,6 +171,19 @@ def test_a_library_that_a_system_library_opens_files_for_gets_a_warning(lab):
     repaired = lab.repair(wheel, *AUTO, "--vendor", "libstdc++.so.6", "--json")
     assert not lab.found("not-redirected")
     assert lab.answer(repaired) == "2"
+
+
+def test_shipped_files_are_in_the_sbom_with_their_packages_and_licences(lab):
+    root = lab.folder / "root"
+    library = lab.library("libproj.so.25", READS % '"/usr/share/proj/table"' + 'char *p = "/usr/share/proj";')
+    install_deb(lab, root, "libproj25", {"usr/lib/libproj.so.25": library})
+    install_deb(lab, root, "grids", {"usr/share/proj/table": "42", "usr/share/doc/grids/copyright": "Grid terms"})
+    repaired = lab.repair(lab.wheel(lab.extension("outer()", library)), "--sysroot", root, *AUTO)
+    table = components(repaired)["table"]
+    assert (table["type"], table["bom-ref"]) == ("file", "pkg.libs/rootfs/usr/share/proj/table")
+    assert table["purl"].startswith("pkg:deb/debian/grids@1.0-1")
+    assert licences(repaired)["vendored/grids/copyright"] == b"Grid terms"
+    assert lab.answer(repaired) == "42"
 
 
 def test_odd_names_stay_text(lab):

@@ -56,11 +56,11 @@ def _packages_of_data(
     data: Data, known: Mapping[str, Package | None], index: PackageIndex
 ) -> dict[str, Package | None]:
     """Trace the files of data. What no package owns goes with its library, if that was built by hand too."""
-    owners = index.owners(file.source for shipment in data.shipments for file in shipment.files)
+    owners = index.installed_by(file.source for shipment in data.shipments for file in shipment.files)
     found: dict[str, Package | None] = {}
     for shipment in data.shipments:
         library = known.get(shipment.opener.key) if shipment.opener else None
-        by_hand = library if library and not library.purl else None
+        by_hand = library if library and not library.source else None
         found |= {file.source: owners[file.source] or known.get(file.source) or by_hand for file in shipment.files}
     return found
 

@@ -35,10 +35,12 @@ def provenance_files(
         package = facts.packages.get(key)
         texts = folder.add(package, facts.licences[package]) if package else ()
         member = name_of(place, name.stem, root)
-        if binary:
-            shipped.append(Shipped(binary, member, facts.source_digests[key], package, texts))
+        shipped.append(Shipped(binary, member, facts.source_digests[key], package, texts))
     files = folder.files
     if sbom := render_sbom(wheel.name, graph, shipped, record, history):
         files[Place(METADATA, SBOM_PATH)] = sbom
     libraries = {item.binary.label: item.package for item in shipped if item.binary and item.binary.host_path}
+    # One file stands for all the data of its package.
+    by_package = {item.package: item.member for item in reversed(shipped) if not item.binary}
+    libraries |= {member: package for package, member in by_package.items() if package not in libraries.values()}
     return files, list(review_licences(libraries, facts.licences))

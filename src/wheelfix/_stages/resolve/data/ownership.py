@@ -77,8 +77,8 @@ class Ownership:
         if all(map(is_source, sample)):
             return False
         files = [self._host.root + file for file in (library.file, *sample)]
-        packages = self._packages.owners(files)
-        source, *of_sample = (package and package.purl and package.name for package in map(packages.get, files))
+        packages = self._packages.installed_by(files)
+        source, *of_sample = (package and package.source for package in map(packages.get, files))
         if source:
             return 2 * of_sample.count(source) >= len(of_sample)
         if any(of_sample) or not is_under(path, library.prefix):
