@@ -1,0 +1,93 @@
+"""Targets for ELF files and ld.so.cache."""
+
+import contextlib
+import os
+import struct
+import subprocess
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from fuzzing import Target, refill
+
+LIBRARY = """
+#include <math.h>
+#include <stdio.h>
+double f(double x) { puts("/usr/lib/f-%d:libf.so.1"); return cos(x) * x; }
+__thread int counter;
+int main(void) { return stdout != 0; }
+"""
+
+
+def elf_target(folder: Path) -> Target:
+    """Fuzz the readers of facts, symbols, strings and code, the edits in place and their verification."""
+    from wheelfix._elf import image
+    from wheelfix._elf.code import sample_avx_code
+    from wheelfix._elf.edit import NO_EDIT
+    from wheelfix._elf.facts import parse
+    from wheelfix._elf.image import ElfError, Image
+    from wheelfix._elf.inplace import Editor
+    from wheelfix._elf.strings import read_strings
+    from wheelfix._elf.verify import verify_edit
+    from wheelfix._stages.inspect.disassembly import disassemble
+
+    fd = os.memfd_create("elf")
+
+    def run(data: bytes) -> None:
+        # Half the inputs take the way of a very large string table.
+        image._SMALL_TABLE = 0 if zlib.crc32(data) % 2 else len(data)
+        with contextlib.suppress(ElfError):
+            if (elf := parse(Image.of_bytes(data))) is None:
+                return
+            list(elf.symbols.exports())
+            elf.symbols.defines("f")
+            list(elf.symbols.exports({b"f"}))
+            if sample := sample_avx_code(Image.of_bytes(data)):
+                disassemble(sample)
+            read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
+            editor = Editor(fd)
+            editor.unlink([link.name for link in elf.links[:1]])
+            editor.clear_stack_flag()
+            editor.place_sections()
+            editor.erase_strings(elf.search_path)
+            list(verify_edit(Image.of_bytes(data), editor.image, elf, NO_EDIT))
+
+    return run
+
+
+def elf_seeds(folder: Path) -> Iterator[bytes]:
+    (script := folder / "versions").write_text("V1 { global: f; };")
+    small = ["-s", "-fPIC", "-Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=16,-z,common-page-size=16"]
+    for command in (
+        ["gcc", "-shared", f"-Wl,-soname=libf.so,-rpath=/a:$ORIGIN,--version-script={script}", "-lm"],
+        ["gcc", "-shared", "-Wl,--hash-style=sysv,-z,x86-64-v2,-z,pack-relative-relocs,--filter=libg.so", "-lm"],
+        ["gcc", "-shared", "-O2", "-march=haswell", "-ffast-math", "-ftls-model=initial-exec", "-lm"],
+        ["gcc", "-no-pie", "-fno-pic", "-lm"],
+        ["gcc", "-m32", "-shared", "-nostdlib", "-ffreestanding"],
+        ["aarch64-linux-gnu-gcc", "-shared", "-lm"],
+        ["aarch64-linux-gnu-gcc", "-mbig-endian", "-shared", "-nostdlib", "-ffreestanding"],
+    ):
+        source = "int g(void); int f(void) { return g(); }" if "-nostdlib" in command else LIBRARY
+        arguments = [command[0], "-o", folder / "seed", *small, "-x", "c", "-", *command[1:]]
+        # Only the first is required: the other compilers and flags are not everywhere.
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            subprocess.run(arguments, input=source, text=True, capture_output=True, check=True)
+            yield (folder / "seed").read_bytes()
+
+
+def ldcache_target(folder: Path) -> Target:
+    """Fuzz the ld.so.cache parser."""
+    from wheelfix._loader.ldcache import parse_cache
+
+    def run(data: bytes) -> None:
+        assert not any("\0" in path for paths in parse_cache(data).values() for path in paths)
+
+    return run
+
+
+def ldcache_seeds(folder: Path) -> Iterator[bytes]:
+    strings = b"libf.so.1\0/lib/libf.so.1\0"
+    for order in "<>":
+        new = b"glibc-ld.so.cache1.1" + struct.pack(order + "II20xiIIIQ", 1, len(strings), 0x303, 72, 82, 0, 0)
+        old = b"ld.so-1.7.0\0" + struct.pack(order + "IiII", 1, 0x303, 0, 10)
+        yield from (new + strings, old + strings, old + bytes(4) + new + strings)

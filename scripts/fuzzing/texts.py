@@ -1,0 +1,60 @@
+"""Targets for names, requirements and copyright files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fuzzing import Target
+
+
+def names_target(folder: Path) -> Target:
+    """Fuzz the names of wheels and modules, and the requirements. The first line is a name, the rest METADATA."""
+    from wheelfix._model.errors import BadWheelError
+    from wheelfix._platforms.pythons import admitted_pythons, split_suffix
+    from wheelfix._wheel.metadata import parse_fields
+    from wheelfix._wheel.names import parse_name, same_release
+    from wheelfix._wheel.requirements import Markers, admitted_minors, mentioned
+
+    def run(data: bytes) -> None:
+        filename, _, text = data.decode("utf-8", "replace").partition("\n")
+        split_suffix(filename)
+        try:
+            name, _ = parse_name(filename)
+        except BadWheelError:
+            return
+        assert parse_name(str(name))[0] == name and same_release(name.stem, name)
+        same_release(text[:40], name)
+        admitted_pythons(name.interpreters, name.abis)
+        metadata = parse_fields(text)
+        admitted_minors(metadata)
+        for extras in (None, ()):
+            quick = {name for name, _ in mentioned(metadata, with_extras=extras is None)}
+            assert {one.name for one in Markers(name, metadata, "x86_64").requirements(metadata, extras)} <= quick
+
+    return run
+
+
+def names_seeds(folder: Path) -> Iterator[bytes]:
+    yield b"p/m.cpython-313t-x86_64-linux-gnu.so\n"
+    yield b"p-1.0-1-cp311-cp311-linux_x86_64.whl\nRequires-Dist: a[x]>=1; os_name == 'nt' or extra == 'b'\n"
+    yield b"p_q-1!2+c-cp39-abi3-manylinux_2_17_x86_64-v3.whl\nRequires-Python: >=3.12,!=3.13.*,<3.15\n"
+    yield b'p-1-pp310-none-any (1).whl\nRequires-Dist: a @ file:///a ; python_version < "3.11" and extra == "b"\n'
+
+
+def copyright_target(folder: Path) -> Target:
+    """Fuzz the reader of Debian's copyright files."""
+    from wheelfix._provenance.copyleft import copyleft
+    from wheelfix._provenance.dep5 import read_paragraphs, with_licences
+    from wheelfix._provenance.package import Package
+
+    def run(data: bytes) -> None:
+        package = with_licences(Package("foo"), "libfoo.so.1", read_paragraphs(data.decode("utf-8", "replace")))
+        copyleft(package.licence, [data], package.other_licences)
+
+    return run
+
+
+def copyright_seeds(folder: Path) -> Iterator[bytes]:
+    yield (
+        b"Format: https://www.debian.org/doc/packaging-manuals/copyright-format/1.0/\n\n"
+        b"Files: *\nLicense: GPL-2+ or MIT\n text\n\nFiles: libfoo/*\n src/f?o.[ch]\nLicense: LGPL-2.1+\n"
+    )
