@@ -286,7 +286,7 @@ def test_each_difference_is_reported_and_recorded(lab):
         (["lgamma"], "warning"),
         (["log", "pow"], "note"),
     ]
-    said = [finding["message"] for finding in found]
+    said = [f"{', '.join(finding['symbols'])}: {finding['message']}" for finding in found]
     sbom = json.loads(contents(lab.repair(wheel, *plat("2.17")))[f"{INFO}/sboms/wheelfix.cdx.json"])
     assert [p["value"] for p in sbom["metadata"]["properties"] if p["name"].endswith("difference")] == said
 

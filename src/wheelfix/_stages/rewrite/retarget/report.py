@@ -63,16 +63,18 @@ def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
     for key, symbol, rule in choices(found, minor):
         if rule.remark:
             groups[rule.severity, rule.remark].append((symbol.name, graph.binaries[key].label))
-    findings = [
-        Finding(
-            code="retarget-difference",
-            severity=severity,
-            message=f"{', '.join(names)}: {remark}",
-            file=files[0],
-            symbols=tuple(names),
-            details=(f"in {abbreviate(files)}",),
+    findings = []
+    for (severity, remark), uses in groups.items():
+        names, files = tuple(sorted({name for name, _ in uses})), sorted({label for _, label in uses})
+        details = (f"in {abbreviate(files)}",)
+        findings.append(
+            Finding(
+                code="retarget-difference",
+                severity=severity,
+                message=remark,
+                file=files[0],
+                symbols=names,
+                details=details,
+            )
         )
-        for (severity, remark), uses in groups.items()
-        for names, files in [(sorted({name for name, _ in uses}), sorted({label for _, label in uses}))]
-    ]
-    return sorted(findings, key=lambda finding: finding.message)
+    return sorted(findings, key=lambda finding: finding.symbols)

@@ -67,7 +67,7 @@ def retarget(
     shipped, workers = graph.shipped(), compiler.runtime.workers
     scans = workers.map(lambda binary: unversioned_needs(binary, minor, wheel), shipped, lambda b: b.elf.size)
     findings = [*([summary(found, tag)] if found else []), *changes, *(finding for scan in scans for finding in scan)]
-    return findings, [change.message for change in changes]
+    return findings, [f"{', '.join(change.symbols)}: {change.message}" for change in changes]
 
 
 def _obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
