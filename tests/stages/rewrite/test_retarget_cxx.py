@@ -5,6 +5,7 @@ import json
 import pytest
 
 from wheelfix._elf.facts import read_elf
+from wheelfix._stages.rewrite.retarget.rules import rules_for
 
 from lab import INFO, MODULE, PROJECT, contents, need, platforms, runpath, sh, vendored
 from toolchains import natively, newest, plat
@@ -37,6 +38,17 @@ def test_everyday_cxx_behaves_as_it_does_unrepaired(lab, cached, old_root, compi
     taken = {symbol.name for symbol in read_elf(str(library)).symbols.imports}
     assert "_ZNSt5ctypeIcE2idE" in taken or "_ZSt9use_facetISt5ctypeIcEERKT_RKSt6locale" in taken
     assert abi or "_ZNSs4_Rep20_S_empty_rep_storageE" in taken
+
+
+@pytest.mark.parametrize("compiler", ["newest", "system"])
+def test_every_symbol_that_has_a_rule_loads_on_2_28(lab, cached, old_root, compiler):
+    cc = newest(cached, "gcc") if compiler == "newest" else need("gcc")
+    exports = read_elf(sh(cc, "-print-file-name=libstdc++.so.6")).symbols.exports()
+    names = [s.name for s in exports if s.default and s.version and rules_for("x86_64", s.name, s.version)]
+    prelude = f"extern char {', '.join(names)}; char *all[] = {{{', '.join(f'&{name}' for name in names)}}};"
+    wheel = lab.wheel(lab.extension("sizeof all / sizeof *all", "-lstdc++", prelude=prelude, cc=cc))
+    lab.deploy(lab.repair(wheel, "--retarget", env={"CC": cc}))
+    assert int(lab.answer_in(old_root("2.28"))) == len(names) > 400
 
 
 def test_objects_pass_between_the_wheel_and_a_library_on_the_systems_libstdcxx(lab):
