@@ -2,9 +2,11 @@
 
 import os
 import re
+from functools import cached_property
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.package import Package, files, is_licence_name, licences_in
+from wheelfix._runtime.workers import Memo
 
 #: Many projects install into these, so a licence file at the top of one could be anybody's.
 _SHARED_PREFIXES = {"", "/usr", "/usr/local", "/opt", "/tmp", "/root", "/home"}
@@ -17,41 +19,86 @@ def _project(name: str) -> str:
     return re.split(r"\.so\b|[-_.]v?\d", name.lower())[0].removeprefix("lib")
 
 
-def describe(host: Host, path: str) -> Package | None:
-    """Return a package record with the library's licence texts, or None if none is found."""
-    folder, _, name = path[len(host.root) :].rpartition("/")
-    project = _project(name)
-    if not project:
-        return None
-    match = re.fullmatch(r"(.*)/lib(?:32|64)?(?:/[^/]+-linux-[^/]+)?", folder)
-    prefix = match[1] if match else folder
-    texts = _by_name(host, folder, prefix, project) or _by_folder(host, folder, prefix, project)
-    return Package(project, texts=texts) if texts else None
+class _Folder:
+    """What one folder's names say about projects and licences."""
+
+    def __init__(self, host: Host, path: str) -> None:
+        self._host, self._path, self._names = host, path, host.listing(path)
+        self.is_python_project = not _PYTHON_PROJECT_MARKERS.isdisjoint(self._names)
+
+    @cached_property
+    def by_project(self) -> dict[str, list[str]]:
+        """The paths of its entries, by the project that each is named after."""
+        found: dict[str, list[str]] = {}
+        for name in self._names:
+            found.setdefault(_project(name), []).append(f"{self._path}/{name}")
+        return found
+
+    @cached_property
+    def licences_by_project(self) -> dict[str, list[str]]:
+        """The paths of its licence texts, by each word of their names."""
+        found: dict[str, list[str]] = {}
+        for name in filter(is_licence_name, self._names):
+            for word in re.split(r"[-_.]", name):
+                found.setdefault(_project(word), []).append(f"{self._path}/{name}")
+        return found
+
+    @cached_property
+    def licences(self) -> tuple[str, ...]:
+        return licences_in(self._host, self._path)
+
+    @cached_property
+    def _library_projects(self) -> list[str]:
+        return sorted(_project(name) for name in self._names if ".so" in name)
+
+    def holds_only(self, project: str) -> bool:
+        """Tell whether the names of all its libraries start with the project's."""
+        # They are sorted, so the first and the last decide.
+        return all(name.startswith(project) for name in self._library_projects[:1] + self._library_projects[-1:])
 
 
-def _by_name(host: Host, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-    """Find licence texts named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
-    for parent in (f"{prefix}/share/licenses", f"{prefix}/share/doc", f"{prefix}/share"):
-        named = [f"{parent}/{name}" for name in host.listing(parent) if _project(name) == project]
-        if len(named) == 1:
-            texts = files(host, named) if parent.endswith("licenses") else licences_in(host, named[0])
-            if texts:
-                return texts
-    beside = filter(is_licence_name, host.listing(folder))
-    return files(host, (f"{folder}/{n}" for n in beside if project in map(_project, re.split(r"[-_.]", n))))
+class LicenceSearch:
+    """Searches around libraries for their licences, and reads each folder once however many it holds."""
 
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._folders: Memo[str, _Folder] = Memo()
 
-def _by_folder(host: Host, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-    """Find the nearest licence above the library, if its folder is named after it or holds no other project."""
-    alone = all(_project(name).startswith(project) for name in host.listing(folder) if ".so" in name)
-    here = folder
-    for _ in range(4):
-        if here in _SHARED_PREFIXES or _PYTHON_PROJECT_MARKERS.intersection(host.listing(here)):
-            break
-        parent, name = os.path.split(here)
-        if texts := licences_in(host, here):
-            # Environment modules and Homebrew install to NAME/VERSION.
-            named = _project(os.path.basename(parent) if name[:1].isdigit() else name) == project
-            return texts if named or (alone and here in (folder, prefix)) else ()
-        here = parent.rstrip("/")
-    return ()
+    def describe(self, path: str) -> Package | None:
+        """Return a package record with the library's licence texts, or None if none is found."""
+        folder, _, name = path[len(self._host.root) :].rpartition("/")
+        project = _project(name)
+        if not project:
+            return None
+        match = re.fullmatch(r"(.*)/lib(?:32|64)?(?:/[^/]+-linux-[^/]+)?", folder)
+        prefix = match[1] if match else folder
+        texts = self._by_name(folder, prefix, project) or self._by_folder(folder, prefix, project)
+        return Package(project, texts=texts) if texts else None
+
+    def _folder(self, path: str) -> _Folder:
+        return self._folders.get(path, lambda: _Folder(self._host, path))
+
+    def _by_name(self, folder: str, prefix: str, project: str) -> tuple[str, ...]:
+        """Find licence texts named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
+        for parent in (f"{prefix}/share/licenses", f"{prefix}/share/doc", f"{prefix}/share"):
+            named = self._folder(parent).by_project.get(project, [])
+            if len(named) == 1:
+                texts = files(self._host, named) if parent.endswith("licenses") else self._folder(named[0]).licences
+                if texts:
+                    return texts
+        return files(self._host, self._folder(folder).licences_by_project.get(project, []))
+
+    def _by_folder(self, folder: str, prefix: str, project: str) -> tuple[str, ...]:
+        """Find the nearest licence above the library, if its folder is named after it or holds no other project."""
+        alone = self._folder(folder).holds_only(project)
+        here = folder
+        for _ in range(4):
+            if here in _SHARED_PREFIXES or self._folder(here).is_python_project:
+                break
+            parent, name = os.path.split(here)
+            if texts := self._folder(here).licences:
+                # Environment modules and Homebrew install to NAME/VERSION.
+                named = _project(os.path.basename(parent) if name[:1].isdigit() else name) == project
+                return texts if named or (alone and here in (folder, prefix)) else ()
+            here = parent.rstrip("/")
+        return ()

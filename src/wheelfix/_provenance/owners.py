@@ -51,10 +51,9 @@ class PackageIndex:
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
         found = {path: package for path, package in self.installed_by(paths).items() if package}
         for path in paths:
-            if path not in found and (
-                package := _in_python(path, self._distributions) or _built_by_hand(self._host, path)
-            ):
+            if path not in found and (package := _in_python(path, self._distributions)):
                 found[path] = package
+        found |= _built_by_hand(self._host, [path for path in paths if path not in found])
         return {path: with_runtime_licence(package, os.path.basename(path)) for path, package in found.items()}
 
 
@@ -106,7 +105,10 @@ def _in_python(path: str, distributions: Distributions) -> Package | None:
     return Package(owner.name, version or None, purl("pypi", "", owner.name, version), licence, texts)
 
 
-def _built_by_hand(host: Host, path: str) -> Package | None:
-    from wheelfix._provenance.handmade import describe
+def _built_by_hand(host: Host, paths: list[str]) -> dict[str, Package]:
+    if not paths:
+        return {}
+    from wheelfix._provenance.handmade import LicenceSearch
 
-    return describe(host, path)
+    search = LicenceSearch(host)
+    return {path: package for path in paths if (package := search.describe(path))}
