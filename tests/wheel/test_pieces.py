@@ -65,7 +65,7 @@ def test_two_checksums_combine(first, second):
 def packer(monkeypatch):
     monkeypatch.setattr(pack, "LARGEST_WHOLE", PIECE)
     monkeypatch.setattr(pieces, "PIECE", PIECE)
-    with closing(Runtime(os.environ, 3)) as runtime:
+    with closing(Runtime(os.environ, 2)) as runtime:
         yield pack.Packer(None, runtime, runtime.scratch)
 
 
@@ -78,20 +78,20 @@ def test_work_ahead_is_used_only_for_the_pieces_that_an_edit_keeps(packer, tmp_p
         edited[at] ^= byte
     assert zlib.crc32(edited[2 * PIECE : 3 * PIECE]) == zlib.crc32(original[2 * PIECE : 3 * PIECE])
     (tmp_path / "original").write_bytes(original)
-    compress, sizes, done = codec.PieceDeflater.compress, [], threading.Semaphore(0)
+    compress, sizes, done = codec.PieceDeflater.compress, [], threading.Event()
 
     def counted(self, data):
         sizes.append(len(data))
-        done.release()
         return compress(self, data)
 
-    def edit():
-        assert all(done.acquire(timeout=60) for _ in range(4))
-        return packer.scratch.write(edited)
-
     monkeypatch.setattr(codec.PieceDeflater, "compress", counted)
-    packed = packer.pack_edited(str(tmp_path / "original"), edit)
-    assert sorted(sizes[4:]) == [len(b"appended"), PIECE, PIECE]
+    packer.compress_ahead(str(tmp_path / "original"), len(original))
+    packer._runtime.workers.when_idle(lambda _: done.set(), [0])
+    assert done.wait(60)
+    (tmp_path / "edited").write_bytes(edited)
+    packed = packer.pack_file(str(tmp_path / "edited"), original=str(tmp_path / "original"))
+    # Three pieces were done ahead, and two of them serve.
+    assert sorted(sizes[3:]) == [len(b"appended"), PIECE, PIECE]
     assert sorted(map(str, Path(packed.source[0]).parent.iterdir())) == sorted(packed.source)
     raw = b"".join(packed.chunks())
     assert zlib.decompress(raw, -15) == edited
@@ -118,6 +118,13 @@ def test_a_large_patched_module_is_the_same_at_any_number_of_jobs(lab):
     wheel = lab.wheel({"pkg/__init__.py": "", MODULE: large_module(lab)})
     (_,) = {(output := lab.repair(wheel, "-j", jobs)).read_bytes() for jobs in ("1", "2", "5")}
     assert len(contents(output)[MODULE]) > pack.LARGEST_WHOLE and lab.answer(output) == "42"
+
+
+def test_a_large_vendored_library_is_the_same_at_any_number_of_jobs(lab):
+    outer = lab.library("lib/libouter.so.1", "char table[9 << 20] = {42}; int outer(void) { return table[0]; }")
+    wheel = lab.wheel(lab.extension("outer()", outer, runpath(outer.parent)))
+    (_,) = {(output := lab.repair(wheel, "-j", jobs)).read_bytes() for jobs in ("1", "4")}
+    assert lab.answer(output) == "42"
 
 
 def test_a_large_binary_can_be_extracted_twice(lab):

@@ -1,6 +1,7 @@
 """repair: the whole pipeline, from a wheel to a verified draft."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -61,7 +62,8 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
-        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
+        on_resolved = None if run.options.dry_run else run.writer.start_early
+        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run, on_resolved)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
@@ -80,7 +82,9 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     return result, draft
 
 
-def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
+def propose(
+    wheel: Wheel, tolerance: Tolerance, run: Run, on_resolved: Callable[[Graph], None] | None = None
+) -> Proposal:
     """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
     history = read_history(wheel)
     options = history.applied_to(run.options)
@@ -95,6 +99,8 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     policy, search = _policy_and_search(wheel, target, history, options, run)
     graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions))
     findings += resolving
+    if on_resolved and not has_errors(findings):
+        on_resolved(graph)
 
     with unchanged_libraries(graph, run.host, run.digests):
         rewritten = Rewritten(graph)

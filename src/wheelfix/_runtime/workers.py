@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -62,6 +63,7 @@ class Workers:
         self.jobs = jobs or min(available_cpus(), _MAX_THREADS)
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []
+        self._optional: list[_Batch] = []
         self._threads: list[threading.Thread] = []
         self._current = threading.local()
         self._stopped = False
@@ -98,6 +100,24 @@ class Workers:
         works: list[Callable[[], Any]] = [one, other]
         first, second = self.map(lambda work: work(), works)
         return first, second
+
+    def when_idle(self, work: Callable[[Item], None], items: Sequence[Item]) -> Callable[[], None]:
+        """Have threads that would otherwise wait apply `work` to items, and return a function that calls the rest off.
+
+        Nothing waits for this work, which may never be done, and a failure only ends it. It must be short, and must
+        not wait for a lock, since a thread that holds one may take it up.
+        """
+        batch = _Batch(lambda index: work(items[index]), range(len(items)), None)
+        with self._changed:
+            self._optional = [*(other for other in self._optional if other.pending), batch]
+            self._start_threads(len(items))
+            self._changed.notify_all()
+
+        def call_off() -> None:
+            with self._changed:
+                batch.pending.clear()
+
+        return call_off
 
     def check(self) -> None:
         """Raise Stopped after an interrupt. Long loops call this, so that it need not wait for a whole file."""
@@ -137,7 +157,7 @@ class Workers:
                         return
                     # A caller helps only below its own batch: any other task might want a lock that it holds.
                     allowed = (b for b in self._batches if own is None or b is own or own in b.lineage)
-                    if batch := next((b for b in allowed if b.pending), None):
+                    if batch := next((b for b in chain(allowed, self._optional) if b.pending), None):
                         break
                     self._changed.wait()
                 index = batch.pending.popleft()

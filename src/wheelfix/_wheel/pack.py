@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, discard
+from wheelfix._runtime.scratch import Scratch
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import Bytes, CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
@@ -29,6 +29,7 @@ class Packer:
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch) -> None:
         self._runtime, self.scratch = runtime, scratch
         self._level = None if level is None or level < 0 else level
+        self._ahead: dict[str, PiecePacker] = {}
 
     def pack_bytes(self, data: Bytes) -> Packed:
         """Compress content that is in memory."""
@@ -42,21 +43,25 @@ class Packer:
         sha256 = hashlib.sha256(data).digest()
         return Packed(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
 
-    def pack_file(self, path: str) -> Packed:
-        """Compress a file, which the caller may then remove."""
-        return self._pack_file(path, self._piece_packer)
+    def compress_ahead(self, original: str, size: int) -> None:
+        """Let idle threads start on a large file of which an edited copy is to be packed."""
+        if size > LARGEST_WHOLE and original not in self._ahead:
+            pieces = self._ahead[original] = self._piece_packer()
+            pieces.compress_ahead(original, size)
 
-    def pack_edited(self, original: str, edit: Callable[[], str]) -> Packed:
-        """Compress and remove the copy that `edit` makes of a file, in which most bytes should keep their offsets."""
-        with doing("read", original):
-            is_large = os.path.getsize(original) > LARGEST_WHOLE
-        if is_large:
-            pieces = self._piece_packer()
-            packed = self._pack_file(path := pieces.work_ahead(original, edit), lambda: pieces)
-        else:
-            packed = self.pack_file(path := edit())
-        discard(path)
-        return packed
+    def pack_file(self, path: str, original: str | None = None) -> Packed:
+        """Compress a file, which the caller may then remove. It may be an edited copy of `original`."""
+        ahead = self._ahead.pop(original or path, None)
+        with doing("read", path), open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > LARGEST_WHOLE:
+                with _reading_back():
+                    packed = (ahead or self._piece_packer()).pack(file.fileno(), 0, size)
+                return packed if packed.method == DEFLATED else packed._replace(source=self.scratch.copy(path))
+            if ahead:
+                ahead.call_off()
+            with self._runtime.buffers.hold(3 * size):
+                return self.pack_bytes(file.readall())
 
     def pack_stored(self, stored: Packed) -> Packed:
         """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
@@ -73,20 +78,10 @@ class Packer:
             raise ZipError("changed while it was being read")
         return packed
 
-    def _pack_file(self, path: str, piece_packer: Callable[[], "PiecePacker"]) -> Packed:
-        with doing("read", path), open(path, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > LARGEST_WHOLE:
-                with _reading_back():
-                    packed = piece_packer().pack(file.fileno(), 0, size)
-                return packed if packed.method == DEFLATED else packed._replace(source=self.scratch.copy(path))
-            with self._runtime.buffers.hold(3 * size):
-                return self.pack_bytes(file.readall())
-
     def _piece_packer(self) -> "PiecePacker":
         from wheelfix._wheel.pieces import PiecePacker
 
-        return PiecePacker(self._level, self._runtime.workers, self.scratch)
+        return PiecePacker(self._level, self._runtime, self.scratch)
 
 
 @contextmanager

@@ -2,20 +2,17 @@
 
 import hashlib
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from wheelfix._model.errors import doing
+from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard
-from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED
 from wheelfix._wheel.zipwrite import Packed
 
-Value = TypeVar("Value")
 #: No piece can refer back into the one before, which costs about 0.2% at this size.
 PIECE = 1 << 20
 
@@ -32,41 +29,36 @@ class _Piece(NamedTuple):
 class PiecePacker:
     """Compresses one large file. A piece's bytes depend only on its content and the level."""
 
-    def __init__(self, level: int | None, workers: Workers, scratch: Scratch) -> None:
-        self._workers, self._scratch = workers, scratch
+    def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch) -> None:
+        self._workers, self._run_scratch, self._scratch = runtime.workers, runtime.scratch, scratch
         self._deflater, self._stores = codec.PieceDeflater(level), level == 0
         #: The files of pieces that were compressed ahead, by their content's offset and CRC.
         self._ahead: dict[tuple[int, int], str] = {}
+        #: Ends the work ahead.
+        self.call_off: Callable[[], None] = lambda: None
 
-    def work_ahead(self, original: str, edit: Callable[[], Value]) -> Value:
-        """Call `edit`, and meanwhile let idle threads compress the file that it makes an edited copy of.
+    def compress_ahead(self, original: str, size: int) -> None:
+        """Let idle threads compress a file, of which `pack` will be given an edited copy.
 
-        Most pieces of the copy will be the same. `pack` reads each back against the copy before it uses it.
+        Most pieces of the copy will be the same. Each is read back against the copy before it is used.
         """
-        is_edited = threading.Event()
-
-        def edit_and_tell() -> Value:
-            try:
-                return edit()
-            finally:
-                is_edited.set()
 
         def compress(start: int) -> None:
-            if not is_edited.is_set():
+            with open(original, "rb", buffering=0) as file:
                 data = os.pread(file.fileno(), PIECE, start)
-                self._ahead[start, codec.crc32(data)] = self._scratch.write(self._deflater.compress(data))
+            # Only the run's folder is sure to outlast work that nothing waits for.
+            self._ahead[start, codec.crc32(data)] = self._run_scratch.write(self._deflater.compress(data))
 
-        def compress_all() -> None:
-            self._workers.map(compress, range(0, 0 if self._stores else os.fstat(file.fileno()).st_size, PIECE))
-
-        with doing("read", original), open(original, "rb", buffering=0) as file:
-            return self._workers.both(edit_and_tell, compress_all)[0]
+        if not self._stores:
+            # An edit always changes the first piece, which has the headers.
+            self.call_off = self._workers.when_idle(compress, range(PIECE, size, PIECE))
 
     def pack(self, fd: int, offset: int, size: int) -> Packed:
         """Compress a range of a file. Where that gains nothing, the result points at the range itself.
 
         Raises CodecError if a piece does not read back, or if the file changes meanwhile.
         """
+        self.call_off()
         starts = range(0, size, PIECE)
 
         def read(start: int) -> bytes:
@@ -89,7 +81,7 @@ class PiecePacker:
 
         digests, pieces = self._workers.both(digest, compress_all)
         sha256, crc, crcs = digests
-        for path in self._ahead.values():
+        for path in list(self._ahead.values()):
             discard(path)
         if pieces and [piece.crc for piece in pieces] != crcs:
             raise CodecError("it changed while it was being compressed")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.patch import Patched, Patcher
 from wheelfix._elf.strippable import DebugFile
+from wheelfix._loader.graph import Graph
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
@@ -45,6 +46,16 @@ class Writer:
         """Set up the writer. With a `level`, every member is recompressed."""
         self._runtime, self._patcher, self._level = runtime, patcher, level
         self._libraries: Memo[tuple[str, Edit], _PackedMember] = Memo()
+        #: What it packs outlasts any one wheel's temporary files.
+        self._library_packer = Packer(level, runtime, runtime.scratch)
+        self._started: set[str] = set()
+
+    def start_early(self, graph: Graph) -> None:
+        """Let idle threads compress the large libraries that will be vendored, while the other stages run."""
+        for binary in graph.shipped():
+            if binary.path and binary.path not in self._started:
+                self._started.add(binary.path)
+                self._library_packer.compress_ahead(binary.path, binary.elf.size)
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
@@ -119,9 +130,8 @@ class Writer:
         if isinstance(source, DataFile):
             return _PackedMember(packer.pack_file(source.source))
         if source.binary.path and not source.binary.staged:
-            # The result must outlast this wheel's temporary files.
-            lasting = Packer(self._level, self._runtime, self._runtime.scratch)
-            return self._libraries.get((source.binary.key, source.edit), lambda: self._patch(source, wheel, lasting))
+            key = source.binary.key, source.edit
+            return self._libraries.get(key, lambda: self._patch(source, wheel, self._library_packer))
         return self._patch(source, wheel, packer)
 
     def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> _PackedMember:
@@ -132,15 +142,13 @@ class Writer:
         else:
             assert binary.place is not None
             path = wheel.extract(wheel.members[binary.place])
-
         patched = Patched(path)
-
-        def patch() -> str:
-            nonlocal patched
+        if item.edit != NO_EDIT:
+            packer.compress_ahead(path, binary.elf.size)
             patched = self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch)
-            return patched.path
-
-        packed = packer.pack_file(path) if item.edit == NO_EDIT else packer.pack_edited(path, patch)
+        packed = packer.pack_file(patched.path, original=path)
+        if patched.path != path:
+            discard(patched.path)
         if not on_disk:
             discard(path)
         return _PackedMember(packed, binary.debug_file or patched.debug_file, patched.warnings)
