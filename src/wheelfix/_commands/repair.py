@@ -20,8 +20,9 @@ from wheelfix._model.results import RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
-from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
+from wheelfix._stages.inspect.changes import unchanged_data, unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.instructions import read_instructions
+from wheelfix._stages.inspect.opened import with_opened_libraries
 from wheelfix._stages.inspect.paths import find_unshipped
 from wheelfix._stages.inspect.stage import inspect
 from wheelfix._stages.judge.copies import judge_copies
@@ -67,7 +68,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
-        with unchanged_libraries(verdict.graph, run.host, run.digests):
+        with unchanged_libraries(verdict.graph, run.host, run.digests), unchanged_data(data, run.digests):
             result, draft = _write(wheel, verdict.graph, manifest, [*findings, *hazards], run)
     tag = best_tag((manifest or wheel).name.platforms)
     result = replace(
@@ -113,7 +114,7 @@ def propose(
     unshipped = find_unshipped(graph, data, policy, run.scanner)
 
     name, corrections = corrected_name(wheel, graph)
-    verdict = judge(graph, name, target, subset(options, Waivers))
+    verdict = judge(with_opened_libraries(graph, wheel), name, target, subset(options, Waivers))
     if target.wanted and not verdict.holds(target.wanted):
         verdict = with_best_in_reach(verdict, name, target, options.vendor)
     tagging = choose_tags(verdict, name, target, subset(options, TagOptions))

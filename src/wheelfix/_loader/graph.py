@@ -122,6 +122,8 @@ class Graph(NamedTuple):
     own: tuple[str, ...]
     #: Libraries that are opened by name and ship on request.
     included: tuple[Edge, ...] = ()
+    #: The keys of the wheel's own libraries that its Python code is known to open.
+    opened: tuple[str, ...] = ()
     #: The binaries in shipped data, each with the key of the file that opens it.
     plugins: Mapping[str, str] = MappingProxyType({})
     #: The key of the library that leads paths to that data.

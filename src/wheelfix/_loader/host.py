@@ -54,7 +54,7 @@ class Host:
 
     def real(self, path: str) -> str | None:
         """Resolve a path to an existing file on disk, or None. No symlink or `..` leads out of a sysroot."""
-        path = _on_disk(path)
+        path = on_disk(path)
         if not self.root:
             return os.path.realpath(path) if os.path.exists(path) else None
         done, todo, hops = self.root, path.split("/")[::-1], 0
@@ -165,7 +165,7 @@ class Host:
         return int(match[1]) if match else None
 
 
-def _on_disk(path: str) -> str:
+def on_disk(path: str) -> str:
     """Spell a path so that the file system gets its bytes. Names in ELF are read as UTF-8, whatever the locale."""
     try:
         os.fsencode(path)

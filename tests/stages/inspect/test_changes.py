@@ -39,6 +39,12 @@ def test_a_change_is_noticed_in_a_library_that_is_retargeted(lab):
     lab.refuse_with("file-changed", wheel, *options, "--retarget", file=library)
 
 
+def test_a_file_of_data_that_changes_fails_the_repair(lab):
+    wheel, library, options = scene(lab, "echo more >> {old}.dat")
+    (table := library.with_name(f"{library.name}.dat")).write_text("a table")
+    lab.refuse_with("file-changed", wheel, *options, "--include-data", table, file=table)
+
+
 def test_a_new_hard_link_or_mode_is_no_change(lab):
     wheel, _, options = scene(lab, "ln {old} {old}.link; chmod 700 {old}")
     assert lab.answer(lab.repair(wheel, *options)) == "42"

@@ -124,6 +124,14 @@ def test_a_library_that_nothing_links_gets_a_warning(lab):
     lab.assert_found("static-tls", severity="warning", file="pkg/libouter.so.1")
 
 
+def test_a_library_that_ctypes_opens_gets_an_error(lab):
+    files = {"pkg/libouter.so.1": lab.library("libouter.so.1", tls(9000))}
+    files["pkg/__init__.py"] = "import ctypes\nctypes.CDLL(__path__[0] + '/libouter.so.1')"
+    wheel = lab.wheel(files, tag=TAG)
+    lab.refuse_with("static-tls", wheel, file="pkg/libouter.so.1")
+    assert "static-tls" in lab.codes("check", wheel, severity="error")
+
+
 @pytest.mark.parametrize("flags", [["-fuse-ld=lld", "-Wl,-z,rodynamic"], ["-Wl,-N", "-nostdlib", "-Wl,-Bdynamic"]])
 def test_a_layout_that_only_newer_loaders_accept(lab, old_root, flags):
     library = lab.library("libouter.so.1", ANSWER, *flags)

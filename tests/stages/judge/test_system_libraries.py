@@ -1,9 +1,12 @@
 """System libraries without symbol versions count towards the tag, and sets of them are not mixed."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from wheelfix._platforms.libc import MUSL
 
 from lab import CP, MODULE, need, platforms, sh, vendored
 
@@ -102,6 +105,9 @@ def test_musls_symbols(lab, symbol, extra, code):
     weak = "__attribute__((weak))" * (extra == "weak")
     source = f'extern char wanted __asm__("{symbol}") {weak}; char *PyInit_native = &wanted;'
     files = {"pkg/native.so": lab.library("native.so", source, cc="musl-gcc")}
+    if code == "glibc-symbol":
+        loaded = subprocess.run([MUSL.loaders["x86_64"], "--list", files["pkg/native.so"]], capture_output=True)
+        assert loaded.returncode and symbol.encode() in loaded.stderr
     if extra == "shipped":
         files["pkg/libown.so"] = lab.library("libown.so", f"void {symbol}(void) {{}}", cc="musl-gcc")
     lab.report("check", lab.wheel(files, tag=f"{CP}-{CP}-musllinux_1_1_x86_64"))

@@ -76,6 +76,7 @@ def test_a_folder_of_the_wheel_beyond_ascii_in_an_ascii_locale(lab):
     output = lab.repair(
         lab.wheel({"pkg/__init__.py": "", MODULE: module, "pkg/josé/libouter.so.1": library}), env=ASCII
     )
+    assert lab.run("check", "--load", output, env=ASCII).returncode == 0, lab.said
     assert lab.answer(output) == "42"
 
 

@@ -19,6 +19,7 @@ from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
 from wheelfix._stages.inspect.instructions import read_instructions
+from wheelfix._stages.inspect.opened import with_opened_libraries
 from wheelfix._stages.judge.copies import judge_copies
 from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.interpreter import interpreter_faults
@@ -98,7 +99,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
     preloads = Preloads(wheel, graph)
     claimed = linux_tags(wheel.name.platforms)
-    verdict = judge(graph, wheel.name, target, subset(options, Waivers))
+    verdict = judge(with_opened_libraries(graph, wheel), wheel.name, target, subset(options, Waivers))
     faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
     findings += [*interpreter_faults(wheel, wheel.name, graph), *_layout_faults(wheel, graph, preloads), *doubts]

@@ -15,6 +15,7 @@ from wheelfix._model.errors import MachineError, WheelfixError
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.stamps import Stamp, stamp_of
 from wheelfix._stages.inspect.digests import DigestStore
+from wheelfix._stages.resolve.data.records import Data
 
 
 @contextmanager
@@ -35,6 +36,16 @@ def unchanged_libraries(graph: Graph, host: Host, digests: DigestStore) -> Itera
         refuse_changes()
         raise
     refuse_changes()
+
+
+@contextmanager
+def unchanged_data(data: Data, digests: DigestStore) -> Iterator[None]:
+    """Raise MachineError if, by the end of the block, a file of shipped data is not as it was when it was hashed."""
+    yield
+    for path in (file.source for shipment in data.shipments for file in shipment.files if not file.is_plugin):
+        then, now = digests.first_seen(path)[0], stamp_of(path)
+        if then != now and (_is_rewritten(then, now) or not digests.still_holds(path)):
+            raise MachineError(_file_changed(path))
 
 
 @contextmanager

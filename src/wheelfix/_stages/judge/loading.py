@@ -17,11 +17,11 @@ from wheelfix._wheel.modules import is_extension
 class Start(Enum):
     """How a file that no other one links gets into a process."""
 
-    IMPORTED = "imported, or shipped on request to be opened by name"
+    IMPORTED = "imported, or known to be opened by name"
     RUN = "run"
     #: An allocator or a sanitiser replaces malloc, which only LD_PRELOAD can do.
     PRELOADED = "preloaded"
-    UNKNOWN = "opened through ctypes, preloaded, linked by another program, or not used at all"
+    UNKNOWN = "opened as a plugin, preloaded, linked by another program, or not used at all"
 
 
 class Processes:
@@ -35,9 +35,8 @@ class Processes:
         """The keys of those files, modules first. Every shipped file is loaded by at least one."""
         graph, shipped = self.graph, self.graph.shipped()
         roots = {b.key: Start.IMPORTED for b in shipped if b.place and is_extension(b.place, b.elf)}
-        roots |= {
-            edge.target: self._unless_allocator(edge.target, Start.IMPORTED) for edge in graph.included if edge.target
-        }
+        opened = (*graph.opened, *(edge.target for edge in graph.included if edge.target))
+        roots |= {key: self._unless_allocator(key, Start.IMPORTED) for key in opened if key not in roots}
         roots |= {b.key: Start.RUN for b in shipped if b.elf.is_program and b.key not in roots}
         covered = set(graph.reach(roots))
         for binary in shipped:

@@ -40,7 +40,8 @@ def glib_release(binary: Binary) -> str | None:
 def split_sets(graph: Graph) -> Iterator[Finding]:
     """Warn where a process would hold a private copy of a set's state beside the system's."""
     shipped = graph.shipped()
-    system = {edge.library for binary in shipped for edge in graph.edges[binary.key] if edge.kind is Kind.SYSTEM}
+    edges = (edge for binary in shipped for edge in graph.edges[binary.key])
+    system = {edge.library for edge in edges if edge.kind in (Kind.SYSTEM, Kind.EXCLUDED)}
     for library_set in SETS:
         if not (left := [name for name in library_set.members if name in system]):
             continue

@@ -9,6 +9,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.stub import stub_library
 from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.host import on_disk
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
@@ -44,7 +45,7 @@ class Installation:
 
     def path(self, place: Place) -> str:
         """Return a member's installed path, relative to `folder`."""
-        return f"./prefix{place.in_venv(self._wheel.name.python_folder)}"
+        return on_disk(f"./prefix{place.in_venv(self._wheel.name.python_folder)}")
 
     def real(self, path: str) -> str:
         """Resolve a path that is relative to `folder`."""
@@ -61,7 +62,7 @@ class Installation:
             os.mkdir(os.path.join(self.folder, folder))
             for name, file in files.items():
                 if file:
-                    os.symlink(file, os.path.join(self.folder, folder, name))
+                    os.symlink(file, os.path.join(self.folder, folder, on_disk(name)))
                 else:
                     self._write(f"{folder}/{flattened(name)}", stub_library(ARCHES[self._graph.arch]))
         return folder
@@ -73,7 +74,7 @@ class Installation:
         return path
 
     def _write(self, path: str, data: bytes) -> None:
-        with writing(self.folder), open(os.path.join(self.folder, path), "wb") as file:
+        with writing(self.folder), open(os.path.join(self.folder, on_disk(path)), "wb") as file:
             file.write(data)
 
     def _install(self, binary: Binary) -> None:
