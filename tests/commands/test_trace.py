@@ -114,3 +114,9 @@ def test_a_trace_that_cannot_run_says_why(lab):
     lab.refuse_with("trace-failed", wheel, *tracing(), env={"CC": "no-such-cc"}, naming=["no-such-cc"])
     older = lab.wheel({"pkg/lib.so": lab.library("lib.so")}, tag="cp37-cp37m-linux_x86_64")
     lab.refuse_with("trace-failed", older, *tracing(), hint=["--python"])
+
+
+def test_a_file_that_is_opened_for_writing_and_left_as_it_was_ships(lab):
+    table = write(lab.build / "share/outer", {"table": "42"}) / "table"
+    source = f'#include <fcntl.h>\nint outer(void) {{ return open("{table}", O_RDWR | O_CREAT, 0644); }}'
+    assert shipped_data(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source)), *tracing())) == ["table"]

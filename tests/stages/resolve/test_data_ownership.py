@@ -133,3 +133,8 @@ def test_a_named_folder_ships_whole_but_for_links_out_to_private_places(lab):
     lab.assert_found("private-data", file=folder / "test.pem", severity="warning")
     for cure in ("--exclude-data", "--include-data"):
         assert "private-data" not in lab.codes("show", wheel, "--include-data", folder, cure, folder / "test.pem")
+
+
+def test_a_file_that_auto_passes_over_ships_when_it_is_named(lab):
+    wheel, folder = with_data(lab, {"outer.ini": "", "site.ini": ""})
+    assert shipped_data(lab.repair(wheel, *AUTO, "--include-data", folder / "outer.ini")) == ["outer.ini", "table"]

@@ -61,9 +61,12 @@ def test_two_wheels_ship_different_data_for_one_path(lab):
         return lab.keep(lab.repair(wheel, "--include-data", folder))
 
     lab.deploy(repaired("one", "1"), repaired("two", "2"))
-    globally = "import os, sys; sys.setdlopenflags(os.RTLD_GLOBAL | os.RTLD_NOW); import one.native as a"
-    assert lab.python("import one.native as a, two.native as b; print(a.value(), b.value())") == "1 2"
-    lab.python(f"{globally}; assert a.value() == 1")
+    # Even the first one's redirector, were it made global, must not serve the second.
+    code = f"""import ctypes, glob, one.native
+ctypes.CDLL(glob.glob("{lab.platlib}/one.libs/libwheelfix-redirect*.so")[0], ctypes.RTLD_GLOBAL)
+import two.native
+print(one.native.value(), two.native.value())"""
+    assert lab.python(code) == "1 2"
     names = [{name for name in contents(repaired("pkg", number)) if "libouter" in name} for number in "12"]
     assert names[0] != names[1]
 
@@ -119,6 +122,7 @@ def test_a_plugin_is_loaded_once_by_all_its_names(lab):
         wheel_of(lab, lab.library("lib/libouter.so.1", LOADS % both)), "--include-data", plugin.parent
     )
     assert shipped_data(repaired) == ["plug.so", "plug.so.1"]
+    assert lab.codes("check", repaired) == set()
     assert lab.answer(repaired) == "2"
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class Call(NamedTuple):
 
     #: The place of the wheel's own file that made it, or the real path of any other.
     caller: Place | str
-    #: "read", "write" or "load".
+    #: "read", "load", or "write" where the file has changed since the run began.
     action: str
     #: An absolute path outside the installed wheel, or the name of a library.
     path: str
@@ -77,6 +78,7 @@ def observe(wheel: Wheel, target: Target, options: TraceOptions, compiler: Compi
     with writing(os.fspath(folder)):
         os.replace(tracer, folder / _TRACER)
         (folder / "log").touch()
+        started = (folder / "log").stat().st_mtime_ns
 
     runtime.progress(wheel.path, "tracing", 1)
     environ = _environment(runtime.environ, environment, folder / _TRACER, options)
@@ -101,11 +103,19 @@ def observe(wheel: Wheel, target: Target, options: TraceOptions, compiler: Compi
     records = sorted(set(zip(fields[::3], fields[1::3], fields[2::3], strict=False)))
     callers = {caller: os.path.realpath(caller) for caller in {record[0] for record in records}}
     calls = (
-        Call(own.get(callers[caller], callers[caller]), action, os.path.normpath(path))
+        Call(own.get(callers[caller], callers[caller]), _action(action, path, started), os.path.normpath(path))
         for caller, action, path in records
         if path.startswith("/") or (action == "load" and path and "/" not in path)
     )
     return [call for call in dict.fromkeys(calls) if not call.path.startswith(f"{folder}/")]
+
+
+def _action(logged: str, path: str, started: int) -> str:
+    """Count a call as a read if it changed nothing. SQLite, for one, opens for writing what it only reads."""
+    with suppress(OSError):
+        if logged == "write" and os.stat(path).st_mtime_ns < started:
+            return "read"
+    return logged
 
 
 def _impossible(cause: str, remedy: str) -> MachineError:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wheelfix._loader.graph import Binary, Graph, Rewrite
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate, count, size_text
+from wheelfix._stages.resolve.data.records import redirected_earlier
 from wheelfix._wheel.contents import Contents, content_of
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.places import Place
@@ -24,7 +25,9 @@ class Copies(NamedTuple):
 def find_copies(wheel: Contents, graph: Graph) -> list[Copies]:
     """Group the wheel's identical libraries. In different folders they may find different neighbours, so those stay."""
     groups: defaultdict[Hashable, dict[Place, Binary]] = defaultdict(dict)
-    for binary in (graph.binaries[key] for key in graph.own):
+    # The redirector leads each name of a plugin to one file.
+    plugins = redirected_earlier(graph)
+    for binary in (graph.binaries[key] for key in graph.own if key not in plugins):
         if (place := binary.place) and not binary.elf.is_program and Rewrite.DEDUPE not in binary.rewrites:
             groups[place.scheme, posixpath.dirname(place.path), content_of(wheel.members[place])][place] = binary
     found = (_choose(group, graph) for group in groups.values() if len(group) > 1)

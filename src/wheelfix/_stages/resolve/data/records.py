@@ -9,8 +9,10 @@ from typing import NamedTuple
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._loader.host import Host
 from wheelfix._model.options import matches
+from wheelfix._platforms.libraries import unhashed
 
 AUTO = "auto"
+REDIRECTOR = "libwheelfix-redirect.so"
 
 
 class DataOptions(NamedTuple):
@@ -115,6 +117,14 @@ class Data(NamedTuple):
         if resource.use is Use.CERTIFICATES:
             return resource.path in self.certificates
         return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)
+
+
+def redirected_earlier(graph: Graph) -> set[str]:
+    """Return the keys of the wheel's own binaries that an earlier repair shipped along with a redirector."""
+    places = {key: place for key in graph.own if (place := graph.binaries[key].place)}
+    redirectors = (p for p in places.values() if p.name.startswith("libwheelfix-") and unhashed(p.name) == REDIRECTOR)
+    folders = tuple(place.path.removesuffix(place.name) for place in redirectors)
+    return {key for key, place in places.items() if place.path.startswith(folders)}
 
 
 def is_under(path: str, folder: str) -> bool:

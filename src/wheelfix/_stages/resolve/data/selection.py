@@ -171,8 +171,16 @@ class Selection:
         if files:
             plugins = {file.source: opener.key for file in files if file.is_plugin}
             self.graph = self.graph._replace(plugins={**plugins, **self.graph.plugins})
-            self._shipments = [other for other in self._shipments if not is_under(other.resolved, shipment.resolved)]
-            self._shipments.append(shipment._replace(files=tuple(files)))
+            self._absorb(shipment._replace(files=tuple(files)))
+
+    def _absorb(self, shipment: Shipment) -> None:
+        """Add a shipment in place of those that lie in it. Their files stay, even any that it passes over."""
+        files = {file.suffix: file for file in shipment.files}
+        for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
+            self._shipments.remove(inner)
+            start = inner.resolved[len(shipment.resolved) :]
+            files |= {start + file.suffix: file._replace(suffix=start + file.suffix) for file in inner.files}
+        self._shipments.append(shipment._replace(files=tuple(files[suffix] for suffix in sorted(files))))
 
     def _load(self, file: DataFile, path: str, opener: Binary) -> str | None:
         """Resolve a plugin's closure, or say why another file must stand for it."""

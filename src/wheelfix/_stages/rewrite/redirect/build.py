@@ -10,11 +10,11 @@ from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary, Edge, Kind, Rewrite
 from wheelfix._platforms.libc import Libc, libc_of
+from wheelfix._stages.resolve.data.records import REDIRECTOR
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFile
 from wheelfix._stages.rewrite.redirect.functions import Signature, wrapper_source
 
-REDIRECTOR = "libwheelfix-redirect.so"
 _SOURCES = os.path.join(os.path.dirname(__file__), "c")
 _FLAGS = [
     *("-shared", "-fPIC", "-std=gnu11", "-fvisibility=hidden"),

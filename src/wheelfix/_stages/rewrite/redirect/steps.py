@@ -11,10 +11,10 @@ from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.resolve.data.records import REDIRECTOR, Data
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFiles, Stager
-from wheelfix._stages.rewrite.redirect.build import REDIRECTOR, Wrapper, build_redirector
+from wheelfix._stages.rewrite.redirect.build import Wrapper, build_redirector
 from wheelfix._stages.rewrite.redirect.functions import Signature, library_that_opens, signature_of
 from wheelfix._wheel.wheel import Wheel
 
