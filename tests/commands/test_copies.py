@@ -84,6 +84,20 @@ def test_a_stub_loads_on_musl_and_other_processors(lab, cc, arch, runner):
     assert sh(need("eu-elflint"), "--gnu-ld", paths[0]) == "No errors"
 
 
+@pytest.mark.parametrize("option", ["--include", "--include-data"])
+def test_symlinks_that_are_copied_in_become_stubs(lab, option):
+    outer = lab.library("plugins/libouter.so.1", COUNTER)
+    outer.with_name("libouter.so").symlink_to(outer.name)
+    folder, value = (
+        ("", f"{outer.parent}/libouter.so*") if option == "--include" else (f"{outer.parent}/", outer.parent)
+    )
+    prelude = f'#include <dlfcn.h>\n#define CALL(name) ((int (*)(void))dlsym(dlopen("{folder}" name, 2), "outer"))()'
+    wheel = lab.wheel(lab.extension('CALL("libouter.so") + CALL("libouter.so.1")', prelude=prelude))
+    repaired = lab.repair(wheel, option, value, "--dedupe", "--fail-on", "warning")
+    assert lab.answer(repaired) == str(41 + 42)
+    assert lab.run("check", "--load", "--fail-on", "warning", repaired).returncode == 0, lab.said
+
+
 def test_those_who_link_against_the_wheel_name_the_kept_file(lab):
     lab.install(lab.repair(with_copies(lab), "--dedupe"))
     folder = lab.platlib / "pkg/lib"

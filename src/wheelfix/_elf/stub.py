@@ -17,6 +17,11 @@ _SECTIONS = (b"", b".dynamic", b".hash", b".dynsym", b".dynstr", b".shstrtab")
 _SEGMENTS = 3
 
 
+def alias_library(arch: Arch, name: str, target: str) -> bytes:
+    """Return a library that stands in for a symlink to its neighbour. dlsym also searches what a library needs."""
+    return stub_library(arch, [target], soname=name, rpath="$ORIGIN")
+
+
 def stub_library(arch: Arch, needed: Sequence[str] = (), soname: str | None = None, rpath: str | None = None) -> bytes:
     """Return a library that does nothing but load the `needed` ones."""
     order, word_size = ">" if arch.big_endian else "<", arch.bits // 8

@@ -61,5 +61,5 @@ def _forces_copyleft(expression: str) -> bool:
 
 def is_strong(licence: str) -> bool:
     """Tell whether a licence may extend to code that links the library, as the GPL does and the LGPL does not."""
-    words = licence.upper().removeprefix("IN PARTS ")
+    words = licence.upper()
     return words.startswith(("GPL", "AGPL")) and not any(word in words for word in ("LGPL", "EXCEPTION"))

@@ -45,6 +45,28 @@ def test_gdb_finds_source_lines_for_the_installed_wheel(lab, flags, build_id):
     assert line_of("outer", library, debug).startswith("Line 3 ")
 
 
+def test_a_file_that_is_redirected_and_then_retargeted_keeps_its_debug_file(lab):
+    (data := lab.build / "data").mkdir(parents=True)
+    (data / "table").write_text("")
+    source = f'{OUTER}\nint access(); int has_data(void) {{ return access("{data}/table", 0); }}'
+    outer, debug = lab.library("lib/libouter.so.1", source, "-g", "-Wl,--build-id=none"), lab.folder / "debug"
+    wheel = lab.wheel(
+        lab.extension("outer() + has_data()", outer, runpath(outer.parent), prelude="int outer(), has_data();")
+    )
+    assert lab.answer(lab.repair(wheel, *LOWERED, "--include-data", data, "--strip", "--debug-dir", debug)) == "42"
+    assert line_of("outer", next(lab.platlib.glob("pkg.libs/libouter*")), debug).startswith("Line 3 ")
+
+
+@pytest.mark.parametrize("flags", [["-no-pie"], ["-pie", "-fuse-ld=mold"]], ids=" ".join)
+def test_a_patched_program_keeps_its_added_build_id(lab, flags):
+    outer, debug = lab.library("lib/libouter.so.1", OUTER), lab.folder / "debug"
+    source = 'int outer(void); int main(void) { __builtin_printf("%d", outer()); }'
+    tool = lab.compile("tool", source, "-g", "-Wl,--build-id=none", *flags, outer, runpath(outer.parent))
+    lab.deploy(lab.repair(lab.wheel({"pkg/tool": tool}), "--strip", "--debug-dir", debug))
+    assert sh(lab.platlib / "pkg/tool") == "42"
+    assert line_of("main", lab.platlib / "pkg/tool", debug).startswith("Line 1 ")
+
+
 @pytest.mark.parametrize("tool", ["llvm-strip", "eu-strip"])
 def test_other_strip_programs_lose_no_debug_information(lab, tool):
     debug = lab.folder / "debug"

@@ -28,7 +28,7 @@ _NEVER_CUT = {
     "test-crashed",
 }
 _MAX_PER_CODE, _MAX_REMEDIES, _MAX_EVIDENCE = 3, 6, 4
-_MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 8, 1, 4
+_MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 8, 2, 4
 #: A detail that gives only a symbol's version.
 _SYMBOL_AND_VERSION = re.compile(r"(\S+) \(\S+\)")
 

@@ -33,6 +33,7 @@ class PlanOptions(NamedTuple):
     keep_rpath: Sequence[str] = ()
     strip: bool = False
     strip_debug: bool = False
+    dedupe: bool = False
     patcher: str = "patchelf"
 
 
@@ -69,13 +70,18 @@ def make_plan(
     plugins, plain = place_data(data, libs)
     digests = with_data(facts.digests, graph, data, facts.source_digests)
     placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, digests, options)
+    stubs: dict[Place, bytes] = {}
+    if options.dedupe:
+        from wheelfix._stages.plan.aliases import replace_aliases
+
+        placed, stubs = replace_aliases(placed, homes)
     linking += broken_checksums(placed, facts.checksums)
     if not graph.own:
         placing += _where_to_load(graph, homes)
     copies = [item for item in placed if item.vendored]
     added, licences = provenance_files(wheel, name, graph, copies, plain, moved.root, facts, record, history)
     table = redirection_table(graph, data, homes, libs)
-    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **table}, added, epoch)
+    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **table, **stubs}, added, epoch)
     return Plan(manifest, moved, placed, bool(added), [*launchers, *placing, *linking, *licences, *collisions])
 
 
@@ -113,9 +119,9 @@ def _name_and_link(
     for key, folder in placement.copies:
         places = [Place(folder.scheme, f"{folder.path}/{name}") for name in names[key]]
         homes[key, folder.tree] = places[0]
-        if len(places) > 1:
+        if len(places) > 1 and not options.dedupe:
             message = f"one library ships as {abbreviate(names[key])}; opened by two of these names, it loads twice"
-            remedy = "--include only the name that is opened"
+            remedy = "--include only the name that is opened, or pass --dedupe"
             findings.append(warning("included-twice", message, library=names[key][0], remedy=remedy))
         # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
         files += [

@@ -3,7 +3,7 @@
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import parse
 from wheelfix._elf.image import Image
-from wheelfix._elf.stub import stub_library
+from wheelfix._elf.stub import alias_library
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.text import count
@@ -12,7 +12,7 @@ from wheelfix._wheel.wheel import Wheel
 
 
 def dedupe(graph: Graph, wheel: Wheel) -> tuple[Graph, list[Finding]]:
-    """Replace the copies with stubs. dlsym also searches what a library needs, so ctypes finds every symbol."""
+    """Replace the wheel's own copies with stubs."""
     found = find_copies(wheel, graph)
     if not found:
         return graph, []
@@ -37,7 +37,7 @@ def dedupe(graph: Graph, wheel: Wheel) -> tuple[Graph, list[Finding]]:
 
 
 def _stub(copy: Binary, name: str, kept: str, wheel: Wheel) -> Binary:
-    data = stub_library(ARCHES[copy.elf.arch], [kept], soname=name, rpath="$ORIGIN")
+    data = alias_library(ARCHES[copy.elf.arch], name, kept)
     elf = parse(Image.of_bytes(data))
     assert elf is not None
     return copy._replace(elf=elf, staged=wheel.scratch.write(data), rewrites=(Rewrite.DEDUPE,))
