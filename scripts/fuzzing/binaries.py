@@ -22,6 +22,7 @@ int main(void) { return stdout != 0; }
 def elf_target(folder: Path) -> Target:
     """Fuzz the readers of facts, symbols, strings and code, the edits in place and their verification."""
     from wheelfix._elf import image
+    from wheelfix._elf.buildid import read_build_id
     from wheelfix._elf.code import sample_avx_code
     from wheelfix._elf.edit import NO_EDIT
     from wheelfix._elf.facts import parse
@@ -42,6 +43,7 @@ def elf_target(folder: Path) -> Target:
             list(elf.symbols.exports())
             elf.symbols.defines("f")
             list(elf.symbols.exports({b"f"}))
+            read_build_id(Image.of_bytes(data))
             if sample := sample_avx_code(Image.of_bytes(data)):
                 disassemble(sample)
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)

@@ -19,7 +19,6 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
 from wheelfix._wheel.contents import Contents, Member, content_of
-from wheelfix._wheel.damage import judge_damage
 from wheelfix._wheel.layout import File
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
@@ -224,6 +223,8 @@ class Wheel(Contents):
         # On macOS, NAME.abi3.so is rightly no ELF file.
         if not suspects or self.name.for_other_system:
             return []
+        from wheelfix._wheel.damage import judge_damage
+
         findings = list(judge_damage(suspects, self.binaries))
         if has_errors(findings):
             raise BadWheelError(*findings)
