@@ -247,6 +247,12 @@ def test_the_users_own_root_serves_with_its_python_or_without_one(lab, wheel, ol
     lab.misuse("test", wheel, "--sysroot", lab.folder / "absent", naming=["--sysroot"])
 
 
+def test_a_sysroot_that_repairs_use_too_gets_a_warning(lab, wheel, old_root):
+    (lab.folder / "pyproject.toml").write_text(f"[tool.wheelfix]\nsysroot = '{old_root('2.17')}'\n")
+    assert lab.codes("test", wheel) == {"tested-in-sysroot"}
+    assert lab.codes("test", wheel, "--sysroot", old_root("2.17")) == set()
+
+
 def test_one_failure_in_a_folder_does_not_stop_the_rest(lab):
     lab.wheel({"bad.py": "1 / 0"}, name="bad", tag=OLD)
     lab.wheel({"good.py": ""}, name="good", tag=OLD)

@@ -2,18 +2,26 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfix._commands.batch import Failure, Input, examine
 from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
 from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError
-from wheelfix._model.options import subset
+from wheelfix._model.findings import warning
+from wheelfix._model.options import flag, subset
 from wheelfix._model.results import TestResult
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
+
+IN_THE_REPAIRS_SYSROOT = warning(
+    "tested-in-sysroot",
+    "the test ran in the repair's sysroot, where the build's libraries and data are in sight",
+    remedy="also run `wheelfix test --sysroot` with a bare one",
+)
 
 
 def test_all(
@@ -31,7 +39,10 @@ def test_all(
             links = {path: link_as(path, name, run.runtime) for path, name in names.items()}
             store = RootStore(run.runtime, subset(run.options, RootOptions), item.path)
             options = subset(run.options, TestOptions)
-            return test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
+            result = test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
+        # A sysroot in the settings is a repair's too.
+        is_shared = sysroot is not None and run.origin("sysroot") != flag("sysroot")
+        return replace(result, findings=(*result.findings, IN_THE_REPAIRS_SYSROOT)) if is_shared else result
 
     outcomes: list[TestResult | Failure] = []
     for item in inputs:

@@ -8,9 +8,9 @@ from pathlib import Path
 from wheelfix._commands.batch import Failure, Input, attempt, triaged
 from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
 from wheelfix._commands.run import Run
-from wheelfix._commands.test.command import link_as
+from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT, link_as
 from wheelfix._model.errors import RefusedError, refuse_on_errors
-from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import subset
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.libc import MUSL
@@ -61,9 +61,7 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
     if not test.ok:
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))
     if sysroot:
-        message = "the test ran in the repair's --sysroot, where the build's libraries and data are in sight"
-        remedy = "also run `wheelfix test` in a bare one"
-        result = _adding(result, run, warning("tested-in-sysroot", message, remedy=remedy))
+        result = _adding(result, run, IN_THE_REPAIRS_SYSROOT)
     return replace(_adding(result, run, *test.findings), test=replace(test, input=result.output))
 
 
