@@ -15,7 +15,7 @@ from wheelfix._loader.ldcache import parse_cache
 from wheelfix._model.errors import doing, usage
 from wheelfix._model.options import StrPath
 from wheelfix._platforms.libc import MUSL, Libc
-from wheelfix._runtime.stamps import Stamp, stamp_of
+from wheelfix._runtime.stamps import FileStamp, stamp_of
 from wheelfix._runtime.workers import Memo
 
 _MAX_SYMLINK_HOPS = 40
@@ -40,7 +40,7 @@ class Host:
             raise usage(f"--sysroot {sysroot} is not a folder", "give the top of a root file system")
         self.root = os.path.realpath(sysroot).rstrip("/") if sysroot else ""
         self._spellings = (self.root, os.path.abspath(sysroot)) if sysroot and self.root else ()
-        self._files: Memo[str, tuple[Stamp | None, Elf | None, str | None]] = Memo()
+        self._files: Memo[str, tuple[FileStamp | None, Elf | None, str | None]] = Memo()
 
     def inside(self, path: str) -> str:
         """Make a path absolute within the root. Cross builds and users write the sysroot's prefix, so strip it."""
@@ -102,7 +102,7 @@ class Host:
             elf, problem = None, "is a program, not a library"
         return Candidate(path, real, elf, problem)
 
-    def first_seen(self, real: str) -> tuple[Stamp | None, Elf | None, str | None]:
+    def first_seen(self, real: str) -> tuple[FileStamp | None, Elf | None, str | None]:
         """Return a file's stamp from just before it was first read, and its facts or why it is no library."""
         return self._files.get(real, lambda: (stamp_of(real), *_examine(real)))
 

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """What the file system tells of a file's content without reading it."""
 
     size: int
@@ -14,10 +14,10 @@ class Stamp(NamedTuple):
     inode: int
 
 
-def stamp_of(path: str) -> Stamp | None:
+def stamp_of(path: str) -> FileStamp | None:
     """Return a file's stamp, or None where it is gone."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

@@ -13,7 +13,7 @@ from wheelfix._loader.graph import Graph
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import MachineError, WheelfixError
 from wheelfix._model.findings import Finding, error
-from wheelfix._runtime.stamps import Stamp, stamp_of
+from wheelfix._runtime.stamps import FileStamp, stamp_of
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.resolve.data.records import Data
 
@@ -62,7 +62,7 @@ def _file_changed(path: str, library: str | None = None) -> Finding:
     return error("file-changed", f"{path} changed during the run", file=path, library=library, remedy=remedy)
 
 
-def _is_rewritten(then: Stamp | None, now: Stamp | None) -> bool:
+def _is_rewritten(then: FileStamp | None, now: FileStamp | None) -> bool:
     """Tell whether two stamps show a write for certain."""
     return then is None or now is None or (then.size, then.modified) != (now.size, now.modified)
 

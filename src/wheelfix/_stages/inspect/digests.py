@@ -3,7 +3,7 @@
 import hashlib
 
 from wheelfix._model.errors import doing
-from wheelfix._runtime.stamps import Stamp, stamp_of
+from wheelfix._runtime.stamps import FileStamp, stamp_of
 from wheelfix._runtime.workers import Memo, Workers
 
 
@@ -12,13 +12,13 @@ class DigestStore:
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._digests: Memo[str, tuple[Stamp | None, str]] = Memo()
+        self._digests: Memo[str, tuple[FileStamp | None, str]] = Memo()
 
     def sha256(self, path: str) -> str:
         """Return a file's SHA-256 in hexadecimal."""
         return self.first_seen(path)[1]
 
-    def first_seen(self, path: str) -> tuple[Stamp | None, str]:
+    def first_seen(self, path: str) -> tuple[FileStamp | None, str]:
         """Return a file's stamp from just before it was hashed, and its digest."""
         return self._digests.get(path, lambda: (stamp_of(path), self._compute(path)))
 

@@ -23,14 +23,14 @@ def needs_by_name(graph: Graph) -> Iterator[Need]:
     finder = _NameFinder(graph)
     suspects = {binary.key: list(finder.suspects(binary)) for binary in graph.shipped()}
     names = {name for found in suspects.values() for name, is_versioned, _ in found if not is_versioned}
-    neighbours = _Neighbours(graph, names)
+    shipped = _ShippedDefinitions(graph, names)
     for key, found in suspects.items():
         groups: defaultdict[Need, list[str]] = defaultdict(list)
         for name, is_versioned, need in found:
             if need.code == "glibc-symbol":
-                is_met = neighbours.may_provide(key, name)
+                is_met = shipped.may_provide(key, name)
             else:
-                is_met = not is_versioned and neighbours.defines(key, name)
+                is_met = not is_versioned and shipped.defines(key, name)
             if not is_met:
                 groups[need].append(name)
         yield from (need._replace(symbols=tuple(sorted(set(names)))) for need, names in groups.items())
@@ -121,7 +121,7 @@ class _NameFinder:
             )
 
 
-class _Neighbours:
+class _ShippedDefinitions:
     """Tells whether a file that is loaded along with another defines one of these names."""
 
     def __init__(self, graph: Graph, names: set[str]) -> None:
