@@ -88,8 +88,11 @@ def test_all_siblings_ship_when_one_is_opened(lab):
 
 def test_a_library_that_is_opened_by_name_is_found_through_lib_dir(lab):
     other = lab.library("elsewhere/libother.so.3", "int run(void) { return 42; }")
-    wheel = lab.wheel(lab.extension("outer()", runpath("/absent"), prelude=LOADS % '"libother.so.3"'))
+    lab.library("elsewhere/libprobed.so")
+    opened_as = '(dlopen("libprobed.so", RTLD_NOW | RTLD_NOLOAD), "libother.so.3")'
+    wheel = lab.wheel(lab.extension("outer()", runpath("/absent"), prelude=LOADS % opened_as))
     repaired, _ = traced(lab, wheel, f"{ASK}; assert native.value() == 42", "--lib-dir", other.parent)
+    assert "libprobed.so" not in vendored(repaired)
     assert lab.answer(repaired) == "42"
 
 

@@ -138,3 +138,10 @@ def test_a_named_folder_ships_whole_but_for_links_out_to_private_places(lab):
 def test_a_file_that_auto_passes_over_ships_when_it_is_named(lab):
     wheel, folder = with_data(lab, {"outer.ini": "", "site.ini": ""})
     assert shipped_data(lab.repair(wheel, *AUTO, "--include-data", folder / "outer.ini")) == ["outer.ini", "table"]
+
+
+def test_secrets_in_a_named_folder_are_known_by_their_names_too(lab):
+    wheel, folder = with_data(lab, {".git/config": "", "store.p12": "", ".gitkeep": ""})
+    lab.report("show", wheel, "--include-data", folder)
+    warning = lab.assert_found("private-data", naming=[folder / ".git/config", folder / "store.p12"])
+    assert ".gitkeep" not in warning["message"]

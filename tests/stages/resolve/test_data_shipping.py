@@ -217,6 +217,7 @@ def test_a_named_path_that_cannot_ship_is_refused(lab):
     os.mkfifo(lab.build / "pipe")
     for name in ("missing", "empty", "deep", "large", "many", "pipe"):
         lab.refuse_with("cannot-ship-data", wheel, "--include-data", lab.build / name, file=lab.build / name)
+    lab.misuse("repair", wheel, "--include-data", "", naming=["--include-data"])
     (folder / "loop").symlink_to(".")
     (folder / "broken").symlink_to("nowhere")
     assert shipped_data(lab.repair(wheel, "--include-data", folder)) == ["table"]

@@ -30,7 +30,7 @@ __attribute__((noinline)) static void record(void *caller, const char *action, l
     const char *path = (const char *)argument;
     int before = errno, log;
     Dl_info file;
-    if (path && strnlen(path, PATH_MAX) < PATH_MAX && dladdr(caller, &file) && (log = open_log()) >= 0) {
+    if (action && path && strnlen(path, PATH_MAX) < PATH_MAX && dladdr(caller, &file) && (log = open_log()) >= 0) {
         /* The loader knows the main program by argv[0], which need not be its path. */
         char program[PATH_MAX] = "";
         if (file.dli_fname == program_invocation_name && readlink("/proc/self/exe", program, PATH_MAX - 1) > 0)
@@ -54,6 +54,12 @@ static const char *by_flags(long flags)
 static const char *by_mode(long mode)
 {
     return *(const char *)mode == 'r' ? "read" : "write";
+}
+
+/* With RTLD_NOLOAD, a library only asks what the process holds already. */
+static const char *by_loader_flags(long flags)
+{
+    return flags & RTLD_NOLOAD ? NULL : "load";
 }
 
 /* The last call must compile to a jump, so that dlopen still searches by its caller's RPATH. */
@@ -85,5 +91,5 @@ TRACE(freopen64, by_mode(b), a)
 TRACE(opendir, "read", a)
 TRACE(scandir, "read", a)
 TRACE(scandir64, "read", a)
-TRACE(dlopen, "load", a)
-TRACE(dlmopen, "load", b)
+TRACE(dlopen, by_loader_flags(b), a)
+TRACE(dlmopen, by_loader_flags(c), b)

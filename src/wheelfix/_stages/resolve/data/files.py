@@ -12,7 +12,7 @@ from wheelfix._model.text import size_text
 from wheelfix._stages.resolve.data.records import PassedOver
 
 
-class Found(NamedTuple):
+class HostFile(NamedTuple):
     """A regular file."""
 
     #: Its path on the host as it was reached, and with symlinks resolved.
@@ -35,7 +35,7 @@ def resolved_path(host: Host, path: str) -> str | None:
     return None if real is None else real[len(host.root) :] or "/"
 
 
-def walk(host: Host, top: str, veto: Veto) -> Iterator[Found | PassedOver]:
+def walk(host: Host, top: str, veto: Veto) -> Iterator[HostFile | PassedOver]:
     """Yield what lies under `top`, sorted by name. No file is opened, so a huge folder is refused quickly."""
     entries = size = 0
     pending: list[tuple[str, str | None, tuple[str, ...]]] = [(top, resolved_path(host, top), ())]
@@ -52,7 +52,7 @@ def walk(host: Host, top: str, veto: Veto) -> Iterator[Found | PassedOver]:
             size += status.st_size
             if size > limits.DATA_BYTES:
                 raise TooLargeError(f"larger than {size_text(limits.DATA_BYTES)}")
-            yield Found(path, resolved, status)
+            yield HostFile(path, resolved, status)
         elif not stat.S_ISDIR(status.st_mode):
             yield PassedOver(path, "neither a file nor a folder")
         elif resolved in above:

@@ -10,7 +10,7 @@ from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._stages.resolve.data.files import Found, TooLargeError, resolved_path, walk
+from wheelfix._stages.resolve.data.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._stages.resolve.data.ownership import Location, Ownership, is_standard_folder, location_of
 from wheelfix._stages.resolve.data.privacy import Privacy, describes_the_machine
 from wheelfix._stages.resolve.data.records import PassedOver, Resource, Use, is_excluded, is_under
@@ -64,12 +64,12 @@ class Finder:
             return PassedOver(path, reason)
         if not is_own and self.is_systems(binary, path):
             return PassedOver(path, "part of the user's system")
-        sample: list[Found] = []
+        sample: list[HostFile] = []
         try:
             for entry in self.shippable(binary, path):
                 if isinstance(entry, PassedOver) and entry.path == path:
                     return entry
-                sample += [entry] if isinstance(entry, Found) else []
+                sample += [entry] if isinstance(entry, HostFile) else []
                 if len(sample) == _SAMPLE:
                     break
         except TooLargeError as cause:
@@ -89,7 +89,7 @@ class Finder:
         library = self.location(binary)
         return rules_for(binary).is_systems(path, library.folder if library else "/")
 
-    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[Found | PassedOver]:
+    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | PassedOver]:
         """Walk a path that the user has not named, passing over all that is private or the system's."""
         rules, library = rules_for(binary), self.location(binary)
         prefix = library.prefix if library else None
@@ -119,7 +119,7 @@ class Finder:
             else:
                 yield entry
 
-    def _of_file(self, file: Found, library_mode: int) -> str | None:
+    def _of_file(self, file: HostFile, library_mode: int) -> str | None:
         names = {posixpath.basename(file.path), posixpath.basename(file.resolved)}
         return next(filter(None, (self.privacy.of_file(n, file.status, library_mode) for n in sorted(names))), None)
 

@@ -11,9 +11,9 @@ from wheelfix._model import limits
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
-from wheelfix._stages.resolve.data.files import Found, TooLargeError, resolved_path, walk
+from wheelfix._stages.resolve.data.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._stages.resolve.data.finder import Finder
-from wheelfix._stages.resolve.data.privacy import holds_a_key
+from wheelfix._stages.resolve.data.privacy import SECRET, holds_a_key, is_named_as_a_secret
 from wheelfix._stages.resolve.data.records import DataFile, PassedOver, Resource, Shipment, is_excluded, is_under
 from wheelfix._stages.resolve.policy import Policy
 
@@ -27,7 +27,7 @@ class Gatherer:
     def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
         self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
         self.passed_over: list[PassedOver] = []
-        #: Files of named folders that hold a key or a certificate. They ship, since the user asked.
+        #: Files of named folders that look like keys, certificates or secrets. They ship, since the user asked.
         self.keys: list[str] = []
 
     def found(self, resource: Resource) -> Shipment | None:
@@ -40,7 +40,7 @@ class Gatherer:
         files = []
         for found, file, start in self._opened(entries, resource.path):
             if not file.is_plugin and holds_a_key(start):
-                self.passed_over.append(PassedOver(found.path, "a key, a certificate or a secret"))
+                self.passed_over.append(PassedOver(found.path, SECRET))
             else:
                 files.append(file)
         return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
@@ -70,14 +70,14 @@ class Gatherer:
         files = []
         for found, file, start in self._opened(entries, path):
             files.append(file)
-            if not file.is_plugin and found.path != path and holds_a_key(start):
+            if not file.is_plugin and file.suffix and (is_named_as_a_secret(file.suffix) or holds_a_key(start)):
                 self.keys.append(found.path)
         if not files:
             reason = next((entry.reason for entry in self.passed_over if entry.path == path), "without a file to ship")
             raise _refusal(path, reason, "drop it from --include-data")
         return Shipment(path, top, tuple(files), opener)
 
-    def _opened(self, entries: Iterable[Found | PassedOver], top: str) -> Iterable[tuple[Found, DataFile, bytes]]:
+    def _opened(self, entries: Iterable[HostFile | PassedOver], top: str) -> Iterable[tuple[HostFile, DataFile, bytes]]:
         """Yield each file that may ship, with the start of its content."""
         for entry in entries:
             if isinstance(entry, PassedOver):
@@ -91,7 +91,7 @@ class Gatherer:
                 size, is_executable = entry.status.st_size, bool(entry.status.st_mode & stat.S_IXUSR)
                 yield entry, DataFile(entry.path[len(top) :], source, size, is_executable, is_plugin), start
 
-    def _is_plugin(self, file: Found, source: str) -> bool | None:
+    def _is_plugin(self, file: HostFile, source: str) -> bool | None:
         """Tell a binary from ELF that is only data, such as GPU code. None means that it is passed over."""
         try:
             elf = read_elf(source)

@@ -9,6 +9,7 @@ from functools import cached_property
 from wheelfix._loader.host import Host
 from wheelfix._stages.resolve.data.records import is_under
 
+SECRET = "a key, a certificate or a secret"
 #: These describe one machine, whatever library names them.
 _MACHINE = ("/etc", "/usr/etc", "/proc", "/sys", "/dev", "/run", "/var/run", "/boot")
 _PRIVATE_FOLDERS = {"etc", "var", "private", "secrets", "keys", "certs", "ssl", "pki", "conf", "conf.d", "config"}
@@ -20,6 +21,7 @@ _SECRET_STEMS = {
     *("secret", "secrets", "credentials", "token", "password", "passwords", "passwd", "shadow", "netrc", "pgpass"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "sasldb2", "keystore"),
 }
+_HIDDEN_SECRETS = {".git", ".ssh", ".gnupg", ".aws", ".env", ".netrc", ".pgpass", ".pypirc"}
 _PLAIN_SUFFIXES = {"txt", "json", "toml", "yaml", "yml", "xml", "db"}
 #: The armour alone is no key: libmagic's database, for one, describes it.
 _PEM = rb"-----BEGIN [A-Z0-9 ]*(PRIVATE KEY|CERTIFICATE)[A-Z ]*-----(\s|\\n)+[\w+/:,= -]{20}"
@@ -27,6 +29,17 @@ _PEM = rb"-----BEGIN [A-Z0-9 ]*(PRIVATE KEY|CERTIFICATE)[A-Z ]*-----(\s|\\n)+[\w
 
 def describes_the_machine(path: str) -> str | None:
     return next((f"under {folder}" for folder in _MACHINE if is_under(path, folder)), None)
+
+
+def _is_named(name: str, stems: set[str], suffixes: set[str]) -> bool:
+    stem, *found = name.lower().split(".")
+    return not suffixes.isdisjoint(found) or (stem in stems and _PLAIN_SUFFIXES.issuperset(found))
+
+
+def is_named_as_a_secret(path: str) -> bool:
+    """Tell whether a relative path's names are those of keys, certificates or credentials."""
+    *_, name = parts = path.split("/")
+    return not _HIDDEN_SECRETS.isdisjoint(parts) or _is_named(name, _SECRET_STEMS, _SECRET_SUFFIXES)
 
 
 def holds_a_key(content: bytes) -> bool:
@@ -70,11 +83,9 @@ class Privacy:
 
     def of_file(self, name: str, status: os.stat_result, library_mode: int) -> str | None:
         """Judge a regular file by its name and its inode."""
-        stem, *suffixes = name.lower().split(".")
-        stem = stem if _PLAIN_SUFFIXES.issuperset(suffixes) else ""
-        if stem in _SECRET_STEMS or _SECRET_SUFFIXES.intersection(suffixes):
-            return "a key, a certificate or a secret"
-        if stem in _CONFIGURATION_STEMS or _CONFIGURATION_SUFFIXES.intersection(suffixes):
+        if is_named_as_a_secret(name):
+            return SECRET
+        if _is_named(name, _CONFIGURATION_STEMS, _CONFIGURATION_SUFFIXES):
             return "configuration"
         # Under a strict umask everything is closed, the library too, and that says nothing.
         if library_mode & 0o044 & ~status.st_mode and not status.st_mode & 0o004:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._loader.host import Host
+from wheelfix._model.errors import OptionError
 from wheelfix._model.options import matches
 from wheelfix._platforms.libraries import unhashed
 
@@ -25,6 +26,9 @@ class DataOptions(NamedTuple):
         def absolute(path: str) -> str:
             return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
 
+        if "" in self.include_data:
+            # It would stand for the current folder, and is more likely an unset variable.
+            raise OptionError("--include-data is empty", "give a path, or auto", options=["include_data"])
         return DataOptions(
             [path if path == AUTO else absolute(path) for path in self.include_data],
             [absolute(path) if "/" in path and path[0] != "*" else path for path in self.exclude_data],

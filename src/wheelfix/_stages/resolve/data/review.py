@@ -42,7 +42,7 @@ def review_keys(keys: Sequence[str]) -> Iterator[Finding]:
     if keys:
         yield warning(
             "private-data",
-            f"a folder that --include-data names holds a key or a certificate, which ships: {abbreviate(keys)}",
+            f"a folder that --include-data names ships what looks like a key or a secret: {abbreviate(keys)}",
             file=keys[0],
             details=tuple(keys) if len(keys) > 4 else (),
             remedy="leave it out with --exclude-data, or name it in --include-data if it is meant for everyone",
