@@ -91,9 +91,14 @@ def _with(graph: Graph, libraries: Sequence[PendingFile]) -> Graph:
 def _with_own_obstacles(found: Blocked, libraries: Sequence[PendingFile], graph: Graph, minor: int) -> Blocked:
     """Add what is too new in the libraries of stand-ins, which come from this machine too. Only the shim can help."""
     keys = tuple(library.binary.key for library in libraries if library.binary.key not in found)
-    theirs = blocked(_with(graph, libraries)._replace(own=keys, included=()), minor) if keys else {}
-    for in_file in theirs.values():
-        for row, obstacle in enumerate(in_file):
-            rules = [rule for rule in obstacle.rules if rule.treatment not in ("nonshared", "borrow")]
-            in_file[row] = obstacle._replace(rules=rules)
-    return theirs | found
+    extended = _with(graph, libraries)._replace(own=keys)
+    theirs = blocked(extended, minor) if keys else {}
+    found = dict(found)
+    for key in keys:
+        in_file = with_fixes(extended.binaries[key], extended.edges[key], theirs.get(key, []), minor)
+        if in_file:
+            found[key] = [
+                o._replace(rules=[rule for rule in o.rules if rule.treatment not in ("nonshared", "borrow")])
+                for o in in_file
+            ]
+    return found

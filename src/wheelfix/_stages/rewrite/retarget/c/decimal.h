@@ -77,7 +77,9 @@ static void scale(struct decimal *number, int bits)
 static int rounds_up(int negative, int odd, int half, int more)
 {
     int mode = fegetround();
-    return mode == FE_TONEAREST ? half && (more || odd) : mode == (negative ? FE_DOWNWARD : FE_UPWARD) && (half || more);
+    if (mode == FE_TONEAREST)
+        return half && (more || odd);
+    return mode == (negative ? FE_DOWNWARD : FE_UPWARD) && (half || more);
 }
 
 /* Round to the first `kept` digits. That may be fewer than none. */

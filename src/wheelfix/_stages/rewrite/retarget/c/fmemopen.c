@@ -81,7 +81,8 @@ FILE *wheelfix_fmemopen(char *bytes, size_t room, const char *mode)
         memory->position = memory->length = strnlen(memory->bytes, room);
     else if (mode[0] == 'w' && mode[1] == '+' && room)
         memory->bytes[0] = 0;
-    FILE *stream = fopencookie(memory, mode, (cookie_io_functions_t){read_memory, write_memory, seek_memory, close_memory});
+    cookie_io_functions_t functions = {read_memory, write_memory, seek_memory, close_memory};
+    FILE *stream = fopencookie(memory, mode, functions);
     if (!stream)
         free(memory);
     return stream;
