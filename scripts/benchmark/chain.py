@@ -21,6 +21,16 @@ from wheelfix._runtime.workers import Workers
 #: Seconds, by the name of the step.
 Chain = Counter[str]
 _SHORTEST_SHARE = 0.01
+#: A step is known by the function that a thread was given.
+_STEPS = {
+    "repair_all.repair_group": "resolving, judging, planning, and writing the zip",
+    "Wheel._scan_all": "reading the largest member",
+    "inspect": "looking up packages",
+    "DigestStore.sha256": "hashing a library",
+    "Writer._pack_all.produce": "reading an edit back, and compressing a file whole",
+    "PiecePacker.pack.digest": "hashing a patched file",
+    "PiecePacker.pack.compress": "compressing a piece",
+}
 
 
 def cpu_seconds() -> tuple[float, float]:
@@ -76,7 +86,7 @@ def main() -> None:
     work, chain = sum(cpu_seconds()), tracer.chain.total()
     for step, seconds in tracer.chain.most_common():
         if seconds >= _SHORTEST_SHARE * chain:
-            print(f"{seconds:7.2f} s  {step}")
+            print(f"{seconds:7.2f} s  {_STEPS.get(step, step)}")
     print(f"{chain:7.2f} s  in the longest chain, of {work:.2f} s of work: enough for {work / chain:.1f} cores")
 
 
