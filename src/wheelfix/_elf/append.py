@@ -9,7 +9,7 @@ from wheelfix._elf.inplace import Editor
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
-_E_PHOFF, _E_PHNUM, _E_SHSTRNDX = 32, 56, 62
+_E_PHOFF, _E_PHNUM = 32, 56
 _FIRST_HEADER = 64
 #: The tables and segments that only headers point at, so that they can make room.
 _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF)
@@ -37,11 +37,7 @@ class DynamicTables:
         self._segments = list(self.image.segments)
         self._strings = bytearray(self.image.strings)
         self._moved: dict[int, tuple[bytes, int | None]] = {}
-        (self._names_row,) = self.image.unpack("H", _E_SHSTRNDX, "header")
-        self._names = b""
-        if 0 < self._names_row < len(self.sections):
-            names = self.sections[self._names_row]
-            self._names = self.image.read(names.offset, names.size, "table of section names")
+        self._names_row, self._names = self.image.shstrndx, self.image.section_names
 
     def string(self, text: str) -> int:
         """Return a string's offset in the new string table, adding it if needed."""

@@ -143,6 +143,18 @@ def test_a_file_that_strip_cannot_handle_ships_whole(lab, script, flags):
     assert ".debug_info" in sections(lab.platlib / MODULE) and files_in(debug) == []
 
 
+def test_a_file_whose_program_headers_have_moved_ships_whole(lab):
+    """Data right behind the headers makes --retarget move them, and binutils' strip then ruins the file."""
+    (script := lab.folder / "script").write_text("SECTIONS { .first : { *(.first) } } INSERT AFTER .note.gnu.build-id;")
+    source = OUTER + '; __attribute__((section(".first"), used)) const char first[99] = "data";'
+    outer = lab.library("lib/libouter.so.1", source, f"-Wl,-T,{script}")
+    lowered = lab.keep(lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(outer.parent))), *LOWERED))
+    assert lab.answer(lab.repair(lowered, "--strip", "--json")) == "42"
+    (finding,) = lab.found("not-stripped")
+    assert "libouter" in finding["file"]
+    assert ".symtab" not in sections(lab.platlib / MODULE)
+
+
 def test_a_file_with_a_payload_ships_whole(lab):
     data = lab.compile("tool", "int main(void) { return 0; }").read_bytes() + b"a signature"
     repaired = lab.repair(lab.wheel({"pkg/tool": data}), "--strip", "--json")

@@ -64,7 +64,10 @@ def review_licences(
             remedy="if it is not your own code, add its text to the project's license-files",
         )
     verdicts = {name: texts[package].copyleft for name, package in libraries.items() if package}
-    bound = sorted(((n, v) for n, v in verdicts.items() if v), key=lambda pair: not is_strong(pair[1]))
+    declared = {name for name, package in libraries.items() if package and package.licence}
+    # A mere mention in a text is the weakest evidence, so it comes last.
+    bound = [(name, licence) for name, licence in verdicts.items() if licence]
+    bound.sort(key=lambda pair: (not is_strong(pair[1]), pair[0] not in declared))
     if bound:
         names = [f"{name} ({licence})" if len(licence) < 45 else name for name, licence in bound]
         verb = "looks" if len(bound) == 1 else "look"

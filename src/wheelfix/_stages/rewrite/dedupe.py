@@ -28,7 +28,7 @@ def dedupe(graph: Graph, wheel: Wheel) -> tuple[Graph, list[Finding]]:
     edges |= {key: (Edge(place.name, Kind.WHEEL, own[place].key),) for key, place in kept.items()}
     finding = note(
         "deduplicated",
-        f"{count(len(stubs), 'copy')} of {count(len(found), 'library')} become stubs, which load but export nothing",
+        f"stubs, which load but export nothing, replace {count(len(stubs), 'copy')} of {count(len(found), 'library')}",
         file=str(found[0].kept),
         details=tuple(map(describe_copies, found)),
         remedy=f"whoever links against the wheel must name the kept file, as in -l:{found[0].kept.name}",
