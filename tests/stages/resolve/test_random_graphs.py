@@ -23,6 +23,8 @@ from lab import SUFFIX, need, sh
 GRAPHS = int(os.environ.get("WHEELFIX_GRAPHS", "120"))
 #: Each library's file name, by the function that it defines. The last is a private one with a system library's name.
 NAMES = {"p": "libp.so.1", "q": "libq.so.1", "r": "libr.so", "s": "libs.so.2", "z": "libz.so.1"}
+#: Rare graphs, in which a file's second copy would find other libraries than its first.
+HARD_SEEDS = (412, 415, 841, 1948)
 HOST_FOLDERS, WHEEL_FOLDERS = ("a", "b", "c"), ("pkg", "pkg/lib", "pkg/tests")
 MARK = 0x1122334455667788
 OPENER = """#include <dlfcn.h>
@@ -162,7 +164,7 @@ def outcome(machine, seed, monkeypatch):
 @pytest.mark.parametrize("cc", ["gcc", "musl-gcc"])
 def test_a_repair_keeps_the_answer_or_refuses(lab, monkeypatch, cc):
     machine = Machine(lab, cc)
-    outcomes = {seed: outcome(machine, seed, monkeypatch) for seed in range(GRAPHS)}
+    outcomes = {seed: outcome(machine, seed, monkeypatch) for seed in (*range(GRAPHS), *HARD_SEEDS)}
     counts = Counter(outcomes.values())
     for what, number in counts.most_common():
         seeds = [seed for seed in outcomes if outcomes[seed] == what]

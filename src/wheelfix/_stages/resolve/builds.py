@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.intact import damage
-from wheelfix._loader.graph import Binary
+from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.errors import doing
 from wheelfix._runtime.scratch import discard, same_bytes
 from wheelfix._wheel.contents import content_of
@@ -28,6 +28,21 @@ class Builds:
             alike = one.elf.links == other.elf.links and one.elf.symbols.same_as(other.elf.symbols)
             self._answers[pair] = len(pair) == 1 or (alike and self._compare(one, other))
         return self._answers[pair]
+
+    def same_closure(self, graph: Graph, one: Binary, other: Binary) -> bool:
+        """Tell whether two files, and all that they load, are the same builds."""
+        pairs = [(one.key, other.key)]
+        for left, right in pairs:
+            if left == right:
+                continue
+            if not self.same(graph.binaries[left], graph.binaries[right]):
+                return False
+            for ours, theirs in zip(graph.edges.get(left, ()), graph.edges.get(right, ()), strict=False):
+                if ours.target and theirs.target:
+                    pairs += [(ours.target, theirs.target)] if (ours.target, theirs.target) not in pairs else []
+                elif ours.kind is not theirs.kind:
+                    return False
+        return True
 
     def _compare(self, one: Binary, other: Binary) -> bool:
         members = self._wheel.members

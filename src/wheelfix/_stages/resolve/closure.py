@@ -119,11 +119,12 @@ class HostResolver(WheelResolver):
         return self._search.find(name, user.scope, user.origin)
 
     def _load(self, binary: Binary, on_host: tuple[Elf, str] | None, parent: Load | None) -> Load:
-        # A file of the wheel that stands in for one of the host finds its libraries where that one did.
         elf, origin = on_host or (binary.elf, None)
-        paths = (self._search.expand(entry, origin) for entry in (elf.search_path if on_host else ()))
-        folders = [*(Folder(path) for path in paths if path), *(self._folders(binary) if binary.place else ())]
-        scope = Scope.of(elf, binary.label, folders, parent.scope if parent else None, self._libc)
+        if on_host:
+            # A file of the wheel that stands in for one of the host finds its libraries where that one did.
+            scope = self._search.scope(elf, binary.label, origin, parent.scope if parent else None)
+        else:
+            scope = super()._load(binary, None, parent).scope
         self._directories.update((step.directory, step) for step in scope.passed_on if not step.in_wheel)
         return Load(binary, scope, origin, in_program=parent.in_program if parent else binary.elf.is_program)
 

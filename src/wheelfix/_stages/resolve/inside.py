@@ -64,6 +64,8 @@ class WheelResolver:
         self._processes: dict[str, LinkMap[Load]] = {}
         #: What the extension modules load, once they have all been walked.
         self._imported: set[str] = set()
+        #: The links of a file that led to one library in one process, and to another in the next.
+        self._rivals: dict[tuple[str, Edge, Edge], None] = {}
         self._findings: dict[Hashable, Finding] = {}
 
     def resolve(self) -> tuple[Graph, list[Finding]]:
@@ -80,7 +82,7 @@ class WheelResolver:
                 self._open(binary, alike)
         own = tuple(binary.key for binary in order)
         graph = Graph(self._policy.target.arch, self._libc, self._binaries, self._edges, own, self._include())
-        return graph, list(self._findings.values())
+        return graph, [*self._ambiguities(graph).values(), *self._findings.values()]
 
     def files_behind(self, user: Binary, edge: Edge) -> Sequence[Elf] | None:
         """List the files of a library that does not ship, and of all that it loads, if they are at hand."""
@@ -200,15 +202,27 @@ class WheelResolver:
         if old.target == new.target:
             # One user that leaves the library out of reach is enough to make it so.
             return new if new.is_unreachable else old
-        one, other = self._binaries[old.target], self._binaries[new.target]
-        if not self._builds.same(one, other):
-            message = f"{binary.label} gets one {old.name} or another, by which file is loaded first"
-            details = tuple(f"{b.path or b.label} ({e.step.reason})" for b, e in ((one, old), (other, new)) if e.step)
-            remedy = "name the right one's folder with --lib-dir, or link everything against one copy"
-            self._findings[binary.key, old.name] = error(
-                "ambiguous-library", message, file=binary.label, library=old.name, details=details, remedy=remedy
-            )
+        self._rivals[binary.key, old, new] = None
         return old
+
+    def _ambiguities(self, graph: Graph) -> dict[Hashable, Finding]:
+        """Refuse each file whose library, or what that loads, depends on which file is loaded first."""
+        findings: dict[Hashable, Finding] = {}
+        for key, old, new in self._rivals:
+            label = self._binaries[key].label
+            one, other = self._binaries[old.target or ""], self._binaries[new.target or ""]
+            if not self._builds.same_closure(graph, one, other):
+                findings[key, old.name] = error(
+                    "ambiguous-library",
+                    f"{label} gets one {old.name} or another, by which file is loaded first",
+                    file=label,
+                    library=old.name,
+                    details=tuple(
+                        f"{b.path or b.label} ({e.step.reason})" for b, e in ((one, old), (other, new)) if e.step
+                    ),
+                    remedy="name the right one's folder with --lib-dir, or link everything against one copy",
+                )
+        return findings
 
 
 def unreachable(name: str, copies: Sequence[Binary]) -> Edge:

@@ -31,7 +31,7 @@ def merge_instances(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]
             continue
         kept = [copy for copy in copies if copy.place]
         for copy in copies[len(kept) :]:
-            if twin := next((other for other in kept if _equivalent(graph, builds, other, copy, set())), None):
+            if twin := next((other for other in kept if builds.same_closure(graph, other, copy)), None):
                 replacements[copy.key] = twin
             else:
                 kept.append(copy)
@@ -42,19 +42,6 @@ def merge_instances(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]
         for key, own in (graph.edges.items() if replacements else ())
     }
     return graph.replaced([], edges) if edges else graph, findings
-
-
-def _equivalent(graph: Graph, builds: Builds, one: Binary, other: Binary, assumed: set[tuple[str, str]]) -> bool:
-    """Tell whether two files, and all that they load, are the same builds. `assumed` ends the cycles."""
-    if one.key == other.key or (one.key, other.key) in assumed:
-        return True
-    assumed.add((one.key, other.key))
-    return builds.same(one, other) and all(
-        _equivalent(graph, builds, graph.binaries[left.target], graph.binaries[right.target], assumed)
-        if left.target and right.target
-        else left.kind is right.kind
-        for left, right in zip(graph.edges[one.key], graph.edges[other.key], strict=True)
-    )
 
 
 def _redirected(edge: Edge, replacements: dict[str, Binary]) -> Edge:
