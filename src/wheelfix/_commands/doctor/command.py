@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from wheelfix._commands.doctor.elsewhere import Elsewhere
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
-from wheelfix._commands.doctor.symptoms import Binder, ExportIndex, missing_libraries
+from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.doctor.tree import Report, report
 from wheelfix._commands.run import Run
 from wheelfix._elf.facts import Elf
+from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Process, family, read_binary
 from wheelfix._loader.search import Search, SearchOptions
@@ -106,7 +107,7 @@ def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
         findings = [error("foreign-loader", message, file=given, remedy="install the build for this C library")]
     else:
         elsewhere = Elsewhere(process, program, environ, ())
-        binder = Binder(process, process.files, elsewhere, ExportIndex())
+        binder = Binder(process, process.files, elsewhere, Definitions(process.search.libc))
         findings = list(missing_libraries(process, program, elsewhere))
         for file in family(program):
             findings += [*binder.faults(file), *machine_faults(process, file)]
@@ -119,7 +120,8 @@ class _Examiner:
     """Opens each library in a fresh process of one interpreter, as an import or ctypes would."""
 
     def __init__(self, python: Python) -> None:
-        self._python, self._tables, self._host = python, ExportIndex(), Host()
+        self._python, self._host = python, Host()
+        self._definitions: Definitions | None = None
 
     def examine(self, given: str, path: str, must_import: bool) -> Report:
         python = self._python
@@ -133,7 +135,8 @@ class _Examiner:
         findings = list(self._platform_mismatches(path, elf, process))
         if not findings:
             elsewhere = Elsewhere(process, program, python.environ, python.path)
-            binder = Binder(process, process.files, elsewhere, self._tables)
+            self._definitions = self._definitions or Definitions(process.search.libc)
+            binder = Binder(process, process.files, elsewhere, self._definitions)
             findings += missing_libraries(process, file, elsewhere)
             added = [member for member in family(file) if member.real not in resident]
             for member in added:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from wheelfix._commands.doctor.elsewhere import Elsewhere
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.symbols import Export, Import
+from wheelfix._elf.symbols import Import
+from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.process import Dependency, Loaded, Process, family
 from wheelfix._loader.search import Hit
 from wheelfix._model.findings import Finding, error
@@ -49,9 +50,11 @@ def _other(hit: Hit, verdict: str = "") -> str:
 class Binder:
     """Binds the symbols of the files that one load adds. `scope` is where they are looked up."""
 
-    def __init__(self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, tables: "ExportIndex") -> None:
+    def __init__(
+        self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, definitions: Definitions
+    ) -> None:
         self._has_versions = process.search.libc.has_symbol_versions
-        self._scope, self._elsewhere, self._tables = scope, elsewhere, tables
+        self._scope, self._elsewhere, self._defines = scope, elsewhere, definitions.defines
         self._all_libraries_found = all(link.target or link.optional for file in scope for link in file.links)
 
     def faults(self, file: Loaded) -> Iterator[Finding]:
@@ -71,16 +74,6 @@ class Binder:
             wanted = (s for s in file.elf.symbols.imports if not s.weak and s.version not in absent[s.library or ""])
             unbound = [s for s in wanted if not any(self._defines(other.elf, s) for other in self._scope)]
             yield from self._undefined(file, unbound)
-
-    def _defines(self, elf: Elf, symbol: Import) -> bool:
-        for export in self._tables.exports(elf).get(symbol.name, ()):
-            if symbol.version and self._has_versions:
-                if export.version in (symbol.version, None):
-                    return True
-            # glibc gives a reference without a version the library's oldest, even where that is hidden.
-            elif export.default or (self._has_versions and export.version == elf.symbols.defined_versions.get(2)):
-                return True
-        return False
 
     def _missing_versions(self, link: Dependency, versions: list[str]) -> Finding:
         file, target = link.user, link.target
@@ -121,7 +114,7 @@ class Binder:
                 yield self._lacking(file, link, theirs)
         if symbols:
             remedy = "link it against the library that defines them, or rebuild it against the libraries here"
-            if all(symbol.name.startswith(("Py", "_Py")) for symbol in symbols):
+            if all(is_python_symbol(symbol.name) for symbol in symbols):
                 remedy = "it was built for another Python: rebuild it, or name that interpreter with --python"
             names = tuple(sorted(symbol.name for symbol in symbols))
             message = f"{file.path} needs symbols that nothing defines"
@@ -153,18 +146,3 @@ class Binder:
         better = [hit for hit in self._elsewhere.copies(link) if hit.candidate.elf and is_suitable(hit.candidate.elf)]
         details += [_other(hit, f", which {virtue}") for hit in better]
         return details, self._elsewhere.how_to_take(better[0], link) if better else None
-
-
-class ExportIndex:
-    """Each file's exports by name, decoded once however many modules need the file."""
-
-    def __init__(self) -> None:
-        self._known: dict[object, dict[str, list[Export]]] = {}
-
-    def exports(self, elf: Elf) -> dict[str, list[Export]]:
-        """Return a file's exports by name."""
-        if elf.symbols not in self._known:
-            table = self._known[elf.symbols] = {}
-            for export in elf.symbols.exports():
-                table.setdefault(export.name, []).append(export)
-        return self._known[elf.symbols]

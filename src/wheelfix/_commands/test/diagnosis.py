@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from wheelfix._commands.doctor.elsewhere import Elsewhere
-from wheelfix._commands.doctor.symptoms import Binder, ExportIndex, missing_libraries
+from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.test.machine import Machine
+from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.process import Process, family
 from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.findings import Finding
@@ -34,11 +35,11 @@ def diagnose(output: str, binaries: Iterable[Place], machine: Machine) -> list[F
     errors = "\n".join(line for line in output.splitlines() if any(phrase in line for phrase in _LOAD_ERRORS))
     if not errors:
         return []
-    exports = ExportIndex()
+    definitions = Definitions(machine.root.libc)
     found: dict[tuple[object, ...], Finding] = {}
     for place in binaries:
         path = machine.environment.path_of(place)
-        for fault in _faults(path, exports, machine):
+        for fault in _faults(path, definitions, machine):
             # A file that the test never loaded may have faults too, which explain nothing.
             if any(name and name in errors for name in (fault.version, *fault.symbols, _missing_name(fault))):
                 found.setdefault((fault.code, fault.library, fault.version, fault.symbols), _advised(fault, machine))
@@ -56,7 +57,7 @@ def _advised(fault: Finding, machine: Machine) -> Finding:
     return replace(fault, remedy=_REMEDIES.get(fault.code, fault.remedy))
 
 
-def _faults(path: str, exports: ExportIndex, machine: Machine) -> Iterator[Finding]:
+def _faults(path: str, definitions: Definitions, machine: Machine) -> Iterator[Finding]:
     """Resolve a program as the loader would start it, or a library as it would open it in the root's Python."""
     root, host = machine.root, machine.files
     python, binary = host.binary(root.python), host.binary(path)
@@ -70,7 +71,7 @@ def _faults(path: str, exports: ExportIndex, machine: Machine) -> Iterator[Findi
         file = process.open(path, host.real(path) or path, binary, os.path.dirname(path), program)
     elsewhere = Elsewhere(process, program, {}, ())
     yield from missing_libraries(process, file, elsewhere)
-    binder = Binder(process, process.files, elsewhere, exports)
+    binder = Binder(process, process.files, elsewhere, definitions)
     for member in family(file):
         if member not in resident:
             yield from binder.faults(member)
