@@ -71,10 +71,15 @@ def empty_wheel(folder: Path) -> Path:
     return path
 
 
-def errors_of(*arguments: object) -> list[dict[str, Any]]:
-    done = subprocess.run([sys.executable, "-m", "wheelfix", *map(str, arguments), "--json"], stdout=subprocess.PIPE)
+def run_wheelfix(*arguments: object) -> list[dict[str, Any]]:
+    """Return the errors of a command, and print which loader it ran, if any."""
+    done = subprocess.run([sys.executable, "-m", "wheelfix", *map(str, arguments), "--json"], capture_output=True)
+    if not done.stdout:
+        raise SystemExit(done.stderr.decode())
     report = json.loads(done.stdout)
-    findings = (finding for entry in (report, *report.get("wheels", [])) for finding in entry.get("findings", []))
+    findings = [finding for entry in (report, *report.get("wheels", [])) for finding in entry.get("findings", [])]
+    for finding in (finding for finding in findings if finding["code"] == "loaded-by"):
+        print(f"  {finding['message']}")
     return [finding for finding in findings if finding["severity"] == "error"]
 
 
@@ -88,7 +93,7 @@ def lower(root: Path, libraries: dict[str, Path], glibc: str, folder: Path) -> d
         kept = [name for name in libraries if name not in refused]
         choices = [f"--vendor={name}" for name in kept] + [f"--exclude={name}" for name in refused]
         # An included library keeps its name, which a private runtime must not.
-        errors = errors_of(*arguments, *choices, *(f"--include={name}" for name in kept if name != "libstdc++.so.6"))
+        errors = run_wheelfix(*arguments, *choices, *(f"--include={name}" for name in kept if name != "libstdc++.so.6"))
         if not errors:
             return refused
         for error in errors:
@@ -118,7 +123,7 @@ def main() -> int:
             for name, symbols in sorted(refused.items()):
                 print(f"  {name}: {' '.join(symbols)}")
             if given.load:
-                errors = errors_of("check", Path(folder, "out"), "--oldest", "--allow-execstack")
+                errors = run_wheelfix("check", Path(folder, "out"), "--oldest", "--allow-execstack")
                 print(f"  errors on loading: {len(errors)}", *(error["message"] for error in errors), sep="\n    ")
                 unloadable |= bool(errors)
     return int(unloadable)
