@@ -1,4 +1,4 @@
-"""A large string table is compared and searched in the file, and gives the same answers as one in memory."""
+"""Large string and symbol tables are read in pieces, and give the same answers as whole ones."""
 
 import pytest
 from hypothesis import given
@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from wheelfix._elf import image, symbols
 from wheelfix._elf.facts import parse
 from wheelfix._elf.image import Image
+from wheelfix._elf.intact import damage
 from wheelfix._elf.unread import UnreadBytes
 
 
@@ -32,3 +33,14 @@ def test_a_change_to_any_byte_of_a_name_is_noticed(lab, monkeypatch, largest_in_
 
     assert not any(is_same(data.index(name) + at) for at in range(len(name) + 1))
     assert is_same(data.index(b"libnames.so"))
+
+
+def test_a_symbol_table_read_in_pieces_loses_no_row(lab, monkeypatch):
+    data = lab.library("libmany.so", "".join(f"int v{n};" for n in range(20))).read_bytes()
+    whole, old = parse(Image.of_bytes(data)).symbols, Image.of_bytes(data)
+    monkeypatch.setattr(symbols, "_ROWS_AT_ONCE", 3)
+    pieced = parse(old).symbols
+    assert (list(pieced.exports()), pieced.imports) == (list(whole.exports()), whole.imports)
+    last_address = old.table(image.DT_SYMTAB, "") + 24 * (len(whole.infos) - 1) + 8
+    moved = data[:last_address] + bytes([data[last_address] ^ 1]) + data[last_address + 1 :]
+    assert not list(damage(old, old)) and len(list(damage(old, Image.of_bytes(moved)))) == 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image, Section, Segment
-from wheelfix._elf.symbols import numbers, symbol_count
+from wheelfix._elf.symbols import numbers, symbol_count, table_pieces
 
 #: PROGBITS, the three arrays of constructors and destructors, and unwind tables: the program addresses these.
 _FIXED_SECTIONS = frozenset({elf.SHT_PROGBITS, 14, 15, 16, 0x70000001})
@@ -87,18 +87,15 @@ def _headers_are_mapped(image: Image) -> bool:
 def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
     """Compare symbol values and sizes. Only a symbol in a movable table, such as _DYNAMIC, may differ."""
     number = symbol_count(old)
-    if not number:
-        return True
     # A row is three words in a 64-bit file and four in a 32-bit one. The second is the value, the third the size.
     words = 3 if old.bits == 64 else 4
-    was, now = (
-        numbers(old.word, image.read(start, number * words * old.bits // 8, "symbol table"), image)
-        for image in (old, new)
-        for start in [image.table(elf.DT_SYMTAB, "symbol table")]
-    )
-    if was[2::words] != now[2::words]:
-        return False
-    return was[1::words] == now[1::words] or all(
-        one == other or any(table.address <= one <= table.address + table.size for table in movable)
-        for one, other in zip(was[1::words], now[1::words], strict=True)
-    )
+    for before, after in zip(table_pieces(old, number), table_pieces(new, number), strict=True):
+        was, now = numbers(old.word, before, old), numbers(old.word, after, new)
+        if was[2::words] != now[2::words]:
+            return False
+        if was[1::words] != now[1::words] and not all(
+            one == other or any(table.address <= one <= table.address + table.size for table in movable)
+            for one, other in zip(was[1::words], now[1::words], strict=True)
+        ):
+            return False
+    return True

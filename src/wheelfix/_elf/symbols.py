@@ -18,6 +18,7 @@ _EM_S390 = 22
 #: About what Python needs for a row of the columns, and for a record with its name.
 _ROW_BYTES, _RECORD_BYTES = 9, 150
 _COMPARED_BYTES = 4096
+_ROWS_AT_ONCE = 1 << 14
 
 
 class Import(NamedTuple):
@@ -95,6 +96,15 @@ def symbol_count(image: Image) -> int:
     return _count_by_relocations(image)
 
 
+def table_pieces(image: Image, number: int) -> Iterator[bytes]:
+    """Read the first `number` rows of the symbol table, some at a time, since it may take tens of megabytes."""
+    size = 24 if image.bits == 64 else 16
+    start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
+    image.read(start + number * size, 0, "symbol table")
+    for first in range(0, number, _ROWS_AT_ONCE):
+        yield image.read(start + first * size, min(_ROWS_AT_ONCE, number - first) * size, "symbol table")
+
+
 class Symbols:
     """What one file imports and exports."""
 
@@ -104,12 +114,13 @@ class Symbols:
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
         if number > limits.ELF_SYMBOLS and start + number * size <= image.size:
             raise ElfLimitError(f"has over {limits.ELF_SYMBOLS:,} dynamic symbols, the limit")
-        table = image.read(start, number * size, "symbol table")
         info_at = 4 if image.bits == 64 else 12
+        self.name_offsets, self.infos, self._sections = array("I"), b"", array("H")
+        for table in table_pieces(image, number):
+            self.name_offsets += numbers("I", table, image)[:: size // 4]
+            self.infos += table[info_at::size]
+            self._sections += numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
         self._strings = image.strings if with_imports else image.string_table
-        self.name_offsets = numbers("I", table, image)[:: size // 4]
-        self.infos = table[info_at::size]
-        self._sections = numbers("H", table, image)[info_at // 2 + 1 :: size // 2]
         if number and max(self.name_offsets) >= max(1, len(self._strings)):
             raise ElfError("has a name outside its string table")
         if number and elf.DT_VERSYM in image.tags:
