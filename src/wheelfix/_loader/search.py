@@ -180,13 +180,12 @@ class Search:
         listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self._host_steps(scope))
         return sorted({name for listing in listings for name in listing if ".so" in name})
 
-    def find_before(self, name: str, scope: Scope, limit: Step) -> Hit | None:
-        """Find a file of the host that the real loader comes to before it gets to this step."""
+    def hits_before(self, name: str, scope: Scope, limit: Step) -> Iterator[Hit]:
+        """Yield the host's files that the real loader would come to before it gets to this step."""
         for step in takewhile(limit.__ne__, self.steps(scope)):
             is_ours = step.rule in (SearchRule.LIB_DIR, SearchRule.AUDITWHEEL_LD_LIBRARY_PATH)
             if not (step.in_wheel or is_ours) and (candidate := self._probe(os.path.join(step.directory, name))):
-                return Hit(candidate, step)
-        return None
+                yield Hit(candidate, step)
 
     def _host_steps(self, scope: Scope) -> Iterator[Step]:
         return (step for step in self.steps(scope) if not step.in_wheel)

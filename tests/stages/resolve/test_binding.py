@@ -78,6 +78,13 @@ class TestANamesakeInTheWheel:
         assert lab.answer(lab.repair(wheel, "--json", env={"LD_LIBRARY_PATH": other.parent})) == "42"
         lab.assert_found("namesake", library=own.name, naming=[other])
 
+    def test_ld_library_path_does_not_hide_an_earlier_runpath_entry(self, lab):
+        own, first = lab.library("lib/libfoo.so.1", OUTER % 7), lab.library("host/libfoo.so.1", OUTER % 42)
+        wheel = lab.wheel({MODULE: using(lab, own, runpath(first.parent, "$ORIGIN")), "pkg/libfoo.so.1": own})
+        env = {"LD_LIBRARY_PATH": first.parent}
+        lab.install(wheel)
+        assert lab.python() == lab.python(env=env) == "42" == lab.answer(lab.repair(wheel, env=env))
+
     def test_a_stub_does_not_replace_a_system_library(self, lab):
         stub = lab.library("stub/libz.so.1", "long crc32(void) { return -1; }")
         module = lab.extension("crc32(0, 0, 0)", "-lz", prelude="long crc32(long, void *, int);")

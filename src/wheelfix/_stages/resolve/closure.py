@@ -134,10 +134,10 @@ class HostResolver(WheelResolver):
 
     def _in_reach(self, edge: Edge, user: Load, step: Step) -> Choice:
         own = self._binaries[edge.target or ""]
-        hit = self._search.find_before(edge.name, user.scope, step)
-        if hit is None or hit.candidate.elf is None:
+        earlier = list(self._search.hits_before(edge.name, user.scope, step))
+        if not earlier or (hit := earlier[0]).candidate.elf is None:
             return Choice(edge)
-        if hit.step.rule is SearchRule.LD_LIBRARY_PATH:
+        if all(one.step.rule is SearchRule.LD_LIBRARY_PATH for one in earlier):
             # The variable is no part of the wheel: without it, the input too loads its own copy.
             if not self._is_build_of(own, hit):
                 self._warn_of_namesake(user, edge.name, own.label, f"{hit.candidate.path} ({hit.step.reason})")
