@@ -158,6 +158,23 @@ def test_a_vendored_library_that_is_opened_by_its_old_name_is_the_same_copy(lab,
     assert lab.answer(lab.repair(wheel, *AUTO)) == "2"
 
 
+def test_a_library_that_is_opened_by_the_name_that_it_loses_is_warned_of(lab):
+    inner = lab.library("lib/libinner.so.2", "int run(void) { return 42; }")
+    wheel = wheel_of(lab, lab.library("lib/libouter.so.1", LOADS % f'"{inner.name}"', inner, runpath("$ORIGIN")))
+    assert warnings(lab, wheel) == {"plugin-path"}
+    lab.assert_found("plugin-path", library="libouter.so.1", hint=[f"--include {inner};"])
+    assert warnings(lab, wheel, "--keep-name", inner.name) == warnings(lab, wheel, "--include", inner) == set()
+    assert lab.answer(lab.repair(wheel, "--include", inner)) == "42"
+
+
+def test_a_program_in_the_data_does_not_lose_its_libpython_in_silence(lab):
+    wheel, folder = with_data(lab)
+    python = lab.library("lib/libpython3.11.so.1.0", "int Py_Main(void) { return 0; }")
+    lab.compile("share/outer/tool", "int Py_Main(void); int main(void) { return Py_Main(); }", python)
+    lab.refuse_with("embeds-python", wheel, "--include-data", folder, hint=[f"--exclude-data {folder / 'tool'}"])
+    assert lab.answer(lab.repair(wheel, "--include-data", folder, "--exclude-data", folder / "tool")) == "42"
+
+
 def test_dlopen_still_searches_by_its_callers_own_path(lab):
     helper = lab.library("libhelper.so", "int run(void) { return 42; }")
     module = lab.extension("outer()", runpath("$ORIGIN/helpers"), prelude=LOADS % '"libhelper.so"')

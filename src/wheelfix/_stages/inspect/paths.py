@@ -1,6 +1,7 @@
 """What the vendored libraries open on the build machine, and the wheel does not provide."""
 
 from wheelfix._loader.graph import Graph
+from wheelfix._model.options import matches
 from wheelfix._stages.resolve.data.records import AUTO, Data, Resource, Use, is_under
 from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.resolve.policy import Policy
@@ -11,16 +12,16 @@ def find_unshipped(graph: Graph, data: Data, policy: Policy, scanner: PathScanne
     if AUTO in data.requests:
         return []
     shipped = graph.shipped()
-    keys = {binary.key for binary in shipped}
+    # A library that ships under a hashed name is not found by its old one, unless the redirector leads there.
+    answering = {*data.opened_by_name.values(), *(edge.target for edge in graph.included)}
+    answering.update(binary.key for binary in shipped if matches(binary.label, policy.patterns.keep_name))
     found: dict[str, Resource] = {}
     for binary in shipped:
         for resource in scanner.resources(binary, binary.host_path) if binary.host_path else ():
             if not isinstance(resource, Resource) or data.provides_for(resource):
                 continue
-            real = scanner.host.root + resource.resolved
-            if resource.use is Use.SIBLING and (
-                real in keys or policy.left_out(resource.path.rpartition("/")[2], real)
-            ):
+            name, real = resource.path.rpartition("/")[2], scanner.host.root + resource.resolved
+            if resource.use is Use.SIBLING and (real in answering or policy.left_out(name, real)):
                 continue
             found.setdefault(resource.resolved, resource)
     folders = [resource.resolved for resource in found.values() if resource.use is not Use.CERTIFICATES]

@@ -1,5 +1,6 @@
 """Report on a resolved graph: the libraries that are left out and why, and those that are denied."""
 
+import shlex
 from collections.abc import Iterator
 
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
@@ -100,10 +101,13 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
     }
     if not linked:
         return
-    for key in graph.own:
+    for key in (*graph.own, *graph.plugins):
         program = graph.binaries[key]
         user = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
         if user:
+            way_out = "make it an extension with a console script"
+            if program.path:
+                way_out = f"leave it out with --exclude-data {shlex.quote(program.path)}"
             yield error(
                 "embeds-python",
                 f"the program {program.label} embeds Python through {linked[user]}, which is never vendored: "
@@ -111,7 +115,7 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
                 file=program.label,
                 library=linked[user],
                 chain=graph._replace(own=(key,)).chains()(user),
-                remedy="make it an extension with a console script, or pass --exclude 'libpython*'",
+                remedy=f"{way_out}, or pass --exclude 'libpython*'",
             )
     labels = [graph.binaries[key].label for key in linked]
     message = f"libpython is unlinked from {abbreviate(labels)}; the interpreter provides its symbols"
