@@ -25,13 +25,8 @@ from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.opened import with_opened_libraries
 from wheelfix._stages.inspect.paths import find_unshipped
 from wheelfix._stages.inspect.stage import inspect
-from wheelfix._stages.judge.copies import judge_copies
-from wheelfix._stages.judge.faults import Waivers
-from wheelfix._stages.judge.hazards import judge_hazards
-from wheelfix._stages.judge.interpreter import corrected_name
-from wheelfix._stages.judge.processor import judge_instructions
-from wheelfix._stages.judge.tagging import TagOptions, choose_tags
-from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
+from wheelfix._stages.judge.stage import JudgeOptions, judge_output
+from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
 from wheelfix._stages.resolve.data.records import Data, DataOptions
@@ -41,7 +36,6 @@ from wheelfix._stages.resolve.stage import resolve
 from wheelfix._stages.resolve.target import Target, TargetOptions, WrongPlatformError, select_target
 from wheelfix._stages.rewrite.stage import RewriteOptions, Rewritten, rewrite
 from wheelfix._stages.write.draft import Draft
-from wheelfix._wheel.installable import release_faults
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 
@@ -111,25 +105,18 @@ def propose(
         findings += rewritten.findings
         facts = inspect(wheel, graph, data, run.digests, run.packages, run.runtime.workers)
         instructions = read_instructions(wheel, graph, facts.packages, history)
-    unshipped = find_unshipped(graph, data, policy, run.scanner)
+        unshipped = find_unshipped(graph, data, policy, run.scanner)
+        graph = with_opened_libraries(graph, wheel)
 
-    name, corrections = corrected_name(wheel, graph)
-    verdict = judge(with_opened_libraries(graph, wheel), name, target, subset(options, Waivers))
-    if target.wanted and not verdict.holds(target.wanted):
-        verdict = with_best_in_reach(verdict, name, target, options.vendor)
-    tagging = choose_tags(verdict, name, target, subset(options, TagOptions))
+    verdict, tagging, corrections, hazards = judge_output(
+        wheel, graph, target, instructions, unshipped, subset(options, JudgeOptions)
+    )
     judged = explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))
     findings = [*wheel.findings, *findings, *corrections, *judged]
-    hazards = judge_hazards(graph, unshipped, options.keep_name)
-    processor, waived = judge_instructions(graph, instructions, wheel.isa_level), verdict.waived
-    if processor and options.disable_isa_ext_check:
-        processor, waived = [], waived._replace(disable_isa_ext_check=True)
-    hazards += [*processor, *(replace(fault, severity="warning") for fault in release_faults(wheel))]
-    hazards += judge_copies(wheel, graph)
     if has_errors(findings):
         return Proposal(target, verdict, data, None, findings, hazards)
 
-    record = record_of(graph, waived._asdict(), rewritten.differences, data.recorded(graph))
+    record = record_of(graph, verdict.waived._asdict(), rewritten.differences, data.recorded(graph))
     plan = make_plan(wheel, tagging.name, graph, data, facts, record, history, subset(options, PlanOptions), run.epoch)
     return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards)
 

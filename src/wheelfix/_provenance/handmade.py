@@ -19,7 +19,7 @@ def _project(name: str) -> str:
     return re.split(r"\.so\b|[-_.]v?\d", name.lower())[0].removeprefix("lib")
 
 
-class _Folder:
+class _Listing:
     """What one folder's names say about projects and licences."""
 
     def __init__(self, host: Host, path: str) -> None:
@@ -62,7 +62,7 @@ class LicenceSearch:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._folders: Memo[str, _Folder] = Memo()
+        self._folders: Memo[str, _Listing] = Memo()
 
     def describe(self, path: str) -> Package | None:
         """Return a package record with the library's licence texts, or None if none is found."""
@@ -75,8 +75,8 @@ class LicenceSearch:
         texts = self._by_name(folder, prefix, project) or self._by_folder(folder, prefix, project)
         return Package(project, texts=texts) if texts else None
 
-    def _folder(self, path: str) -> _Folder:
-        return self._folders.get(path, lambda: _Folder(self._host, path))
+    def _folder(self, path: str) -> _Listing:
+        return self._folders.get(path, lambda: _Listing(self._host, path))
 
     def _by_name(self, folder: str, prefix: str, project: str) -> tuple[str, ...]:
         """Find licence texts named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
