@@ -175,6 +175,14 @@ def test_a_program_in_the_data_does_not_lose_its_libpython_in_silence(lab):
     assert lab.answer(lab.repair(wheel, "--include-data", folder, "--exclude-data", folder / "tool")) == "42"
 
 
+def test_a_module_for_another_python_in_the_data_is_not_the_wheels(lab):
+    wheel, _ = with_data(lab)
+    lab.extension("1", name="share/outer/native.cpython-38-x86_64-linux-gnu.so")
+    repaired = lab.repair(wheel, *AUTO)
+    assert len(shipped_data(repaired)) == 2
+    assert lab.report("check", repaired)["status"] == "passed"
+
+
 def test_dlopen_still_searches_by_its_callers_own_path(lab):
     helper = lab.library("libhelper.so", "int run(void) { return 42; }")
     module = lab.extension("outer()", runpath("$ORIGIN/helpers"), prelude=LOADS % '"libhelper.so"')

@@ -9,6 +9,7 @@ from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
 from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
+from wheelfix._stages.resolve.data.records import redirected_earlier
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName
@@ -49,8 +50,10 @@ def _modules(wheel: Contents, graph: Graph) -> tuple[list[Builds], dict[Place, S
     """Return each module's builds for this platform, and the files of the modules that have none."""
     modules: defaultdict[str, Builds] = defaultdict(dict)
     foreign = []
+    # A library's data may hold its bindings for another Python, which no import statement reaches there.
+    data = {graph.binaries[key].place for key in redirected_earlier(graph)}
     for place, elf in sorted(wheel.binaries.items()):
-        if place.in_site and elf.arch == graph.arch and (parts := split_suffix(place.path)):
+        if place.in_site and place not in data and elf.arch == graph.arch and (parts := split_suffix(place.path)):
             module, suffix = parts
             if suffix.triplet in suffix.triplets(graph.arch, graph.libc):
                 modules[module][suffix] = place
