@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -23,6 +23,13 @@ _OPERANDS = {
     "doctor": ("FILE|MODULE", 1, "a shared library, a program, or the name of a module"),
     "lddtree": ("FILE", 1, "a shared library or a program"),
 }
+
+#: The options of 0.1.0. What abbreviated one of them then still does, as --excl does beside --exclude-data.
+_FIRST_OPTIONS = """
+allow_execstack allow_pure_python_wheel clear_execstack config deny disable_isa_ext_check dry_run exclude include jobs
+json keep_name keep_rpath ldpaths lib_dir lib_sdir load no_update_tags only_plat patchelf patcher plat provided_by
+python quiet retarget strip sysroot vendor verbose wheel_dir zip_compression_level
+"""
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -64,6 +71,23 @@ def _parser(prog: str, description: str, usage: str, epilog: str | None = None) 
     return parser
 
 
+def _spelt_out(words: list[str], specs: Mapping[str, Spec]) -> list[str]:
+    """Complete the abbreviations that argparse would find ambiguous only because of an option newer than 0.1.0."""
+    spellings = {flag(name): name for name in (*specs, "config")}
+    spellings |= {opposite(name): name for name, spec in specs.items() if spec.kind == "flag"}
+
+    def complete(word: str) -> str:
+        start, equals, value = word.partition("=")
+        matches = [one for one in spellings if one.startswith(start)] if start.startswith("--") else []
+        if len(matches) < 2 or start in matches:
+            return word
+        first = [one for one in matches if spellings[one] in _FIRST_OPTIONS.split()]
+        return first[0] + equals + value if len(first) == 1 else word
+
+    end = words.index("--") if "--" in words else len(words)
+    return [*map(complete, words[:end]), *words[end:]]
+
+
 def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
     """Return the command, its operands, and only the options that were given."""
     at = next((index for index, word in enumerate(words) if not word.startswith("-")), None)
@@ -84,11 +108,11 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any
         f"wheelfix {command}", f"{summary[0].upper()}{summary[1:]}.", f"%(prog)s [OPTIONS] {operands}", epilog
     )
     parser.add_argument("operands", nargs=number, metavar=metavar, help=help)
-    for name, spec in ALL_SPECS.items():
-        if command in spec.commands:
-            _add(parser, name, spec)
+    specs = {name: spec for name, spec in ALL_SPECS.items() if command in spec.commands}
+    for name, spec in specs.items():
+        _add(parser, name, spec)
     parser.add_argument("--config", metavar="FILE", help="read [tool.wheelfix] from this file, not pyproject.toml")
-    given, rest = parser.parse_known_args([*words[:at], *words[at + 1 :]])
+    given, rest = parser.parse_known_args(_spelt_out([*words[:at], *words[at + 1 :]], specs))
     # argparse leaves over the operands that follow an option, as in `a.whl -w out b.whl`.
     if rest and (number != "+" or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
