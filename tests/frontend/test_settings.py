@@ -162,6 +162,14 @@ def test_flags_beat_the_file_which_beats_the_variables(options):
         ("strip = true\nno-update-tags = true", ["--no-strip", "--update-tags"], Options()),
         ("allow-execstack = true", ["--clear-execstack"], Options(clear_execstack=True)),
         ("no-update-tags = true", ["--retarget"], Options(retarget=True)),
+        ('strip-debug = true\ndebug-dir = "d"', ["--no-strip-debug"], Options()),
+        ('strip-debug = true\ndebug-dir = "d"', ["--strip"], Options(strip=True, debug_dir="d")),
+        (
+            'fail-on = ["warning", "copyleft"]',
+            ["--ignore", "copyleft"],
+            Options(fail_on=["warning"], ignore=["copyleft"]),
+        ),
+        ('ignore = ["copyleft"]', ["--fail-on", "copyleft"], Options(fail_on=["copyleft"])),
         ("retarget = true", ["--no-update-tags"], Options(no_update_tags=True)),
     ],
 )

@@ -195,10 +195,7 @@ def combine(
             number = spec.kind == "number" and text.strip().removeprefix("-").isdecimal()
             values[name] = checked(spec.variable, spec, int(text) if number else text)
             origins[name] = spec.variable
-    # A flag beats the file here too, rather than contradict it.
-    for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):
-        if flags.get(one) and other in origins:
-            del values[other], origins[other]
+    _yield_to_flags(flags, values, origins)
     # manylinux images export AUDITWHEEL_PLAT whether or not the user wants it.
     if values.get("retarget") and origins.get("plat") == "AUDITWHEEL_PLAT":
         del values["plat"], origins["plat"]
@@ -209,6 +206,19 @@ def combine(
         raise _with_origins(failure, origins) from None
     parse_plat(options.plat, origins.get("plat", "--plat"))
     return options, origins
+
+
+def _yield_to_flags(flags: Mapping[str, Any], values: dict[str, Any], origins: dict[str, str]) -> None:
+    """Take back the settings that would contradict a flag."""
+    for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):
+        if flags.get(one) and other in origins:
+            del values[other], origins[other]
+    for one, other in (("ignore", "fail_on"), ("fail_on", "ignore")):
+        if one in flags and other in origins:
+            values[other] = tuple(code for code in values[other] if code not in flags[one])
+    strips = ("strip", "strip_debug")
+    if "debug_dir" in origins and any(name in flags for name in strips) and not any(map(values.get, strips)):
+        del values["debug_dir"], origins["debug_dir"]
 
 
 def _with_origins(failure: OptionError, origins: Mapping[str, str]) -> UsageError:
