@@ -119,6 +119,11 @@ def test_rich_metadata_passes_in_silence_as_it_passes_twine(lab):
     assert "PASSED" in sh(need("twine"), "--no-color", "check", "--strict", wheel)
 
 
+def test_the_placeholders_of_old_setuptools_pass(lab):
+    fields = "Home-page: UNKNOWN\nAuthor-email: UNKNOWN\nDescription-Content-Type: UNKNOWN\n\nUNKNOWN\n"
+    assert findings(pure(lab, metadata=fields), pypi=True) == ()
+
+
 def test_a_licence_file_counts_only_from_metadata_2_4(lab):
     assert errors(with_metadata(lab, HEAD.replace("2.4", "2.1") + "License-File: LICENSE\n"), pypi=True) == set()
 

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from email.utils import parseaddr
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from packaging.metadata import InvalidMetadata, Metadata, RawMetadata, parse_email
@@ -28,6 +28,8 @@ def metadata_faults(wheel: Wheel) -> Iterator[Finding]:
     folder = f"{wheel.name.stem}.dist-info"
     member = f"{folder}/METADATA"
     raw, unparsed = parse_email(wheel.read_metadata("METADATA") or b"")
+    # PyPI drops the value that distutils and older setuptools write where a project gives none.
+    raw = cast(RawMetadata, {field: value for field, value in raw.items() if value != "UNKNOWN"})
     if raw.get("metadata_version") in _BEFORE_LICENCE_FILES:
         # setuptools wrote this field before it was standard, and twine does not send it then.
         raw.pop("license_files", None)
