@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab import CP, need
+from lab import CP, INFO, need
 
 OLD = "py3-none-manylinux_2_17_x86_64"
 ON_3_10 = "Requires-Python: >=3.10\n"
@@ -52,6 +52,20 @@ def test_a_draft_takes_its_requirement_from_the_same_run(lab, index):
     lab.wheel({"pkg.py": "import dep.native"}, tag=f"{CP}-none-any", metadata="Requires-Dist: dep\n")
     assert lab.run("repair", "--test", lab.folder / "in", "-w", lab.out, env=index).returncode == 0, lab.said
     assert len(list(lab.out.iterdir())) == 2
+
+
+def test_a_wheel_of_the_run_may_be_a_requirement_by_its_path_too(lab, index):
+    dep = lab.wheel({"dep.py": ""}, "dep", OLD, metadata=ON_3_10)
+    lab.wheel({"pkg.py": "import dep"}, tag=OLD, metadata=f"{ON_3_10}Requires-Dist: dep\n")
+    assert lab.run("test", dep.parent, "--test-requires", dep, env=index).returncode == 0, lab.said
+
+
+def test_a_variant_is_installed_with_its_requirements(lab, index):
+    lab.wheel({"dep.py": ""}, "dep", OLD, folder="index")
+    files = {"pkg.py": "import dep", f"{INFO}/variant.json": "{}"}
+    wheel = lab.wheel(files, tag=OLD, metadata=f"{ON_3_10}Requires-Dist: dep\n")
+    variant = wheel.rename(wheel.with_name(f"{wheel.stem}-cu13.whl"))
+    assert lab.run("test", variant, env=index).returncode == 0, lab.said
 
 
 def test_a_requirement_is_never_an_option_of_the_installer(lab, index):

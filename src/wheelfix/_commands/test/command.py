@@ -62,7 +62,8 @@ def _names(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
 
 def link_as(path: str, name: str, runtime: Runtime) -> Path:
     """A temporary path that leads to the file and ends in `name`. Installers go by a wheel's file name."""
-    link = Path(runtime.scratch.path(), name)
+    # pip and uv do not read a variant label yet.
+    link = Path(runtime.scratch.path(), str(parse_name(name)[0]._replace(variant=None)))
     with writing(os.fspath(link)):
         link.parent.mkdir()
         link.symlink_to(os.path.abspath(path))

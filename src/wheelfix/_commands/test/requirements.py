@@ -73,8 +73,15 @@ def install_with_requirements(
     """Install the wheel, what it requires and `requirements`. A wheel in `siblings` goes before the index's."""
     _refuse_sources(requirements, wheel)
     work = Path(runtime.scratch.path())
-    pins = {canonical(parse_name(path.name)[0].distribution): path for path in siblings if destination.takes(path.name)}
-    pins.pop(canonical(parse_name(wheel.name)[0].distribution), None)
+    # To an installer, two paths for one distribution are a conflict, even where they lead to one file.
+    own = canonical(parse_name(wheel.name)[0].distribution)
+    # Of another path to the wheel under test, only the extras count.
+    requirements = [
+        re.sub(r".*\.whl[^\[;]*", own, text) if _distribution_in(text) == own else text for text in requirements
+    ]
+    pins = {_distribution_in(path.name): path for path in siblings if destination.takes(path.name)}
+    for given in (own, *map(_distribution_in, requirements)):
+        pins.pop(given, None)
     with writing(os.fspath(work)):
         work.mkdir()
         (work / "pins.txt").write_text("".join(f"{name} @ {path.as_uri()}\n" for name, path in pins.items()))
@@ -90,6 +97,12 @@ def install_with_requirements(
         _refuse_sources([os.fspath(path) for path in downloads], wheel)
         for path in downloads:
             environment.install(path, runtime.workers.check)
+
+
+def _distribution_in(requirement: str) -> str:
+    """The distribution whose wheel this names by its path or URL. Empty for any other requirement."""
+    match = re.search(r"(?:^|/)([\w.]+)-[^/]+\.whl(?:$|[#?\[\s;])", requirement)
+    return canonical(match[1]) if match else ""
 
 
 def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
