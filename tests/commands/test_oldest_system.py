@@ -10,6 +10,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import wheelfix
+from wheelfix._commands.test.claims import claimed_abis
+from wheelfix._wheel.names import parse_name
 
 from lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh
 
@@ -105,13 +107,42 @@ def test_each_module_that_fails_crashes_or_exits_is_named(lab):
         "pkg/libplain.so": lab.library("libplain.so"),
         "raises.py": "1 / 0",
         "exits.py": "raise SystemExit(0)",
+        "stops.py": "import ctypes; ctypes.CDLL(None).exit(0)",
     }
     report = lab.report("test", lab.wheel(files, tag=OLD))
     assert (report["status"], report["imported"]) == ("failed", ["pkg", "pkg.native"])
-    assert len(lab.found("import-failed")) == 3
+    assert len(lab.found("import-failed")) == 4
+    lab.assert_found("import-failed", naming=["stops"])
     lab.assert_found("import-failed", naming=["raises", "ZeroDivisionError"])
     lab.assert_found("import-failed", naming=["exits"])
     lab.assert_found("test-crashed", naming=["pkg.deep.native", "SIGABRT"])
+
+
+@pytest.mark.parametrize(
+    ("files", "imported"),
+    [
+        ({"ns/a/__init__.py": "", "ns/b/c/__init__.py": "", "samples/run.py": "1 / 0"}, ["ns.a", "ns.b.c"]),
+        ({"ns/a.py": "print('said')"}, ["ns.a"]),
+        ({"pkg.pth": "import os\n./lib/\n", "lib/a/__init__.py": "assert __name__ == 'a'"}, ["a"]),
+        ({"quiet.py": "import os; os.close(1)"}, ["quiet"]),
+    ],
+)
+def test_the_code_in_a_namespace_or_behind_a_pth_file_is_imported(lab, files, imported):
+    report = lab.report("test", lab.wheel(files, tag=OLD), "--test-timeout", 10**400)
+    assert (report["status"], report["imported"]) == ("passed", imported)
+    assert report["log"] in ("", "said\n")
+
+
+def test_a_fallback_does_not_pass_for_a_module_that_this_python_cannot_import(lab):
+    other = "pkg/native.cpython-35m-x86_64-linux-gnu.so"
+    files = {"pkg/__init__.py": "", "pkg/native.py": "", other: lab.extension("42")}
+    assert lab.report("test", lab.wheel(files, tag=OLD))["imported"] == ["pkg"]
+    lab.assert_found("import-failed", file=other, naming=[SUFFIX])
+
+
+@pytest.mark.parametrize(("abis", "oldest"), [("abi3t", ["cp315t", "cp316t"]), ("abi3.abi3t", ["cp315", "cp315t"])])
+def test_abi3t_claims_the_free_threaded_pythons(abis, oldest):
+    assert claimed_abis(parse_name(f"pkg-1.0-cp315-{abis}-manylinux_2_28_x86_64.whl")[0], [])[:2] == oldest
 
 
 @pytest.mark.parametrize("glibc", ["2_17", "2_28"])

@@ -5,6 +5,7 @@ import re
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC
+from wheelfix._platforms.pythons import ABI3T_MINOR
 from wheelfix._platforms.tags import Tag, linux_tags
 from wheelfix._wheel.metadata import Fields
 from wheelfix._wheel.names import WheelName
@@ -34,6 +35,8 @@ def claimed_abis(name: WheelName, metadata: Fields) -> list[str]:
             is_exact = match[1] == "cp" and match[2] and "abi3" not in name.abis
             claimed = [first] if is_exact else range(first, _NEWEST_PYTHON)
             minors |= {f"cp3{minor}{'m' * (minor < 8)}": minor for minor in claimed}
+        if match and match[1] == "cp" and "abi3t" in name.abis:
+            minors |= {f"cp3{minor}t": minor for minor in range(max(int(match[2] or 0), ABI3T_MINOR), _NEWEST_PYTHON)}
     if not minors:
         message = f"the test could not run: {name} is not for CPython 3, the only Python that wheelfix tests with"
         raise RefusedError(error("test-impossible", message, remedy="`wheelfix check --load` needs no Python"))

@@ -1,40 +1,80 @@
 """The modules of a wheel that a test without a command imports."""
 
-from collections.abc import Iterable, Mapping
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
+from wheelfix._model.errors import doing
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.wheel import Wheel
 
-#: The program that imports one. A module that exits while it is imported has not been imported.
-IMPORT = """
-import sys
+#: What IMPORT prints once it has imported. Status 0 is no proof, since a library may call exit(0) as it loads.
+IMPORTED = "[wheelfix: imported]\n"
+#: The program that imports one, given its name and, for an extension module, its file.
+IMPORT = f"""
+import os, sys
+from importlib.machinery import EXTENSION_SUFFIXES
+name, *files = sys.argv[1:]
+report = os.dup(1)
+# A .py file of the same name would hide that the binary is never loaded.
+for folder, filename in map(os.path.split, files):
+    stem = os.path.join(folder, filename.partition(".")[0])
+    if not any(os.path.exists(stem + suffix) for suffix in EXTENSION_SUFFIXES):
+        sys.exit("this Python passes over %s: its suffixes are %s" % (filename, ", ".join(EXTENSION_SUFFIXES)))
 try:
-    __import__(sys.argv[1])
+    __import__(name)
 except SystemExit as stop:
-    sys.exit("%s exits with %r while it is imported" % (sys.argv[1], stop.code))
+    sys.exit("%s exits with %r while it is imported" % (name, stop.code))
+os.write(report, {IMPORTED.encode()!r})
 """
 
 
 class Modules(NamedTuple):
+    """A wheel's modules, by their dotted names."""
+
     top_level: list[str]
-    #: Each extension module's file, by its dotted name.
+    #: The top-level ones, but in place of a namespace package, whose import runs nothing, the packages in it.
+    outermost: list[str]
     extensions: dict[str, Place]
 
 
-def modules_of(members: Iterable[Place], binaries: Mapping[Place, Elf]) -> Modules:
-    extensions = {
-        name: place for place, elf in binaries.items() if is_extension(place, elf) and (name := _module_name(place))
-    }
-    sources = [_module_name(p) for p in members if p.in_site and p.name.partition(".")[2] in ("py", "pyc")]
-    top_level = {name.partition(".")[0] for name in (*sources, *extensions) if name}
-    return Modules(sorted(top_level), dict(sorted(extensions.items())))
+def path_entries(wheel: Wheel) -> list[str]:
+    """The folders that the wheel's .pth files put on sys.path, as far as they lie in site-packages."""
+    lines = []
+    for place, member in wheel.members.items():
+        if place.in_site and place.path == place.name and place.name.endswith(".pth"):
+            with doing("read", wheel.path):
+                lines += Path(wheel.extract(member)).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    return [posixpath.normpath(line.rstrip()) for line in lines if not line.startswith(("#", "import ", "import\t"))]
 
 
-def _module_name(place: Place) -> str | None:
+def modules_of(members: Iterable[Place], binaries: Mapping[Place, Elf], folders: Sequence[str] = ()) -> Modules:
+    """Name the modules as they are imported from site-packages or, if they lie in one of `folders`, from there."""
+    places = [place for place, elf in binaries.items() if is_extension(place, elf)]
+    extensions = {name: place for place in places if (name := _module_name(place, folders))}
+    places += [place for place in members if place.in_site and place.name.partition(".")[2] in ("py", "pyc")]
+    names = {place: name for place in places if (name := _module_name(place, folders))}
+    # A loose file in a folder that is no package is often a script or a sample, so it counts only for want of others.
+    regular = {name for place, name in names.items() if "." not in name or place.name.startswith("__init__.")}
+    regular = regular or set(extensions) or set(names.values())
+    outermost = [name for name in regular if regular.isdisjoint(parents(name))]
+    top_level = {name.partition(".")[0] for name in names.values()}
+    return Modules(sorted(top_level), sorted(outermost), dict(sorted(extensions.items())))
+
+
+def parents(name: str) -> list[str]:
+    """The packages that importing this module imports first."""
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts))]
+
+
+def _module_name(place: Place, folders: Sequence[str]) -> str | None:
     """None for a file that no import statement can name, such as one under NAME.libs."""
-    *folders, filename = place.path.split("/")
+    path = min((place.path.removeprefix(f"{folder}/") for folder in folders), key=len, default=place.path)
+    *packages, filename = path.split("/")
     stem = filename.partition(".")[0]
-    parts = folders if stem == "__init__" else [*folders, stem]
+    parts = packages if stem == "__init__" else [*packages, stem]
     return ".".join(parts) if parts and all(part.isidentifier() for part in parts) else None

@@ -1,5 +1,6 @@
 """Run a test's process within a time limit, and leave nothing of it behind."""
 
+import math
 import os
 import select
 import shutil
@@ -36,8 +37,7 @@ class Finished(NamedTuple):
 
 def run_limited(words: Sequence[str], environ: Mapping[str, str], seconds: int, check: Callable[[], None]) -> Finished:
     """Run a command for at most `seconds`, or without a limit for 0. `check` ends it early by raising."""
-    deadline = time.monotonic() + seconds if seconds else float("inf")
-    output = _Output()
+    start, output = time.monotonic(), _Output()
     with (
         doing("run", words[0]),
         Popen(words, env=environ, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True) as process,
@@ -45,7 +45,7 @@ def run_limited(words: Sequence[str], environ: Mapping[str, str], seconds: int, 
         assert process.stdout is not None
         try:
             # A daemon that it started may hold the pipe open for ever, so its own end is what counts.
-            while process.poll() is None and time.monotonic() < deadline:
+            while process.poll() is None and time.monotonic() - start < (seconds or math.inf):
                 check()
                 if not output.read(process.stdout.fileno(), _PATIENCE) and output.closed:
                     with suppress(TimeoutExpired):

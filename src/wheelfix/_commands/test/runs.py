@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wheelfix._commands.test.diagnosis import diagnose
 from wheelfix._commands.test.entry import PROJECT
 from wheelfix._commands.test.machine import Machine
-from wheelfix._commands.test.modules import IMPORT, Modules
+from wheelfix._commands.test.modules import IMPORT, IMPORTED, Modules, parents
 from wheelfix._commands.test.processes import Finished
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
@@ -52,19 +52,23 @@ def import_modules(
     modules: Modules, wheel: Wheel, machine: Machine, seconds: int, where: str, runtime: Runtime
 ) -> Trial:
     """Import each module in a process of its own, so that none relies on a library that another has loaded."""
-    advance = runtime.progress(wheel.path, "testing", len({*modules.top_level, *modules.extensions}))
+    advance = runtime.progress(wheel.path, "testing", len({*modules.outermost, *modules.extensions}))
 
     def import_all(names: Sequence[str]) -> dict[str, Finished]:
         return dict(zip(names, runtime.workers.map(import_one, names), strict=True))
 
     def import_one(name: str) -> Finished:
-        finished = machine.run([machine.environment.python, "-c", IMPORT, name], "/tmp", seconds)
+        files = [machine.environment.path_of(modules.extensions[name])] if name in modules.extensions else []
+        status, output = machine.run([machine.environment.python, "-c", IMPORT, name, *files], "/tmp", seconds)
         advance(1)
-        return finished
+        if status == 0 and IMPORTED not in output:
+            return Finished(1, f"{output}{name} ends the process while it is imported\n")
+        return Finished(status, output.replace(IMPORTED, ""))
 
-    runs = import_all(modules.top_level)
+    runs = import_all(modules.outermost)
     # Where a package fails, each of its modules would only repeat that.
-    runs |= import_all([n for n in modules.extensions if n not in runs and runs[n.partition(".")[0]].status == 0])
+    broken = {name for name, finished in runs.items() if finished.status != 0}
+    runs |= import_all([name for name in modules.extensions if name not in runs and broken.isdisjoint(parents(name))])
     failed = {name: finished for name, finished in runs.items() if finished.status != 0}
     findings = []
     for name, finished in failed.items():

@@ -9,7 +9,7 @@ from wheelfix._commands.roots.store import RootStore
 from wheelfix._commands.test.claims import claimed_abis, claimed_tags, python_name
 from wheelfix._commands.test.entry import Chroot, choose_entry
 from wheelfix._commands.test.machine import Machine, start_machine
-from wheelfix._commands.test.modules import modules_of
+from wheelfix._commands.test.modules import modules_of, path_entries
 from wheelfix._commands.test.processor import choose_processor
 from wheelfix._commands.test.runs import import_modules, run_test_command
 from wheelfix._commands.test.system import oldest_root, own_root
@@ -55,7 +55,8 @@ def test_wheel(
 ) -> TestResult:
     """Test `wheel`, which installers find at `file`. Its requirements are taken from `siblings` before an index."""
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
-    modules, command, seconds = modules_of(wheel.members, wheel.binaries), options.test_command, options.test_timeout
+    modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
+    command, seconds = options.test_command, options.test_timeout
     if command is None and not modules.top_level:
         message = f"the test could not run: {wheel.name} has no module to import"
         raise RefusedError(error("test-impossible", message, remedy="say what to run with --test-command"))
