@@ -63,37 +63,40 @@ def test_a_packaged_library_owns_what_its_source_built(lab):
     assert found(lab, lab.wheel(lab.extension("outer()", library)), "--sysroot", root) == ["/usr/share/words"]
 
 
-@pytest.mark.parametrize(
-    ("name", "string", "file", "shipped"),
-    [
-        ("libproj.so.25", "/usr/share/proj", "usr/share/proj/proj.db", "/usr/share/proj"),
-        ("libgdal.so.32", "/usr/share/gdal", "usr/share/gdal/header.dxf", "/usr/share/gdal"),
-        ("libmagic.so.1", "/etc/magic:/usr/share/misc/magic", "usr/share/misc/magic.mgc", "/usr/share/misc/magic.mgc"),
-        ("libgirepository-1.0.so.1", "/usr/lib", "usr/lib/girepository-1.0/a.typelib", "/usr/lib/girepository-1.0"),
-        ("libsasl2.so.3", "/usr/lib64/sasl2", "usr/lib64/sasl2/a.so", "/usr/lib64/sasl2"),
-        ("libsasl2.so.2", "/usr/lib/sasl2", "usr/lib/sasl2/berkeley_db.txt", None),
-        ("libkrb5.so.3", "/usr/lib/krb5/plugins", "usr/lib/krb5/plugins/preauth/a.so", "/usr/lib/krb5/plugins"),
-        ("libmariadb.so.3", "/usr/lib/mariadb/plugin", "usr/lib/mariadb/plugin/a.so", "/usr/lib/mariadb/plugin"),
-        ("libodbc.so.2", "/usr/lib/odbc", "usr/lib/odbc/a.so", "/usr/lib/odbc"),
-        (
-            "libnetcdf.so.19",
-            "/usr/local/hdf5/lib/plugin",
-            "usr/local/hdf5/lib/plugin/a.so",
-            "/usr/local/hdf5/lib/plugin",
-        ),
-        ("libcrypto.so.3", "/usr/lib/ossl-modules", "usr/lib/ossl-modules/a.so", "/usr/lib/ossl-modules"),
-        ("libcrypto.so.3", "/usr/lib/ssl", "usr/lib/ssl/misc/tool", None),
-        ("libcrypto.so.3", "/usr/lib/ssl/certs", "a", "/usr/lib/ssl/certs"),
-        ("libgnutls.so.30", "/etc/ssl/certs/ca-certificates.crt", "a", "/etc/ssl/certs/ca-certificates.crt"),
-        ("libs2n.so.1", "/etc/ssl/cert.pem:/etc/ssl/ca-bundle.pem:/etc/pki/tls/certs/ca-bundle.crt", "a", None),
-        ("libva.so.2", "/usr/lib/va", "usr/lib/va/a.so", None),
-    ],
-)
-def test_the_table(lab, name, string, file, shipped):
-    library = naming(lab, name, string)
-    root = write(lab.folder / "root", {f"usr/lib/{name}": library, file: lab.library("a.so") if ".so" in file else ""})
-    wheel = lab.wheel(lab.extension("outer()", library))
-    assert found(lab, wheel, "--sysroot", root) == ([shipped] if shipped else [])
+#: A library, a string in it, a file on the machine, and the path that auto provides for.
+TABLE = [
+    ("libproj.so.25", "/usr/share/proj", "usr/share/proj/proj.db", "/usr/share/proj"),
+    ("libgdal.so.32", "/usr/share/gdal", "usr/share/gdal/header.dxf", "/usr/share/gdal"),
+    ("libmagic.so.1", "/etc/magic:/usr/share/misc/magic", "usr/share/misc/magic.mgc", "/usr/share/misc/magic.mgc"),
+    ("libgirepository-1.0.so.1", "/usr/lib", "usr/lib/girepository-1.0/a.typelib", "/usr/lib/girepository-1.0"),
+    ("libsasl2.so.3", "/usr/lib64/sasl2", "usr/lib64/sasl2/a.so", "/usr/lib64/sasl2"),
+    ("libsasl2.so.2", "/usr/lib/sasl2", "usr/lib/sasl2/berkeley_db.txt", None),
+    ("libkrb5.so.3", "/usr/lib/krb5/plugins", "usr/lib/krb5/plugins/preauth/a.so", "/usr/lib/krb5/plugins"),
+    ("libmariadb.so.3", "/usr/lib/mariadb/plugin", "usr/lib/mariadb/plugin/a.so", "/usr/lib/mariadb/plugin"),
+    ("libodbc.so.2", "/usr/lib/odbc", "usr/lib/odbc/a.so", "/usr/lib/odbc"),
+    (
+        "libnetcdf.so.19",
+        "/usr/local/hdf5/lib/plugin",
+        "usr/local/hdf5/lib/plugin/a.so",
+        "/usr/local/hdf5/lib/plugin",
+    ),
+    ("libcrypto.so.3", "/usr/lib/ossl-modules", "usr/lib/ossl-modules/a.so", "/usr/lib/ossl-modules"),
+    ("libcrypto.so.3", "/usr/lib/ssl", "usr/lib/ssl/misc/tool", None),
+    ("libcrypto.so.3", "/usr/lib/ssl/certs", "a", "/usr/lib/ssl/certs"),
+    ("libgnutls.so.30", "/etc/ssl/certs/ca-certificates.crt", "a", "/etc/ssl/certs/ca-certificates.crt"),
+    ("libs2n.so.1", "/etc/ssl/cert.pem:/etc/ssl/ca-bundle.pem:/etc/pki/tls/certs/ca-bundle.crt", "a", None),
+    ("libva.so.2", "/usr/lib/va", "usr/lib/va/a.so", None),
+]
+
+
+def test_the_table(lab):
+    root, plugin, libraries = lab.folder / "root", lab.library("a.so"), []
+    for name in dict.fromkeys(row[0] for row in TABLE):
+        libraries.append(naming(lab, name, *(string for library, string, _, _ in TABLE if library == name)))
+        write(root, {f"usr/lib/{name}": libraries[-1]})
+    write(root, {file: plugin if ".so" in file else "" for _, _, file, _ in TABLE})
+    wheel = lab.wheel(lab.extension("outer()", *libraries))
+    assert found(lab, wheel, "--sysroot", root) == sorted(path for *_, path in TABLE if path)
 
 
 def test_auto_takes_nothing_private_and_lists_it(lab):

@@ -141,9 +141,9 @@ def test_a_sibling_that_is_opened_by_name(lab, opened_as):
     assert warnings(lab, wheel) == {"plugin-path"}
     lab.assert_found("plugin-path", file=sibling, hint=[f"--include {sibling};"])
     cures = [AUTO, ["--include", sibling], ["--include-data", sibling], ["--include-data", sibling.parent]]
-    assert [warnings(lab, wheel, *cure) for cure in cures] == [set()] * 4
     for cure in cures:
-        lab.install(lab.repair(wheel, *cure))
+        lab.install(lab.repair(wheel, *cure, "--json"))
+        assert lab.found(severity="warning") == []
         hidden = lab.build.rename(lab.folder / "hidden")
         assert lab.python() == "42"
         hidden.rename(lab.build)
@@ -295,5 +295,7 @@ def test_a_sibling_may_take_its_symbols_from_another_shipped_file(lab):
     lab.library("lib/libouter_avx2.so", "int core(void); int run(void) { return core(); }")
     opened_as = '(dlopen("libouter_core.so", RTLD_NOW | RTLD_GLOBAL), "libouter_avx2.so")'
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", LOADS % opened_as))
-    assert warnings(lab, wheel, *AUTO) == set()
-    assert lab.answer(lab.repair(wheel, *AUTO)) == "42"
+    repaired = lab.repair(wheel, *AUTO, "--json")
+    assert lab.found(severity="warning") == []
+    assert lab.codes("check", repaired, severity="warning") == set()
+    assert lab.answer(repaired) == "42"

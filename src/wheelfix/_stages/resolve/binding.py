@@ -10,7 +10,6 @@ from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._platforms.symbols import system_symbols
-from wheelfix._stages.resolve.data.records import redirected_earlier
 from wheelfix._wheel.modules import is_extension
 
 #: Gives the files behind a library that is excluded, shared or a driver, or None where they are not all at hand.
@@ -87,7 +86,8 @@ class _SymbolBinder:
         processes: dict[Hashable, tuple[_Libraries, dict[str, list[Import]]]] = {}
         # What is opened at run time joins a process, where RTLD_GLOBAL may offer it any shipped file, as in MKL.
         opened = {*self._graph.plugins, *(edge.target for edge in self._graph.included)}
-        opened |= redirected_earlier(self._graph)
+        # So does what an earlier repair vendored and nothing links.
+        opened |= {b.key for b in self._shipped if b.place and b.place.path.partition("/")[0].endswith(".libs")}
         for root in process_roots(self._graph) if self._left else ():
             links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[root.key])
             if links not in processes:
