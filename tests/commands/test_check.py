@@ -138,3 +138,10 @@ def test_a_search_path_into_a_required_distribution_is_a_warning(lab, outer, ent
         lab.extension("outer()", outer, rpath(entry)), tag=TAG, metadata=f"Requires-Dist: {requirement}\n"
     )
     assert verdict(wheel) == ({"unproven-library": "warning"} if is_excused else {"missing-library": "error"})
+
+
+def test_a_python_tag_that_a_repair_corrects_is_sent_to_a_repair(lab):
+    wheel = lab.wheel(lab.extension("42"), tag="py3-none-manylinux_2_17_x86_64")
+    lab.report("check", wheel)
+    lab.assert_found("wrong-interpreter", hint=["repair", f"{CP}-{CP}"])
+    assert lab.report("check", lab.repair(wheel))["status"] == "passed"

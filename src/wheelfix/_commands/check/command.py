@@ -22,7 +22,7 @@ from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.opened import with_opened_libraries
 from wheelfix._stages.judge.copies import judge_copies
 from wheelfix._stages.judge.faults import Waivers
-from wheelfix._stages.judge.interpreter import interpreter_faults
+from wheelfix._stages.judge.interpreter import faults_as_tagged
 from wheelfix._stages.judge.processor import judge_instructions
 from wheelfix._stages.judge.verdict import Verdict, judge
 from wheelfix._stages.resolve.inside import WheelResolver
@@ -102,7 +102,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     verdict = judge(with_opened_libraries(graph, wheel), wheel.name, target, subset(options, Waivers))
     faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
-    findings += [*interpreter_faults(wheel, wheel.name, graph), *_layout_faults(wheel, graph, preloads), *doubts]
+    findings += [*faults_as_tagged(wheel, graph), *_layout_faults(wheel, graph, preloads), *doubts]
     if not options.disable_isa_ext_check:
         findings += judge_instructions(graph, read_instructions(wheel, graph, {}, history), wheel.isa_level)
     findings += judge_copies(wheel, graph)

@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from wheelfix._loader.graph import Graph
-from wheelfix._model.findings import Finding, error, note
+from wheelfix._model.findings import Finding, error, has_errors, note
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
 from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
@@ -25,6 +26,16 @@ def interpreter_faults(wheel: Contents, name: WheelName, graph: Graph) -> list[F
     modules, foreign = _modules(wheel, graph)
     findings = [*_for_other_pythons(modules, name), *_for_other_platforms(foreign, graph)]
     return [*findings, *stable_abi_faults(graph, name)]
+
+
+def faults_as_tagged(wheel: Contents, graph: Graph) -> list[Finding]:
+    """Find the faults under the wheel's own name, and say so where a repair's correction of that name mends them."""
+    faults = interpreter_faults(wheel, wheel.name, graph)
+    if has_errors(faults):
+        name, findings = corrected_name(wheel, graph)
+        if not has_errors(findings):
+            return [replace(fault, remedy=f"a repair corrects the tag to {_tag(name)}") for fault in faults]
+    return faults
 
 
 def corrected_name(wheel: Contents, graph: Graph) -> tuple[WheelName, list[Finding]]:
