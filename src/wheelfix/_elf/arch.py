@@ -17,6 +17,11 @@ class Arch(NamedTuple):
     #: Whether glibc reads a missing PT_GNU_STACK as a request for an executable stack.
     stack_executable_by_default: bool
 
+    @property
+    def qemu(self) -> str:
+        """The program that emulates it."""
+        return "qemu-" + {"i686": "i386", "armv7l": "arm"}.get(self.name, self.name)
+
 
 # fmt: off
 ARCHES = {arch.name: arch for arch in (

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._commands.test.entry import install_command
+from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
 from wheelfix._model.errors import MachineError, RefusedError
@@ -24,7 +25,6 @@ _X86_MODELS = {
 _BASELINES = {"aarch64": ("armv8.0-a", "cortex-a53"), "ppc64le": ("POWER8", "power8")}
 #: conda-forge takes these from rebuilds of RHEL 9 and 10, whose glibc does not start on an older processor.
 _GLIBC_NEEDS = {34: "x86-64-v2", 39: "x86-64-v3"}
-_QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
 _ALSO_RUNS = {"x86_64": "i686"}
 
 
@@ -61,7 +61,7 @@ def _x86_level(wanted: str, conda_glibc: int | None) -> tuple[str, tuple[Finding
     if levels.index(needed) <= levels.index(wanted):
         return wanted, ()
     reason = f"conda-forge's glibc 2.{conda_glibc} does not start on {wanted}"
-    remedy = "lower the tag with `wheelfix repair --retarget`, or give a root such as Debian's to --sysroot"
+    remedy = "lower the tag with `wheelfix repair --retarget`, or give Debian's root to `wheelfix test --sysroot`"
     # x86-64-v2 still lacks AVX, which is what nearly every such test is looking for.
     if needed == "x86-64-v2":
         return needed, (warning("newer-processor", f"{reason}, so the test ran on {needed}", remedy=remedy),)
@@ -70,7 +70,7 @@ def _x86_level(wanted: str, conda_glibc: int | None) -> tuple[str, tuple[Finding
 
 def _find_qemu(arch: str, environ: Mapping[str, str]) -> Path:
     """It must be static, since it runs inside the root."""
-    name = f"qemu-{_QEMU_NAMES.get(arch, arch)}"
+    name = ARCHES[arch].qemu
     for path in filter(None, (which(f"{name}-static", environ), which(name, environ))):
         try:
             elf = read_elf(path)

@@ -15,7 +15,6 @@ from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tables import glibc_minor
 from wheelfix._runtime.process import Completed, execute, which
 
-_QEMU_NAMES = {"i686": "i386", "armv7l": "arm"}
 _TIMEOUT_SECONDS = 120
 
 
@@ -104,7 +103,7 @@ def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
     try:
         execute([loader], {}, check=run.runtime.workers.check)
     except MachineError:
-        name = f"qemu-{_QEMU_NAMES.get(arch.name, arch.name)}"
+        name = arch.qemu
         if found := which(f"{name}-static", run.runtime.environ) or which(name, run.runtime.environ):
             return found
         reason = f"this machine does not run {arch.name} programs, and {name} is not on PATH"
