@@ -12,6 +12,7 @@ import rattler
 from rattler import exceptions
 from rattler.install.installer import InstallerReporter
 
+from wheelfix._commands.roots.root import OWN_ROOT
 from wheelfix._model.errors import MachineError, usage
 from wheelfix._model.findings import error
 
@@ -118,7 +119,7 @@ class Channel:
     def _failure(self, reason: str) -> MachineError:
         details = tuple(filter(None, map(str.strip, _without_secrets(reason).splitlines())))
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
-        remedy = "check the network, name a mirror with --conda-mirror, or give a root of your own to --sysroot"
+        remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
         return MachineError(error("download-failed", message, details=details, remedy=remedy))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelfix._commands.roots.conda import SUBDIRS, Channel, CondaPackage
 from wheelfix._commands.roots.private import PrivateLibraries, RunPatchelf, binary_at
-from wheelfix._commands.roots.root import GLIBC_MINORS, PYTHON, SHELL, LayerContents
+from wheelfix._commands.roots.root import GLIBC_MINORS, OWN_ROOT, PYTHON, SHELL, LayerContents
 from wheelfix._elf.arch import ARCHES
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
@@ -131,7 +131,7 @@ class LayerBuilder:
             yield Path(prefix)
 
     def _lacking(self, what: str) -> MachineError:
-        remedy = "name a fuller mirror with --conda-mirror, or give a root of your own to --sysroot"
+        remedy = f"name a fuller mirror with --conda-mirror, or {OWN_ROOT}"
         return MachineError(error("no-root", f"{self._channel.name} has no {what}", remedy=remedy))
 
 

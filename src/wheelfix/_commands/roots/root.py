@@ -13,6 +13,8 @@ GLIBC_MINORS = (17, 28, 34, 39)
 _ARCHES = ("x86_64", "aarch64", "ppc64le")
 #: Where a root shows the Python layer and the shell layer. Both have these paths written into their files.
 PYTHON, SHELL = "/python", "/shell"
+#: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a root.
+OWN_ROOT = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
 
 
 class LayerContents(NamedTuple):
@@ -33,9 +35,9 @@ class Layer(NamedTuple):
 
 def glibc_for(tag: Tag) -> int:
     """The Y of the oldest glibc 2.Y to be had that satisfies the tag. Refuses where there is none."""
-    remedy = "give a root file system of that kind to --sysroot"
+    remedy = OWN_ROOT
     if tag.libc is None:
-        message, remedy = f"the tag {tag} claims no system", "repair the wheel, or give a root of your own to --sysroot"
+        message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_ROOT}"
     elif tag.libc is not GLIBC or tag.arch not in _ARCHES:
         message = f"conda-forge has no root with {tag.libc} for {tag.arch}, which {tag} needs"
     elif tag.minor > GLIBC_MINORS[-1]:

@@ -53,7 +53,8 @@ def _missing_name(fault: Finding) -> str | None:
 def _advised(fault: Finding, machine: Machine) -> Finding:
     root = machine.root
     if fault.code == "missing-library" and root.libc.first_allowing(root.arch, fault.library or "") is not None:
-        return replace(fault, remedy="a tag may allow it, but this root lacks it: give one that has it to --sysroot")
+        remedy = "a tag may allow it, but this root lacks it: give one that has it to `wheelfix test --sysroot`"
+        return replace(fault, remedy=remedy)
     return replace(fault, remedy=_REMEDIES.get(fault.code, fault.remedy))
 
 

@@ -42,8 +42,8 @@ def judge_instructions(graph: Graph, found: "Mapping[str, Instructions | None]",
             file=labels[0],
             chain=graph.chains()(next(iter(needs))),
             details=details if len(details) > 1 else (),
-            remedy="rebuild without -march=native or the like; `wheelfix test --cpu baseline` tells for sure, "
-            "and --disable-isa-ext-check accepts it",
+            remedy="rebuild without -march=native or the like; your tests under `wheelfix test --cpu baseline` tell "
+            "for sure, and --disable-isa-ext-check accepts it",
         )
     ]
 
