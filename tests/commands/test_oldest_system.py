@@ -363,6 +363,18 @@ def test_only_a_test_downloads_anything(lab):
     lab.misuse("repair", wheel, "--cpu", "baseline", naming=["--cpu", "--test"])
 
 
+def test_a_test_command_for_a_repair_is_not_passed_over_in_silence(lab, wheel):
+    with pytest.raises(wheelfix.UsageError):
+        wheelfix.repair(wheel, lab.out, test_command="false")
+    assert wheelfix.repair(wheel, lab.out, test_command="false", test=False).test is None
+
+
+def test_without_a_root_the_hint_names_commands_that_take_one(lab):
+    wheel = lab.wheel(lab.extension("42"), tag=f"{CP}-{CP}-manylinux_2_99_x86_64")
+    lab.report("check", wheel, "--oldest")
+    lab.assert_found("no-root", hint=["wheelfix test --sysroot", "wheelfix check --load --sysroot"])
+
+
 def test_a_build_hook_tests_its_wheel(lab):
     project = shutil.copytree(PROJECT / "fixtures/hooks/setuptools", lab.folder / "project")
     library = lab.library("libanswer.so", (PROJECT / "fixtures/hooks/answer.c").read_text())

@@ -32,7 +32,9 @@ def repair(
     with _start(options, overrides) as run:
         from wheelfix._commands.batch import Input
         from wheelfix._commands.wheelhouse import repair_all
+        from wheelfix._frontend.settings import refuse_idle_test_options
 
+        refuse_idle_test_options(run.options, overrides)
         (outcome,) = repair_all([Input(_path(wheel))], run, lambda _: None)
     return _unwrapped(outcome)
 

@@ -208,6 +208,15 @@ def combine(
     return options, origins
 
 
+def refuse_idle_test_options(options: Options, given: Mapping[str, Any]) -> None:
+    """Refuse a repair that is told how to test but not whether to, since its success would pass for a test's."""
+    if options.test or "test" in given:
+        return
+    for name in ("cpu",) if options.trace else ("test_command", "test_requires", "test_timeout", "cpu"):
+        if given.get(name):
+            raise usage(f"repair uses {flag(name)} only with --test", "add --test")
+
+
 def _yield_to_flags(flags: Mapping[str, Any], values: dict[str, Any], origins: dict[str, str]) -> None:
     """Take back the settings that would contradict a flag."""
     for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):

@@ -12,13 +12,10 @@ from wheelfix._frontend.cli.arguments import parse_arguments
 from wheelfix._frontend.cli.console import Console, Line
 from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import Style
-from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings
+from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings, refuse_idle_test_options
 from wheelfix._model.errors import UsageError, WheelfixError, usage
-from wheelfix._model.options import flag
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
-_TEST_OPTIONS = ("test_command", "test_requires", "test_timeout", "cpu")
 
 
 class _Signalled(BaseException):
@@ -36,9 +33,8 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         options, origins = combine(command, flags, settings, environ)
         if command == "check" and "sysroot" in flags and not options.load:
             raise usage("check uses --sysroot only with --load", "add --load")
-        idle = [name for name in _TEST_OPTIONS if name in flags and not (options.trace and name.startswith("test_"))]
-        if command == "repair" and not options.test and idle:
-            raise usage(f"repair uses {flag(idle[0])} only with --test", "add --test")
+        if command == "repair":
+            refuse_idle_test_options(options, flags)
         if sys.platform != "linux":
             raise usage("wheelfix's commands run only on Linux")
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
