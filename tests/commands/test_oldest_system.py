@@ -84,6 +84,12 @@ def test_a_test_that_would_run_nothing_does_not_pass(lab, wheel):
     lab.misuse("test", wheel, "--test-command", " ", naming=["--test-command"])
 
 
+@pytest.mark.parametrize(("entry_points", "metadata"), [("nonsense", ""), ("", "Requires-Dist: a >=1.*\n")])
+def test_a_wheel_that_installers_refuse_does_not_pass(lab, entry_points, metadata):
+    wheel = lab.wheel({"pkg.py": "", "pkg-1.0.dist-info/entry_points.txt": entry_points}, tag=OLD, metadata=metadata)
+    assert lab.codes("test", wheel, severity="error") == {"uninstallable"}
+
+
 def test_a_false_tag_fails_with_doctors_diagnosis(lab):
     assert lab.run("test", "--json", lab.wheel(lab.extension("outer()", prelude=STAT), tag=OLD)).returncode == 1
     lab.assert_found("import-failed", file=MODULE)

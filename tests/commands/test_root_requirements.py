@@ -68,6 +68,12 @@ def test_a_variant_is_installed_with_its_requirements(lab, index):
     assert lab.run("test", variant, env=index).returncode == 0, lab.said
 
 
+def test_a_requirement_with_broken_entry_points_is_named(lab, index):
+    lab.wheel({"dep.py": "", "dep-1.0.dist-info/entry_points.txt": "nonsense"}, "dep", OLD, folder="index")
+    lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=f"{ON_3_10}Requires-Dist: dep\n"), env=index)
+    lab.assert_found("install-failed", naming=["dep-1.0"])
+
+
 def test_a_requirement_is_never_an_option_of_the_installer(lab, index):
     lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD, metadata=ON_3_10), "--test-requires=--help", env=index)
     lab.assert_found("install-failed")

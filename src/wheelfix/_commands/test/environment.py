@@ -1,5 +1,6 @@
 """A virtual environment for a Python that need not run on this machine, and wheels installed into it."""
 
+import configparser
 import os
 import shlex
 import warnings
@@ -88,7 +89,7 @@ class VirtualEnvironment:
                 # It warns of each __pycache__ that it passes over.
                 warnings.simplefilter("ignore", RuntimeWarning)
                 installer.install(source, destination, {})
-        except (InstallerError, BadZipFile, ValueError, KeyError, AssertionError) as cause:
+        except (InstallerError, BadZipFile, ValueError, KeyError, AssertionError, configparser.Error) as cause:
             message = f"{wheel.name} cannot be installed: {cause!r}"
             raise RefusedError(error("install-failed", message, remedy="`wheelfix check` may say why")) from cause
 

@@ -19,6 +19,7 @@ _NOT_FOUND = 127
 #: What a test's output may show of the ways in which a root differs from a developer's machine.
 _HINTS = {
     "Read-only file system": "a test can write only under /tmp",
+    "import file mismatch": "tests inside the package run from its installed copy: use `pytest --pyargs PACKAGE`",
     "No module named": "the root has only what the wheel requires, and what --test-requires adds",
 }
 _MORE_TIME = "allow more with --test-timeout, or 0 for no limit"

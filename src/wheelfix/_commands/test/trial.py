@@ -14,12 +14,13 @@ from wheelfix._commands.test.processor import choose_processor
 from wheelfix._commands.test.runs import import_modules, run_test_command
 from wheelfix._commands.test.system import oldest_root, own_root
 from wheelfix._loader.host import Host
-from wheelfix._model.errors import MachineError, RefusedError, doing
+from wheelfix._model.errors import MachineError, RefusedError, doing, refuse_on_errors
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
 from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
 from wheelfix._runtime.runtime import Runtime
+from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
 
@@ -55,6 +56,8 @@ def test_wheel(
 ) -> TestResult:
     """Test `wheel`, which installers find at `file`. Its requirements are taken from `siblings` before an index."""
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
+    # The installer used here takes more than pip and uv do.
+    refuse_on_errors(list(installer_faults(wheel)))
     modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
     command, seconds = options.test_command, options.test_timeout
     if command is None and not modules.top_level:
