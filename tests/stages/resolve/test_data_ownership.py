@@ -101,6 +101,7 @@ def test_the_table(lab):
 
 def test_auto_takes_nothing_private_and_lists_it(lab):
     private = ["outer.conf", "server.key", ".token", ".ssh/known", "private/a", "notes.txt", "service.json", "closed"]
+    private += ["client_secret.json", "api-key.txt", "db_password", "outer.conf~", "token.bak", "outer.lic", "Keys/a"]
     files = dict.fromkeys(private, "secret") | {"notes.txt": KEY, "service.json": KEY.replace("\n", "\\n")}
     wheel, folder = with_data(lab, files | {"armour": "-----BEGIN PRIVATE KEY-----\0PEM key"})
     (folder / "closed").chmod(0o600)

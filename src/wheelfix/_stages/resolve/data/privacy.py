@@ -14,15 +14,20 @@ SECRET = "a key, a certificate or a secret"
 _MACHINE = ("/etc", "/usr/etc", "/proc", "/sys", "/dev", "/run", "/var/run", "/boot")
 _PRIVATE_FOLDERS = {"etc", "var", "private", "secrets", "keys", "certs", "ssl", "pki", "conf", "conf.d", "config"}
 _CONFIGURATION_SUFFIXES = {"conf", "cnf", "cfg", "config", "ini", "env", "rc"}
-_SECRET_SUFFIXES = {"pem", "key", "crt", "cer", "der", "csr", "p12", "pfx", "jks", "keytab", "kdbx", "gpg", "ppk"}
-#: These count where the name has no suffix, or one of _PLAIN_SUFFIXES.
+_SECRET_SUFFIXES = {
+    *("pem", "key", "crt", "cer", "der", "csr", "p8", "pk8", "p12", "pfx", "jks", "keystore", "keytab", "kdbx"),
+    *("gpg", "ppk", "lic"),
+}
+#: These count where they end a name that has no suffix, or one of _PLAIN_SUFFIXES.
 _CONFIGURATION_STEMS = {"config", "settings"}
 _SECRET_STEMS = {
     *("secret", "secrets", "credentials", "token", "password", "passwords", "passwd", "shadow", "netrc", "pgpass"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "sasldb2", "keystore"),
+    *("apikey", "api_key", "secret_key", "private_key", "authorized_keys", "htpasswd"),
 }
 _HIDDEN_SECRETS = {".git", ".ssh", ".gnupg", ".aws", ".env", ".netrc", ".pgpass", ".pypirc"}
 _PLAIN_SUFFIXES = {"txt", "json", "toml", "yaml", "yml", "xml", "db"}
+_BACKUP = re.compile(r"(~|[.-](bak|old|orig|save))$")
 #: The armour alone is no key: libmagic's database, for one, describes it.
 _PEM = rb"-----BEGIN [A-Z0-9 ]*(PRIVATE KEY|CERTIFICATE)[A-Z ]*-----(\s|\\n)+[\w+/:,= -]{20}"
 
@@ -32,8 +37,9 @@ def describes_the_machine(path: str) -> str | None:
 
 
 def _is_named(name: str, stems: set[str], suffixes: set[str]) -> bool:
-    stem, *found = name.lower().split(".")
-    return not suffixes.isdisjoint(found) or (stem in stems and _PLAIN_SUFFIXES.issuperset(found))
+    stem, *found = _BACKUP.sub("", name.lower()).replace("-", "_").split(".")
+    has_stem = any(f"_{stem}".endswith(f"_{word}") for word in stems)
+    return not suffixes.isdisjoint(found) or (has_stem and _PLAIN_SUFFIXES.issuperset(found))
 
 
 def is_named_as_a_secret(path: str) -> bool:
@@ -77,7 +83,7 @@ class Privacy:
         for part in path[len(prefix) :].split("/"):
             if part.startswith("."):
                 return "hidden"
-            if part in _PRIVATE_FOLDERS:
+            if part.lower() in _PRIVATE_FOLDERS:
                 return "configuration or state"
         return None
 
