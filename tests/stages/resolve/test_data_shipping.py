@@ -183,6 +183,20 @@ def test_a_module_for_another_python_in_the_data_is_not_the_wheels(lab):
     assert lab.report("check", repaired)["status"] == "passed"
 
 
+@pytest.mark.parametrize("entry", ["$ORIGIN/plugins", "{}"])
+def test_a_library_that_is_opened_by_name_along_its_openers_search_path(lab, entry):
+    plugin = lab.library("lib/plugins/libplug.so", "int run(void) { return 42; }")
+    core = lab.library("lib/libouter.so.1", LOADS % '"libplug.so"', runpath(entry.format(plugin.parent)))
+    wheel = wheel_of(lab, core)
+    assert warnings(lab, wheel) == {"plugin-path"}
+    assert lab.answer(lab.repair(wheel, *AUTO)) == "42"
+
+
+def test_a_plugin_that_is_named_alone_keeps_its_place(lab):
+    wheel, plugin = with_plugin(lab, "lib/outer/plug.so", '"$ORIGIN/outer/plug.so"')
+    assert lab.answer(lab.repair(wheel, "--include-data", plugin)) == "42"
+
+
 def test_dlopen_still_searches_by_its_callers_own_path(lab):
     helper = lab.library("libhelper.so", "int run(void) { return 42; }")
     module = lab.extension("outer()", runpath("$ORIGIN/helpers"), prelude=LOADS % '"libhelper.so"')

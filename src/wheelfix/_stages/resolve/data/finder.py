@@ -8,6 +8,7 @@ from functools import cache
 from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
+from wheelfix._loader.search import after_origin
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._stages.resolve.data.files import HostFile, TooLargeError, resolved_path, walk
@@ -50,9 +51,12 @@ class Finder:
             # A folder for plugins that holds none has at most their settings.
             if verdict and (isinstance(verdict, PassedOver) or expected in (Use.DATA, verdict.use)):
                 yield verdict
-        for name in strings.libraries if library else ():
-            if library and (sibling := self._sibling(binary, library, name)):
-                yield sibling
+        if library:
+            folders = [library.folder, *_search_folders(binary, library)]
+            for name in strings.libraries:
+                first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
+                if first and (sibling := self._sibling(binary, library, first)):
+                    yield sibling
 
     def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
         """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""
@@ -123,8 +127,8 @@ class Finder:
         names = {posixpath.basename(file.path), posixpath.basename(file.resolved)}
         return next(filter(None, (self.privacy.of_file(n, file.status, library_mode) for n in sorted(names))), None)
 
-    def _sibling(self, binary: Binary, library: Location, name: str) -> Resource | None:
-        path, rules = f"{library.folder}/{name}", rules_for(binary)
+    def _sibling(self, binary: Binary, library: Location, path: str) -> Resource | None:
+        name, rules = posixpath.basename(path), rules_for(binary)
         resolved = resolved_path(self.host, path)
         if resolved is None or resolved == library.file or rules.is_systems(path, library.folder):
             return None
@@ -132,6 +136,14 @@ class Finder:
             return None
         candidate = self.host.library(path, binary.elf.arch)
         return Resource(Use.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
+
+
+def _search_folders(binary: Binary, library: Location) -> Iterator[str]:
+    """Yield the folders of a library's own search path, where its dlopen looks and a vendored copy's does not."""
+    for entry in binary.elf.search_path:
+        rest = after_origin(entry)
+        if rest is not None or entry.startswith("/"):
+            yield posixpath.normpath(entry if rest is None else library.folder + rest)
 
 
 def rules_for(binary: Binary) -> Rules:

@@ -52,9 +52,11 @@ class Gatherer:
             raise _refusal(path, "not there", "give a path of the build machine, or auto")
         library = self._finder.location(opener) if opener else None
         prefix = library.prefix if library else posixpath.dirname(top)
+        # A folder may be left out but for a path in it.
+        excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
 
         def veto(path: str, resolved: str) -> str | None:
-            if is_excluded(path, self._excluded):
+            if is_excluded(path, excluded):
                 return "left out by --exclude-data"
             reason = None if is_under(resolved, top) else self._finder.privacy.of_place(resolved, prefix)
             return reason and f"a link to what is {reason}"

@@ -13,7 +13,7 @@ _MIRROR = "rootfs"
 
 
 def lay_out(
-    shipments: Sequence[Shipment], libraries: Iterable[Location], named: Iterable[str], host: Host
+    shipments: Sequence[Shipment], libraries: Sequence[Location], named: Iterable[str], host: Host
 ) -> list[Shipment]:
     """Fill in each shipment's place and spellings. `named` are the paths in the shipped binaries' strings.
 
@@ -21,6 +21,8 @@ def lay_out(
     what lies elsewhere in its prefix gets a relative spelling.
     """
     prefixes = {library.folder: library.prefix for library in libraries}
+    # A plugin is part of a shipment itself, so its folder does not decide where one goes.
+    anchors = {one.folder for one in libraries if not any(is_under(one.file, s.resolved) for s in shipments)}
     aliases = {path: resolved for path in named if (resolved := resolved_path(host, path)) and resolved != path}
     laid_out: list[Shipment] = []
     for shipment in sorted(shipments, key=lambda shipment: shipment.path):
@@ -28,8 +30,9 @@ def lay_out(
         entry = posixpath.join(resolved_path(host, above) or above, name)
         relative = sorted({posixpath.relpath(entry, f) for f, prefix in prefixes.items() if is_under(entry, prefix)})
         relative = [path for path in relative if posixpath.basename(path) not in (".", "..")]
+        below = sorted({posixpath.relpath(entry, folder) for folder in anchors}.intersection(relative))
         taken = [_MIRROR, *(other.place for other in laid_out)]
-        free = (path for path in relative if path[0] != "." and not any(_overlap(path, other) for other in taken))
+        free = (path for path in below if path[0] != "." and not any(_overlap(path, other) for other in taken))
         place = min(free, key=len, default=_MIRROR + shipment.path)
         spellings = [shipment.path, entry, shipment.resolved, *map(_as_route, relative)]
         links = {path: to[len(shipment.resolved) :] for path, to in aliases.items() if is_under(to, shipment.resolved)}

@@ -40,7 +40,7 @@ class Use(Enum):
 
     DATA = "data"
     PLUGINS = "plugins"
-    #: A library of the same folder that is opened by name.
+    #: A library that is opened by name, from the same folder or along the opener's search path.
     SIBLING = "sibling"
     CERTIFICATES = "certificates"
 

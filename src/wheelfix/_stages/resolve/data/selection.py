@@ -58,7 +58,6 @@ class Selection:
         """Ship what the options ask for. `graph` then holds the plugins and siblings too."""
         if not self.graph.shipped():
             return Data(), self._resolving
-        # A folder comes before what lies in it, which it then covers.
         for path in sorted(set(self._requests) - {AUTO}):
             self._add_named(path)
         searched: set[str] = set()
@@ -71,11 +70,11 @@ class Selection:
         data = self.data()
         if self._requests:
             shipped = self.graph.shipped()
-            libraries = filter(None, map(self._finder.location, shipped))
+            libraries = [location for binary in shipped if (location := self._finder.location(binary))]
             named = (path for binary in shipped for path in self.strings(binary).paths)
             shipments = lay_out(self._shipments, libraries, named, self._host)
             data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
-        keys = [path for path in self._gatherer.keys if path not in self._requests]
+        keys = [path for path in dict.fromkeys(self._gatherer.keys) if path not in self._requests]
         resolving = dict.fromkeys([*self._resolving, *self.resolver.findings])
         return data, [*resolving, *review_passed_over(data, self.passed_over), *review_keys(keys)]
 
@@ -116,7 +115,7 @@ class Selection:
         readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
         if places := next(filter(None, (rules.certificates_for(path) for rules in (*readers, Rules("")))), None):
             self._lead_to_certificates(path, places)
-        elif not self._is_shipped(resolved_path(self._host, path) or ""):
+        else:
             self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
 
     def _opener_of(self, path: str, shipped: list[Binary]) -> Binary | None:
@@ -150,11 +149,18 @@ class Selection:
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
         if edge.kind is not Kind.HOST or edge.target is None:
             return
-        if reason := self._cannot_load(edge.target):
+        if reason := self._why_private(edge.target, resource.opener) or self._cannot_load(edge.target):
             self.passed_over.append(PassedOver(resource.path, reason))
         else:
             self.graph = self.graph._replace(included=(*self.graph.included, edge))
             self._siblings.append((resource, self.graph.binaries[edge.target]))
+
+    def _why_private(self, key: str, opener: Binary) -> str | None:
+        """Say why a library that is opened by name may not ship unasked. One beside its opener always may."""
+        library, other = self._finder.location(self.graph.binaries[key]), self._finder.location(opener)
+        if library is None or (other and other.folder == library.folder):
+            return None
+        return self._finder.privacy.of_place(library.file, library.prefix)
 
     def _add(self, shipment: Shipment, *, strict: bool) -> None:
         """Add a shipment and its plugins. One that cannot load is passed over, or if `strict` left to be refused."""
@@ -174,7 +180,9 @@ class Selection:
             self._absorb(shipment._replace(files=tuple(files)))
 
     def _absorb(self, shipment: Shipment) -> None:
-        """Add a shipment in place of those that lie in it. Their files stay, even any that it passes over."""
+        """Merge a shipment with those in it or around it. A file stays, even one that the outermost passes over."""
+        if outer := next((other for other in self._shipments if is_under(shipment.resolved, other.resolved)), None):
+            self._shipments[self._shipments.index(outer)], shipment = shipment, outer
         files = {file.suffix: file for file in shipment.files}
         for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
             self._shipments.remove(inner)
