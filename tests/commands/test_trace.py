@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from lab import ASK, contents, runpath, vendored
+from lab import ASK, MODULE, contents, runpath, vendored
 from openers import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
 from papers import write
 
@@ -123,3 +123,41 @@ def test_a_file_that_is_opened_for_writing_and_left_as_it_was_ships(lab):
     table = write(lab.build / "share/outer", {"table": "42"}) / "table"
     source = f'#include <fcntl.h>\nint outer(void) {{ return open("{table}", O_RDWR | O_CREAT, 0644); }}'
     assert shipped_data(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source)), *tracing())) == ["table"]
+
+
+def test_a_private_file_that_the_user_names_ships_beside_what_is_traced(lab):
+    wheel, folder = with_data(lab, {"wanted.ini": "", "conf/also": "", "conf/site": "", "site.ini": ""})
+    named = [f"--include-data={folder / name}" for name in ("wanted.ini", "conf/also")]
+    assert shipped_data(lab.repair(wheel, *tracing(), *named)) == ["also", "table", "wanted.ini"]
+
+
+def test_the_build_trees_copy_of_the_wheels_library_counts_as_that_library(lab):
+    table = write(lab.build / "share/outer", {"table": "42"}) / "table"
+    library = lab.library("lib/libouter.so.1", READS % f'"{table}"')
+    module = lab.extension("outer()", library, runpath(library.parent))
+    wheel = lab.wheel({"pkg/__init__.py": "", MODULE: module, "pkg/libouter.so.1": library})
+    assert lab.answer(traced(lab, wheel)[0]) == "42"
+
+
+def test_a_program_that_a_library_starts(lab):
+    helper = lab.compile("libexec/outer/helper", "int main(void) { return 42; }")
+    source = f"""#include <spawn.h>
+        int outer(void) {{
+            int child, status; char *words[] = {{"helper", 0}};
+            return posix_spawn(&child, "{helper}", 0, 0, words, words + 1) ? -1 : (wait(&status), status >> 8); }}"""
+    assert lab.answer(traced(lab, wheel_of(lab, lab.library("lib/libouter.so.1", source)))[0]) == "42"
+
+
+def test_a_file_that_the_run_moves_into_place_does_not_ship(lab):
+    wheel, folder = with_data(lab)
+    draft, session = str(folder / "draft"), str(folder / "session")
+    code = f"import os; open({draft!r}, 'w'); os.replace({draft!r}, {session!r}); {ASK}"
+    assert shipped_data(lab.repair(wheel, *tracing(code))) == ["table"]
+
+
+def test_a_library_in_a_home_folder_is_passed_over(lab):
+    other = lab.library("home/lib/libother.so.3", "int run(void) { return 42; }")
+    wheel = wheel_of(lab, lab.library("lib/libouter.so.1", LOADS % f'"{other.name}"'))
+    env = {"HOME": lab.build / "home", "LD_LIBRARY_PATH": other.parent}
+    assert vendored(lab.repair(wheel, *tracing(), "--json", env=env)) == ["libouter.so.1"]
+    lab.assert_found("data-passed-over", naming=[other])

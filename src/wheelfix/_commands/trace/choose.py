@@ -43,10 +43,14 @@ def choose(calls: Sequence[Call], selection: Selection, finder: Finder) -> Addit
     # With no redirector to lead its old name to the copy, a library must keep that name.
     renamed = [] if after.shipments or after.certificates else chooser.reopened
     passed_over = selection.passed_over[known:]
+    left_out = {path for path, _ in passed_over if any(is_under(path, folder) for folder in folders)}
+    # What the user's own options ship stays in, with the folders that lead to it from a path that they name.
+    kept = [(shipment.path, shipment.path + file.suffix) for shipment in before.shipments for file in shipment.files]
+    left_out -= {path for path in left_out for named, file in kept if is_under(path, named) and is_under(file, path)}
     return Additions(
         include=sorted({*siblings, *renamed}),
         include_data=[*folders, *sorted(after.certificates.keys() - before.certificates.keys())],
-        exclude_data=sorted({path for path, _ in passed_over if any(is_under(path, folder) for folder in folders)}),
+        exclude_data=sorted(left_out),
         passed_over=passed_over,
     )
 
@@ -70,11 +74,18 @@ class _Chooser:
                 # One run loads only some siblings, and those that it does not have siblings of their own.
                 if binary.key in siblings:
                     self._take_siblings(binary)
-                for call in self._calls.get(binary.place or binary.key, ()):
+                for call in self._calls_of(binary):
                     self._take(binary, call)
             for path in self._opened_by_the_system():
                 if resource := self._own(path):
                     self._selection.add_found(resource)
+
+    def _calls_of(self, binary: Binary) -> Iterator[Call]:
+        """Yield a binary's calls. The run may have loaded another copy of it, such as the build tree's."""
+        for caller, calls in self._calls.items():
+            is_copy = isinstance(caller, str) and self._selection.resolver.is_same_build(binary, caller)
+            if is_copy or caller in (binary.place, binary.key):
+                yield from calls
 
     def _opened_by_the_system(self) -> Iterator[str]:
         """Yield what libraries such as libstdc++ and GLib opened, which may have been for a shipped binary."""

@@ -64,14 +64,14 @@ static const char *by_loader_flags(long flags)
 
 /* The last call must compile to a jump, so that dlopen still searches by its caller's RPATH. */
 #define TRACE(name, action, path)                                          \
-    long traced_##name(long, long, long, long, long) __asm__(#name);       \
-    long traced_##name(long a, long b, long c, long d, long e)             \
+    long traced_##name(long, long, long, long, long, long) __asm__(#name); \
+    long traced_##name(long a, long b, long c, long d, long e, long f)     \
     {                                                                      \
         static function *real;                                             \
         if (!real)                                                         \
             real = (function *)dlsym(RTLD_NEXT, #name);                    \
         record(__builtin_return_address(0), action, path);                 \
-        return real(a, b, c, d, e);                                        \
+        return real(a, b, c, d, e, f);                                     \
     }
 
 TRACE(open, by_flags(b), a)
@@ -84,6 +84,8 @@ TRACE(__openat_2, by_flags(c), b)
 TRACE(__openat64_2, by_flags(c), b)
 TRACE(creat, "write", a)
 TRACE(creat64, "write", a)
+TRACE(rename, "write", b)
+TRACE(renameat, "write", d)
 TRACE(fopen, by_mode(b), a)
 TRACE(fopen64, by_mode(b), a)
 TRACE(freopen, by_mode(b), a)
@@ -91,5 +93,10 @@ TRACE(freopen64, by_mode(b), a)
 TRACE(opendir, "read", a)
 TRACE(scandir, "read", a)
 TRACE(scandir64, "read", a)
+TRACE(execv, "read", a)
+TRACE(execve, "read", a)
+TRACE(execvp, "read", a)
+TRACE(posix_spawn, "read", b)
+TRACE(posix_spawnp, "read", b)
 TRACE(dlopen, by_loader_flags(b), a)
 TRACE(dlmopen, by_loader_flags(c), b)
