@@ -105,7 +105,7 @@ def propose(
         findings += rewritten.findings
         facts = inspect(wheel, graph, data, run.digests, run.packages, run.runtime.workers)
         instructions = read_instructions(wheel, graph, facts.packages, history)
-        unshipped = find_unshipped(graph, data, policy, run.scanner)
+        unshipped = find_unshipped(wheel, graph, data, policy, run.scanner)
         graph = with_opened_libraries(graph, wheel)
 
     verdict, tagging, corrections, hazards = judge_output(

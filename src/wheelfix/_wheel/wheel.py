@@ -89,6 +89,17 @@ class Wheel(Contents):
                 file.write(piece)
         return path
 
+    @contextmanager
+    def on_disk(self, member: Member) -> Iterator[str]:
+        """Give the path of a member's content, to be read and not changed, until the block ends."""
+        spooled = self._spooled.get(member.file.entry)
+        path = spooled or self.extract(member)
+        try:
+            yield path
+        finally:
+            if not spooled:
+                discard(path)
+
     def _dist_info_path(self, path: str) -> str:
         return f"{self.name.stem}.dist-info/{path}"
 

@@ -313,3 +313,22 @@ def test_a_sibling_may_take_its_symbols_from_another_shipped_file(lab):
     assert lab.found(severity="warning") == []
     assert lab.codes("check", repaired, severity="warning") == set()
     assert lab.answer(repaired) == "42"
+
+
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_a_module_that_opens_a_library_by_name_is_warned_of_and_cured(lab, is_linked):
+    library = lab.library("lib/libplug.so.1", "int plug(void) { return 42; }")
+    prelude = """#include <dlfcn.h>
+        static int outer(void) { void *h = dlopen("libplug.so.1", RTLD_NOW);
+            return h ? ((int (*)(void))dlsym(h, "plug"))() : -1; }"""
+    wheel = lab.wheel(lab.extension("outer()", *[library] * is_linked, runpath(library.parent), prelude=prelude))
+    lab.install(wheel)
+    assert lab.python() == "42"
+    lab.repair(wheel, "--json")
+    lab.assert_found("plugin-path", file=str(library), hint=[f"--include {library}"])
+    cured = []
+    for folder, option in [("named", ["--include", library]), ("auto", ["--include-data", "auto"])]:
+        entry = lab.report("repair", wheel, "-w", lab.folder / folder, *option)
+        assert not lab.found("plugin-path")
+        cured.append(entry["output"])
+    assert [lab.answer(repaired) for repaired in cured] == ["42", "42"]

@@ -1,13 +1,17 @@
-"""What the vendored libraries open on the build machine, and the wheel does not provide."""
+"""What the shipped binaries open on the build machine, and the wheel does not provide."""
 
-from wheelfix._loader.graph import Graph
+import posixpath
+from collections.abc import Iterator
+
+from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._model.options import matches
 from wheelfix._stages.resolve.data.records import AUTO, Data, Resource, Use, is_under
-from wheelfix._stages.resolve.data.scanner import PathScanner
+from wheelfix._stages.resolve.data.scanner import PathScanner, opens_libraries
 from wheelfix._stages.resolve.policy import Policy
+from wheelfix._wheel.wheel import Wheel
 
 
-def find_unshipped(graph: Graph, data: Data, policy: Policy, scanner: PathScanner) -> list[Resource]:
+def find_unshipped(wheel: Wheel, graph: Graph, data: Data, policy: Policy, scanner: PathScanner) -> list[Resource]:
     """List the paths that `--include-data auto` would provide for, each once, those of the nearest libraries first."""
     if AUTO in data.requests:
         return []
@@ -17,7 +21,8 @@ def find_unshipped(graph: Graph, data: Data, policy: Policy, scanner: PathScanne
     answering.update(binary.key for binary in shipped if matches(binary.label, policy.patterns.keep_name))
     found: dict[str, Resource] = {}
     for binary in shipped:
-        for resource in scanner.resources(binary, binary.host_path) if binary.host_path else ():
+        path = binary.host_path
+        for resource in scanner.resources(binary, path) if path else _opened_by_name(wheel, graph, binary, scanner):
             if not isinstance(resource, Resource) or data.provides_for(resource):
                 continue
             name, real = resource.path.rpartition("/")[2], scanner.host.root + resource.resolved
@@ -30,3 +35,18 @@ def find_unshipped(graph: Graph, data: Data, policy: Policy, scanner: PathScanne
         for path, resource in found.items()
         if resource.use is Use.CERTIFICATES or not any(path != other and is_under(path, other) for other in folders)
     ]
+
+
+def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathScanner) -> Iterator[Resource]:
+    """Yield the libraries that one of the wheel's own binaries opens by a name which its repair makes useless."""
+    renamed = {edge.name: edge.target for edge in graph.edges[binary.key] if edge.kind is Kind.HOST and edge.target}
+    loses_entries = any(entry.startswith("/") for entry in binary.elf.search_path)
+    if binary.place is None or not (renamed or loses_entries) or not opens_libraries(binary):
+        return
+    with wheel.on_disk(wheel.members[binary.place]) as file:
+        names = scanner.strings(binary, file).libraries
+    for name in (name for name in names if name in renamed):
+        resolved = renamed[name].removeprefix(scanner.host.root)
+        yield Resource(Use.SIBLING, f"{posixpath.dirname(resolved)}/{name}", resolved, binary)
+    held = {place.name for place in wheel.binaries}
+    yield from scanner.finder.on_search_path(binary, [name for name in names if name not in held])

@@ -57,6 +57,18 @@ class Finder:
                 first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
                 if first and (sibling := self._sibling(binary, library, first)):
                     yield sibling
+        else:
+            yield from self.on_search_path(binary, strings.libraries)
+
+    def on_search_path(self, binary: Binary, names: Sequence[str]) -> Iterator[Resource]:
+        """Yield the libraries that one of the wheel's binaries names, and finds by an entry that a repair drops."""
+        entries = (posixpath.normpath(entry) for entry in binary.elf.search_path if entry.startswith("/"))
+        folders = [folder for folder in entries if not is_standard_folder(folder, None)]
+        for name in names:
+            path = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
+            candidate = self.host.library(path, binary.elf.arch) if path else None
+            if path and candidate and candidate.elf:
+                yield Resource(Use.SIBLING, path, resolved_path(self.host, path) or path, binary)
 
     def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
         """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""

@@ -13,7 +13,7 @@ SECRET = "a key, a certificate or a secret"
 #: These describe one machine, whatever library names them.
 _MACHINE = ("/etc", "/usr/etc", "/proc", "/sys", "/dev", "/run", "/var/run", "/boot")
 _PRIVATE_FOLDERS = {"etc", "var", "private", "secrets", "keys", "certs", "ssl", "pki", "conf", "conf.d", "config"}
-_CONFIGURATION_SUFFIXES = {"conf", "cnf", "cfg", "config", "ini", "env", "rc"}
+_CONFIGURATION_SUFFIXES = {"conf", "cnf", "cfg", "config", "ini", "env", "rc", "properties"}
 _SECRET_SUFFIXES = {
     *("pem", "key", "crt", "cer", "der", "csr", "p8", "pk8", "p12", "pfx", "jks", "keystore", "keytab", "kdbx"),
     *("gpg", "ppk", "lic"),
@@ -24,6 +24,7 @@ _SECRET_STEMS = {
     *("secret", "secrets", "credentials", "token", "password", "passwords", "passwd", "shadow", "netrc", "pgpass"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "sasldb2", "keystore"),
     *("apikey", "api_key", "secret_key", "private_key", "authorized_keys", "htpasswd"),
+    *("rsa_key", "dsa_key", "ecdsa_key", "ed25519_key"),
 }
 _HIDDEN_SECRETS = {".git", ".ssh", ".gnupg", ".aws", ".env", ".netrc", ".pgpass", ".pypirc"}
 _PLAIN_SUFFIXES = {"txt", "json", "toml", "yaml", "yml", "xml", "db"}

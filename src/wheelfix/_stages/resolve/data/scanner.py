@@ -16,7 +16,21 @@ if TYPE_CHECKING:
 
 #: A path is worth finding only under one of these, or under the top folder that the library itself lies in.
 _USUAL_TOPS = ("usr", "etc", "opt", "lib", "lib64")
-_LOADERS = ("dlopen", "dlmopen", "lt_dlopen", "lt_dlopenext", "g_module_open", "g_module_open_full")
+_LOADERS = (
+    "dlopen",
+    "dlmopen",
+    "lt_dlopen",
+    "lt_dlopenext",
+    "g_module_open",
+    "g_module_open_full",
+    "PR_LoadLibrary",
+    "PR_LoadLibraryWithFlags",
+)
+
+
+def opens_libraries(binary: Binary) -> bool:
+    """Tell whether a binary calls dlopen, or a library's wrapper of it."""
+    return any(symbol.name in _LOADERS and not symbol.weak for symbol in binary.elf.symbols.imports)
 
 
 class PathScanner:
@@ -41,7 +55,7 @@ class PathScanner:
             return Strings()
         own_top = binary.host_path[len(self.host.root) :].split("/")[1:2] if binary.host_path else []
         wanted = sorted({*_USUAL_TOPS, *own_top, *tops})
-        return read_strings(file, wanted, libraries=not imports.isdisjoint(_LOADERS))
+        return read_strings(file, wanted, libraries=opens_libraries(binary))
 
     def library_strings(self, library: Binary, file: str) -> Strings:
         return self._strings.get(file, lambda: self.strings(library, file))

@@ -9,7 +9,6 @@ from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary, Kind
 from wheelfix._loader.search import Search
 from wheelfix._model.findings import Finding
-from wheelfix._runtime.scratch import discard
 from wheelfix._stages.resolve.data.files import resolved_path
 from wheelfix._stages.resolve.data.finder import rules_for
 from wheelfix._stages.resolve.data.gather import Gatherer
@@ -96,10 +95,8 @@ class Selection:
     def _read_own_strings(self, key: str, tops: frozenset[str]) -> Strings:
         binary = self.graph.binaries[key]
         assert binary.place is not None
-        file = self._wheel.extract(self._wheel.members[binary.place])
-        strings = self._scanner.strings(binary, file, tops)
-        discard(file)
-        return strings
+        with self._wheel.on_disk(self._wheel.members[binary.place]) as file:
+            return self._scanner.strings(binary, file, tops)
 
     def resources(self, binary: Binary) -> list[Resource | PassedOver]:
         """List what a shipped binary opens of its own, and the other existing paths that it names."""
