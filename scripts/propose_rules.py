@@ -31,6 +31,7 @@ Build = dict[tuple[str, str], dict[str, int]]
 
 
 def fetch(cache: Path, arch: str, glibc: str) -> Path:
+    """Return the library folder of a conda-forge glibc, downloading it if needed."""
     prefix, package = cache / f"{arch}-{glibc}", f"sysroot_linux-{CONDA[arch]}={glibc}"
     if not prefix.exists():
         install(prefix, [package], alone=True)
@@ -38,6 +39,7 @@ def fetch(cache: Path, arch: str, glibc: str) -> Path:
 
 
 def read_build(folder: Path) -> Build:
+    """Read the versioned symbols of the glibc in a folder."""
     build: Build = defaultdict(dict)
     for path in sorted(folder.glob("*.so.*")):
         if not is_libc(path.name) or path.name.startswith(("libmvec", "libc_malloc", "libthread_db", "libnsl")):
@@ -59,10 +61,12 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def same_code(new: Build, one: tuple[str, str], other: tuple[str, str]) -> bool:
+    """Tell whether two versioned symbols have one address in one library."""
     return bool(new[one].items() & new.get(other, {}).items())
 
 
 def proposals(arch: str, new: Build, old: Build) -> Iterator[str]:
+    """Yield a row for each symbol that is too new and has no rule."""
     latest = dict(sorted(old, key=lambda key: release(key[1])))
     groups = defaultdict(list)
     for name, version in sorted(new):
@@ -79,6 +83,7 @@ def proposals(arch: str, new: Build, old: Build) -> Iterator[str]:
 
 
 def faults(arch: str, new: Build, old: Build) -> Iterator[str]:
+    """Yield each way in which the existing rules contradict the two builds."""
     newest, newest_old = (max(release(version) for _, version in build) for build in (new, old))
     named = {(name, version) for version, some in rows(arch).items() for row in some for name in row.names}
     for name, version in sorted(named):
