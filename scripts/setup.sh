@@ -37,5 +37,7 @@ python_packages() {
   [[ -x $VENV/bin/pip ]] || "$PYTHON" -m venv "$VENV"
   "$VENV/bin/python" -m pip install --quiet 'pip>=25.1'
   "$VENV/bin/python" -m pip install --quiet --editable . "$@"
+  # An editable install has no bytecode. Where Python may write none, each of the tests' runs would compile it all.
+  "$VENV/bin/python" -m compileall -q src
   PATH=$(realpath -- "$VENV")/bin:$PATH
 }
