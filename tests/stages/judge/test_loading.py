@@ -149,6 +149,7 @@ def test_retargeting_cures_unmarked_packed_relocations(lab):
     wheel = lab.wheel(module)
     lab.refuse_with("packed-relocations", wheel, hint=["--retarget"])
     assert lab.answer(lab.repair(wheel, "--retarget")) == "42"
+    assert lab.answer(lab.repair(wheel, "--retarget", "--plat", "manylinux_2_36_x86_64")) == "42"
 
 
 MUSL = {

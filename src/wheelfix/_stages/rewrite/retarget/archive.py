@@ -22,7 +22,7 @@ class ObjectFile:
         try:
             #: The position of each global symbol's row.
             self._rows = dict(self._read_rows(data))
-        except (struct.error, IndexError, ValueError):
+        except (struct.error, IndexError, ValueError, OverflowError):
             raise ArchiveError from None
 
     @staticmethod

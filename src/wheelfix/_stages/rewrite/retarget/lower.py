@@ -45,7 +45,9 @@ def lower(file: PendingFile, found: Sequence[Obstacle], minor: int, added: Mappi
         # The file was built where threads are always there. An old libstdc++ has none unless libpthread is loaded.
         file.link(Edge("libpthread.so.0", Kind.SYSTEM))
     edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
-    file.add(Rewrite.RETARGET, edit._replace(plain_relocations=minor < _PACKED_RELOCATIONS))
+    # Without their version marker, packed relocations load on no glibc at all.
+    unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == "packed-relocations" for obstacle in found)
+    file.add(Rewrite.RETARGET, edit._replace(plain_relocations=unpack))
 
 
 def _link_stand_in(file: PendingFile, symbol: Import, rule: Rule, added: Mapping[str, str]) -> Import:
