@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from wheelfix._elf import image, symbols
 from wheelfix._elf.facts import parse
 from wheelfix._elf.image import Image
-from wheelfix._elf.intact import damage
+from wheelfix._elf.intact import content_changes
 from wheelfix._elf.unread import UnreadBytes
 
 
@@ -43,4 +43,4 @@ def test_a_symbol_table_read_in_pieces_loses_no_row(lab, monkeypatch):
     assert (list(pieced.exports()), pieced.imports) == (list(whole.exports()), whole.imports)
     last_address = old.table(image.DT_SYMTAB, "") + 24 * (len(whole.infos) - 1) + 8
     moved = data[:last_address] + bytes([data[last_address] ^ 1]) + data[last_address + 1 :]
-    assert not list(damage(old, old)) and len(list(damage(old, Image.of_bytes(moved)))) == 1
+    assert not list(content_changes(old, old)) and len(list(content_changes(old, Image.of_bytes(moved)))) == 1

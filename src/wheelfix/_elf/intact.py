@@ -18,7 +18,7 @@ _EDITABLE = elf.STRING_TAGS | {
 _STEP = 1 << 18
 
 
-def damage(old: Image, new: Image) -> Iterator[str]:
+def content_changes(old: Image, new: Image) -> Iterator[str]:
     """Yield each way in which the new file's code, data or loader settings differ from the old one's."""
     interpreter = old.segment(elf.PT_INTERP)
     mapped = [s for s in old.sections if s.flags & elf.SHF_ALLOC and s.size]

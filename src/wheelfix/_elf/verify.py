@@ -6,7 +6,7 @@ from itertools import pairwise
 from wheelfix._elf.edit import LARGEST_PAGE, Edit
 from wheelfix._elf.facts import Elf, parse
 from wheelfix._elf.image import Image
-from wheelfix._elf.intact import damage
+from wheelfix._elf.intact import content_changes
 
 
 def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
@@ -49,7 +49,7 @@ def verify_edit(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str
         yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
     if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
         yield "its segments overlap"
-    yield from damage(old, new)
+    yield from content_changes(old, new)
 
 
 def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:

@@ -124,7 +124,7 @@ class Process:
         return Loaded(path, real, elf, self.search.scope(elf, path, origin, parent.scope if parent else None), origin)
 
 
-def family(*starts: Loaded) -> list[Loaded]:
+def lookup_scope(*starts: Loaded) -> list[Loaded]:
     """List these files and all that they need, breadth-first: the order in which symbols are looked up."""
     order = list(starts)
     seen = set(order)

@@ -11,7 +11,7 @@ from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._provenance.environment import Environment
 
 
-class Elsewhere:
+class Alternatives:
     """Searches for other copies of a library than the one that the loader takes."""
 
     def __init__(self, process: Process, program: Loaded, environ: Mapping[str, str], sites: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from wheelfix._commands.doctor.elsewhere import Elsewhere
+from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
 from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
@@ -13,7 +13,7 @@ from wheelfix._commands.run import Run
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.host import Host
-from wheelfix._loader.process import Process, family, read_binary
+from wheelfix._loader.process import Process, lookup_scope, read_binary
 from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error
@@ -106,10 +106,10 @@ def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
         message = f"{given} asks for the loader {elf.interpreter}, which this machine does not have"
         findings = [error("foreign-loader", message, file=given, remedy="install the build for this C library")]
     else:
-        elsewhere = Elsewhere(process, program, environ, ())
-        binder = Binder(process, process.files, elsewhere, Definitions(process.search.libc))
-        findings = list(missing_libraries(process, program, elsewhere))
-        for file in family(program):
+        alternatives = Alternatives(process, program, environ, ())
+        binder = Binder(process, process.files, alternatives, Definitions(process.search.libc))
+        findings = list(missing_libraries(process, program, alternatives))
+        for file in lookup_scope(program):
             findings += [*binder.faults(file), *machine_faults(process, file)]
     if not os.access(real, os.X_OK):
         findings.append(error("missing-mode", f"{given} may not be run", file=given, remedy="give it the x bit"))
@@ -134,11 +134,11 @@ class _Examiner:
         file = process.open(path, os.path.realpath(path), elf, os.path.dirname(path), program)
         findings = list(self._platform_mismatches(path, elf, process))
         if not findings:
-            elsewhere = Elsewhere(process, program, python.environ, python.path)
+            alternatives = Alternatives(process, program, python.environ, python.path)
             self._definitions = self._definitions or Definitions(process.search.libc)
-            binder = Binder(process, process.files, elsewhere, self._definitions)
-            findings += missing_libraries(process, file, elsewhere)
-            added = [member for member in family(file) if member.real not in resident]
+            binder = Binder(process, process.files, alternatives, self._definitions)
+            findings += missing_libraries(process, file, alternatives)
+            added = [member for member in lookup_scope(file) if member.real not in resident]
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))

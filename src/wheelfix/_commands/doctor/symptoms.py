@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from wheelfix._commands.doctor.elsewhere import Elsewhere
+from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
-from wheelfix._loader.process import Dependency, Loaded, Process, family
+from wheelfix._loader.process import Dependency, Loaded, Process, lookup_scope
 from wheelfix._loader.search import Hit
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
@@ -17,18 +17,18 @@ from wheelfix._platforms.tables import newest_version
 _OLD_GLIBC = "glibc cannot be swapped: use a build for an older glibc, or lower one with `wheelfix repair --retarget`"
 
 
-def missing_libraries(process: Process, root: Loaded, elsewhere: Elsewhere | None) -> Iterator[Finding]:
+def missing_libraries(process: Process, root: Loaded, alternatives: Alternatives | None) -> Iterator[Finding]:
     """Yield an error for each library under `root` that is missing or cannot be loaded."""
     misses: defaultdict[tuple[str, str | None], list[Dependency]] = defaultdict(list)
-    for file in family(root):
+    for file in lookup_scope(root):
         for link in file.links:
             if link.target is None and not link.optional:
                 misses[link.name, link.problem].append(link)
     for (name, problem), links in misses.items():
         link, users = links[0], abbreviate([link.user.path for link in links])
-        copies = elsewhere.copies(link) if elsewhere else []
+        copies = alternatives.copies(link) if alternatives else []
         details = [_other(hit) for hit in copies]
-        remedy = elsewhere.how_to_take(copies[0], link) if elsewhere and copies else None
+        remedy = alternatives.how_to_take(copies[0], link) if alternatives and copies else None
         evidence = {"file": link.user.path, "library": name, "chain": link.user.chain}
         if problem and link.step:
             message = f"{name}, needed by {users}, cannot be loaded: {problem}"
@@ -51,10 +51,10 @@ class Binder:
     """Binds the symbols of the files that one load adds. `scope` is where they are looked up."""
 
     def __init__(
-        self, process: Process, scope: Sequence[Loaded], elsewhere: Elsewhere, definitions: Definitions
+        self, process: Process, scope: Sequence[Loaded], alternatives: Alternatives, definitions: Definitions
     ) -> None:
         self._has_versions = process.search.libc.has_symbol_versions
-        self._scope, self._elsewhere, self._defines = scope, elsewhere, definitions.defines
+        self._scope, self._alternatives, self._defines = scope, alternatives, definitions.defines
         self._all_libraries_found = all(link.target or link.optional for file in scope for link in file.links)
 
     def faults(self, file: Loaded) -> Iterator[Finding]:
@@ -85,7 +85,7 @@ class Binder:
 
         family_name = version.rpartition("_")[0]
         kin = [v for v in target.elf.symbols.defined_versions.values() if v.rpartition("_")[0] == family_name]
-        details, remedy = self._alternatives(link, has_them, f"defines {version}")
+        details, remedy = self._better_copies(link, has_them, f"defines {version}")
         details[0] += f"; its newest is {newest_version(kin)}" if kin else ""
         symbols = {s.name for s in file.elf.symbols.imports if s.library == link.name and s.version in versions}
         listed = abbreviate([version, *sorted(set(versions) - {version})])
@@ -98,11 +98,11 @@ class Binder:
 
     def _undefined(self, file: Loaded, symbols: list[Import]) -> Iterator[Finding]:
         """Attribute each undefined symbol to the library that its version names, or whose other copy has it."""
-        links = [link for member in family(file) for link in member.links if link.target] if symbols else []
+        links = [link for member in lookup_scope(file) for link in member.links if link.target] if symbols else []
         for link in links:
             if not symbols:
                 return
-            others = [] if is_libc(link.name) else [hit.candidate.elf for hit in self._elsewhere.copies(link)]
+            others = [] if is_libc(link.name) else [hit.candidate.elf for hit in self._alternatives.copies(link)]
             theirs = [
                 symbol
                 for symbol in symbols
@@ -122,7 +122,7 @@ class Binder:
 
     def _lacking(self, file: Loaded, link: Dependency, symbols: list[Import]) -> Finding:
         assert link.target is not None
-        details, remedy = self._alternatives(
+        details, remedy = self._better_copies(
             link, lambda elf: all(self._defines(elf, s) for s in symbols), "defines them"
         )
         return error(
@@ -132,7 +132,7 @@ class Binder:
             remedy=remedy or f"install the {link.name} that it was built against, or rebuild it against this one",
         )  # fmt: skip
 
-    def _alternatives(
+    def _better_copies(
         self, link: Dependency, is_suitable: Callable[[Elf], bool], virtue: str
     ) -> tuple[list[str], str | None]:
         """Describe the copy that was taken and those that would do, and say how to select one of them."""
@@ -143,6 +143,8 @@ class Binder:
             details.append(f"it was already loaded, for {first.user.path}")
         if is_libc(link.name):
             return details, _OLD_GLIBC
-        better = [hit for hit in self._elsewhere.copies(link) if hit.candidate.elf and is_suitable(hit.candidate.elf)]
+        better = [
+            hit for hit in self._alternatives.copies(link) if hit.candidate.elf and is_suitable(hit.candidate.elf)
+        ]
         details += [_other(hit, f", which {virtue}") for hit in better]
-        return details, self._elsewhere.how_to_take(better[0], link) if better else None
+        return details, self._alternatives.how_to_take(better[0], link) if better else None

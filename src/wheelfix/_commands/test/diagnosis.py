@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from wheelfix._commands.doctor.elsewhere import Elsewhere
+from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.test.machine import Machine
 from wheelfix._loader.definitions import Definitions
-from wheelfix._loader.process import Process, family
+from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Search, SearchOptions
 from wheelfix._model.findings import Finding
 from wheelfix._wheel.places import Place
@@ -70,9 +70,9 @@ def _faults(path: str, definitions: Definitions, machine: Machine) -> Iterator[F
     resident = set() if binary.is_program else set(process.files)
     if not binary.is_program:
         file = process.open(path, host.real(path) or path, binary, os.path.dirname(path), program)
-    elsewhere = Elsewhere(process, program, {}, ())
-    yield from missing_libraries(process, file, elsewhere)
-    binder = Binder(process, process.files, elsewhere, definitions)
-    for member in family(file):
+    alternatives = Alternatives(process, program, {}, ())
+    yield from missing_libraries(process, file, alternatives)
+    binder = Binder(process, process.files, alternatives, definitions)
+    for member in lookup_scope(file):
         if member not in resident:
             yield from binder.faults(member)

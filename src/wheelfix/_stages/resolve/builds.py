@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.intact import damage
+from wheelfix._elf.intact import content_changes
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.errors import doing
 from wheelfix._runtime.scratch import discard, same_bytes
@@ -54,7 +54,7 @@ class Builds:
                 return same_bytes(*paths)
             first, second = (Image.of_descriptor(stack.enter_context(open(path, "rb")).fileno()) for path in paths)
             try:
-                return not any(damage(first, second))
+                return not any(content_changes(first, second))
             except ElfError:
                 return False
 

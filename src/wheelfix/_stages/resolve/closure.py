@@ -107,10 +107,10 @@ class HostResolver(WheelResolver):
 
     def _closure(self, path: str, elf: Elf | None) -> list[Elf] | None:
         """List a file of the host and all that it loads, or return None where any of that is missing."""
-        from wheelfix._loader.process import Process, family
+        from wheelfix._loader.process import Process, lookup_scope
 
         if elf and path not in self._closures:
-            files = family(Process(self._search, elf).open(path, path, elf, posixpath.dirname(path)))
+            files = lookup_scope(Process(self._search, elf).open(path, path, elf, posixpath.dirname(path)))
             is_whole = all(link.target or link.optional for file in files for link in file.links)
             self._closures[path] = [file.elf for file in files] if is_whole else None
         return self._closures.get(path)
