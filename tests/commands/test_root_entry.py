@@ -50,6 +50,8 @@ def start(lab, machine, *arguments, **env):
         env=environment({"TMPDIR": lab.folder / "project/tmp", **env}),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        # A shell's background jobs ignore SIGINT, and wheelfix would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

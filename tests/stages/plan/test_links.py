@@ -3,6 +3,7 @@
 import pytest
 
 from wheelfix._elf.edit import NO_EDIT, Edit
+from wheelfix._elf.strippable import StripLevel, Strippable
 from wheelfix._loader.graph import Kind, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._platforms.libc import GLIBC, MUSL
@@ -113,9 +114,9 @@ def test_a_libpython_on_the_new_search_path_is_harmless_once_unlinked():
         ({"is_program": True}, {}, NO_EDIT),
         ({"interpreter": "/nix/ld.so"}, {}, NO_EDIT),
         ({"rewrites": (Rewrite.CLEAR_EXECSTACK,)}, {}, Edit(clear_execstack=True)),
-        ({"has_static_symbols": True}, {}, NO_EDIT),
-        ({"has_static_symbols": True}, {"strip": True}, Edit(strip=True)),
-        ({"has_static_symbols": True, "payload": 9}, {"strip": True}, NO_EDIT),
+        ({"strippable": Strippable(symbols=99)}, {}, NO_EDIT),
+        ({"strippable": Strippable(symbols=99)}, {"strip": True}, Edit(strip=StripLevel.ALL)),
+        ({"strippable": Strippable(symbols=99), "payload": 9}, {"strip": True}, NO_EDIT),
     ],
 )
 def test_the_loader_the_stack_and_the_symbols(facts, options, expected):
