@@ -51,24 +51,27 @@ def with_licences(package: Package, library: str, paragraphs: Sequence[Paragraph
 
     That of `Files: *` alone would mislead, since it is often that of the package's programs.
     """
-    for folder in _folder_names(library):
-        if own := _distinct(one for one in paragraphs if any(_covers(pattern, folder) for pattern in one.patterns)):
+    stem = library.lower().partition(".so")[0].removeprefix("lib")
+    names = {stem, re.sub(r"-[\d.]+$", "", stem)}
+    folders = [(*_whole_folder(p), one) for one in paragraphs for p in one.patterns if any(n in p for n in names)]
+    # libfoo may be built from any folder named libfoo or, failing that, from foo or lib/foo. src/foo is as often the
+    # program that comes with the library.
+    for own in (
+        _distinct(one for _, name, one in folders if name.startswith("lib") and name[3:] in names),
+        _distinct(one for parent, name, one in folders if name in names and parent in (None, "lib")),
+    ):
+        if own:
             return package._replace(licence=own[0], other_licences=own[1:])
     main = next((one.licence for one in paragraphs if "*" in one.patterns), "")
     return package._replace(licence=main, other_licences=_distinct(one for one in paragraphs if one.licence != main))
 
 
-def _folder_names(library: str) -> list[re.Pattern[str]]:
-    """Match the folders that libfoo-1.0.so.2 may be built from, the likeliest first."""
-    stem = library.lower().partition(".so")[0].removeprefix("lib")
-    names = "|".join(map(re.escape, {stem, re.sub(r"-[\d.]+$", "", stem)}))
-    # src/foo is as often the program that comes with the library.
-    return [re.compile(rf"(?:.*/)?lib(?:{names})"), re.compile(rf"(?:(?:.*/)?lib/)?(?:{names})")]
-
-
-def _covers(pattern: str, folder: re.Pattern[str]) -> bool:
-    parent, _, last = pattern.rpartition("/")
-    return bool(_WHOLE_FOLDER.fullmatch(last) and folder.fullmatch(parent) and not _NOT_THE_LIBRARY.search(pattern))
+def _whole_folder(pattern: str) -> tuple[str | None, str]:
+    """Name the folder whose code a pattern covers, after its parent if it has one. "/" stands for no such folder."""
+    *folders, last = pattern.split("/")
+    if not folders or not _WHOLE_FOLDER.fullmatch(last) or _NOT_THE_LIBRARY.search(pattern):
+        return None, "/"
+    return folders[-2] if len(folders) > 1 else None, folders[-1]
 
 
 def _distinct(paragraphs: Iterable[Paragraph]) -> tuple[str, ...]:

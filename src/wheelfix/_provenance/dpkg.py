@@ -5,6 +5,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache, cached_property
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.dep5 import Paragraph, read_paragraphs, with_licences
@@ -15,31 +16,55 @@ DATABASE = "/var/lib/dpkg"
 _ARCHES = {"x86_64-linux-gnu": "amd64", "aarch64-linux-gnu": "arm64"}
 #: With more names than this, going through a list once is quicker than searching it for each.
 _FEW_NAMES = 40
+_SHARED_LETTERS = 6
 
 
-def owners(host: Host, paths: Sequence[str]) -> dict[str, Package]:
-    """Map each path that a dpkg package owns to that package."""
-    info = host.real(f"{DATABASE}/info")
-    if info is None:
-        return {}
-    claims = _OwnerSearch(host, info, paths)
-    for path in paths:
-        claims.read(_likely_packages(path), [os.fsencode(os.path.basename(path))])
-    lists = sorted(name[:-5] for name in _listing(info) if name[-5:] == ".list") if claims.wanted else []
-    # Most other packages have a name that sorts next to their library's.
-    for name in list(claims.wanted):
-        at = bisect_left(lists, _stem(os.fsdecode(name)))
-        claims.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
-    claims.read(sorted(lists, key=lambda one: "lib" not in one), list(claims.wanted))
-    found = {path: owner for path, owner in claims.found.items() if not _replaced(host, f"{info}/{owner}", path)}
-    packages = _describe(host, set(found.values())) if found else {}
-    texts = {package.texts for package in packages.values()}
-    paragraphs = {paths: _paragraphs(paths) for paths in texts}
-    return {
-        path: with_licences(package, os.path.basename(path), paragraphs[package.texts])
-        for path, owner in found.items()
-        if (package := packages.get(owner))
-    }
+class Database:
+    """A host's dpkg database. What one look-up reads serves the next."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._info = host, host.real(f"{DATABASE}/info")
+        #: The owners found so far, spelt NAME or NAME:ARCH.
+        self._packages: dict[str, Package | None] = {}
+        self._paragraphs = cache(_paragraphs)
+
+    def owners(self, paths: Sequence[str]) -> dict[str, Package]:
+        """Map each path that a dpkg package owns to that package."""
+        found = self._search(self._info, paths) if self._info else {}
+        found = {path: one for path, one in found.items() if not _replaced(self._host, f"{self._info}/{one}", path)}
+        if new := set(found.values()) - self._packages.keys():
+            self._packages |= dict.fromkeys(new) | _describe(self._host, self._status, new)
+        return {
+            path: with_licences(package, os.path.basename(path), self._paragraphs(package.texts))
+            for path, owner in found.items()
+            if (package := self._packages[owner])
+        }
+
+    def _search(self, info: str, paths: Sequence[str]) -> dict[str, str]:
+        """Read the file lists, the likeliest first, until each path has its owner."""
+        claims = _OwnerSearch(self._host, info, paths)
+        for path in paths:
+            claims.read(_likely_packages(path), [os.fsencode(os.path.basename(path))])
+        lists = self._lists if claims.wanted else []
+        # Most other packages have a name that sorts next to their library's.
+        for name in [name for name in claims.wanted if name.startswith(b"lib")]:
+            at = bisect_left(lists, _stem(os.fsdecode(name)))
+            claims.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
+        # Data and plugins are mostly in their library's package, or in one that is named after it.
+        kin = {owner[:_SHARED_LETTERS] for owner in self._packages}
+        rest = sorted(lists, key=lambda one: (one[:_SHARED_LETTERS] not in kin, "lib" not in one))
+        claims.read(rest, list(claims.wanted))
+        return claims.found
+
+    @cached_property
+    def _lists(self) -> list[str]:
+        with suppress(OSError):
+            return sorted(name[:-5] for name in os.listdir(self._info) if name[-5:] == ".list")
+        return []
+
+    @cached_property
+    def _status(self) -> bytes:
+        return b"\n" + self._host.read(f"{DATABASE}/status") + b"\n\n"
 
 
 def _paragraphs(texts: Sequence[str]) -> list[Paragraph]:
@@ -57,12 +82,6 @@ def _likely_packages(path: str) -> list[str]:
     package = f"{stem}-{major}" if stem[-1:].isdigit() and major else stem + major
     arch = _ARCHES.get(os.path.basename(folder))
     return [f"{package}:{arch}", f"{package}t64:{arch}"] if arch else []
-
-
-def _listing(folder: str) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(folder)
-    return []
 
 
 def _read(path: str) -> bytes:
@@ -115,9 +134,8 @@ def _replaced(host: Host, entry: str, path: str) -> bool:
     return False
 
 
-def _describe(host: Host, owners: set[str]) -> dict[str, Package]:
+def _describe(host: Host, status: bytes, owners: set[str]) -> dict[str, Package]:
     """Read these packages' versions from the status file, and find their copyright files."""
-    status = b"\n" + host.read(f"{DATABASE}/status") + b"\n\n"
     vendor, distro = system_of(host, "debian")
     packages, start = {}, 0
     # The file is sorted by name, so each search goes on from the one before.

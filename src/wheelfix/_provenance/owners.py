@@ -3,6 +3,8 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.environment import Distributions
@@ -10,6 +12,9 @@ from wheelfix._provenance.gcc import with_runtime_licence
 from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
 from wheelfix._provenance.package import Package, files, licences_in, purl
 from wheelfix._runtime.workers import Memo
+
+if TYPE_CHECKING:
+    from wheelfix._provenance.dpkg import Database
 
 #: Where system packages put libraries. Proving that none owns a file means reading every list.
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/bin/", "/sbin/", "/var/lib/")
@@ -40,13 +45,38 @@ class PackageIndex:
         with self._lock:
             if new := [path for path in paths if path not in self._installed]:
                 found = _in_conda(self._host, new)
-                found |= _in_system(self._host, [path for path in new if path not in found], self._environ)
+                found |= self._in_system([path for path in new if path not in found])
                 self._installed.update({path: found.get(path) for path in new})
         return {path: self._installed[path] for path in paths}
 
     def licence_texts(self, package: Package) -> LicenceTexts:
         """Return a package's licence texts, which are read once."""
         return self._licences.get(package, lambda: read_licence_texts(package, self._host))
+
+    def _in_system(self, paths: list[str]) -> dict[str, Package]:
+        host = self._host
+        found: dict[str, Package] = {}
+
+        def rest() -> list[str]:
+            return [path for path in paths if path not in found and path.startswith(_SYSTEM_FOLDERS, len(host.root))]
+
+        if rest() and host.real("/var/lib/dpkg"):
+            found |= self._dpkg.owners(rest())
+        if rest() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
+            from wheelfix._provenance import apk
+
+            found |= apk.owners(host, rest())
+        if rest():
+            from wheelfix._provenance import rpm
+
+            found |= rpm.owners(host, rest(), self._environ)
+        return found
+
+    @cached_property
+    def _dpkg(self) -> "Database":
+        from wheelfix._provenance.dpkg import Database
+
+        return Database(self._host)
 
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
         found = {path: package for path, package in self.installed_by(paths).items() if package}
@@ -69,27 +99,6 @@ def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
         from wheelfix._provenance import conda
 
         found |= conda.owners(host, prefix, [path for path in paths if prefixes[os.path.dirname(path)] == prefix])
-    return found
-
-
-def _in_system(host: Host, paths: list[str], environ: Mapping[str, str]) -> dict[str, Package]:
-    found: dict[str, Package] = {}
-
-    def rest() -> list[str]:
-        return [path for path in paths if path not in found and path.startswith(_SYSTEM_FOLDERS, len(host.root))]
-
-    if rest() and host.real("/var/lib/dpkg"):
-        from wheelfix._provenance import dpkg
-
-        found |= dpkg.owners(host, rest())
-    if rest() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
-        from wheelfix._provenance import apk
-
-        found |= apk.owners(host, rest())
-    if rest():
-        from wheelfix._provenance import rpm
-
-        found |= rpm.owners(host, rest(), environ)
     return found
 
 
