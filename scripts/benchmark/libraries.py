@@ -53,9 +53,9 @@ def copy_with_ours(path: Path, folder: str) -> None:
         open(Path(folder, path.name), "w+b") as file,
     ):
         items = [Item(member.file.name, 0o644, Stamp(), member.packed) for member in wheel.members.values()]
-        write_zip(file, items, lambda done: None)
+        write_zip(file, items, lambda done: None, runtime.workers)
         file.flush()
-        verify_zip(file.fileno(), items)
+        verify_zip(file.fileno(), items, runtime.workers)
 
 
 def compare(path: Path) -> None:

@@ -12,7 +12,9 @@ def run() -> None:
     # A run makes many records and few cycles. At the usual rate, tracing them takes a tenth of its time.
     gc.set_threshold(200_000, 10, 10)
     # A thread that comes back from hashing or compressing would otherwise wait 5 ms for its turn.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
+    # glibc returns freed memory to the kernel until it has seen a larger block freed, so each buffer would fault anew.
+    bytes(8 << 20)
     from wheelfix._frontend.cli import main
 
     main.run()

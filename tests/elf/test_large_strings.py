@@ -4,11 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelfix._elf import image, symbols
-from wheelfix._elf.facts import parse
+from wheelfix._elf import append, image, strings, symbols
+from wheelfix._elf.edit import Edit
+from wheelfix._elf.facts import parse, read_elf
 from wheelfix._elf.image import Image
+from wheelfix._elf.inplace import editing
 from wheelfix._elf.intact import content_changes
+from wheelfix._elf.relabel import relabel
 from wheelfix._elf.unread import UnreadBytes
+
+from lab import dynamic
 
 
 @given(st.integers(0, 5000), st.binary(min_size=1, max_size=5), st.integers(0, 6000), st.integers(0, 6000))
@@ -44,3 +49,26 @@ def test_a_symbol_table_read_in_pieces_loses_no_row(lab, monkeypatch):
     last_address = old.table(image.DT_SYMTAB, "") + 24 * (len(whole.infos) - 1) + 8
     moved = data[:last_address] + bytes([data[last_address] ^ 1]) + data[last_address + 1 :]
     assert not list(content_changes(old, old)) and len(list(content_changes(old, Image.of_bytes(moved)))) == 1
+
+
+def test_no_path_or_name_is_lost_between_the_pieces_of_a_binarys_data(lab, monkeypatch):
+    paths, names = [f"/usr/share/thing{n}" for n in range(9)], [f"libplugin{n}.so.1" for n in range(9)]
+    texts = ", ".join(f'"{text}"' for text in (*paths, "https://host/usr/share/no", *names))
+    library = lab.library("libdata.so", f"const char *texts[] = {{{texts}}};")
+    for piece in range(40, 60):
+        monkeypatch.setattr(strings, "_READ_AT_ONCE", piece)
+        assert strings.read_strings(str(library), ["usr"], libraries=True) == (tuple(paths), tuple(names))
+
+
+def test_strings_are_added_to_a_table_that_stays_in_the_file(lab, monkeypatch):
+    library = lab.library("libnames.so", "".join(f"int name_{n};" for n in range(50)))
+    before, results = read_elf(str(library)), []
+    for largest_in_memory, at_once in ((0, 7), (1 << 20, 1 << 20)):
+        monkeypatch.setattr(image, "_SMALL_TABLE", largest_in_memory)
+        monkeypatch.setattr(append, "_COPIED_AT_ONCE", at_once)
+        (copy := lab.folder / "copy.so").write_bytes(library.read_bytes())
+        with editing(str(copy)) as editor:
+            relabel(editor, before, Edit(soname="libother.so", search_path=("$ORIGIN",)))
+        results.append(copy.read_bytes())
+    assert results[0] == results[1] and dynamic(copy, "SONAME") == ["libother.so"]
+    assert read_elf(str(copy)).symbols.same_as(before.symbols)

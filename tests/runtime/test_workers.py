@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from wheelfix._runtime.workers import Budget, Memo, Workers, available_cpus
+from wheelfix._runtime.workers import Allowance, Budget, Memo, Workers, available_cpus
 
 
 @pytest.fixture(params=[1, 2, 5])
@@ -122,3 +122,22 @@ def test_idle_work_yields_to_other_work_and_can_be_called_off():
     workers.when_idle(lambda _: done.set(), [0])
     assert done.wait(60) and not seen
     workers.close()
+
+
+def test_a_pipe_keeps_the_order_and_reads_only_a_little_ahead(workers):
+    made, seen = [], []
+    workers.pipe((made.append(n) or n for n in range(100)), lambda n: seen.append((n, len(made) - n)))
+    assert [n for n, _ in seen] == list(range(100)) and max(ahead for _, ahead in seen) <= 8
+
+
+def test_a_failure_at_either_end_of_a_pipe_is_raised(workers):
+    with pytest.raises(ZeroDivisionError):
+        workers.pipe((1 / (9 - n) for n in range(20)), lambda _: None)
+    with pytest.raises(ZeroDivisionError):
+        workers.pipe(iter(range(20)), lambda n: 1 / (9 - n))
+
+
+def test_an_allowance_is_never_overdrawn(workers):
+    allowance = Allowance(10)
+    assert sum(workers.map(allowance.take, [3] * 20)) == 3
+    assert [allowance.take(2), allowance.take(1)] == [False, True]

@@ -11,8 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wheelfix._elf.outline import Outline
 from wheelfix._model.errors import MachineError
+from wheelfix._runtime.files import reading
 from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.workers import Allowance
 from wheelfix._wheel import codec, pack, pieces
 from wheelfix._wheel.splice import Splicer
 from wheelfix._wheel.wheel import open_wheel
@@ -62,40 +65,55 @@ def test_two_checksums_combine(first, second):
 
 
 @pytest.fixture
-def packer(monkeypatch):
+def packer(monkeypatch, tmp_path):
+    monkeypatch.setattr(pack, "LARGEST_LATE_BODY", PIECE)
     monkeypatch.setattr(pack, "LARGEST_WHOLE", PIECE)
     monkeypatch.setattr(pieces, "PIECE", PIECE)
-    with closing(Runtime(os.environ, 2)) as runtime:
+    with closing(Runtime({"TMPDIR": str(tmp_path)}, 2)) as runtime:
         yield pack.Packer(None, runtime, runtime.scratch)
 
 
-def test_work_ahead_is_used_only_for_the_pieces_that_an_edit_keeps(packer, tmp_path, monkeypatch):
-    original = NOISE.hex().encode()[: 4 * PIECE]
+@given(st.integers(0, 5 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE))
+def test_the_pieces_cover_a_file_whatever_its_body(size, start, stop):
+    spans = pieces._cut(size, range(start, stop))
+    assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), size]
+    assert all(0 < len(span) <= pieces.PIECE for span in spans)
+
+
+@pytest.mark.parametrize("in_memory", [0, 1 << 20])
+def test_work_ahead_is_used_only_for_the_pieces_that_an_edit_keeps(packer, tmp_path, monkeypatch, in_memory):
+    packer._runtime._kept = Allowance(in_memory)
+    original, outline = NOISE.hex().encode()[: 3 * PIECE + 200], Outline(range(100, 3 * PIECE + 100), range(2 * PIECE))
     edited = bytearray(original + b"appended")
     edited[5] ^= 1
     # Adding the CRC's own polynomial changes a piece and keeps its CRC.
     for at, byte in enumerate(b"\x41\x06\x71\xdb\x01", 2 * PIECE):
         edited[at] ^= byte
-    assert zlib.crc32(edited[2 * PIECE : 3 * PIECE]) == zlib.crc32(original[2 * PIECE : 3 * PIECE])
+    assert zlib.crc32(edited[PIECE + 100 :][:PIECE]) == zlib.crc32(original[PIECE + 100 :][:PIECE])
     (tmp_path / "original").write_bytes(original)
+    (tmp_path / "edited").write_bytes(edited)
     compress, sizes, done = codec.PieceDeflater.compress, [], threading.Event()
 
-    def counted(self, data):
+    def counted(self, data, is_constants):
         sizes.append(len(data))
-        return compress(self, data)
+        return compress(self, data, is_constants)
+
+    def pack_edited():
+        with reading(str(tmp_path / "edited")) as file:
+            return packer.pack_open_file(file, str(tmp_path / "original"), outline)
 
     monkeypatch.setattr(codec.PieceDeflater, "compress", counted)
-    packer.compress_ahead(str(tmp_path / "original"), len(original))
+    packer.compress_ahead(str(tmp_path / "original"), outline)
     packer._runtime.workers.when_idle(lambda _: done.set(), [0])
     assert done.wait(60)
-    (tmp_path / "edited").write_bytes(edited)
-    packed = packer.pack_file(str(tmp_path / "edited"), original=str(tmp_path / "original"))
+    packed = pack_edited()
     # Three pieces were done ahead, and two of them serve.
-    assert sorted(sizes[3:]) == [len(b"appended"), PIECE, PIECE]
-    assert sorted(map(str, Path(packed.source[0]).parent.iterdir())) == sorted(packed.source)
+    assert sorted(sizes[3:]) == [100, 108, PIECE]
+    on_disk = sorted(source for source in packed.source if isinstance(source, str))
+    assert sorted(map(str, tmp_path.glob("wheelfix-*/*"))) == on_disk and len(on_disk) == (0 if in_memory else 3)
     raw = b"".join(packed.chunks())
     assert zlib.decompress(raw, -15) == edited
-    assert raw == b"".join(packer.pack_file(packer.scratch.write(edited)).chunks())
+    assert raw == b"".join(pack_edited().chunks())
 
 
 @pytest.mark.parametrize("size", [PIECE, 3 * PIECE])

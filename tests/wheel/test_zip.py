@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec, pack
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError, ZipReader
 from wheelfix._wheel.zipwrite import Item, Packed, Stamp, verify_zip, write_zip
@@ -53,9 +54,9 @@ def test_zipfile_reads_what_was_written(codecs, files, level):
         items = [
             Item(name, mode, Stamp.at(epoch), packer.pack_bytes(data)) for name, (data, mode, epoch) in files.items()
         ]
-        write_zip(file, items, lambda done: None)
+        write_zip(file, items, lambda done: None, Workers(1))
         file.flush()
-        verify_zip(file.fileno(), items)
+        verify_zip(file.fileno(), items, Workers(1))
         with zipfile.ZipFile(file) as archive:
             found = [(i.filename, archive.read(i), i.external_attr >> 16) for i in archive.infolist()]
     assert found == [(name, data, 0o100000 | mode) for name, (data, mode, _) in files.items()]
@@ -96,13 +97,27 @@ def test_what_zipfile_wrote_is_read(codecs, files, kind, comment, prefix):
 def test_verification_notices_any_changed_byte_of_a_member(tmp_path):
     with new_packer() as packer, open(tmp_path / "zip", "w+b", buffering=0) as file:
         items = [Item("name", 0o644, Stamp(), packer.pack_bytes(b"text " * 9))]
-        write_zip(file, items, lambda done: None)
+        write_zip(file, items, lambda done: None, Workers(1))
         # From the CRC to the end of the data.
         for at in range(14, 34 + items[0].packed.compressed_size):
             byte = os.pread(file.fileno(), 1, at)
             os.pwrite(file.fileno(), bytes([byte[0] ^ 1]), at)
             with pytest.raises(ZipError):
-                verify_zip(file.fileno(), items)
+                verify_zip(file.fileno(), items, Workers(1))
+            os.pwrite(file.fileno(), byte, at)
+
+
+def test_verification_notices_a_changed_byte_in_any_of_many_large_members(tmp_path):
+    with new_packer(jobs=3) as packer, open(tmp_path / "zip", "w+b", buffering=0) as file:
+        workers, noise = packer._runtime.workers, random.Random(0)
+        items = [Item(str(n), 0o644, Stamp(), packer.pack_bytes(noise.randbytes(n * 150_000))) for n in range(1, 9)]
+        write_zip(file, items, lambda done: None, workers)
+        verify_zip(file.fileno(), items, workers)
+        for entry in ZipReader(file.fileno()).entries:
+            byte = os.pread(file.fileno(), 1, at := entry.offset + entry.size)
+            os.pwrite(file.fileno(), bytes([byte[0] ^ 1]), at)
+            with pytest.raises(ZipError, match=f"for {entry.name}"):
+                verify_zip(file.fileno(), items, workers)
             os.pwrite(file.fileno(), byte, at)
 
 
@@ -121,7 +136,12 @@ def test_sizes_and_offsets_past_4_gb(tmp_path):
     size = 4097 << 20
     with new_packer() as packer, Sparse(tmp_path / "big.zip", "w+") as file:
         after = Item("after", 0o644, Stamp(), packer.pack_bytes(b"still here"))
-        write_zip(file, [Item("big", 0o644, Stamp(), Hole(STORED, 0, size, b"", size, 0, b"")), after], lambda _: None)
+        write_zip(
+            file,
+            [Item("big", 0o644, Stamp(), Hole(STORED, 0, size, b"", size, 0, b"")), after],
+            lambda _: None,
+            Workers(1),
+        )
         reader = ZipReader(file.fileno())
         assert (
             reader.entries[0].size == size and reader.data_offset(reader.entries[0]) + size == reader.entries[1].offset

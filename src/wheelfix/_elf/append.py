@@ -6,6 +6,7 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
 from wheelfix._elf.image import ElfError, Section, Segment
 from wheelfix._elf.inplace import Editor
+from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
@@ -19,6 +20,7 @@ _SPARE_HEADERS = 6
 #: The loader writes to the dynamic section.
 _WRITABLE = elf.PF_R | elf.PF_W
 _MAX_PADDING = 256 << 20
+_COPIED_AT_ONCE = 1 << 20
 #: Stands for the dynamic section among the tags of the tables that move.
 _DYNAMIC = elf.DT_NULL
 
@@ -35,9 +37,19 @@ class DynamicTables:
         self.dynamic = list(self.image.dynamic)
         self.sections = list(self.image.sections)
         self._segments = list(self.image.segments)
-        self._strings = bytearray(self.image.strings)
-        self._moved: dict[int, tuple[bytes, int | None]] = {}
+        self._added_strings = b""
+        self._moved: dict[int, tuple[bytes | UnreadBytes, int | None]] = {}
         self._names_row, self._names = self.image.shstrndx, self.image.section_names
+
+    @property
+    def _strings(self) -> UnreadBytes:
+        """The new string table: the old one, which may be too large to hold, and then the additions."""
+        old, added = self.image.string_table, self._added_strings
+
+        def read_at(offset: int, size: int) -> bytes:
+            return old[offset : offset + size] + added[max(0, offset - len(old)) : max(0, offset + size - len(old))]
+
+        return UnreadBytes(read_at, len(old) + len(added))
 
     def string(self, text: str) -> int:
         """Return a string's offset in the new string table, adding it if needed."""
@@ -45,7 +57,7 @@ class DynamicTables:
         offset = self._strings.find(wanted)
         if offset < 0:
             offset = len(self._strings)
-            self._strings += wanted
+            self._added_strings += wanted
         return offset
 
     def string_at(self, offset: int) -> str:
@@ -78,7 +90,7 @@ class DynamicTables:
             self.sections[row] = self.sections[row]._replace(name=len(self._names))
             self._names += name + b"\0"
 
-    def move(self, tag: int, data: bytes, row: int | None = None, info: int | None = None) -> None:
+    def move(self, tag: int, data: bytes | UnreadBytes, row: int | None = None, info: int | None = None) -> None:
         """Replace the table that this dynamic entry points at. Tables are laid out in the order of these calls."""
         row = self.section_at(self.image.tags.get(tag)) if row is None else row
         if row is not None and info is not None:
@@ -87,12 +99,16 @@ class DynamicTables:
         if tag != _DYNAMIC:
             self.set(tag, 0)
 
+    def keeps_headers_in_front(self) -> bool:
+        """Tell whether `append` can make room for its program header where the others are."""
+        return self._spans_to_move() is not None
+
     def append(self, is_program: bool) -> None:
         """Write the new segment, and update the headers to match."""
         image, editor = self.image, self._editor
         old_dynamic = image.segment(elf.PT_DYNAMIC)
         assert old_dynamic is not None
-        self.move(elf.DT_STRTAB, bytes(self._strings))
+        self.move(elf.DT_STRTAB, self._strings)
         self.set(elf.DT_STRSZ, len(self._strings))
         self.move(_DYNAMIC, bytes(16 * (len(self.dynamic) + 1)), self.section_at(old_dynamic.address))
 
@@ -114,7 +130,7 @@ class DynamicTables:
                 self._put(Segment(elf.PT_DYNAMIC, _WRITABLE, offset + size, address + size, len(data), len(data), 8))
             else:
                 self.set(tag, address + size)
-            editor.write(offset + size, data)
+            self._write(offset + size, data)
             size += len(data)
         if self._names:
             # The names go last, since patchelf aborts on a program whose last section is one that it must replace.
@@ -122,8 +138,15 @@ class DynamicTables:
             self.sections[self._names_row] = names._replace(offset=offset + size, size=len(self._names))
             editor.write(offset + size, self._names)
         # Left as they are, the old strings would keep the build's RPATH in the file.
-        editor.write(image.table(elf.DT_STRTAB, "string table"), bytes(len(image.strings)))
+        self._blank(image.table(elf.DT_STRTAB, "string table"), len(image.string_table))
         self._write_headers(Segment(elf.PT_LOAD, _WRITABLE, offset, address, size, size, page), in_the_way is None)
+
+    def _write(self, offset: int, data: bytes | UnreadBytes) -> None:
+        for start in range(0, len(data), _COPIED_AT_ONCE):
+            self._editor.write(offset + start, data[start : start + _COPIED_AT_ONCE])
+
+    def _blank(self, offset: int, size: int) -> None:
+        self._write(offset, UnreadBytes(lambda _, length: bytes(length), size))
 
     def _spans_to_move(self) -> list[tuple[int, int]] | None:
         """Return the spans that must move to fit one more program header, or None if the headers must move.
@@ -163,6 +186,8 @@ class DynamicTables:
                 self.sections[row] = section._replace(offset=offset + within, address=address + within)
                 for tag in (tag for tag in _MOVABLE if (tag, section.address) in self.dynamic):
                     self.set(tag, address + within)
+                    # A hash table hardly compresses, so a second copy would add to the wheel's size.
+                    self._blank(section.offset, section.size)
         for row, segment in enumerate(self.image.segments):
             if start <= segment.offset < end and segment.type in (*_HOLDERS, elf.PT_GNU_PROPERTY):
                 within = segment.offset - start

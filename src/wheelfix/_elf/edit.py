@@ -45,13 +45,6 @@ class Edit(NamedTuple):
         """Whether a new name must be added to the file."""
         return bool(self.soname or self.search_path or self.renames or self.interpreter)
 
-    @property
-    def without_tables(self) -> "Edit":
-        """The part that patchelf and edits in place carry out."""
-        return Edit(
-            None, self.soname, self.search_path, self.renames, self.unlink, self.interpreter, self.clear_execstack
-        )
-
     def with_tables_of(self, other: "Edit") -> "Edit":
         """Add another edit's changes to symbols, versions and relocations."""
         return self._replace(
@@ -67,6 +60,14 @@ class Edit(NamedTuple):
         """Return the file's links once `renames` and `unlink` are applied."""
         renames = dict(self.renames)
         return tuple(Link(renames.get(name, name), tag) for name, tag in before.links if name not in self.unlink)
+
+    def stale_paths(self, before: Elf) -> list[str]:
+        """List the paths of the build that the file no longer uses, and that are to be erased from its strings."""
+        stale = [name for name in (*dict(self.renames), *self.unlink) if "/" in name]
+        stale += [before.soname] if self.soname and before.soname and "/" in before.soname else []
+        if self.search_path is not None:
+            stale += [":".join(entries) for entries in (before.rpath, before.runpath) if entries]
+        return stale
 
     def imports_after(self, before: Elf) -> set[Import]:
         """Return the file's imports once its tables are rewritten."""

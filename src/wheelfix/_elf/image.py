@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
+from wheelfix._runtime.files import OpenFile
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
@@ -109,6 +110,10 @@ class Image:
     def of_descriptor(cls, fd: int) -> "Image":
         return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
 
+    @classmethod
+    def of_file(cls, file: OpenFile) -> "Image":
+        return cls(file.read_at, file.size)
+
     def read(self, offset: int, size: int, what: str) -> bytes:
         """Read a range of the file. `what` names it in any error."""
         if offset + size > self.size:
@@ -156,7 +161,7 @@ class Image:
         if not self.shoff or self.shentsize != (64 if self.bits == 64 else 40):
             return []
         rows = self.rows(self.section_fields, self.shoff, self.shnum, "section header table")
-        return [Section(*row) for row in rows]
+        return list(map(Section._make, rows))
 
     @cached_property
     def section_names(self) -> bytes:

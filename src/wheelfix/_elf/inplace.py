@@ -1,6 +1,5 @@
 """Small edits that need no new room in the file, and that patchelf gets wrong or does not offer."""
 
-import os
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image, NeedRecord, Section, Segment
 from wheelfix._elf.symbols import Symbols
+from wheelfix._runtime.files import OpenFile
 
 _SHT_DYNAMIC, SHT_GNU_VERNEED = 6, 0x6FFFFFFE
 Dynamic = list[tuple[int, int]]
@@ -62,18 +62,16 @@ def _is_vacant(image: Image, span: Segment) -> bool:
 class Editor:
     """Edits an open file. `image` is read afresh each time, so it always shows the last edit."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
 
     @property
     def image(self) -> Image:
-        return Image.of_descriptor(self._fd)
+        return Image.of_file(self._file)
 
     def write(self, offset: int, data: bytes) -> None:
         """Write bytes at a file offset."""
-        while data:
-            done = os.pwrite(self._fd, data, offset)
-            offset, data = offset + done, data[done:]
+        self._file.write_at(offset, data)
 
     def _write_section(self, image: Image, row: int, section: Section) -> None:
         self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
@@ -132,6 +130,8 @@ class Editor:
 
     def unlink(self, libraries: Collection[str]) -> None:
         """Remove NEEDED entries and their version needs: the loader aborts on a need whose library is not loaded."""
+        if not libraries:
+            return
         self._drop_version_needs(libraries)
         self.change_dynamic(
             lambda image, entries: [
@@ -192,4 +192,4 @@ class Editor:
 def editing(path: str) -> Iterator[Editor]:
     """Open a file for edits in place."""
     with open(path, "r+b", buffering=0) as file:
-        yield Editor(file.fileno())
+        yield Editor(OpenFile(file.fileno()))

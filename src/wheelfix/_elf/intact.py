@@ -1,6 +1,6 @@
 """Check that an edit changed only what it was meant to. Tools may move the loader's tables, and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image, Section, Segment
@@ -16,15 +16,17 @@ _EDITABLE = elf.STRING_TAGS | {
     elf.DT_STRTAB, elf.DT_STRSZ, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, elf.DT_VERNEEDNUM,
 }  # fmt: skip
 _STEP = 1 << 18
+#: Tells, of an offset and a size, whether both files read that range from the same place.
+IsShared = Callable[[int, int], bool]
 
 
-def content_changes(old: Image, new: Image) -> Iterator[str]:
+def content_changes(old: Image, new: Image, is_shared: IsShared | None = None) -> Iterator[str]:
     """Yield each way in which the new file's code, data or loader settings differ from the old one's."""
     interpreter = old.segment(elf.PT_INTERP)
     mapped = [s for s in old.sections if s.flags & elf.SHF_ALLOC and s.size]
     fixed = [s for s in mapped if s.type in _FIXED_SECTIONS and not (interpreter and s.address == interpreter.address)]
     zeroed = [s for s in mapped if s.type == elf.SHT_NOBITS and not s.flags & elf.SHF_TLS]
-    if not all(_same_bytes(old, section, new, section.address) for section in fixed):
+    if not all(_same_bytes(old, section, new, section.address, is_shared) for section in fixed):
         yield "its code or data changed"
     if any(_permissions(old, section) & ~_permissions(new, section) for section in (*fixed, *zeroed)):
         yield "its code or data is no longer mapped as it was"
@@ -33,7 +35,7 @@ def content_changes(old: Image, new: Image) -> Iterator[str]:
         return
     tables = {s.address: s for s in mapped if s.type != elf.SHT_NOBITS}
     for tag in _MOVABLE & old.tags.keys():
-        if (table := tables.get(old.tags[tag])) and not _same_bytes(old, table, new, new.tags[tag]):
+        if (table := tables.get(old.tags[tag])) and not _same_bytes(old, table, new, new.tags[tag], is_shared):
             yield "its relocations or hash tables changed"
             break
     if not _same_addresses(old, new, list(set(mapped) - {*fixed, *zeroed})):
@@ -43,12 +45,14 @@ def content_changes(old: Image, new: Image) -> Iterator[str]:
         yield "its program headers are not where it says"
 
 
-def _same_bytes(old: Image, section: Section, new: Image, address: int) -> bool:
+def _same_bytes(old: Image, section: Section, new: Image, address: int, is_shared: IsShared | None) -> bool:
     start = new.offset_of(address, "code or data")
     if new.offset_of(address + section.size - 1, "code or data") != start + section.size - 1:
         return False
     for done in range(0, section.size, _STEP):
         size = min(_STEP, section.size - done)
+        if is_shared and start == section.offset and is_shared(start + done, size):
+            continue
         if old.read(section.offset + done, size, "section") != new.read(start + done, size, "section"):
             return False
     return True

@@ -1,23 +1,30 @@
-"""Apply an edit to a copy of a file: strip, call patchelf once, then verify the result."""
+"""Apply an edit to a copy of a file: strip, change its names in one step, then verify the result."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE, NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.inplace import editing, misplaced_sections
+from wheelfix._elf.inplace import Editor, editing, misplaced_sections
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
 from wheelfix._elf.tools import find_patchelf
 from wheelfix._elf.verify import verify_edit
-from wheelfix._model.errors import MachineError, doing
+from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
+from wheelfix._runtime.files import LazyCopy, OpenFile, lazy_copy, reading
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._runtime.workers import Budget, Memo
+
+#: A larger library is relabelled by appending, on the architectures where that is tested against a real loader.
+LARGEST_FOR_PATCHELF = 1 << 20
+_APPENDABLE = ("x86_64", "aarch64")
 
 
 class Patched(NamedTuple):
@@ -41,28 +48,52 @@ class Patcher:
     def patchelf(self) -> str:
         return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
 
-    def apply(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
-        """Make an edited copy of `source`, whose facts are `before`.
+    def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
+        """Make a copy of `source`, whose facts are `before`, with its dynamic tables rewritten. May raise ElfError."""
+        from wheelfix._elf.retable import rewrite_tables
 
-        Raises ElfError for a file whose tables cannot be rewritten, and MachineError where patchelf fails.
-        """
-        # strip lays a file out anew, which fails where the program headers have had to move, so it goes first.
-        patched = self._strip(source, label, before, edit.strip, scratch) if edit.strip else Patched(source)
-        path = patched.path
-        if edit.without_tables != NO_EDIT:
-            path = self._run_tools(path, label, before, edit.without_tables, scratch)
-            if patched.path != source:
-                discard(patched.path)
-        elif path == source:
-            path = scratch.copy(source)
-        if edit.relink is not None:
-            from wheelfix._elf.retable import rewrite_tables
-
-            rewrite_tables(path, before, edit)
+        patched = self._strip(source, label, before, edit.strip, scratch)
+        path = scratch.copy(source) if patched.path == source else patched.path
+        rewrite_tables(path, before, edit)
         return patched._replace(path=path)
 
-    def _strip(self, source: str, label: str, before: Elf, level: StripLevel, scratch: Scratch) -> Patched:
-        """Return a stripped copy or, with a warning, the source itself."""
+    @contextmanager
+    def patched(
+        self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch
+    ) -> Iterator[tuple[OpenFile, Patched]]:
+        """Give `source` as it is after an edit, until the block ends. Raises MachineError where the edit fails."""
+        # The facts already lack a stack flag that is only about to be cleared.
+        as_found = before._replace(executable_stack=True) if edit.clear_execstack else before
+        stripped = self._strip(source, label, as_found, edit.strip, scratch)
+        edit = edit._replace(strip=None)
+        with ExitStack() as stack:
+            if stripped.path != source:
+                stack.callback(discard, stripped.path)
+            result = original = stack.enter_context(reading(stripped.path))
+            if edit != NO_EDIT:
+                copy = stack.enter_context(lazy_copy(original, scratch)) if self._appends(before, edit) else None
+                if copy and _relabel(original, copy, before, edit):
+                    result = copy
+                else:
+                    path = self._run_tools(stripped.path, original, label, before, edit, scratch)
+                    stack.callback(discard, path)
+                    result = stack.enter_context(reading(path))
+            yield result, stripped
+
+    def _appends(self, before: Elf, edit: Edit) -> bool:
+        """Tell whether to try an edit without patchelf. One that the user has named is always used."""
+        # patchelf pads a library that is aligned to 2 MiB by as much for each of its segments.
+        is_costly = before.size > LARGEST_FOR_PATCHELF or before.alignment > LARGEST_PAGE
+        is_possible = edit.needs_patchelf and not before.is_program and before.arch in _APPENDABLE
+        return is_costly and is_possible and self._given is None
+
+    def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
+        """Return a stripped copy or, with a warning, the source itself.
+
+        This goes first: strip lays a file out anew, which fails where the program headers have had to move.
+        """
+        if level is None:
+            return Patched(source)
         from wheelfix._elf.strip import StripError, strip_copy
 
         if before.payload:
@@ -73,17 +104,16 @@ class Patcher:
             remedy = "strip it before anything patches it, or try another program, as in STRIP=llvm-strip"
             return Patched(source, warnings=(not_stripped(label, str(cause), remedy),))
 
-    def _run_tools(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
+    def _run_tools(self, source: str, original: OpenFile, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
         job = _Job(source, label, self, scratch)
         try:
-            with doing("read", source), open(source, "rb") as original:
-                old = Image.of_descriptor(original.fileno())
-                job.apply(before, edit, bool(misplaced_sections(old)))
-                if before.is_program and edit.needs_patchelf:
-                    with writing(job.path), editing(job.path) as editor:
-                        editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
-                with open(job.path, "rb") as result:
-                    problems = list(verify_edit(old, Image.of_descriptor(result.fileno()), before, edit))
+            old = Image.of_file(original)
+            job.apply(before, edit, bool(misplaced_sections(old)))
+            if before.is_program and edit.needs_patchelf:
+                with writing(job.path), editing(job.path) as editor:
+                    editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
+            with reading(job.path) as result:
+                problems = list(verify_edit(old, Image.of_file(result), before, edit))
         except ElfError as cause:
             problems = [f"it {cause}"]
         if problems:
@@ -91,6 +121,17 @@ class Patcher:
             message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
             raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
         return job.path
+
+
+def _relabel(original: OpenFile, copy: LazyCopy, before: Elf, edit: Edit) -> bool:
+    """Edit a copy by appending to it, and tell whether it reads back as planned. If not, patchelf gets its turn."""
+    from wheelfix._elf.relabel import relabel
+
+    try:
+        relabel(Editor(copy), before, edit)
+        return not any(verify_edit(Image.of_file(original), Image.of_file(copy), before, edit, copy.is_untouched))
+    except ElfError:
+        return False
 
 
 class _Job:
@@ -125,10 +166,7 @@ class _Job:
             # patchelf holds about twice a file's size.
             with self._patcher.memory.hold(2 * before.size):
                 self._run_tool(self._patcher.patchelf, [*arguments, "--page-size", str(page), "--output"])
-        stale = [name for name in (*dict(edit.renames), *edit.unlink) if "/" in name]
-        stale += [before.soname] if edit.soname and before.soname and "/" in before.soname else []
-        if edit.search_path is not None:
-            stale += [":".join(entries) for entries in (before.rpath, before.runpath) if entries]
+        stale = edit.stale_paths(before)
         if stale or disguise:
             with writing(self._own_copy()), editing(self.path) as editor:
                 editor.retag_links(tags)

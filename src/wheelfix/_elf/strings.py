@@ -1,6 +1,5 @@
 """The paths and library names that are compiled into a binary."""
 
-import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +16,7 @@ _INSIDE_A_PATH = re.compile(rb"[\w.+~/-]{3}")
 _LIBRARY_SUFFIX = re.compile(rb"\.so(?:\.\d+)*(?=\x00)")
 _LIBRARY_STEM = re.compile(rb"(?<![\w.+-])lib[\w.+-]+\Z")
 _LONGEST_NAME = 255
+_READ_AT_ONCE = 4 << 20
 _PROGRAM_DATA = (b".rodata", b".lrodata", b".data")
 
 
@@ -32,15 +32,28 @@ def read_strings(file: str, tops: Iterable[str], *, libraries: bool) -> Strings:
 
     Only constants and initialised variables are searched, which are a small part of most libraries.
     """
+    folders = b"|".join(re.escape(os.fsencode(top)) for top in tops)
+    paths: set[str] = set()
+    names: set[str] = set()
     # A file that cannot be read is reported when it is copied.
-    with suppress(OSError, ValueError, ElfError), open(file, "rb") as opened:
-        ranges = _data_ranges(Image.of_descriptor(opened.fileno()))
-        with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            pattern = re.compile(rb"/(?:%s)/%s" % (b"|".join(re.escape(os.fsencode(t)) for t in tops), _REST_OF_PATH))
-            paths = {path for start, end in ranges for path in _paths(data, pattern, start, end)}
-            names = {name for start, end in ranges for name in _library_names(data, start, end)} if libraries else ()
+    with suppress(OSError, ElfError), open(file, "rb", buffering=0) as opened:
+        for data in _program_data(Image.of_descriptor(opened.fileno())):
+            paths.update(_paths(data, folders) if folders else ())
+            names.update(_library_names(data) if libraries else ())
         return Strings(tuple(sorted(paths)), tuple(sorted(names)))
     return Strings()
+
+
+def _program_data(image: Image) -> Iterator[bytes]:
+    """Read a program's data in pieces that each end with a string, so that none is cut in two."""
+    for start, end in _data_ranges(image):
+        end = min(end, image.size)
+        while start < end:
+            data = image.read(start, min(_READ_AT_ONCE, end - start), "data")
+            if start + len(data) < end:
+                data = data[: data.rfind(b"\0") + 1] or data
+            yield data
+            start += len(data)
 
 
 def _data_ranges(image: Image) -> list[tuple[int, int]]:
@@ -57,9 +70,9 @@ def _data_ranges(image: Image) -> list[tuple[int, int]]:
     ]
 
 
-def _paths(data: mmap.mmap, pattern: re.Pattern[bytes], start: int, end: int) -> Iterator[str]:
-    for match in pattern.finditer(data, start, end):
-        if match.start() - 3 >= start and _INSIDE_A_PATH.match(data, match.start() - 3, match.start()):
+def _paths(data: bytes, folders: bytes) -> Iterator[str]:
+    for match in re.finditer(rb"/(?:%s)/%s" % (folders, _REST_OF_PATH), data):
+        if match.start() >= 3 and _INSIDE_A_PATH.match(data, match.start() - 3, match.start()):
             continue
         path = os.fsdecode(match[0])
         if data[match.end() : match.end() + 1] == b"%":
@@ -68,8 +81,8 @@ def _paths(data: mmap.mmap, pattern: re.Pattern[bytes], start: int, end: int) ->
         yield os.path.normpath(path)
 
 
-def _library_names(data: mmap.mmap, start: int, end: int) -> Iterator[str]:
-    for suffix in _LIBRARY_SUFFIX.finditer(data, start, end):
-        before = data[max(start, suffix.start() - _LONGEST_NAME) : suffix.start()]
+def _library_names(data: bytes) -> Iterator[str]:
+    for suffix in _LIBRARY_SUFFIX.finditer(data):
+        before = data[max(0, suffix.start() - _LONGEST_NAME) : suffix.start()]
         if stem := _LIBRARY_STEM.search(before.rpartition(b"\0")[2]):
             yield (stem[0] + suffix[0]).decode()

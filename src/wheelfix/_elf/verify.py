@@ -6,7 +6,7 @@ from itertools import pairwise
 from wheelfix._elf.edit import LARGEST_PAGE, Edit
 from wheelfix._elf.facts import Elf, parse
 from wheelfix._elf.image import Image
-from wheelfix._elf.intact import content_changes
+from wheelfix._elf.intact import IsShared, content_changes
 
 
 def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
@@ -20,7 +20,7 @@ def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
     return numbers.tobytes() if is_needed else b""
 
 
-def verify_edit(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str]:
+def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> Iterator[str]:
     """List the ways in which the result of strip, patchelf or an edit in place differs from the plan."""
     # The imports follow from the symbol table and the version tables, which are all compared.
     after = parse(new, with_imports=False)
@@ -49,7 +49,7 @@ def verify_edit(old: Image, new: Image, before: Elf, edit: Edit) -> Iterator[str
         yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
     if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
         yield "its segments overlap"
-    yield from content_changes(old, new)
+    yield from content_changes(old, new, is_shared)
 
 
 def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:

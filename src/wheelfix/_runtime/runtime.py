@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 
 from wheelfix._runtime.scratch import Scratch, discard
-from wheelfix._runtime.workers import Budget, Workers
+from wheelfix._runtime.workers import Allowance, Budget, Workers
 
 #: Called with a wheel's path, a stage's name and its total bytes. Returns what to call with the bytes done.
 Progress = Callable[[str, str, int], Callable[[int], None]]
+_ALWAYS_IN_MEMORY = 4 << 10
 
 
 def no_progress(wheel: str, stage: str, total: int) -> Callable[[int], None]:
@@ -26,6 +27,11 @@ class Runtime:
         self.drafts: set[str] = set()
         #: Bounds the file contents that are in memory at once.
         self.buffers = Budget(128 << 20)
+        self._kept = Allowance(32 << 20)
+
+    def keep(self, data: bytes | bytearray | memoryview, scratch: Scratch) -> bytes | str:
+        """Set bytes aside. The first few megabytes of a run stay in memory; for the rest, return a file's path."""
+        return bytes(data) if len(data) <= _ALWAYS_IN_MEMORY or self._kept.take(len(data)) else scratch.write(data)
 
     def close(self) -> None:
         """Stop the threads, and remove the temporary files and any unfinished output."""

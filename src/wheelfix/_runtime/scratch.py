@@ -21,6 +21,20 @@ def discard(path: str) -> None:
         os.unlink(path)
 
 
+def fetch(kept: bytes | str) -> bytes:
+    """Return the bytes that `Runtime.keep` has set aside."""
+    if isinstance(kept, bytes):
+        return kept
+    with open(kept, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def release(kept: bytes | str) -> None:
+    """Remove the file, if any, in which `Runtime.keep` has set bytes aside."""
+    if isinstance(kept, str):
+        discard(kept)
+
+
 def same_bytes(one: str, other: str) -> bool:
     """Tell whether two files have the same content."""
     # filecmp keeps a process-wide cache that trusts modification times.

@@ -5,13 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 _MAX_THREADS = 16
+_PIPED_AT_ONCE = 4
 
 
 class Stopped(BaseException):
@@ -100,6 +102,20 @@ class Workers:
         works: list[Callable[[], Any]] = [one, other]
         first, second = self.map(lambda work: work(), works)
         return first, second
+
+    def pipe(self, items: Iterator[Item], consume: Callable[[Item], None]) -> None:
+        """Consume items in order while, if a thread is free, the next few are produced."""
+
+        def produce() -> list[Item]:
+            return list(islice(items, _PIPED_AT_ONCE))
+
+        def consume_all(some: list[Item]) -> None:
+            for item in some:
+                consume(item)
+
+        ready = produce()
+        while ready:
+            ready, _ = self.both(produce, partial(consume_all, ready))
 
     def when_idle(self, work: Callable[[Item], None], items: Sequence[Item]) -> Callable[[], None]:
         """Have threads that would otherwise wait apply `work` to items, and return a function that calls the rest off.
@@ -199,6 +215,21 @@ class Budget:
             with self._changed:
                 self._free += size
                 self._changed.notify_all()
+
+
+class Allowance:
+    """A number of bytes that threads draw on, and never give back."""
+
+    def __init__(self, total: int) -> None:
+        self._left, self._lock = total, threading.Lock()
+
+    def take(self, size: int) -> bool:
+        """Use up this many bytes, and tell whether there were enough."""
+        with self._lock:
+            if size > self._left:
+                return False
+            self._left -= size
+            return True
 
 
 class Memo(Generic[Key, Value]):

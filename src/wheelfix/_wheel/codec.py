@@ -41,6 +41,8 @@ _inflater = _optional("isal.isal_zlib") or _zlib_ng() or zlib
 ZLIB_LEVEL = 6
 #: On shared libraries, libdeflate's level 5 is still smaller than zlib's default, and an eighth faster than its 6.
 _LIBDEFLATE_LEVEL = 5
+#: On a binary's constants, level 4 is a fifth faster again and within about 1% of zlib's. Elsewhere it loses 2 to 6%.
+_LIBDEFLATE_LEVEL_FOR_CONSTANTS = 4
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
@@ -105,18 +107,19 @@ class PieceDeflater:
     def __init__(self, level: int | None) -> None:
         self._level, self._splicer = level, _splicer() if _libdeflate else None
 
-    def compress(self, data: bytes) -> bytes:
+    def compress(self, data: bytes, is_constants: bool = False) -> Bytes:
         """Do the slow part of the work. The result is only for `finish`."""
         if self._splicer:
-            return bytes(deflate(data, self._level))
+            usual = _LIBDEFLATE_LEVEL_FOR_CONSTANTS if is_constants else _LIBDEFLATE_LEVEL
+            return deflate(data, usual if self._level is None else self._level)
         return _deflate_with_zlib(data, self._level, zlib.Z_SYNC_FLUSH)
 
-    def finish(self, compressed: bytes, data: bytes) -> Bytes:
+    def finish(self, compressed: Bytes, data: bytes) -> Bytes:
         """Return a piece that is ready to be joined, or raise CodecError unless it inflates to `data`."""
         if self._splicer:
             if piece := self._splicer.reopen(compressed, data):
                 return piece
-        elif inflate(compressed + END_OF_STREAM, len(data)) == data:
+        elif inflate(bytes(compressed) + END_OF_STREAM, len(data)) == data:
             return compressed
         raise CodecError("its compressed data is invalid")
 

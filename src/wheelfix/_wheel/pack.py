@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from wheelfix._model.errors import MachineError, doing
+from wheelfix._elf.outline import NO_OUTLINE, Outline
+from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
+from wheelfix._runtime.files import OpenFile, reading
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch
+from wheelfix._runtime.scratch import Scratch, writing
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import Bytes, CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 
 #: A larger file is compressed in pieces, which takes a little more work but spreads over all threads.
 LARGEST_WHOLE = 8 << 20
-_KEPT_IN_MEMORY = 4 << 10
+#: So is a file with a larger body, which can then be compressed before the file is edited.
+LARGEST_LATE_BODY = 512 << 10
 
 
 class Packer:
@@ -29,7 +32,7 @@ class Packer:
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch) -> None:
         self._runtime, self.scratch = runtime, scratch
         self._level = None if level is None or level < 0 else level
-        self._ahead: dict[str, PiecePacker] = {}
+        self._ahead: dict[tuple[str, Outline], PiecePacker] = {}
 
     def pack_bytes(self, data: Bytes) -> Packed:
         """Compress content that is in memory."""
@@ -39,49 +42,56 @@ class Packer:
             with _reading_back():
                 if codec.inflate(raw, len(data)) != data:
                     raise CodecError("it inflates to other content")
-        source = bytes(raw) if len(raw) <= _KEPT_IN_MEMORY else self.scratch.write(raw)
+        source = self._runtime.keep(raw, self.scratch)
         sha256 = hashlib.sha256(data).digest()
         return Packed(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
 
-    def compress_ahead(self, original: str, size: int) -> None:
-        """Let idle threads start on a large file of which an edited copy is to be packed."""
-        if size > LARGEST_WHOLE and original not in self._ahead:
-            pieces = self._ahead[original] = self._piece_packer()
-            pieces.compress_ahead(original, size)
+    def compress_ahead(self, original: str, outline: Outline) -> None:
+        """Let idle threads start on the part of a file that its edited copy is likely to share."""
+        if len(outline.body) > LARGEST_LATE_BODY and (original, outline) not in self._ahead:
+            pieces = self._ahead[original, outline] = self._piece_packer(outline)
+            pieces.compress_ahead(original)
 
-    def pack_file(self, path: str, original: str | None = None) -> Packed:
-        """Compress a file, which the caller may then remove. It may be an edited copy of `original`."""
-        ahead = self._ahead.pop(original or path, None)
-        with doing("read", path), open(path, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > LARGEST_WHOLE:
-                with _reading_back():
-                    packed = (ahead or self._piece_packer()).pack(file.fileno(), 0, size)
-                return packed if packed.method == DEFLATED else packed._replace(source=self.scratch.copy(path))
-            if ahead:
-                ahead.call_off()
+    def pack_file(self, path: str) -> Packed:
+        """Compress a file, which the caller may then remove."""
+        with reading(path) as file:
+            return self.pack_open_file(file, path, NO_OUTLINE)
+
+    def pack_open_file(self, file: OpenFile, original: str, outline: Outline) -> Packed:
+        """Compress a file that is `original`, or an edited copy of it."""
+        ahead, size = self._ahead.pop((original, outline), None), file.size
+        if size <= LARGEST_WHOLE and len(outline.body) <= LARGEST_LATE_BODY:
             with self._runtime.buffers.hold(3 * size):
-                return self.pack_bytes(file.readall())
+                return self.pack_bytes(file.read_at(0, size))
+        with _reading_back():
+            packed = (ahead or self._piece_packer(outline)).pack(file.read_at, size)
+        if packed.method == DEFLATED:
+            return packed
+        path = self.scratch.path()
+        with writing(path), open(path, "wb") as stored:
+            stored.writelines(file.read_at(start, codec.CHUNK) for start in range(0, size, codec.CHUNK))
+        return packed._replace(source=path)
 
     def pack_stored(self, stored: Packed) -> Packed:
         """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
-        assert isinstance(stored.source, int)
+        fd = stored.source
+        assert isinstance(fd, int)
         if self._level == 0:
             return stored
         if stored.size > LARGEST_WHOLE:
             with _reading_back():
-                packed = self._piece_packer().pack(stored.source, stored.offset, stored.size)
+                packed = self._piece_packer().pack(lambda at, size: os.pread(fd, size, stored.offset + at), stored.size)
         else:
             with self._runtime.buffers.hold(3 * stored.size):
-                packed = self.pack_bytes(os.pread(stored.source, stored.size, stored.offset))
+                packed = self.pack_bytes(os.pread(fd, stored.size, stored.offset))
         if packed.sha256 != stored.sha256:
             raise ZipError("changed while it was being read")
-        return packed
+        return stored if packed.method == STORED else packed
 
-    def _piece_packer(self) -> "PiecePacker":
+    def _piece_packer(self, outline: Outline = NO_OUTLINE) -> "PiecePacker":
         from wheelfix._wheel.pieces import PiecePacker
 
-        return PiecePacker(self._level, self._runtime, self.scratch)
+        return PiecePacker(self._level, self._runtime, self.scratch, outline)
 
 
 @contextmanager

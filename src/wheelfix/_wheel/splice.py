@@ -49,7 +49,7 @@ class Splicer:
         self._inflate, self._end = function("inflate", c_int), function("inflateEnd")
         self._prime = function("inflatePrime", c_int, c_int)
 
-    def reopen(self, finished: bytes | bytearray, content: bytes) -> bytearray | None:
+    def reopen(self, finished: bytes | bytearray | memoryview, content: bytes) -> bytearray | None:
         """Return the stream left open, or None unless it inflates to `content`.
 
         Each change is made before the inflater gets there, so this is also the read-back of the result.
@@ -85,7 +85,7 @@ class Splicer:
         byte, bit = divmod(8 * stream.total_in - unread, 8)
         was_set = bool(raw[byte] >> bit & 1)
         raw[byte] &= ~(1 << bit)
-        if unread:
+        if was_set and unread:
             # The inflater has already taken that byte, so its copy is replaced.
             self._prime(stream, -1, 0)
             self._prime(stream, unread, raw[byte] >> bit)

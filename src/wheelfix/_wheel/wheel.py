@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from typing import TypeVar
 
 from wheelfix._elf import facts
 from wheelfix._elf.code import CodeSample, sample_avx_code
@@ -18,6 +19,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
+from wheelfix._wheel.codec import Bytes
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.layout import File
 from wheelfix._wheel.names import parse_name
@@ -31,7 +33,10 @@ from wheelfix._wheel.zipwrite import Packed
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
 #: A large binary is parsed from a temporary file. Up to this total those are kept, in case they must be patched.
 _KEPT_BYTES = 2 << 30
-_Parsed = tuple[facts.Elf | None, CodeSample | None]
+#: The last three fields of a Member.
+_Parsed = tuple[facts.Elf | None, ElfError | None, CodeSample | None]
+_NOT_ELF: _Parsed = (None, None, None)
+_Source = TypeVar("_Source")
 
 
 class Wheel(Contents):
@@ -89,10 +94,14 @@ class Wheel(Contents):
                 file.write(piece)
         return path
 
+    def spooled(self, member: Member) -> str | None:
+        """Return the path that `extract` is going to give, if the member is on disk already."""
+        return self._spooled.get(member.file.entry)
+
     @contextmanager
     def on_disk(self, member: Member) -> Iterator[str]:
         """Give the path of a member's content, to be read and not changed, until the block ends."""
-        spooled = self._spooled.get(member.file.entry)
+        spooled = self.spooled(member)
         path = spooled or self.extract(member)
         try:
             yield path
@@ -132,33 +141,51 @@ class Wheel(Contents):
         return list(chain.from_iterable(scanned))
 
     def _scan(self, file: File, advance: Callable[[int], None]) -> Member:
-        entry = file.entry
+        entry, workers = file.entry, self._runtime.workers
         unpacker, sha256 = Unpacker(self.reader, entry), hashlib.sha256()
 
-        def pieces() -> Iterator[bytes | bytearray | memoryview]:
-            for piece in unpacker:
-                self._runtime.workers.check()
-                sha256.update(piece)
-                advance(len(piece))
-                yield piece
+        def take_in(piece: Bytes) -> None:
+            workers.check()
+            sha256.update(piece)
+            advance(len(piece))
 
-        stream, elf, avx_code, damage = pieces(), None, None, None
-        first = next(stream, b"")
-        if first[:4] == MAGIC:
-            try:
-                elf, avx_code = self._parse(entry, chain([first], stream))
-            except ElfError as problem:
-                # Its traceback would keep the whole member in memory.
-                damage = type(problem)(*problem.args)
+        if entry.size <= WHOLE:
+            pieces = list(unpacker)
+            take_in(content := pieces[0] if len(pieces) == 1 else b"".join(pieces))
+            parsed = _parse(Image.of_bytes, content) if content[:4] == MAGIC else _NOT_ELF
+        else:
+            parsed = self._scan_large(entry, iter(unpacker), take_in)
+        elf, _, avx_code = parsed
         if elf:
             self._count_tables(elf.symbols.weight + (avx_code.size if avx_code else 0))
-        for _ in stream:
-            pass
-        packed = Packed(
-            entry.method, entry.crc, entry.size, sha256.digest(), entry.compressed_size, unpacker.raw_crc,
-            self.reader.fd, unpacker.offset,
-        )  # fmt: skip
-        return Member(file, packed, elf, damage, avx_code)
+        stored = entry.compressed_size, unpacker.raw_crc, self.reader.fd, unpacker.offset
+        return Member(file, Packed(entry.method, entry.crc, entry.size, sha256.digest(), *stored), *parsed)
+
+    def _scan_large(self, entry: ZipEntry, pieces: Iterator[Bytes], take_in: Callable[[Bytes], None]) -> _Parsed:
+        """Inflate a member on one thread while another takes it in. A binary is parsed from a temporary file."""
+        first = next(pieces)
+        pieces = chain([first], pieces)
+        if first[:4] != MAGIC:
+            self._runtime.workers.pipe(pieces, take_in)
+            return _NOT_ELF
+        path = self.scratch.path()
+        try:
+            with writing(path), open(path, "w+b") as spool:
+
+                def take_in_and_write(piece: Bytes) -> None:
+                    take_in(piece)
+                    spool.write(piece)
+
+                self._runtime.workers.pipe(pieces, take_in_and_write)
+                spool.flush()
+                parsed = _parse(Image.of_descriptor, spool.fileno())
+            with self._lock:
+                if parsed[0] and sum(kept.size for kept in self._spooled) + entry.size <= _KEPT_BYTES:
+                    self._spooled[entry] = path
+            return parsed
+        finally:
+            if entry not in self._spooled:
+                discard(path)
 
     def _count_tables(self, size: int) -> None:
         limit = limits.ELF_TABLE_BYTES_A_WHEEL
@@ -166,24 +193,6 @@ class Wheel(Contents):
             self._table_bytes += size
             if self._table_bytes > limit:
                 raise ZipLimitError(f"has binaries whose symbol tables add up to over {limit:,} bytes, the limit")
-
-    def _parse(self, entry: ZipEntry, pieces: Iterator[bytes | bytearray | memoryview]) -> _Parsed:
-        if entry.size <= WHOLE:
-            whole = list(pieces)
-            return _parse_image(Image.of_bytes(whole[0] if len(whole) == 1 else b"".join(whole)))
-        path = self.scratch.path()
-        try:
-            with writing(path), open(path, "wb") as spool:
-                spool.writelines(pieces)
-            with open(path, "rb") as spooled:
-                elf, avx_code = _parse_image(Image.of_descriptor(spooled.fileno()))
-            with self._lock:
-                if elf and sum(kept.size for kept in self._spooled) + entry.size <= _KEPT_BYTES:
-                    self._spooled[entry] = path
-            return elf, avx_code
-        finally:
-            if entry not in self._spooled:
-                discard(path)
 
     def _without_duplicates(self, places: list[Place], scanned: list[Member]) -> dict[Place, Member]:
         members: dict[Place, Member] = {}
@@ -242,9 +251,14 @@ class Wheel(Contents):
         return findings
 
 
-def _parse_image(image: Image) -> _Parsed:
-    elf = facts.parse(image)
-    return elf, sample_avx_code(image, elf.symbols) if elf else None
+def _parse(image_of: Callable[[_Source], Image], source: _Source) -> _Parsed:
+    try:
+        image = image_of(source)
+        elf = facts.parse(image)
+        return elf, None, sample_avx_code(image, elf.symbols) if elf else None
+    except ElfError as problem:
+        # Its traceback would keep the whole member in memory.
+        return None, type(problem)(*problem.args), None
 
 
 def _require_equal(place: Place, one: Member, other: Member) -> None:

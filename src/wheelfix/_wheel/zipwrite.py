@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from wheelfix._runtime.scratch import fetch
+from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec, zipread
-from wheelfix._wheel.zipread import OVERFLOW, ZipError, ZipReader
+from wheelfix._wheel.zipread import OVERFLOW, ZipEntry, ZipError, ZipReader
 
 _UNIX = 3 << 8
 _EARLIEST, _LATEST = 315532800, 4354819198
+_WORTH_A_THREAD = 256 << 10
 
 
 class Stamp(NamedTuple):
@@ -43,8 +46,8 @@ class Packed(NamedTuple):
     sha256: bytes
     compressed_size: int
     raw_crc: int
-    #: The bytes themselves, a path, an open file's descriptor, or the paths of pieces.
-    source: bytes | str | int | tuple[str, ...]
+    #: The bytes themselves, a path, an open file's descriptor, or the bytes or path of each piece.
+    source: bytes | str | int | tuple[bytes | str, ...]
     offset: int = 0
 
     def chunks(self) -> Iterator[bytes]:
@@ -53,9 +56,7 @@ class Packed(NamedTuple):
             yield self.source
             return
         if isinstance(self.source, tuple):
-            for path in self.source:
-                with open(path, "rb", buffering=0) as piece:
-                    yield piece.readall()
+            yield from map(fetch, self.source)
             return
         fd = os.open(self.source, os.O_RDONLY) if isinstance(self.source, str) else self.source
         try:
@@ -76,17 +77,29 @@ class Item(NamedTuple):
     packed: Packed
 
 
-def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], None]) -> None:
+def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], None], workers: Workers) -> None:
     """Write the members and the central directory. `advance` is called with each chunk's size."""
     directory, offset = [], 0
-    for item in items:
-        local, central = _headers(item, offset)
-        file.write(local)
-        for chunk in item.packed.chunks():
-            file.write(chunk)
-            advance(len(chunk))
-        directory.append(central)
-        offset += len(local) + item.packed.compressed_size
+
+    def gather() -> Iterator[list[bytes]]:
+        """Yield the members' headers and bytes, about a megabyte at a time."""
+        nonlocal offset
+        parts, start = [], 0
+        for item in items:
+            local, central = _headers(item, offset)
+            directory.append(central)
+            parts.append(local)
+            end = offset = offset + len(local)
+            for chunk in item.packed.chunks():
+                parts.append(chunk)
+                advance(len(chunk))
+                if (end := end + len(chunk)) - start >= codec.CHUNK:
+                    yield parts
+                    parts, start = [], end
+            offset += item.packed.compressed_size
+        yield parts
+
+    workers.pipe(gather(), file.writelines)
     number, size = len(directory), sum(map(len, directory))
     file.writelines(directory)
     if number >= 0xFFFF or max(size, offset) >= OVERFLOW:
@@ -116,7 +129,7 @@ def _zip64(values: list[int]) -> bytes:
     return struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values) if values else b""
 
 
-def verify_zip(fd: int, items: list[Item]) -> None:
+def verify_zip(fd: int, items: list[Item], workers: Workers) -> None:
     """Check that a written zip holds the planned members.
 
     Each was inflated when it was read or packed, so comparing the compressed bytes suffices.
@@ -124,12 +137,19 @@ def verify_zip(fd: int, items: list[Item]) -> None:
     reader = ZipReader(fd)
     if [entry.name for entry in reader.entries] != [item.name for item in items]:
         raise ZipError("does not list the planned members")
-    for entry, item in zip(reader.entries, items, strict=True):
-        crc, packed = 0, item.packed
-        for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):
-            crc = codec.crc32(chunk, crc)
-        found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
-        if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
-            raise ZipError(f"does not hold the planned bytes for {item.name}")
+
+    def verify(members: list[tuple[ZipEntry, Item]]) -> None:
+        for entry, (name, _, _, packed) in members:
+            crc = 0
+            for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):
+                crc = codec.crc32(chunk, crc)
+            found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
+            if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
+                raise ZipError(f"does not hold the planned bytes for {name}")
+
+    # Small members are mostly Python's work, over which two threads would only take turns.
+    members = list(zip(reader.entries, items, strict=True))
+    small = [member for member in members if member[0].compressed_size < _WORTH_A_THREAD]
+    workers.map(verify, [small, *([member] for member in members if member[0].compressed_size >= _WORTH_A_THREAD)])
     if reader.stale_headers or reader.stray_bytes:
         raise ZipError("has headers that disagree")

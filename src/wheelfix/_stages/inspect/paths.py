@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
+from wheelfix._elf.strings import read_strings
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._model.options import matches
 from wheelfix._stages.resolve.data.records import AUTO, Data, Resource, Use, is_under
@@ -44,7 +45,7 @@ def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathSca
     if binary.place is None or not (renamed or loses_entries) or not opens_libraries(binary):
         return
     with wheel.on_disk(wheel.members[binary.place]) as file:
-        names = scanner.strings(binary, file).libraries
+        names = read_strings(file, (), libraries=True).libraries
     for name in (name for name in names if name in renamed):
         resolved = renamed[name].removeprefix(scanner.host.root)
         yield Resource(Use.SIBLING, f"{posixpath.dirname(resolved)}/{name}", resolved, binary)

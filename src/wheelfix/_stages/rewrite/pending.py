@@ -103,7 +103,7 @@ class Stager:
         return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 
     def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
-        patched = self._patcher.apply(source, binary.label, binary.elf, edit, scratch)
+        patched = self._patcher.rewrite(source, binary.label, binary.elf, edit, scratch)
         with doing("read", patched.path):
             elf = read_elf(patched.path)
         assert elf is not None

@@ -3,14 +3,15 @@
 import re
 from typing import NamedTuple
 
-from wheelfix._elf.edit import NO_EDIT, Edit
-from wheelfix._elf.patch import Patched, Patcher
+from wheelfix._elf.edit import Edit
+from wheelfix._elf.outline import NO_OUTLINE
+from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import DebugFile
-from wheelfix._loader.graph import Graph
+from wheelfix._loader.graph import Binary
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import discard
+from wheelfix._runtime.scratch import Scratch, discard
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
@@ -49,13 +50,19 @@ class Writer:
         #: What it packs outlasts any one wheel's temporary files.
         self._library_packer = Packer(level, runtime, runtime.scratch)
         self._started: set[str] = set()
+        #: Each wheel's own, by its temporary folder.
+        self._packers: Memo[Scratch, Packer] = Memo()
 
-    def start_early(self, graph: Graph) -> None:
-        """Let idle threads compress the large libraries that will be vendored, while the other stages run."""
-        for binary in graph.shipped():
-            if binary.path and binary.path not in self._started:
-                self._started.add(binary.path)
-                self._library_packer.compress_ahead(binary.path, binary.elf.size)
+    def start_early(self, wheel: Wheel, binary: Binary) -> None:
+        """Let idle threads compress a binary that is likely to be patched, while the other stages run."""
+        if binary.path and binary.path not in self._started:
+            self._started.add(binary.path)
+            self._library_packer.compress_ahead(binary.path, binary.elf.outline)
+        elif binary.place and (spooled := wheel.spooled(wheel.members[binary.place])):
+            self._packer_of(wheel).compress_ahead(spooled, binary.elf.outline)
+
+    def _packer_of(self, wheel: Wheel) -> Packer:
+        return self._packers.get(wheel.scratch, lambda: Packer(self._level, self._runtime, wheel.scratch))
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
@@ -73,7 +80,7 @@ class Writer:
 
     def write(self, manifest: Manifest, wheel: Wheel, draft: Draft) -> list[Finding]:
         """Write the files of a manifest and their RECORD, and read the zip back. Return the warnings that arose."""
-        packer = Packer(self._level, self._runtime, wheel.scratch)
+        packer = self._packer_of(wheel)
         outputs = self._pack_all(manifest, wheel, packer)
         items = [
             Item(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, outputs[place].packed)
@@ -94,10 +101,10 @@ class Writer:
             report(done)
 
         with draft.writing() as file:
-            write_zip(file, items, advance)
+            write_zip(file, items, advance, self._runtime.workers)
             file.flush()
             try:
-                verify_zip(file.fileno(), items)
+                verify_zip(file.fileno(), items, self._runtime.workers)
             except ZipError as cause:
                 raise _not_as_written(draft, str(cause)) from cause
             for debug_file in dict.fromkeys(output.debug_file for output in outputs.values()):
@@ -142,13 +149,11 @@ class Writer:
         else:
             assert binary.place is not None
             path = wheel.extract(wheel.members[binary.place])
-        patched = Patched(path)
-        if item.edit != NO_EDIT:
-            packer.compress_ahead(path, binary.elf.size)
-            patched = self._patcher.apply(path, binary.label, binary.elf, item.edit, packer.scratch)
-        packed = packer.pack_file(patched.path, original=path)
-        if patched.path != path:
-            discard(patched.path)
+        # A small member is never compressed ahead, so it would gain nothing from being cut up.
+        outline = binary.elf.outline if on_disk or binary.elf.size > WHOLE else NO_OUTLINE
+        packer.compress_ahead(path, outline)
+        with self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch) as (file, patched):
+            packed = packer.pack_open_file(file, path, outline)
         if not on_disk:
             discard(path)
         return _PackedMember(packed, binary.debug_file or patched.debug_file, patched.warnings)
