@@ -119,7 +119,10 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 def splice_target(folder: Path) -> Target:
     """Fuzz the joining of deflate streams. The input serves both as a stream and as content to compress."""
     from wheelfix._wheel import codec
+    from wheelfix._wheel.reuse import WINDOW, as_piece, unchanged_runs
     from wheelfix._wheel.splice import Splicer
+    from wheelfix._wheel.zipread import DEFLATED
+    from wheelfix._wheel.zipwrite import Packed
 
     splicers = [Splicer("libz.so.1")]
     with contextlib.suppress(ImportError):
@@ -136,11 +139,23 @@ def splice_target(folder: Path) -> Target:
             assert stream.eof and not stream.unused_data
         return piece is not None
 
+    fd = os.memfd_create("stream")
+
+    def keep_blocks(stream: bytes, content: bytes) -> None:
+        old = Packed(DEFLATED, 0, len(content), b"", len(stream), 0, refill(fd, stream))
+        for splicer in splicers:
+            for span, bits in unchanged_runs(splicer, old, lambda offset, size: content[offset : offset + size]):
+                before, piece = content[: span.start], as_piece(old, bits)
+                if codec.continues(before[-WINDOW:], piece, content[span.start : span.stop]):
+                    joined = codec.PieceDeflater(1).finish(codec.deflate(before, 1), before) + piece
+                    assert zlib.decompress(joined + codec.END_OF_STREAM, -15) == content[: span.stop]
+
     def run(data: bytes) -> None:
         content = b""
         with contextlib.suppress(zlib.error):
             content = zlib.decompressobj(-15).decompress(data, 1 << 20)
         reopen(data, content)
+        keep_blocks(data, content)
         assert reopen(bytes(codec.deflate(content + data, 1 + len(data) % 9)), content + data)
 
     return run

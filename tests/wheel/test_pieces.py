@@ -75,7 +75,7 @@ def packer(monkeypatch, tmp_path):
 
 @given(st.integers(0, 5 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE))
 def test_the_pieces_cover_a_file_whatever_its_body(size, start, stop):
-    spans = pieces._cut(size, range(start, stop))
+    spans = list(pieces._cut([0, min(start, size), min(stop, size), size]))
     assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), size]
     assert all(0 < len(span) <= pieces.PIECE for span in spans)
 

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ from wheelfix._stages.judge.stage import JudgeOptions, judge_output
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
-from wheelfix._stages.resolve.closure import OnChange, ignore_change
+from wheelfix._stages.resolve.closure import OnFound, ignore_found
 from wheelfix._stages.resolve.data.records import Data, DataOptions
 from wheelfix._stages.resolve.policy import Patterns, Policy
 from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
@@ -58,8 +57,8 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
-        on_change = ignore_change if run.options.dry_run else partial(run.writer.start_early, wheel)
-        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run, on_change)
+        on_found = ignore_found if run.options.dry_run else run.writer.start_early
+        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run, on_found)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
@@ -78,7 +77,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     return result, draft
 
 
-def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_change: OnChange = ignore_change) -> Proposal:
+def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_found: OnFound = ignore_found) -> Proposal:
     """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
     history = read_history(wheel)
     options = history.applied_to(run.options)
@@ -91,7 +90,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_change: OnChange = 
         findings += tracing
 
     policy, search = _policy_and_search(wheel, target, history, options, run)
-    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions), on_change)
+    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions), on_found)
     findings += resolving
 
     with unchanged_libraries(graph, run.host, run.digests):

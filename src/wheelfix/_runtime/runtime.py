@@ -27,7 +27,7 @@ class Runtime:
         self.drafts: set[str] = set()
         #: Bounds the file contents that are in memory at once.
         self.buffers = Budget(128 << 20)
-        self._kept = Allowance(32 << 20)
+        self._kept = Allowance(24 << 20)
 
     def keep(self, data: bytes | bytearray | memoryview, scratch: Scratch) -> bytes | str:
         """Set bytes aside. The first few megabytes of a run stay in memory; for the rest, return a file's path."""

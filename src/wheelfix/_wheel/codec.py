@@ -52,6 +52,8 @@ def crc32(data: Bytes, start: int = 0) -> int:
 
 def crc32_of_both(first: int, second: int, second_size: int) -> int:
     """Return the CRC-32 of two buffers joined, from the CRC of each."""
+    if combine := getattr(_inflater, "crc32_combine", None):
+        return int(combine(first, second, second_size))
     # A CRC is linear, so the first buffer changes the second's as it would change that of as many zeros.
     zeros = bytes(second_size)
     return second ^ crc32(zeros, first) ^ crc32(zeros)
@@ -88,6 +90,17 @@ def inflate_stream(chunks: Iterable[Bytes], size: int) -> Iterator[bytes]:
         raise CodecError("its compressed data ends early")
 
 
+def continues(before: bytes, piece: bytes, data: bytes) -> bool:
+    """Tell whether a piece of a stream, after the content `before`, inflates to `data` and leaves the stream open."""
+    stream = _inflater.decompressobj(-15, zdict=before) if before else _inflater.decompressobj(-15)
+    try:
+        # With no room to spare, an inflater may stop short of the end.
+        inflated = stream.decompress(piece + END_OF_STREAM, len(data) + 1)
+    except _inflater.error:
+        return False
+    return bool(inflated == data and stream.eof and not stream.unused_data)
+
+
 def deflate(data: Bytes, level: int | None) -> Bytes:
     """Compress a whole buffer as a raw deflate stream. None stands for the codec's usual level."""
     if _libdeflate is None:
@@ -105,19 +118,19 @@ class PieceDeflater:
     """Compresses pieces that make one stream when they are joined, and followed by END_OF_STREAM."""
 
     def __init__(self, level: int | None) -> None:
-        self._level, self._splicer = level, _splicer() if _libdeflate else None
+        self._level, self.splicer = level, _splicer() if _libdeflate else None
 
     def compress(self, data: bytes, is_constants: bool = False) -> Bytes:
         """Do the slow part of the work. The result is only for `finish`."""
-        if self._splicer:
+        if self.splicer:
             usual = _LIBDEFLATE_LEVEL_FOR_CONSTANTS if is_constants else _LIBDEFLATE_LEVEL
             return deflate(data, usual if self._level is None else self._level)
         return _deflate_with_zlib(data, self._level, zlib.Z_SYNC_FLUSH)
 
     def finish(self, compressed: Bytes, data: bytes) -> Bytes:
         """Return a piece that is ready to be joined, or raise CodecError unless it inflates to `data`."""
-        if self._splicer:
-            if piece := self._splicer.reopen(compressed, data):
+        if self.splicer:
+            if piece := self.splicer.reopen(compressed, data):
                 return piece
         elif inflate(bytes(compressed) + END_OF_STREAM, len(data)) == data:
             return compressed

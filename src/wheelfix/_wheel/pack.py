@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 #: A larger file is compressed in pieces, which takes a little more work but spreads over all threads.
 LARGEST_WHOLE = 8 << 20
-#: So is a file with a larger body, which can then be compressed before the file is edited.
+#: So is an edited file with a larger body, which can then be compressed before the edit.
 LARGEST_LATE_BODY = 512 << 10
+#: So is an edited member of a larger size, which can then keep most of its old blocks.
+LARGEST_RECOMPRESSED = 1 << 20
 
 
 class Packer:
@@ -32,6 +34,7 @@ class Packer:
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch) -> None:
         self._runtime, self.scratch = runtime, scratch
         self._level = None if level is None or level < 0 else level
+        self._given_level = level is not None
         self._ahead: dict[tuple[str, Outline], PiecePacker] = {}
 
     def pack_bytes(self, data: Bytes) -> Packed:
@@ -57,14 +60,16 @@ class Packer:
         with reading(path) as file:
             return self.pack_open_file(file, path, NO_OUTLINE)
 
-    def pack_open_file(self, file: OpenFile, original: str, outline: Outline) -> Packed:
-        """Compress a file that is `original`, or an edited copy of it."""
+    def pack_open_file(self, file: OpenFile, original: str, outline: Outline, old: Packed | None = None) -> Packed:
+        """Compress a file that is `original`, or an edited copy of it. `old` is how the input's zip holds that."""
         ahead, size = self._ahead.pop((original, outline), None), file.size
-        if size <= LARGEST_WHOLE and len(outline.body) <= LARGEST_LATE_BODY:
+        if old and (self._given_level or old.method != DEFLATED or size <= LARGEST_RECOMPRESSED):
+            old = None
+        if size <= LARGEST_WHOLE and len(outline.body) <= LARGEST_LATE_BODY and not old:
             with self._runtime.buffers.hold(3 * size):
                 return self.pack_bytes(file.read_at(0, size))
         with _reading_back():
-            packed = (ahead or self._piece_packer(outline)).pack(file.read_at, size)
+            packed = (ahead or self._piece_packer(outline)).pack(file.read_at, size, old)
         if packed.method == DEFLATED:
             return packed
         path = self.scratch.path()

@@ -1,13 +1,13 @@
 """Compress a large file as independent pieces, on all threads. Joined, they are one deflate stream."""
 
 import hashlib
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
 from wheelfix._elf.outline import Outline
+from wheelfix._runtime.files import reading
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, fetch, release
 from wheelfix._wheel import codec
@@ -17,20 +17,20 @@ from wheelfix._wheel.zipwrite import Packed
 
 #: No piece can refer back into the one before, which costs about 0.2% at this size.
 PIECE = 1 << 20
+ReadAt = Callable[[int, int], bytes]
 
 
-def _cut(size: int, body: range) -> list[range]:
-    """Divide a file into pieces. Two of the cuts are at the ends of `body`, so its pieces survive an edit."""
-    pieces = []
-    for start, stop in pairwise(sorted({0, min(body.start, size), min(body.stop, size), size})):
+def _cut(cuts: Iterable[int]) -> Iterator[range]:
+    """Divide what lies between each two offsets into pieces of equal size."""
+    for start, stop in pairwise(sorted(set(cuts))):
         number = -(-(stop - start) // PIECE)
-        pieces += [range(*pair) for pair in pairwise(start + (stop - start) * n // number for n in range(number + 1))]
-    return pieces
+        yield from (range(*pair) for pair in pairwise(start + (stop - start) * n // number for n in range(number + 1)))
 
 
 class _Piece(NamedTuple):
-    """A compressed piece, in memory or in a temporary file. `crc` is that of its content."""
+    """A compressed piece, in memory or in a temporary file. `span` and `crc` are those of its content."""
 
+    span: range
     crc: int
     source: bytes | str
     compressed_size: int
@@ -38,16 +38,15 @@ class _Piece(NamedTuple):
 
 
 class PiecePacker:
-    """Compresses one large file. A piece's bytes depend only on its content, its place and the level."""
+    """Compresses one large file. The bytes never depend on which thread does a piece, or when."""
 
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch, outline: Outline) -> None:
         self._body, self._constants = outline
         self._runtime, self._workers, self._scratch = runtime, runtime.workers, scratch
         self._deflater, self._stores = codec.PieceDeflater(level), level == 0
-        #: The pieces that were compressed ahead, by their content's offset and CRC.
-        self._ahead: dict[tuple[int, int], bytes | str] = {}
-        #: Ends the work ahead.
-        self.call_off: Callable[[], None] = lambda: None
+        #: The pieces that were compressed ahead, by their content's offsets and CRC.
+        self._ahead: dict[tuple[range, int], bytes | str] = {}
+        self._call_off: Callable[[], None] = lambda: None
 
     def compress_ahead(self, original: str) -> None:
         """Let idle threads compress the body of a file, of which `pack` will be given an edited copy.
@@ -56,70 +55,91 @@ class PiecePacker:
         """
 
         def compress(span: range) -> None:
-            with open(original, "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), len(span), span.start)
+            with reading(original) as file:
+                data = file.read_at(span.start, len(span))
             # Only the run's folder is sure to outlast work that nothing waits for.
-            kept = self._runtime.keep(self._deflate(span, data), self._runtime.scratch)
-            self._ahead[span.start, codec.crc32(data)] = kept
+            self._ahead[span, codec.crc32(data)] = self._runtime.keep(self._deflate(span, data), self._runtime.scratch)
 
         if not self._stores:
-            spans = [span for span in _cut(self._body.stop, self._body) if span.start in self._body]
-            self.call_off = self._workers.when_idle(compress, spans)
+            self._call_off = self._workers.when_idle(compress, list(_cut([self._body.start, self._body.stop])))
 
-    def pack(self, read_at: Callable[[int, int], bytes], size: int) -> Packed:
-        """Compress a file. Where that gains nothing, the result is STORED, and the caller must give it a source.
+    def pack(self, read_at: ReadAt, size: int, old: Packed | None = None) -> Packed:
+        """Compress a file, keeping what still serves of `old`, which is its deflate stream from before an edit.
 
+        Where compressing gains nothing, the result is STORED, and the caller must give it a source.
         Raises CodecError if a piece does not read back, or if the file changes meanwhile.
         """
-        self.call_off()
-        spans = _cut(size, self._body)
+        self._call_off()
 
-        def read(span: range) -> bytes:
+        def read(offset: int, length: int) -> bytes:
             self._workers.check()
-            return read_at(span.start, len(span))
+            return read_at(offset, min(length, max(0, size - offset)))
 
-        def digest() -> tuple[bytes, int, list[int]]:
-            sha256, crc, crcs = hashlib.sha256(), 0, []
-            for data in map(read, spans):
+        def digest() -> tuple[bytes, int]:
+            sha256, crc = hashlib.sha256(), 0
+            for data in (read(start, PIECE) for start in range(0, size, PIECE)):
                 sha256.update(data)
                 crc = codec.crc32(data, crc)
-                crcs.append(codec.crc32(data))
-            return sha256.digest(), crc, crcs
+            return sha256.digest(), crc
 
-        def compress(span: range) -> _Piece:
-            return self._compress(span, read(span))
+        def compress() -> list[_Piece]:
+            return [] if self._stores else self._compress_all(read, size, old)
 
-        def compress_all() -> list[_Piece]:
-            return [] if self._stores else self._workers.map(compress, spans)
-
-        digests, pieces = self._workers.both(digest, compress_all)
-        sha256, crc, crcs = digests
+        pieces, digests = self._workers.both(compress, digest)
+        sha256, crc = digests
         for unused in list(self._ahead.values()):
             release(unused)
-        if pieces and [piece.crc for piece in pieces] != crcs:
+        if pieces and _joined_crc((piece.crc, len(piece.span)) for piece in pieces) != crc:
             raise CodecError("it changed while it was being compressed")
-        pieces.append(self._keep(0, codec.END_OF_STREAM))
-        compressed_size, raw_crc = sum(piece.compressed_size for piece in pieces), 0
+        pieces.append(self._keep(range(size, size), 0, codec.END_OF_STREAM))
+        compressed_size = sum(piece.compressed_size for piece in pieces)
         if self._stores or compressed_size >= size:
             for piece in pieces:
                 release(piece.source)
             return Packed(STORED, crc, size, sha256, size, crc, ())
-        for piece in pieces:
-            raw_crc = codec.crc32_of_both(raw_crc, piece.raw_crc, piece.compressed_size)
+        raw_crc = _joined_crc((piece.raw_crc, piece.compressed_size) for piece in pieces)
         return Packed(DEFLATED, crc, size, sha256, compressed_size, raw_crc, tuple(piece.source for piece in pieces))
+
+    def _compress_all(self, read: ReadAt, size: int, old: Packed | None) -> list[_Piece]:
+        if old is None or (splicer := self._deflater.splicer) is None:
+            spans = list(_cut(min(cut, size) for cut in (0, self._body.start, self._body.stop, size)))
+            return self._workers.map(lambda span: self._compress(span, read(span.start, len(span))), spans)
+        from wheelfix._wheel.reuse import WINDOW, as_piece, unchanged_runs
+
+        kept = dict(unchanged_runs(splicer, old, read))
+        ends = [0, *(end for span in kept for end in (span.start, span.stop)), size]
+        changed = (span for gap in zip(ends[::2], ends[1::2], strict=True) for span in _cut(gap))
+
+        def produce(span: range) -> _Piece:
+            data = read(span.start, len(span))
+            if span in kept:
+                raw, start = as_piece(old, kept[span]), max(0, span.start - WINDOW)
+                if codec.continues(read(start, span.start - start), raw, data):
+                    return self._keep(span, codec.crc32(data), raw)
+            return self._compress(span, data)
+
+        return self._workers.map(produce, sorted([*kept, *changed], key=lambda span: span.start))
 
     def _deflate(self, span: range, data: bytes) -> codec.Bytes:
         return self._deflater.compress(data, span[0] in self._constants and span[-1] in self._constants)
 
     def _compress(self, span: range, data: bytes) -> _Piece:
         crc = codec.crc32(data)
-        if kept := self._ahead.pop((span.start, crc), None):
+        if kept := self._ahead.pop((span, crc), None):
             ahead = fetch(kept)
             release(kept)
             # An equal CRC does not prove equal content.
             with suppress(CodecError):
-                return self._keep(crc, self._deflater.finish(ahead, data))
-        return self._keep(crc, self._deflater.finish(self._deflate(span, data), data))
+                return self._keep(span, crc, self._deflater.finish(ahead, data))
+        return self._keep(span, crc, self._deflater.finish(self._deflate(span, data), data))
 
-    def _keep(self, crc: int, raw: codec.Bytes) -> _Piece:
-        return _Piece(crc, self._runtime.keep(raw, self._scratch), len(raw), codec.crc32(raw))
+    def _keep(self, span: range, crc: int, raw: codec.Bytes) -> _Piece:
+        return _Piece(span, crc, self._runtime.keep(raw, self._scratch), len(raw), codec.crc32(raw))
+
+
+def _joined_crc(parts: Iterable[tuple[int, int]]) -> int:
+    """Return the CRC of some buffers joined, from the CRC and size of each."""
+    joined = 0
+    for crc, size in parts:
+        joined = codec.crc32_of_both(joined, crc, size)
+    return joined

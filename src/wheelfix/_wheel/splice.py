@@ -5,14 +5,16 @@ knows where that block starts and ends. zlib tells, given Z_BLOCK, which Python'
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_ulong, c_void_p
 
 _Z_BLOCK, _RAW_STREAM = 5, -15
-#: The parts of `data_type`: how many bits of the last byte are unread, and whether a block has just ended.
-_UNREAD_BITS, _BETWEEN_BLOCKS = 7, 128
+#: The parts of `data_type`: how many bits of the last byte are unread, and where in the stream the inflater is.
+_UNREAD_BITS, _IN_LAST_BLOCK, _BETWEEN_BLOCKS = 7, 64, 128
+_STEP = 256 << 10
 #: An empty stored block is three zero bits, zeros up to the next byte, and these.
-_STORED_HEADER_BITS, _EMPTY_LENGTHS = 3, b"\0\0\xff\xff"
+STORED_HEADER_BITS, EMPTY_LENGTHS = 3, b"\0\0\xff\xff"
 
 
 class _Stream(ctypes.Structure):
@@ -32,7 +34,7 @@ class _Stream(ctypes.Structure):
 
 
 class Splicer:
-    """Reopens streams with the inflater of one shared library. Threads may share it."""
+    """Reopens streams and finds their blocks, with the inflater of one shared library. Threads may share it."""
 
     def __init__(self, library: str, prefix: str = "") -> None:
         """Load zlib, or zlib-ng with its prefix. Raises OSError or AttributeError where that fails."""
@@ -54,11 +56,9 @@ class Splicer:
 
         Each change is made before the inflater gets there, so this is also the read-back of the result.
         """
-        raw, output = bytearray(finished) + bytes(1 + len(_EMPTY_LENGTHS)), bytearray(len(content) + 1)
-        stream = _Stream(next_in=_address(raw), next_out=_address(output), avail_out=len(output))
-        if self._start(stream, _RAW_STREAM, *self._version):
-            raise MemoryError
-        try:
+        raw, output = bytearray(finished) + bytes(1 + len(EMPTY_LENGTHS)), bytearray(len(content) + 1)
+        with self._inflating() as stream:
+            stream.next_in, stream.next_out, stream.avail_out = _address(raw), _address(output), len(output)
             stream.avail_in, was_final = len(finished), False
             while not was_final:
                 if not stream.avail_in:
@@ -68,7 +68,7 @@ class Splicer:
                     return None
             if stream.avail_in:
                 return None
-            ending = bytes(stream.data_type & _UNREAD_BITS < _STORED_HEADER_BITS) + _EMPTY_LENGTHS
+            ending = bytes(stream.data_type & _UNREAD_BITS < STORED_HEADER_BITS) + EMPTY_LENGTHS
             end, stream.avail_in = len(finished) + len(ending), len(ending)
             raw[len(finished) : end] = ending
             if self._clear_final_bit(stream, raw) or not self._read_block(stream):
@@ -76,6 +76,31 @@ class Splicer:
             is_open = not stream.avail_in and stream.data_type == _BETWEEN_BLOCKS
             del output[stream.total_out :]
             return raw[:end] if is_open and output == content else None
+
+    def blocks(self, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int | None]]:
+        """Inflate a stream step by step, until its last block or any damage.
+
+        Each step gives some content and, if a block ends with that, how many bits of the stream have been read.
+        """
+        output = bytearray(_STEP)
+        with self._inflating() as stream:
+            for chunk in filter(None, map(bytearray, chunks)):
+                stream.next_in, stream.avail_in = _address(chunk), len(chunk)
+                while stream.avail_in:
+                    stream.next_out, stream.avail_out = _address(output), _STEP
+                    if self._inflate(stream, _Z_BLOCK) or stream.data_type & _IN_LAST_BLOCK:
+                        return
+                    content = bytes(memoryview(output)[: _STEP - stream.avail_out])
+                    bits = 8 * stream.total_in - (stream.data_type & _UNREAD_BITS)
+                    yield content, bits if stream.data_type & _BETWEEN_BLOCKS else None
+
+    @contextmanager
+    def _inflating(self) -> Iterator[_Stream]:
+        stream = _Stream()
+        if self._start(stream, _RAW_STREAM, *self._version):
+            raise MemoryError
+        try:
+            yield stream
         finally:
             self._end(stream)
 

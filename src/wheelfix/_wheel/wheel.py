@@ -94,14 +94,10 @@ class Wheel(Contents):
                 file.write(piece)
         return path
 
-    def spooled(self, member: Member) -> str | None:
-        """Return the path that `extract` is going to give, if the member is on disk already."""
-        return self._spooled.get(member.file.entry)
-
     @contextmanager
     def on_disk(self, member: Member) -> Iterator[str]:
         """Give the path of a member's content, to be read and not changed, until the block ends."""
-        spooled = self.spooled(member)
+        spooled = self._spooled.get(member.file.entry)
         path = spooled or self.extract(member)
         try:
             yield path

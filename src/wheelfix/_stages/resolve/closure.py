@@ -23,12 +23,12 @@ from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
 
-#: Hears early of each binary that is likely to be patched: a copied library, or a file that links one.
-OnChange = Callable[[Binary], None]
+#: Hears of a library of the host as soon as a link leads to it. It is then likely to be copied.
+OnFound = Callable[[Binary], None]
 
 
-def ignore_change(binary: Binary) -> None:
-    """Be the OnChange of a command that writes nothing."""
+def ignore_found(binary: Binary) -> None:
+    """Be the OnFound of a command that writes nothing."""
 
 
 class OtherCopy(NamedTuple):
@@ -44,9 +44,9 @@ class OtherCopy(NamedTuple):
 class HostResolver(WheelResolver):
     """Also takes libraries from the host, and counts on the repair to rewrite links and search paths."""
 
-    def __init__(self, wheel: Wheel, policy: Policy, search: Search, on_change: OnChange) -> None:
+    def __init__(self, wheel: Wheel, policy: Policy, search: Search, on_found: OnFound) -> None:
         super().__init__(wheel, policy)
-        self._search, self._code, self._on_change = search, LoadingCode(wheel), on_change
+        self._search, self._code, self._on_found = search, LoadingCode(wheel), on_found
         #: The wheel's own libraries that have turned out to be needed in place of the host's.
         self._preferred: set[str] = set()
         #: The host's files by the name that each was linked as.
@@ -215,8 +215,7 @@ class HostResolver(WheelResolver):
         # The file may turn out to be a system library under another name, such as libz.so.
         if edge := self._policy.left_out(posixpath.basename(elf.soname or base), real):
             return Choice(as_linked(name, edge._replace(step=hit.step)))
-        self._on_change(user.binary)
-        self._on_change(self._binaries.setdefault(real, Binary(real, base, elf, path=real)))
+        self._on_found(self._binaries.setdefault(real, Binary(real, base, elf, path=real)))
         self._found[name].setdefault(real, hit)
         return Choice(Edge(name, Kind.HOST, real, hit.step), (elf, posixpath.dirname(path)))
 

@@ -1,7 +1,7 @@
 """The write stage: patch and compress what changes, copy the rest, and verify the result."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.outline import NO_OUTLINE
@@ -11,7 +11,7 @@ from wheelfix._loader.graph import Binary
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, discard
+from wheelfix._runtime.scratch import discard
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
@@ -50,19 +50,12 @@ class Writer:
         #: What it packs outlasts any one wheel's temporary files.
         self._library_packer = Packer(level, runtime, runtime.scratch)
         self._started: set[str] = set()
-        #: Each wheel's own, by its temporary folder.
-        self._packers: Memo[Scratch, Packer] = Memo()
 
-    def start_early(self, wheel: Wheel, binary: Binary) -> None:
-        """Let idle threads compress a binary that is likely to be patched, while the other stages run."""
-        if binary.path and binary.path not in self._started:
-            self._started.add(binary.path)
-            self._library_packer.compress_ahead(binary.path, binary.elf.outline)
-        elif binary.place and (spooled := wheel.spooled(wheel.members[binary.place])):
-            self._packer_of(wheel).compress_ahead(spooled, binary.elf.outline)
-
-    def _packer_of(self, wheel: Wheel) -> Packer:
-        return self._packers.get(wheel.scratch, lambda: Packer(self._level, self._runtime, wheel.scratch))
+    def start_early(self, library: Binary) -> None:
+        """Let idle threads compress a library that is likely to be vendored, while the other stages run."""
+        if library.path and library.path not in self._started:
+            self._started.add(library.path)
+            self._library_packer.compress_ahead(library.path, library.elf.outline)
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
@@ -80,7 +73,7 @@ class Writer:
 
     def write(self, manifest: Manifest, wheel: Wheel, draft: Draft) -> list[Finding]:
         """Write the files of a manifest and their RECORD, and read the zip back. Return the warnings that arose."""
-        packer = self._packer_of(wheel)
+        packer = Packer(self._level, self._runtime, wheel.scratch)
         outputs = self._pack_all(manifest, wheel, packer)
         items = [
             Item(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, outputs[place].packed)
@@ -142,18 +135,13 @@ class Writer:
         return self._patch(source, wheel, packer)
 
     def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> _PackedMember:
-        binary = item.binary
-        on_disk = binary.staged or binary.path
-        if on_disk:
-            path = on_disk
-        else:
-            assert binary.place is not None
-            path = wheel.extract(wheel.members[binary.place])
-        # A small member is never compressed ahead, so it would gain nothing from being cut up.
-        outline = binary.elf.outline if on_disk or binary.elf.size > WHOLE else NO_OUTLINE
+        binary, on_disk = item.binary, item.binary.staged or item.binary.path
+        member = wheel.members[binary.place] if binary.place else None
+        path = on_disk or wheel.extract(cast(Member, member))
+        outline = binary.elf.outline if binary.path else NO_OUTLINE
         packer.compress_ahead(path, outline)
         with self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch) as (file, patched):
-            packed = packer.pack_open_file(file, path, outline)
+            packed = packer.pack_open_file(file, path, outline, member.packed if member else None)
         if not on_disk:
             discard(path)
         return _PackedMember(packed, binary.debug_file or patched.debug_file, patched.warnings)
