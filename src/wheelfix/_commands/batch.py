@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError
 from wheelfix._model.findings import Finding, error, has_errors
-from wheelfix._model.results import ShowResult
 from wheelfix._model.triage import Triage
 
 
@@ -104,6 +103,8 @@ def triaged(result: Examined, triage: Triage) -> Examined:
     """Apply --fail-on and --ignore to a result's findings, and to its status."""
     changes: dict[str, Any] = {"findings": triage.apply(result.findings)}
     if has_errors(changes["findings"]) and not has_errors(result.findings):
+        from wheelfix._model.assessments import ShowResult
+
         changes["status"] = "refused" if isinstance(result, ShowResult) else "failed"
     return replace(result, **changes)
 

@@ -10,8 +10,8 @@ from wheelfix._commands.repair import propose
 from wheelfix._commands.reporting import data_paths, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import as_it_stands, break_down
+from wheelfix._model.assessments import Rung, ShowResult
 from wheelfix._model.findings import has_errors, note
-from wheelfix._model.results import Rung, ShowResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._stages.judge.size import Breakdown, judge_size
 from wheelfix._stages.rewrite.retarget.hints import hint

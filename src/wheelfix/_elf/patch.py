@@ -48,6 +48,10 @@ class Patcher:
     def patchelf(self) -> str:
         return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
 
+    def find_ahead(self) -> None:
+        """Let an idle thread find patchelf. If that fails, it fails again where patchelf is needed."""
+        self.runtime.workers.when_idle(lambda _: self.patchelf, [None])
+
     def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
         """Make a copy of `source`, whose facts are `before`, with its dynamic tables rewritten. May raise ElfError."""
         from wheelfix._elf.retable import rewrite_tables

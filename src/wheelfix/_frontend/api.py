@@ -9,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wheelfix._model.assessments import CheckResult, ShowResult
 from wheelfix._model.errors import usage
 from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest, subset
-from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
+from wheelfix._model.results import RepairResult, TestResult
 
 if TYPE_CHECKING:
     from wheelfix._commands.batch import Examined, Failure, Input

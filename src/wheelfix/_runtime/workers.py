@@ -48,7 +48,7 @@ def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/sel
 class _Batch:
     """The tasks of one `map` call."""
 
-    def __init__(self, task: Callable[[int], None], order: Sequence[int], parent: "_Batch | None") -> None:
+    def __init__(self, task: Callable[[int], object], order: Sequence[int], parent: "_Batch | None") -> None:
         self.task, self.pending, self.running = task, deque(order), 0
         self.lineage: tuple[_Batch, ...] = (*parent.lineage, parent) if parent else ()
         self.failures: dict[int, BaseException] = {}
@@ -117,7 +117,7 @@ class Workers:
         while ready:
             ready, _ = self.both(produce, partial(consume_all, ready))
 
-    def when_idle(self, work: Callable[[Item], None], items: Sequence[Item]) -> Callable[[], None]:
+    def when_idle(self, work: Callable[[Item], object], items: Sequence[Item]) -> Callable[[], None]:
         """Have threads that would otherwise wait apply `work` to items, and return a function that calls the rest off.
 
         Nothing waits for this work, which may never be done, and a failure only ends it. It must be short, and must

@@ -10,10 +10,10 @@ from wheelfix._commands.check.preloads import Preloads, supplied_by_others
 from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.search import after_origin
+from wheelfix._model.assessments import CheckResult
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
 from wheelfix._model.options import subset
-from wheelfix._model.results import CheckResult
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions

@@ -1,18 +1,24 @@
 """Format the text reports of repair, show and check, and the table that ends a batch."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
 
 from wheelfix._commands.batch import Failure
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
 from wheelfix._model.findings import Finding
-from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
+from wheelfix._model.results import DataPath, Library, RepairResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
 
-Outcome = RepairResult | ShowResult | CheckResult | TestResult | Failure
+if TYPE_CHECKING:
+    from wheelfix._model.assessments import CheckResult, Rung, ShowResult
+
+Outcome: TypeAlias = "RepairResult | ShowResult | CheckResult | TestResult | Failure"
 _PLACES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
 
 
@@ -116,7 +122,14 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
         yield field("dry run", "nothing was written", "note")
 
 
-def show_report(result: ShowResult, style: Style) -> Iterator[Line]:
+def assessment_report(result: ShowResult | CheckResult, style: Style) -> Iterator[Line]:
+    """Format the result of `show` or of `check`."""
+    from wheelfix._model.assessments import ShowResult
+
+    return _show_report(result, style) if isinstance(result, ShowResult) else _check_report(result, style)
+
+
+def _show_report(result: ShowResult, style: Style) -> Iterator[Line]:
     """Format what a repair would do, and what blocks each older tag."""
     yield from _changes(result, style, future=True)
     yield from _notes(result.findings, style)
@@ -160,7 +173,7 @@ def _rung(rung: Rung, style: Style) -> Iterator[Line]:
     yield from (field("", style.headline(finding, 3)) for finding in shown)
 
 
-def check_report(result: CheckResult, style: Style) -> Iterator[Line]:
+def _check_report(result: CheckResult, style: Style) -> Iterator[Line]:
     """Format a check's findings and its verdict."""
     yield from _notes(result.findings, style)
     yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")

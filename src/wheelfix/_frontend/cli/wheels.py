@@ -8,7 +8,7 @@ from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.reports import Outcome, findings_of, status_of
 from wheelfix._frontend.cli.session import Session
-from wheelfix._model.results import RepairResult, ShowResult, TestResult
+from wheelfix._model.results import RepairResult, TestResult
 from wheelfix._runtime.runtime import no_progress
 
 
@@ -83,9 +83,7 @@ def _report(outcome: Outcome, session: Session, titled: bool) -> None:
         # Where standard error goes to a log of its own, a warning must still name its wheel.
         owner = title if warnings and not session.console.is_terminal(session.console.stderr) else []
         session.console.say([*title, *reports.repair_report(outcome, style)], [*owner, *warnings])
-    elif isinstance(outcome, ShowResult):
-        session.console.say([*title, *reports.show_report(outcome, style)])
     elif isinstance(outcome, TestResult):
         session.console.say([*title, *reports.test_report(outcome, style)])
     else:
-        session.console.say([*title, *reports.check_report(outcome, style)])
+        session.console.say([*title, *reports.assessment_report(outcome, style)])

@@ -50,4 +50,5 @@ def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathSca
         resolved = renamed[name].removeprefix(scanner.host.root)
         yield Resource(Use.SIBLING, f"{posixpath.dirname(resolved)}/{name}", resolved, binary)
     held = {place.name for place in wheel.binaries}
-    yield from scanner.finder.on_search_path(binary, [name for name in names if name not in held])
+    if others := [name for name in names if name not in held]:
+        yield from scanner.finder.on_search_path(binary, others)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.strippable import StripLevel, Strippable
+from wheelfix._model.assessments import Part, Saving
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.limits import PYPI_BYTES
-from wheelfix._model.results import Part, Saving
 from wheelfix._model.text import count, size_text
 
 #: What a byte of each kind takes in the zip, where one of code or data takes 1. Measured on C, C++ and Rust libraries.

@@ -53,6 +53,8 @@ class Writer:
 
     def start_early(self, library: Binary) -> None:
         """Let idle threads compress a library that is likely to be vendored, while the other stages run."""
+        if not self._started:
+            self._patcher.find_ahead()
         if library.path and library.path not in self._started:
             self._started.add(library.path)
             self._library_packer.compress_ahead(library.path, library.elf.outline)
