@@ -23,13 +23,18 @@ Chain = Counter[str]
 _SHORTEST_SHARE = 0.01
 #: A step is known by the function that a thread was given.
 _STEPS = {
-    "repair_all.repair_group": "resolving, judging, planning, and writing the zip",
-    "Wheel._scan_all": "reading the largest member",
+    "repair_all.repair_group": "resolving, judging and planning",
+    "Wheel._scan_all": "parsing the largest member",
+    "Workers.pipe.produce": "inflating the largest member, and gathering the zip's bytes",
+    "Workers.pipe.consume_all": "hashing and spooling the largest member, and writing the zip",
+    "verify_zip.verify": "reading the zip back",
     "inspect": "looking up packages",
     "DigestStore.sha256": "hashing a library",
     "Writer._pack_all.produce": "reading an edit back, and compressing a file whole",
     "PiecePacker.pack.digest": "hashing a patched file",
-    "PiecePacker.pack.compress": "compressing a piece",
+    "PiecePacker.pack.compress": "finding the blocks to keep",
+    "PiecePacker._compress_all": "compressing a piece",
+    "PiecePacker._compress_all.produce": "compressing a piece, or reading kept blocks back",
 }
 
 

@@ -34,7 +34,7 @@ def test_a_change_to_any_byte_of_a_name_is_noticed(lab, monkeypatch, largest_in_
 
     def is_same(at):
         changed = Image.of_bytes(data[:at] + b"X" + data[at + 1 :])
-        return parse(changed, with_imports=False).symbols.same_as(original)
+        return parse(changed, in_full=False).symbols.same_as(original)
 
     assert not any(is_same(data.index(name) + at) for at in range(len(name) + 1))
     assert is_same(data.index(b"libnames.so"))

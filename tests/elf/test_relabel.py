@@ -78,6 +78,23 @@ def test_a_large_library_runs_and_can_still_be_stripped_and_patched(lab, flags):
     assert lab.python() == "42"
 
 
+def test_a_library_still_finds_its_own_dynamic_section(lab):
+    source = """#include <link.h>
+        #include <string.h>
+        int outer(void) {
+            char *strings = 0;
+            long soname = 0;
+            for (ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag; entry++) {
+                if (entry->d_tag == DT_STRTAB) strings = (char *)entry->d_un.d_ptr;
+                if (entry->d_tag == DT_SONAME) soname = entry->d_un.d_val;
+            }
+            return strncmp(strings + soname, "libouter-", 9) ? 0 : 42;
+        }"""
+    outer = lab.library("lib/libouter.so.1", source + BULK)
+    original, output = outer.read_bytes(), lab.repair(wheel_of(lab, outer))
+    assert is_appended_to(original, shipped_outer(output)) and lab.answer(output) == "42"
+
+
 def test_it_runs_on_the_oldest_glibc(lab, old_root):
     outer = large_outer(lab)
     original, output = outer.read_bytes(), lab.repair(wheel_of(lab, outer))

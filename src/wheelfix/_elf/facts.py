@@ -50,9 +50,9 @@ class Elf(NamedTuple):
     #: The largest page size under which every segment can be mapped.
     alignment: int
     has_sections: bool
-    strippable: Strippable
+    strippable: Strippable = Strippable()
     #: Bytes after the end of everything that the headers describe, padding aside.
-    payload: int
+    payload: int = 0
     demands: Demands = NO_DEMANDS
     #: Whether loading it makes the whole process flush subnormal numbers to zero.
     flushes_subnormals: bool = False
@@ -73,8 +73,11 @@ def read_elf(path: str) -> Elf | None:
         os.close(fd)
 
 
-def parse(image: Image, with_imports: bool = True) -> Elf | None:
-    """Read a binary's facts. Return None for data: GPU code, an object file, a core dump or split debug information."""
+def parse(image: Image, in_full: bool = True) -> Elf | None:
+    """Read a binary's facts. Return None for data: GPU code, an object file, a core dump or split debug information.
+
+    Unless `in_full`, it is only for comparing two files: the imports and the fields from `strippable` on are left out.
+    """
     arch = arch_name(image.machine, image.bits, image.big_endian, image.flags)
     if arch is None or image.type not in (elf.ET_EXEC, elf.ET_DYN) or _is_debug_file(image):
         return None
@@ -92,10 +95,10 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
     # Old linkers set no PIE flag, but give only programs a DT_DEBUG.
     is_old_pie = interpreter and not soname and _DT_DEBUG in image.tags
     is_program = image.type == elf.ET_EXEC or bool(flags & _DF_1_PIE or is_old_pie)
-    symbols = Symbols(image, is_program, with_imports)
+    symbols = Symbols(image, is_program, with_imports=in_full)
     stack = image.segment(elf.PT_GNU_STACK)
     by_default = arch in ARCHES and ARCHES[arch].stack_executable_by_default
-    return Elf(
+    facts = Elf(
         arch=arch,
         is_program=is_program,
         size=image.size,
@@ -112,6 +115,10 @@ def parse(image: Image, with_imports: bool = True) -> Elf | None:
         executable_stack=bool(stack.flags & elf.PF_X) if stack else by_default,
         alignment=min(map(_alignment, image.loads)),
         has_sections=bool(image.sections),
+    )
+    if not in_full:
+        return facts
+    return facts._replace(
         strippable=find_strippable(image),
         payload=_payload(image, end),
         demands=read_demands(image, symbols),

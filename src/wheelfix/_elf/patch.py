@@ -23,7 +23,7 @@ from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._runtime.workers import Budget, Memo
 
 #: A larger library is relabelled by appending, on the architectures where that is tested against a real loader.
-LARGEST_FOR_PATCHELF = 1 << 20
+LARGEST_FOR_PATCHELF = 256 << 10
 _APPENDABLE = ("x86_64", "aarch64")
 
 

@@ -37,6 +37,7 @@ def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
         tables.append(is_program=False)
     except (struct.error, OverflowError) as cause:
         raise ElfError("has addresses too large to add to") from cause
+    editor.restore_dynamic(tables.image.segment(elf.PT_DYNAMIC))
     editor.erase_strings(edit.stale_paths(before))
 
 

@@ -23,7 +23,7 @@ def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
 def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> Iterator[str]:
     """List the ways in which the result of strip, patchelf or an edit in place differs from the plan."""
     # The imports follow from the symbol table and the version tables, which are all compared.
-    after = parse(new, with_imports=False)
+    after = parse(new, in_full=False)
     if after is None:
         yield "it is no longer a program or library"
         return

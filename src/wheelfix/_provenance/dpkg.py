@@ -46,9 +46,10 @@ class Database:
         for path in paths:
             claims.read(_likely_packages(path), [os.fsencode(os.path.basename(path))])
         lists = self._lists if claims.wanted else []
-        # Most other packages have a name that sorts next to their library's.
-        for name in [name for name in claims.wanted if name.startswith(b"lib")]:
-            at = bisect_left(lists, _stem(os.fsdecode(name)))
+        # Most other packages have a name that sorts next to their library's, or to that of their folder of data.
+        for name, (path, *_) in list(claims.wanted.items()):
+            named_after = path if name.startswith(b"lib") else os.path.dirname(path)
+            at = bisect_left(lists, _stem(os.path.basename(named_after)))
             claims.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
         # Data and plugins are mostly in their library's package, or in one that is named after it.
         kin = {owner[:_SHARED_LETTERS] for owner in self._packages}

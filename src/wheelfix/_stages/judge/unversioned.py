@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from wheelfix._loader.definitions import Definitions
+from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC, MUSL
@@ -81,7 +81,7 @@ class _NameFinder:
         for name, library, version, weak in binary.elf.symbols.imports:
             is_versioned = version is not None and has_versions
             # Code tests a weak, unversioned symbol before it calls it. Rust's output is full of them.
-            if not is_versioned and (weak or name.startswith(("Py", "_Py"))):
+            if not is_versioned and (weak or is_python_symbol(name)):
                 continue
             if name in unreliable:
                 owners = [linked.get(library or "")] if is_versioned else self._possible_owners(unreliable[name])
