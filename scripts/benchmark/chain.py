@@ -6,7 +6,6 @@ The repair runs on one thread, and each step is charged its CPU time. Tasks that
 together could run at once, so only the longest of them counts towards the chain.
 """
 
-import gc
 import os
 import resource
 import sys
@@ -16,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wheelfix.__main__ import _tune
 from wheelfix._runtime.workers import Workers
 
 #: Seconds, by the name of the step.
@@ -75,8 +75,7 @@ class Tracer:
 
 
 def main() -> None:
-    # As the console script does.
-    gc.set_threshold(200_000, 10, 10)
+    _tune()
     tracer = Tracer()
     Workers.map = lambda _, work, items, size=None: tracer.run([(work, (item,)) for item in items])
     Workers.both = lambda _, one, other: tuple(tracer.run([(one, ()), (other, ())]))

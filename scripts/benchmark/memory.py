@@ -3,7 +3,6 @@
 python scripts/benchmark/memory.py WHEEL [OPTION...]
 """
 
-import gc
 import os
 import re
 import shlex
@@ -12,13 +11,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from wheelfix.__main__ import _tune
+from wheelfix._elf import tools
 from wheelfix._frontend.cli.console import Console
 from wheelfix._frontend.cli.main import main as wheelfix
 
 
 def main() -> None:
-    # As the console script does: garbage that is collected later adds to the peak.
-    gc.set_threshold(200_000, 10, 10)
+    # As the console script does: memory that is freed later adds to the peak.
+    _tune()
     with tempfile.TemporaryDirectory() as folder:
         # A child's peak starts from its parent's, so patchelf is run by a small program that measures it.
         wrapper, log = Path(folder, "patchelf"), Path(folder, "kibibytes")
@@ -26,7 +27,9 @@ def main() -> None:
         wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         wrapper.chmod(0o700)
         log.write_text("0\n")
-        words = ["repair", "--quiet", "--patchelf", str(wrapper), "--wheel-dir", folder, *sys.argv[1:]]
+        # --patchelf would also give it the files that wheelfix edits by itself.
+        tools._installed_patchelfs = lambda: iter([str(wrapper)])
+        words = ["repair", "--quiet", "--wheel-dir", folder, *sys.argv[1:]]
         if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ):
             sys.exit(status)
         patchelf = max(map(int, log.read_text().split()))

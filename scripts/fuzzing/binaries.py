@@ -24,15 +24,27 @@ def elf_target(folder: Path) -> Target:
     from wheelfix._elf import image
     from wheelfix._elf.buildid import read_build_id
     from wheelfix._elf.code import sample_avx_code
-    from wheelfix._elf.edit import NO_EDIT
-    from wheelfix._elf.facts import parse
+    from wheelfix._elf.edit import NO_EDIT, Edit
+    from wheelfix._elf.facts import Elf, parse
     from wheelfix._elf.image import ElfError, Image
     from wheelfix._elf.inplace import Editor
+    from wheelfix._elf.relabel import relabel
     from wheelfix._elf.strings import read_strings
     from wheelfix._elf.verify import verify_edit
+    from wheelfix._runtime.files import LazyCopy, OpenFile
     from wheelfix._stages.inspect.disassembly import disassemble
 
-    fd = os.memfd_create("elf")
+    fd, changes = os.memfd_create("elf"), os.memfd_create("changes")
+
+    def relabel_lazily(elf: Elf) -> None:
+        if elf.is_program or elf.arch not in ("x86_64", "aarch64"):
+            return
+        edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.links[:1]))
+        original = OpenFile(fd)
+        copy = LazyCopy(original, refill(changes, b""), "changes")
+        with contextlib.suppress(ElfError):
+            relabel(Editor(copy), elf, edit)
+            list(verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched))
 
     def run(data: bytes) -> None:
         # Half the inputs take the way of a very large string table.
@@ -47,7 +59,8 @@ def elf_target(folder: Path) -> Target:
             if sample := sample_avx_code(Image.of_bytes(data)):
                 disassemble(sample)
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
-            editor = Editor(fd)
+            relabel_lazily(elf)
+            editor = Editor(OpenFile(fd))
             editor.unlink([link.name for link in elf.links[:1]])
             editor.clear_stack_flag()
             editor.place_sections()

@@ -5,16 +5,21 @@ import gc
 import sys
 
 
-def run() -> None:
-    """Set up signals and the interpreter for a short run, then start the command line."""
-    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
-        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+def _tune() -> None:
+    """Set the interpreter up for a short run on several threads."""
     # A run makes many records and few cycles. At the usual rate, tracing them takes a tenth of its time.
     gc.set_threshold(200_000, 10, 10)
     # A thread that comes back from hashing or compressing would otherwise wait 5 ms for its turn.
     sys.setswitchinterval(0.0001)
     # glibc returns freed memory to the kernel until it has seen a larger block freed, so each buffer would fault anew.
     bytes(8 << 20)
+
+
+def run() -> None:
+    """Set up signals and the interpreter for a short run, then start the command line."""
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    _tune()
     from wheelfix._frontend.cli import main
 
     main.run()

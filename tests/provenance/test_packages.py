@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from packageurl import PackageURL
 
+from wheelfix._loader.host import Host
 from wheelfix._provenance.conda import _channel
+from wheelfix._provenance.dpkg import Database
 from wheelfix._provenance.package import purl
 
 from lab import PROJECT, need, runpath, sh
@@ -202,3 +204,16 @@ def test_a_purl_is_in_the_reference_librarys_canonical_form():
     qualifiers = {"distro": "a b", "arch": "amd64"}
     expected = PackageURL("deb", "debian", "libstdc++6", "1:2~rc+b1", qualifiers).to_string()
     assert purl("deb", "debian", "libstdc++6", "1:2~rc+b1", **qualifiers, epoch="") == expected
+
+
+def test_a_file_that_two_packages_list_has_one_owner_whatever_was_looked_up_before(lab, root):
+    install_deb(lab, root, "aaaaaa", {"usr/share/both": "text"})
+    install_deb(lab, root, "bbbbbb", {"usr/share/own": "text"})
+    with open(root / "var/lib/dpkg/info/bbbbbb.list", "a") as listed:
+        listed.write("/usr/share/both\n")
+    # These keep the guess by the folder's name from reaching either.
+    write(root, {f"var/lib/dpkg/info/m{number}.list": "" for number in range(4)})
+    both, own = (str(root.resolve() / "usr/share" / name) for name in ("both", "own"))
+    fresh, used = Database(Host(root)), Database(Host(root))
+    assert used.owners([own])[own].name == "bbbbbb"
+    assert fresh.owners([both])[both].name == used.owners([both])[both].name == "aaaaaa"

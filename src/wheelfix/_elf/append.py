@@ -107,7 +107,8 @@ class DynamicTables:
         """Write the new segment, and update the headers to match."""
         image, editor = self.image, self._editor
         old_dynamic = image.segment(elf.PT_DYNAMIC)
-        assert old_dynamic is not None
+        if old_dynamic is None:
+            raise ElfError("has no dynamic section")
         self.move(elf.DT_STRTAB, self._strings)
         self.set(elf.DT_STRSZ, len(self._strings))
         self.move(_DYNAMIC, bytes(16 * (len(self.dynamic) + 1)), self.section_at(old_dynamic.address))

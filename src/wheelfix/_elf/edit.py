@@ -41,7 +41,7 @@ class Edit(NamedTuple):
     plain_relocations: bool = False
 
     @property
-    def needs_patchelf(self) -> bool:
+    def adds_names(self) -> bool:
         """Whether a new name must be added to the file."""
         return bool(self.soname or self.search_path or self.renames or self.interpreter)
 

@@ -80,7 +80,8 @@ class Patcher:
                     result = copy
                 else:
                     path = self._run_tools(stripped.path, original, label, before, edit, scratch)
-                    stack.callback(discard, path)
+                    if path != stripped.path:
+                        stack.callback(discard, path)
                     result = stack.enter_context(reading(path))
             yield result, stripped
 
@@ -88,7 +89,7 @@ class Patcher:
         """Tell whether to try an edit without patchelf. One that the user has named is always used."""
         # patchelf pads a library that is aligned to 2 MiB by as much for each of its segments.
         is_costly = before.size > LARGEST_FOR_PATCHELF or before.alignment > LARGEST_PAGE
-        is_possible = edit.needs_patchelf and not before.is_program and before.arch in _APPENDABLE
+        is_possible = edit.adds_names and not before.is_program and before.arch in _APPENDABLE
         return is_costly and is_possible and self._given is None
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
@@ -113,7 +114,7 @@ class Patcher:
         try:
             old = Image.of_file(original)
             job.apply(before, edit, bool(misplaced_sections(old)))
-            if before.is_program and edit.needs_patchelf:
+            if before.is_program and edit.adds_names:
                 with writing(job.path), editing(job.path) as editor:
                     editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
             with reading(job.path) as result:
@@ -164,7 +165,7 @@ class _Job:
                 editor.unlink(edit.unlink)
                 editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
                 add_stack_header = edit.clear_execstack and not editor.clear_stack_flag()
-        if edit.needs_patchelf or add_stack_header:
+        if edit.adds_names or add_stack_header:
             arguments = self._arguments(edit) + ["--clear-execstack"] * add_stack_header
             page = max(4096, min(before.alignment, LARGEST_PAGE))
             # patchelf holds about twice a file's size.

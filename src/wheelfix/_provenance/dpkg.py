@@ -28,9 +28,9 @@ class Database:
         self._packages: dict[str, Package | None] = {}
         self._paragraphs = cache(_paragraphs)
 
-    def owners(self, paths: Sequence[str]) -> dict[str, Package]:
-        """Map each path that a dpkg package owns to that package."""
-        found = self._search(self._info, paths) if self._info else {}
+    def owners(self, paths: Sequence[str], related: Iterable[str] = ()) -> dict[str, Package]:
+        """Map each path that a dpkg package owns to that package. `related` names those of files that go with them."""
+        found = self._search(self._info, paths, related) if self._info else {}
         found = {path: one for path, one in found.items() if not _replaced(self._host, f"{self._info}/{one}", path)}
         if new := set(found.values()) - self._packages.keys():
             self._packages |= dict.fromkeys(new) | _describe(self._host, self._status, new)
@@ -40,7 +40,7 @@ class Database:
             if (package := self._packages[owner])
         }
 
-    def _search(self, info: str, paths: Sequence[str]) -> dict[str, str]:
+    def _search(self, info: str, paths: Sequence[str], related: Iterable[str]) -> dict[str, str]:
         """Read the file lists, the likeliest first, until each path has its owner."""
         claims = _OwnerSearch(self._host, info, paths)
         for path in paths:
@@ -52,7 +52,7 @@ class Database:
             at = bisect_left(lists, _stem(os.path.basename(named_after)))
             claims.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
         # Data and plugins are mostly in their library's package, or in one that is named after it.
-        kin = {owner[:_SHARED_LETTERS] for owner in self._packages}
+        kin = {owner[:_SHARED_LETTERS] for owner in (*related, *claims.found.values())}
         rest = sorted(lists, key=lambda one: (one[:_SHARED_LETTERS] not in kin, "lib" not in one))
         claims.read(rest, list(claims.wanted))
         return claims.found

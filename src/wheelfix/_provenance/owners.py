@@ -45,7 +45,8 @@ class PackageIndex:
         with self._lock:
             if new := [path for path in paths if path not in self._installed]:
                 found = _in_conda(self._host, new)
-                found |= self._in_system([path for path in new if path not in found])
+                related = [package.name for path in paths if (package := self._installed.get(path))]
+                found |= self._in_system([path for path in new if path not in found], related)
                 self._installed.update({path: found.get(path) for path in new})
         return {path: self._installed[path] for path in paths}
 
@@ -53,7 +54,7 @@ class PackageIndex:
         """Return a package's licence texts, which are read once."""
         return self._licences.get(package, lambda: read_licence_texts(package, self._host))
 
-    def _in_system(self, paths: list[str]) -> dict[str, Package]:
+    def _in_system(self, paths: list[str], related: list[str]) -> dict[str, Package]:
         host = self._host
         found: dict[str, Package] = {}
 
@@ -61,7 +62,7 @@ class PackageIndex:
             return [path for path in paths if path not in found and path.startswith(_SYSTEM_FOLDERS, len(host.root))]
 
         if rest() and host.real("/var/lib/dpkg"):
-            found |= self._dpkg.owners(rest())
+            found |= self._dpkg.owners(rest(), related)
         if rest() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
             from wheelfix._provenance import apk
 

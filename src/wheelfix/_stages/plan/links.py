@@ -84,8 +84,8 @@ class _Linker:
             strip=self._strip_level(binary),
         )
         path = self._search_path(item, edges, names)
-        # A sound RUNPATH is left alone, unless patchelf has to run on the file anyway.
-        converts = elf.runpath is not None and (edit.needs_patchelf or elf.rpath is not None)
+        # A sound RUNPATH is left alone, unless the file gets new names anyway.
+        converts = elf.runpath is not None and (edit.adds_names or elf.rpath is not None)
         return edit._replace(search_path=path) if converts or path != elf.search_path else edit
 
     def _strip_level(self, binary: Binary) -> StripLevel | None:
@@ -191,13 +191,13 @@ def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
     if options.patcher == "none":
         message = f"{label} must be patched, and --patcher none forbids that"
         yield error("cannot-patch", message, file=label, remedy="pass --patcher patchelf")
-    elif edit.needs_patchelf and not elf.has_sections:
+    elif edit.adds_names and not elf.has_sections:
         message = f"{label} must be patched, but it has no section headers, which patchelf needs"
         yield error("cannot-patch", message, file=label, remedy="use a build that sstrip or UPX has not touched")
-    elif edit.needs_patchelf and elf.payload and elf.is_program:
+    elif edit.adds_names and elf.payload and elf.is_program:
         message = f"{label} must be patched, which would displace the {elf.payload:,} bytes appended to it"
         remedy = "ship that payload as a file of its own, or link the program with its final $ORIGIN RPATH"
         yield error("cannot-patch", message, file=label, remedy=remedy)
-    elif edit.needs_patchelf and elf.payload:
+    elif edit.adds_names and elf.payload:
         message = f"{label} has {elf.payload:,} bytes appended, such as a signature; they no longer end the file"
         yield warning("payload-displaced", message, file=label)
