@@ -3,7 +3,6 @@
 Everything that the loader uses is reached through program headers, since section headers may be absent.
 """
 
-import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -108,7 +107,7 @@ class Image:
 
     @classmethod
     def of_descriptor(cls, fd: int) -> "Image":
-        return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
+        return cls.of_file(OpenFile(fd))
 
     @classmethod
     def of_file(cls, file: OpenFile) -> "Image":
