@@ -11,7 +11,7 @@ from wheelfix._runtime.runtime import Runtime
 
 pytest.register_assert_rewrite("lab")
 
-from lab import CP, Lab  # noqa: E402
+from lab import CP, Lab, need  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +21,13 @@ settings.load_profile("seeded")
 def lab(tmp_path):
     yield Lab(tmp_path)
     shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture(params=["appending", "patchelf"])
+def each_editor(request, lab):
+    """Run a test as usual, and then with every new name added by patchelf, as on the other architectures."""
+    if request.param == "patchelf":
+        (lab.folder / "pyproject.toml").write_text(f"[tool.wheelfix]\npatchelf = '{need('patchelf')}'\n")
 
 
 @pytest.fixture(scope="session")

@@ -189,6 +189,12 @@ class Lab:
         outer = self.library("lib/libouter.so.1", source, inner, runpath(inner.parent))
         return self.extension("outer()", outer, runpath(outer.parent))
 
+    def chain_and_program(self):
+        """The files of a package with the usual case, and with a program, whose new names only patchelf can add."""
+        module, outer = self.chain(), self.build / "lib/libouter.so.1"
+        tool = self.compile("tool", "int outer(void); int main(void) { return outer(); }", outer, runpath(outer.parent))
+        return {"pkg/__init__.py": "", MODULE: module, "pkg/tool": tool}
+
     def wheel(self, files, name="pkg", tag=f"{CP}-{CP}-linux_x86_64", pure=False, metadata="", folder="in"):
         """`files` maps member names to paths, bytes or text. A path alone is the package's module."""
         if isinstance(files, Path):

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from wheelfix.__main__ import _tune
+from wheelfix.__main__ import _head_start, _tune
 from wheelfix._elf import tools
 from wheelfix._frontend.cli.console import Console
 from wheelfix._frontend.cli.main import main as wheelfix
@@ -30,7 +30,7 @@ def main() -> None:
         # --patchelf would also give it the files that wheelfix edits by itself.
         tools._installed_patchelfs = lambda: iter([str(wrapper)])
         words = ["repair", "--quiet", "--wheel-dir", folder, *sys.argv[1:]]
-        if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ):
+        if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ, _head_start(words)):
             sys.exit(status)
         patchelf = max(map(int, log.read_text().split()))
     (own,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

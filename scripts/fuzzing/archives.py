@@ -118,7 +118,7 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 
 def splice_target(folder: Path) -> Target:
     """Fuzz the joining of deflate streams. The input serves both as a stream and as content to compress."""
-    from wheelfix._wheel import codec
+    from wheelfix._wheel import codec, splice
     from wheelfix._wheel.reuse import WINDOW, as_piece, unchanged_runs
     from wheelfix._wheel.splice import Splicer
     from wheelfix._wheel.zipread import DEFLATED
@@ -151,7 +151,8 @@ def splice_target(folder: Path) -> Target:
                     assert zlib.decompress(joined + codec.END_OF_STREAM, -15) == content[: span.stop]
 
     def run(data: bytes) -> None:
-        content = b""
+        # Inputs are short, and must still reach the way that skips to the last blocks.
+        splice._LONGEST_BLOCK, content = zlib.crc32(data) % 2000, b""
         with contextlib.suppress(zlib.error):
             content = zlib.decompressobj(-15).decompress(data, 1 << 20)
         reopen(data, content)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import struct
 import subprocess
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,18 +32,22 @@ def elf_target(folder: Path) -> Target:
     from wheelfix._elf.relabel import relabel
     from wheelfix._elf.strings import read_strings
     from wheelfix._elf.verify import verify_edit
-    from wheelfix._runtime.files import LazyCopy, OpenFile
+    from wheelfix._runtime.files import DiskFile, LazyCopy
+    from wheelfix._runtime.scratch import Scratch
     from wheelfix._stages.inspect.disassembly import disassemble
 
-    fd, changes = os.memfd_create("elf"), os.memfd_create("changes")
+    fd = os.memfd_create("elf")
 
     def relabel_lazily(elf: Elf) -> None:
         if elf.is_program or elf.arch not in ("x86_64", "aarch64"):
             return
         edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.links[:1]))
-        original = OpenFile(fd)
-        copy = LazyCopy(original, refill(changes, b""), "changes")
-        with contextlib.suppress(ElfError):
+        original = DiskFile(fd)
+        with (
+            contextlib.closing(Scratch(tempfile.gettempdir())) as scratch,
+            contextlib.closing(LazyCopy(original, scratch)) as copy,
+            contextlib.suppress(ElfError),
+        ):
             relabel(Editor(copy), elf, edit)
             list(verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched))
 
@@ -60,7 +65,7 @@ def elf_target(folder: Path) -> Target:
                 disassemble(sample)
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
             relabel_lazily(elf)
-            editor = Editor(OpenFile(fd))
+            editor = Editor(DiskFile(fd))
             editor.unlink([link.name for link in elf.links[:1]])
             editor.clear_stack_flag()
             editor.place_sections()

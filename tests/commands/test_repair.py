@@ -256,7 +256,7 @@ def test_neither_the_input_nor_a_library_is_touched(lab):
 
 
 def test_patchelf_runs_once_for_each_file_and_is_not_taken_from_path(lab):
-    wheel = lab.wheel(lab.chain())
+    wheel = lab.wheel(lab.chain_and_program())
     decoy = lab.folder / "bin/patchelf"
     decoy.parent.mkdir()
     decoy.write_text(f'#!/bin/sh\necho "$1" >>{lab.folder}/calls\nexec {need("patchelf")} "$@"\n')
@@ -264,7 +264,7 @@ def test_patchelf_runs_once_for_each_file_and_is_not_taken_from_path(lab):
     lab.repair(wheel, env={"PATH": decoy.parent})
     assert not (lab.folder / "calls").exists()
     lab.repair(wheel, "--patchelf", decoy)
-    assert len((lab.folder / "calls").read_text().splitlines()) == 1 + 3
+    assert len((lab.folder / "calls").read_text().splitlines()) == 1 + 4
 
 
 def test_signatures_of_the_old_record_go(lab):

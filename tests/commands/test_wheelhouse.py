@@ -119,7 +119,7 @@ def test_identical_results_may_share_a_name(lab):
 def test_a_shared_library_is_patched_once_and_the_bytes_match_separate_runs(lab):
     module = lab.chain()
     wheels = [lab.wheel(module, name=f"p{number}") for number in range(4)]
-    alone = {(repaired := lab.repair(wheel)).name: repaired.read_bytes() for wheel in wheels}
+    alone = {(out := lab.repair(wheel, "--patchelf", need("patchelf"))).name: out.read_bytes() for wheel in wheels}
     counter = lab.folder / "patchelf"
     counter.write_text(f'#!/bin/sh\necho "$1" >>{lab.folder}/calls\nexec {need("patchelf")} "$@"\n')
     counter.chmod(0o755)

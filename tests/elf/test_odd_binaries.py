@@ -12,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from lab import CP, MODULE, contents, dynamic, need, rpath, runpath, sh, vendored
 
+pytestmark = pytest.mark.usefixtures("each_editor")
 with_and_without_strip = pytest.mark.parametrize("strip", [[], ["--strip"]], ids=["plain", "strip"])
 MAIN = '#include <stdio.h>\nint outer(void), zeros[50000]; int main(void) { printf("%d", outer() + zeros[9]); }'
 ALONE = '#include <stdio.h>\nint main(void) { puts("42"); }'

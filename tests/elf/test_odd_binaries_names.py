@@ -6,6 +6,7 @@ from lab import MODULE, need, runpath, sh
 
 
 @pytest.mark.parametrize("name", ["--output", "-x.so", "@list.so", "a b;$(touch x)'\".so", "lib\x1b[31m.so"])
+@pytest.mark.usefixtures("each_editor")
 def test_a_librarys_name_never_becomes_an_option_or_code(lab, name):
     outer = lab.compile(f"lib/{name}", "int outer(void) { return 42; }", "-shared")
     (lab.build / "name").write_text(name)
@@ -16,7 +17,7 @@ def test_a_librarys_name_never_becomes_an_option_or_code(lab, name):
         assert "\x1b" not in lab.said
         lab.install(output)
         assert lab.python() == "42"
-    assert sorted(path.name for path in lab.folder.iterdir()) == ["build", "in", "out", "prefix"]
+    assert {path.name for path in lab.folder.iterdir()} <= {"build", "in", "out", "prefix", "pyproject.toml"}
 
 
 @pytest.mark.parametrize("name", ["lib\udcff.so", "lib\\.so"], ids=["not-utf-8", "backslash"])
@@ -28,6 +29,7 @@ def test_a_name_that_no_wheel_can_hold_is_replaced_or_refused(lab, name):
     assert lab.answer(lab.repair(wheel)) == "42"
 
 
+@pytest.mark.usefixtures("each_editor")
 def test_a_search_path_is_utf_8_in_any_locale(lab):
     outer = lab.library("libouter.so.1", "int outer(void) { return 42; }")
     files = {"pkg/__init__.py": "", MODULE: lab.extension("outer()", outer), "pkg/日本/libouter.so.1": outer}

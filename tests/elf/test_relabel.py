@@ -1,4 +1,4 @@
-"""A large library gets its new names by appending, without patchelf. Each is built for real and run afterwards."""
+"""A library gets its new names by appending, without patchelf. Each is built for real and run afterwards."""
 
 import io
 import os
@@ -8,11 +8,10 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from wheelfix._elf.patch import LARGEST_FOR_PATCHELF
-
 from lab import MODULE, contents, dynamic, need, runpath, sh
 
-BULK = f"const char bulk[{LARGEST_FOR_PATCHELF}] = {{1}};"
+#: Reaches past the blocks that an edit touches.
+BULK = "const char bulk[256 << 10] = {1};"
 #: Uses what a careless edit breaks: a constructor, thread-local and zeroed data, and a versioned import.
 OUTER = """
 int inner(void);

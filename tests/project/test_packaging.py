@@ -111,6 +111,6 @@ def as_a_uv_tool(folder, source, env):
 @pytest.mark.parametrize("install, form", [(with_pip, "wheel"), (into_a_target, "wheel"), (as_a_uv_tool, "sdist")])
 def test_an_installed_wheelfix_repairs_with_no_patchelf_on_path(lab, shelf, install, form):
     command = install(lab.folder / "installed", getattr(shelf, form), shelf.env)
-    wheel = lab.wheel(lab.chain())
+    wheel = lab.wheel(lab.chain_and_program())
     sh(*command, "repair", wheel, "-w", lab.out, env={"PATH": Path(os.devnull)}, cwd=lab.folder)
     assert lab.answer(*lab.out.iterdir()) == "42"

@@ -22,8 +22,9 @@ def test_a_lazy_copy_behaves_as_a_whole_one(data, writes, start, size):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr(files, "_BLOCK", 8)
+        patch.setattr(files, "_BLOCKS_IN_MEMORY", 3)
         path, expected, touched = scratch.write(data), bytearray(data), set()
-        with files.reading(path) as original, files.lazy_copy(original, scratch) as copy:
+        with files.reading(path) as original, closing(files.LazyCopy(original, scratch)) as copy:
             for offset, new in writes:
                 copy.write_at(offset, new)
                 expected = expected.ljust(offset, b"\0")

@@ -11,12 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wheelfix._elf import outline as outlines
 from wheelfix._elf.outline import Outline
 from wheelfix._model.errors import MachineError
 from wheelfix._runtime.files import reading
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.workers import Allowance
-from wheelfix._wheel import codec, pack, pieces
+from wheelfix._wheel import codec, pack, splice
 from wheelfix._wheel.splice import Splicer
 from wheelfix._wheel.wheel import open_wheel
 
@@ -49,6 +50,18 @@ def test_reopened_streams_join_into_one(splicer, parts, level):
     assert stream.decompress(codec.END_OF_STREAM) == b"" and stream.eof and not stream.unused_data
 
 
+@settings(max_examples=100)
+@given(mixtures, st.integers(1, 9), st.integers(0, 40) | st.integers(0, 400_000))
+def test_a_stream_is_reopened_alike_wherever_its_last_block_is_looked_for(splicer, data, level, longest):
+    finished = codec.deflate(data, level)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splice, "_LONGEST_BLOCK", len(data))
+        expected = splicer.reopen(finished, data)
+        patch.setattr(splice, "_LONGEST_BLOCK", longest)
+        assert expected and splicer.reopen(finished, data) == expected
+        assert splicer.reopen(finished, b"x" + data[1:]) is None or data[:1] == b"x"
+
+
 @settings(max_examples=40)
 @given(mixtures)
 def test_a_stream_of_other_content_is_not_reopened(splicer, data):
@@ -66,18 +79,18 @@ def test_two_checksums_combine(first, second):
 
 @pytest.fixture
 def packer(monkeypatch, tmp_path):
-    monkeypatch.setattr(pack, "LARGEST_LATE_BODY", PIECE)
+    monkeypatch.setattr(outlines, "LARGEST_LATE_BODY", PIECE)
     monkeypatch.setattr(pack, "LARGEST_WHOLE", PIECE)
-    monkeypatch.setattr(pieces, "PIECE", PIECE)
+    monkeypatch.setattr(outlines, "PIECE", PIECE)
     with closing(Runtime({"TMPDIR": str(tmp_path)}, 2)) as runtime:
         yield pack.Packer(None, runtime, runtime.scratch)
 
 
-@given(st.integers(0, 5 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE), st.integers(0, 6 * pieces.PIECE))
+@given(st.integers(0, 5 * outlines.PIECE), st.integers(0, 6 * outlines.PIECE), st.integers(0, 6 * outlines.PIECE))
 def test_the_pieces_cover_a_file_whatever_its_body(size, start, stop):
-    spans = list(pieces._cut([0, min(start, size), min(stop, size), size]))
+    spans = list(outlines.cut([0, min(start, size), min(stop, size), size]))
     assert [0, *(span.stop for span in spans)] == [*(span.start for span in spans), size]
-    assert all(0 < len(span) <= pieces.PIECE for span in spans)
+    assert all(0 < len(span) <= outlines.PIECE for span in spans)
 
 
 @pytest.mark.parametrize("in_memory", [0, 1 << 20])
@@ -114,6 +127,13 @@ def test_work_ahead_is_used_only_for_the_pieces_that_an_edit_keeps(packer, tmp_p
     raw = b"".join(packed.chunks())
     assert zlib.decompress(raw, -15) == edited
     assert raw == b"".join(pack_edited().chunks())
+
+
+def test_pieces_join_where_no_zlib_can_reopen_them(packer, monkeypatch):
+    monkeypatch.setattr(codec, "_splicer", lambda: None)
+    data = NOISE.hex().encode()
+    packed = packer.pack_file(packer.scratch.write(data))
+    assert len(packed.source) > 2 and zlib.decompress(b"".join(packed.chunks()), -15) == data
 
 
 @pytest.mark.parametrize("size", [PIECE, 3 * PIECE])

@@ -3,14 +3,17 @@
 Everything that the loader uses is reached through program headers, since section headers may be absent.
 """
 
+import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
-from wheelfix._runtime.files import OpenFile
+
+if TYPE_CHECKING:
+    from wheelfix._runtime.files import OpenFile
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
@@ -107,10 +110,10 @@ class Image:
 
     @classmethod
     def of_descriptor(cls, fd: int) -> "Image":
-        return cls.of_file(OpenFile(fd))
+        return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
 
     @classmethod
-    def of_file(cls, file: OpenFile) -> "Image":
+    def of_file(cls, file: "OpenFile") -> "Image":
         return cls(file.read_at, file.size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image, NeedRecord, Section, Segment
 from wheelfix._elf.symbols import Symbols
-from wheelfix._runtime.files import OpenFile
+from wheelfix._runtime.files import DiskFile, OpenFile
 
 _SHT_DYNAMIC, SHT_GNU_VERNEED = 6, 0x6FFFFFFE
 Dynamic = list[tuple[int, int]]
@@ -192,4 +192,4 @@ class Editor:
 def editing(path: str) -> Iterator[Editor]:
     """Open a file for edits in place."""
     with open(path, "r+b", buffering=0) as file:
-        yield Editor(OpenFile(file.fileno()))
+        yield Editor(DiskFile(file.fileno()))

@@ -15,7 +15,7 @@ _MOVABLE = frozenset({elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_RELA, elf.DT_REL, elf
 _EDITABLE = elf.STRING_TAGS | {
     elf.DT_STRTAB, elf.DT_STRSZ, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, elf.DT_VERNEEDNUM,
 }  # fmt: skip
-_STEP = 1 << 18
+_STEP = 1 << 16
 #: Tells, of an offset and a size, whether both files read that range from the same place.
 IsShared = Callable[[int, int], bool]
 

@@ -1,8 +1,8 @@
-"""Apply an edit to a copy of a file: strip, change its names in one step, then verify the result."""
+"""Apply an edit to a copy of a file: strip, change its names by appending or with patchelf, then verify the result."""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
@@ -16,14 +16,13 @@ from wheelfix._elf.verify import verify_edit
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
-from wheelfix._runtime.files import LazyCopy, OpenFile, lazy_copy, reading
+from wheelfix._runtime.files import LazyCopy, OpenFile, reading
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._runtime.workers import Budget, Memo
 
-#: A larger library is relabelled by appending, on the architectures where that is tested against a real loader.
-LARGEST_FOR_PATCHELF = 256 << 10
+#: Where a library is relabelled by appending: the architectures on which that is tested against a real loader.
 _APPENDABLE = ("x86_64", "aarch64")
 
 
@@ -48,10 +47,6 @@ class Patcher:
     def patchelf(self) -> str:
         return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
 
-    def find_ahead(self) -> None:
-        """Let an idle thread find patchelf. If that fails, it fails again where patchelf is needed."""
-        self.runtime.workers.when_idle(lambda _: self.patchelf, [None])
-
     def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
         """Make a copy of `source`, whose facts are `before`, with its dynamic tables rewritten. May raise ElfError."""
         from wheelfix._elf.retable import rewrite_tables
@@ -75,8 +70,8 @@ class Patcher:
                 stack.callback(discard, stripped.path)
             result = original = stack.enter_context(reading(stripped.path))
             if edit != NO_EDIT:
-                copy = stack.enter_context(lazy_copy(original, scratch)) if self._appends(before, edit) else None
-                if copy and _relabel(original, copy, before, edit):
+                copy = stack.enter_context(closing(LazyCopy(original, scratch)))
+                if not self._needs_patchelf(before, edit) and _relabel(original, copy, before, edit):
                     result = copy
                 else:
                     path = self._run_tools(stripped.path, original, label, before, edit, scratch)
@@ -85,12 +80,9 @@ class Patcher:
                     result = stack.enter_context(reading(path))
             yield result, stripped
 
-    def _appends(self, before: Elf, edit: Edit) -> bool:
-        """Tell whether to try an edit without patchelf. One that the user has named is always used."""
-        # patchelf pads a library that is aligned to 2 MiB by as much for each of its segments.
-        is_costly = before.size > LARGEST_FOR_PATCHELF or before.alignment > LARGEST_PAGE
-        is_possible = edit.adds_names and not before.is_program and before.arch in _APPENDABLE
-        return is_costly and is_possible and self._given is None
+    def _needs_patchelf(self, before: Elf, edit: Edit) -> bool:
+        """Tell whether an edit goes straight to patchelf. One that the user has named adds every new name."""
+        return edit.adds_names and (before.is_program or before.arch not in _APPENDABLE or self._given is not None)
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
         """Return a stripped copy or, with a warning, the source itself.
@@ -129,7 +121,7 @@ class Patcher:
 
 
 def _relabel(original: OpenFile, copy: LazyCopy, before: Elf, edit: Edit) -> bool:
-    """Edit a copy by appending to it, and tell whether it reads back as planned. If not, patchelf gets its turn."""
+    """Edit a copy without patchelf, and tell whether it reads back as planned. If not, patchelf gets its turn."""
     from wheelfix._elf.relabel import relabel
 
     try:

@@ -1,7 +1,7 @@
-"""Give a library its new SONAME, RPATH and NEEDED names by appending its dynamic strings and entries.
+"""Edit a file without patchelf. A library gets its new SONAME, RPATH and NEEDED names by appending its dynamic tables.
 
-patchelf holds twice a file's size in memory and writes all of it out again, which for a large library takes longer
-than the rest of the repair. Appending touches only the headers and the loader's tables.
+patchelf takes a process for each file, holds twice the file's size in memory and writes all of it out again, which for
+a large library takes longer than the rest of the repair. Appending touches only the headers and the loader's tables.
 """
 
 import struct
@@ -18,11 +18,19 @@ _VN_FILE = 4
 
 
 def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
-    """Carry out an edit that adds names. Raises ElfError, with the file half done, where that takes patchelf."""
+    """Carry out an edit. Raises ElfError, with the file half done, where that takes patchelf."""
     editor.place_sections()
     editor.unlink(edit.unlink)
     if edit.clear_execstack and not editor.clear_stack_flag():
         raise ElfError("has no header for its stack")
+    if edit.adds_names:
+        _append_names(editor, edit)
+    elif edit.search_path == ():
+        editor.drop_tags({elf.DT_RPATH, elf.DT_RUNPATH})
+    editor.erase_strings(edit.stale_paths(before))
+
+
+def _append_names(editor: Editor, edit: Edit) -> None:
     tables = DynamicTables(editor)
     if not tables.keeps_headers_in_front():
         raise ElfError("has no room for another program header")
@@ -38,7 +46,6 @@ def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
     except (struct.error, OverflowError) as cause:
         raise ElfError("has addresses too large to add to") from cause
     editor.restore_dynamic(tables.image.segment(elf.PT_DYNAMIC))
-    editor.erase_strings(edit.stale_paths(before))
 
 
 def _rename_links(editor: Editor, tables: DynamicTables, renames: dict[str, str]) -> None:

@@ -3,76 +3,107 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from wheelfix._model.errors import doing
 from wheelfix._runtime.scratch import Scratch, discard, writing
 
 _BLOCK = 1 << 16
+_BLOCKS_IN_MEMORY = 32
 
 
-class OpenFile:
-    """A file behind a descriptor."""
-
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+class OpenFile(Protocol):
+    """A file on disk, or a copy of one."""
 
     @property
-    def size(self) -> int:
-        return os.fstat(self._fd).st_size
+    def size(self) -> int: ...
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Read a range, or as much of it as there is."""
-        return os.pread(self._fd, size, offset)
 
     def write_at(self, offset: int, data: bytes) -> None:
         """Write bytes at an offset, which may lie past the end."""
-        while data:
-            done = os.pwrite(self._fd, data, offset)
-            offset, data = offset + done, data[done:]
 
 
-class LazyCopy(OpenFile):
-    """A copy that holds only the blocks that were written to, in a sparse file. The rest is read from the original."""
+class DiskFile:
+    """A file behind a descriptor."""
 
-    def __init__(self, original: OpenFile, fd: int, path: str) -> None:
-        """Start a copy in an empty file."""
-        super().__init__(fd)
-        self._original, self._path = original, path
-        self._original_size = original.size
-        self._written: set[int] = set()
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
 
     @property
     def size(self) -> int:
-        return max(self._original_size, super().size)
+        return os.fstat(self.fd).st_size
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        return os.pread(self.fd, size, offset)
+
+    def write_at(self, offset: int, data: bytes) -> None:
+        while data:
+            done = os.pwrite(self.fd, data, offset)
+            offset, data = offset + done, data[done:]
+
+
+class LazyCopy:
+    """A copy that holds only the blocks that were written to. The rest is read from the original.
+
+    The first few are held in memory, and any more in a sparse temporary file, which `close` removes.
+    """
+
+    def __init__(self, original: OpenFile, scratch: Scratch) -> None:
+        self._original, self._scratch = original, scratch
+        self.size = self._original_size = original.size
+        self._written: set[int] = set()
+        self._in_memory: dict[int, bytearray] = {}
+        self._overflow: tuple[str, DiskFile] | None = None
 
     def is_untouched(self, offset: int, size: int) -> bool:
         """Tell whether all of a range is read from the original."""
         return offset + size <= self._original_size and self._written.isdisjoint(_blocks(offset, size))
 
     def read_at(self, offset: int, size: int) -> bytes:
+        size = max(0, min(size, self.size - offset))
+        block, start = divmod(offset, _BLOCK)
+        if start + size <= _BLOCK and block in self._in_memory:
+            return bytes(self._in_memory[block][start : start + size])
         if self.is_untouched(offset, size):
             return self._original.read_at(offset, size)
-        parts, end = [], min(offset + size, self.size)
-        for block in _blocks(offset, end - offset):
-            start = max(offset, block * _BLOCK)
-            length = min(end, (block + 1) * _BLOCK) - start
-            read_at = super().read_at if block in self._written else self._original.read_at
-            # What lies between the original's end and a later write is zeros.
-            parts.append(read_at(start, length).ljust(length, b"\0"))
-        return b"".join(parts)
+        return b"".join(map(self._read_block, _blocks(offset, size)))[start : start + size]
 
     def write_at(self, offset: int, data: bytes) -> None:
         for block in _blocks(offset, len(data)):
-            start = block * _BLOCK
-            is_covered = offset <= start and start + _BLOCK <= offset + len(data)
-            if block not in self._written and not is_covered:
-                self._write(start, self._original.read_at(start, _BLOCK))
-            self._written.add(block)
-        self._write(offset, data)
+            start = max(offset, block * _BLOCK)
+            part, at = data[start - offset : (block + 1) * _BLOCK - offset], start % _BLOCK
+            content = self._in_memory.get(block) or bytearray(self._read_block(block))
+            content[at : at + len(part)] = part
+            self._write_block(block, content)
+            self.size = max(self.size, start + len(part))
 
-    def _write(self, offset: int, data: bytes) -> None:
-        with writing(self._path):
-            super().write_at(offset, data)
+    def close(self) -> None:
+        if self._overflow:
+            path, file = self._overflow
+            os.close(file.fd)
+            discard(path)
+
+    def _read_block(self, block: int) -> bytes | bytearray:
+        if block in self._in_memory:
+            return self._in_memory[block]
+        source = self._overflow[1] if self._overflow and block in self._written else self._original
+        # What lies between the original's end and a later write is zeros.
+        return source.read_at(block * _BLOCK, _BLOCK).ljust(_BLOCK, b"\0")
+
+    def _write_block(self, block: int, content: bytearray) -> None:
+        self._written.add(block)
+        if block in self._in_memory or len(self._in_memory) < _BLOCKS_IN_MEMORY:
+            self._in_memory[block] = content
+            return
+        if not self._overflow:
+            path = self._scratch.path()
+            with writing(path):
+                self._overflow = path, DiskFile(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
+        path, file = self._overflow
+        with writing(path):
+            file.write_at(block * _BLOCK, bytes(content))
 
 
 def _blocks(offset: int, size: int) -> range:
@@ -83,17 +114,4 @@ def _blocks(offset: int, size: int) -> range:
 def reading(path: str) -> Iterator[OpenFile]:
     """Open a file to be read. Any OSError in the block is reported as a failure to read it."""
     with doing("read", path), open(path, "rb", buffering=0) as file:
-        yield OpenFile(file.fileno())
-
-
-@contextmanager
-def lazy_copy(original: OpenFile, scratch: Scratch) -> Iterator[LazyCopy]:
-    """Make a copy that lasts until the block ends."""
-    path = scratch.path()
-    with writing(path):
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        yield LazyCopy(original, fd, path)
-    finally:
-        os.close(fd)
-        discard(path)
+        yield DiskFile(file.fileno())

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from wheelfix._wheel.splice import Splicer
 
 Bytes = bytes | bytearray | memoryview
+#: The offsets and the CRC of the content of one piece of a file.
+PieceKey = tuple[range, int]
 CHUNK = 1 << 20
 #: An empty final block, which ends a stream made of pieces.
 END_OF_STREAM = b"\x03\x00"
@@ -41,8 +43,9 @@ _inflater = _optional("isal.isal_zlib") or _zlib_ng() or zlib
 ZLIB_LEVEL = 6
 #: On shared libraries, libdeflate's level 5 is still smaller than zlib's default, and an eighth faster than its 6.
 _LIBDEFLATE_LEVEL = 5
-#: On a binary's constants, level 4 is a fifth faster again and within about 1% of zlib's. Elsewhere it loses 2 to 6%.
-_LIBDEFLATE_LEVEL_FOR_CONSTANTS = 4
+#: On a binary's constants, level 2 is a quarter faster again. That makes most libraries under 1% larger than zlib does,
+#: and a few up to 4%. On code, even level 4 loses 2 to 6%.
+_LIBDEFLATE_LEVEL_FOR_CONSTANTS = 2
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
@@ -118,25 +121,34 @@ class PieceDeflater:
     """Compresses pieces that make one stream when they are joined, and followed by END_OF_STREAM."""
 
     def __init__(self, level: int | None) -> None:
-        self._level, self.splicer = level, _splicer() if _libdeflate else None
+        self._level = level
+
+    @property
+    def splicer(self) -> "Splicer | None":
+        return _splicer() if _libdeflate else None
 
     def compress(self, data: bytes, is_constants: bool = False) -> Bytes:
         """Do the slow part of the work. The result is only for `finish`."""
-        if self.splicer:
+        if _libdeflate:
             usual = _LIBDEFLATE_LEVEL_FOR_CONSTANTS if is_constants else _LIBDEFLATE_LEVEL
             return deflate(data, usual if self._level is None else self._level)
         return _deflate_with_zlib(data, self._level, zlib.Z_SYNC_FLUSH)
 
     def finish(self, compressed: Bytes, data: bytes) -> Bytes:
         """Return a piece that is ready to be joined, or raise CodecError unless it inflates to `data`."""
+        piece: Bytes | None
         if self.splicer:
-            if piece := self.splicer.reopen(compressed, data):
-                return piece
-        elif inflate(bytes(compressed) + END_OF_STREAM, len(data)) == data:
-            return compressed
-        raise CodecError("its compressed data is invalid")
+            piece = self.splicer.reopen(compressed, data)
+        else:
+            # With no zlib to call through ctypes, libdeflate's work is of no use.
+            piece = _deflate_with_zlib(data, self._level, zlib.Z_SYNC_FLUSH) if _libdeflate else compressed
+            piece = piece if inflate(bytes(piece) + END_OF_STREAM, len(data)) == data else None
+        if piece is None:
+            raise CodecError("its compressed data is invalid")
+        return piece
 
 
+@cache
 def _splicer() -> "Splicer | None":
     """Load the fastest inflater that can reopen libdeflate's streams. All give the same bytes."""
     with suppress(ImportError):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from wheelfix._runtime.files import OpenFile, reading
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, writing
 from wheelfix._wheel import codec
-from wheelfix._wheel.codec import Bytes, CodecError
+from wheelfix._wheel.codec import Bytes, CodecError, PieceKey
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
 from wheelfix._wheel.zipwrite import Packed
 
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 
 #: A larger file is compressed in pieces, which takes a little more work but spreads over all threads.
 LARGEST_WHOLE = 8 << 20
-#: So is an edited file with a larger body, which can then be compressed before the edit.
-LARGEST_LATE_BODY = 512 << 10
-#: So is an edited member of a larger size, which can then keep most of its old blocks.
+#: So is a library with early spans, and a larger edited member, which can then keep most of its old blocks.
 LARGEST_RECOMPRESSED = 1 << 20
 
 
@@ -49,11 +47,11 @@ class Packer:
         sha256 = hashlib.sha256(data).digest()
         return Packed(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
 
-    def compress_ahead(self, original: str, outline: Outline) -> None:
+    def compress_ahead(self, original: str, outline: Outline, done: Mapping[PieceKey, bytes] = {}) -> None:
         """Let idle threads start on the part of a file that its edited copy is likely to share."""
-        if len(outline.body) > LARGEST_LATE_BODY and (original, outline) not in self._ahead:
+        if outline.early_spans() and (original, outline) not in self._ahead:
             pieces = self._ahead[original, outline] = self._piece_packer(outline)
-            pieces.compress_ahead(original)
+            pieces.compress_ahead(original, done)
 
     def pack_file(self, path: str) -> Packed:
         """Compress a file, which the caller may then remove."""
@@ -65,7 +63,7 @@ class Packer:
         ahead, size = self._ahead.pop((original, outline), None), file.size
         if old and (self._given_level or old.method != DEFLATED or size <= LARGEST_RECOMPRESSED):
             old = None
-        if size <= LARGEST_WHOLE and len(outline.body) <= LARGEST_LATE_BODY and not old:
+        if size <= LARGEST_WHOLE and not outline.early_spans() and not old:
             with self._runtime.buffers.hold(3 * size):
                 return self.pack_bytes(file.read_at(0, size))
         with _reading_back():

@@ -1,12 +1,11 @@
 """Compress a large file as independent pieces, on all threads. Joined, they are one deflate stream."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import pairwise
 from typing import NamedTuple
 
-from wheelfix._elf.outline import Outline
+from wheelfix._elf.outline import PIECE, Outline, cut
 from wheelfix._runtime.files import reading
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, fetch, release
@@ -15,16 +14,7 @@ from wheelfix._wheel.codec import CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED
 from wheelfix._wheel.zipwrite import Packed
 
-#: No piece can refer back into the one before, which costs about 0.2% at this size.
-PIECE = 1 << 20
 ReadAt = Callable[[int, int], bytes]
-
-
-def _cut(cuts: Iterable[int]) -> Iterator[range]:
-    """Divide what lies between each two offsets into pieces of equal size."""
-    for start, stop in pairwise(sorted(set(cuts))):
-        number = -(-(stop - start) // PIECE)
-        yield from (range(*pair) for pair in pairwise(start + (stop - start) * n // number for n in range(number + 1)))
 
 
 class _Piece(NamedTuple):
@@ -41,17 +31,17 @@ class PiecePacker:
     """Compresses one large file. The bytes never depend on which thread does a piece, or when."""
 
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch, outline: Outline) -> None:
-        self._body, self._constants = outline
+        self._outline = outline
         self._runtime, self._workers, self._scratch = runtime, runtime.workers, scratch
         self._deflater, self._stores = codec.PieceDeflater(level), level == 0
-        #: The pieces that were compressed ahead, by their content's offsets and CRC.
-        self._ahead: dict[tuple[range, int], bytes | str] = {}
+        #: The pieces that were compressed ahead, each in memory or in a file.
+        self._ahead: dict[codec.PieceKey, bytes | str] = {}
         self._call_off: Callable[[], None] = lambda: None
 
-    def compress_ahead(self, original: str) -> None:
+    def compress_ahead(self, original: str, done: Mapping[codec.PieceKey, bytes]) -> None:
         """Let idle threads compress the body of a file, of which `pack` will be given an edited copy.
 
-        Each piece is read back against the copy before it is used.
+        `done` holds the pieces that are compressed already. Each is read back against the copy before it is used.
         """
 
         def compress(span: range) -> None:
@@ -60,8 +50,11 @@ class PiecePacker:
             # Only the run's folder is sure to outlast work that nothing waits for.
             self._ahead[span, codec.crc32(data)] = self._runtime.keep(self._deflate(span, data), self._runtime.scratch)
 
+        self._ahead |= done
         if not self._stores:
-            self._call_off = self._workers.when_idle(compress, list(_cut([self._body.start, self._body.stop])))
+            skipped = {span for span, _ in done}
+            spans = [span for span in self._outline.early_spans() if span not in skipped]
+            self._call_off = self._workers.when_idle(compress, spans)
 
     def pack(self, read_at: ReadAt, size: int, old: Packed | None = None) -> Packed:
         """Compress a file, keeping what still serves of `old`, which is its deflate stream from before an edit.
@@ -102,13 +95,14 @@ class PiecePacker:
 
     def _compress_all(self, read: ReadAt, size: int, old: Packed | None) -> list[_Piece]:
         if old is None or (splicer := self._deflater.splicer) is None:
-            spans = list(_cut(min(cut, size) for cut in (0, self._body.start, self._body.stop, size)))
+            body = self._outline.body
+            spans = list(cut(min(at, size) for at in (0, body.start, body.stop, size)))
             return self._workers.map(lambda span: self._compress(span, read(span.start, len(span))), spans)
         from wheelfix._wheel.reuse import WINDOW, as_piece, unchanged_runs
 
         kept = dict(unchanged_runs(splicer, old, read))
         ends = [0, *(end for span in kept for end in (span.start, span.stop)), size]
-        changed = (span for gap in zip(ends[::2], ends[1::2], strict=True) for span in _cut(gap))
+        changed = (span for gap in zip(ends[::2], ends[1::2], strict=True) for span in cut(gap))
 
         def produce(span: range) -> _Piece:
             data = read(span.start, len(span))
@@ -121,7 +115,7 @@ class PiecePacker:
         return self._workers.map(produce, sorted([*kept, *changed], key=lambda span: span.start))
 
     def _deflate(self, span: range, data: bytes) -> codec.Bytes:
-        return self._deflater.compress(data, span[0] in self._constants and span[-1] in self._constants)
+        return self._deflater.compress(data, self._outline.is_constants(span))
 
     def _compress(self, span: range, data: bytes) -> _Piece:
         crc = codec.crc32(data)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_ulong, c_void_p
 
-_Z_BLOCK, _RAW_STREAM = 5, -15
+_Z_NO_FLUSH, _Z_BLOCK, _RAW_STREAM = 0, 5, -15
 #: The parts of `data_type`: how many bits of the last byte are unread, and where in the stream the inflater is.
 _UNREAD_BITS, _IN_LAST_BLOCK, _BETWEEN_BLOCKS = 7, 64, 128
 _STEP = 256 << 10
+#: No block of libdeflate's holds more content than this, and up to the last one the inflater need not stop.
+_LONGEST_BLOCK = 300 << 10
 #: An empty stored block is three zero bits, zeros up to the next byte, and these.
 STORED_HEADER_BITS, EMPTY_LENGTHS = 3, b"\0\0\xff\xff"
 
@@ -56,10 +58,21 @@ class Splicer:
 
         Each change is made before the inflater gets there, so this is also the read-back of the result.
         """
+        head = len(content) - _LONGEST_BLOCK
+        return (head > 0 and self._reopen(finished, content, head)) or self._reopen(finished, content, 0)
+
+    def _reopen(self, finished: bytes | bytearray | memoryview, content: bytes, head: int) -> bytearray | None:
+        """Do the work of `reopen`. This also fails if the last block starts within the first `head` bytes."""
         raw, output = bytearray(finished) + bytes(1 + len(EMPTY_LENGTHS)), bytearray(len(content) + 1)
         with self._inflating() as stream:
-            stream.next_in, stream.next_out, stream.avail_out = _address(raw), _address(output), len(output)
-            stream.avail_in, was_final = len(finished), False
+            stream.next_in, stream.avail_in, stream.next_out = _address(raw), len(finished), _address(output)
+            if head:
+                stream.avail_out = head
+                if self._inflate(stream, _Z_NO_FLUSH) or stream.data_type & (_IN_LAST_BLOCK | _BETWEEN_BLOCKS):
+                    return None
+            stream.avail_out, was_final = len(output) - stream.total_out, False
+            if head and not self._read_block(stream):
+                return None
             while not was_final:
                 if not stream.avail_in:
                     return None

@@ -77,6 +77,7 @@ def test_a_full_output_disk(lab, good, scene, limit):
     lab.assert_said(lab.out / name, "No space left on device")
 
 
+@pytest.mark.usefixtures("each_editor")
 @pytest.mark.parametrize("strip", [[], ["--strip"]], ids=["plain", "strip"])
 def test_a_temporary_disk_that_fills_at_any_point(lab, good, strip):
     """With ever more room, each step in turn is the one that fails, until the repair comes out whole."""
@@ -86,7 +87,7 @@ def test_a_temporary_disk_that_fills_at_any_point(lab, good, strip):
                   echo "status $? left [$(ls -A tmp out 2>/dev/null | xargs)] $(tr -d '\\n' < log)"
                 done"""
     failures = mounted(lab, script, "repair", good[0], "-w", lab.out, "-j", "1", *strip)
-    assert len(failures) >= 3
+    assert len(failures) >= 2
     for line in failures:
         assert line.startswith("status 1 left [tmp:]"), line
         assert f"{lab.folder}/tmp/" in line and "No space left on device" in line, line
@@ -139,7 +140,8 @@ def test_an_output_name_that_is_a_folder(lab, good):
 )
 def test_a_resource_limit(lab, scene, limit, value, reason):
     # Whether wheelfix or patchelf meets the limit first decides the code.
-    fail(lab, None, *scene, naming=[reason], preexec_fn=lambda: resource.setrlimit(limit, (value, value)))
+    arguments = [*scene, "--patchelf", need("patchelf")]
+    fail(lab, None, *arguments, naming=[reason], preexec_fn=lambda: resource.setrlimit(limit, (value, value)))
 
 
 def patchelf_that(lab, code, version="0.19.3"):
@@ -183,7 +185,8 @@ BAD_PATCHELFS = {
 
 
 def test_the_stand_in_for_patchelf_works_when_it_is_honest(lab, good):
-    assert lab.repair(good[0], *patchelf_that(lab, "real()")).read_bytes() == good[1].read_bytes()
+    expected = lab.repair(good[0], "--patchelf", need("patchelf")).read_bytes()
+    assert lab.repair(good[0], *patchelf_that(lab, "real()")).read_bytes() == expected
 
 
 @pytest.mark.parametrize("kind", BAD_PATCHELFS)

@@ -14,6 +14,7 @@ from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import Style
 from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings, refuse_idle_test_options
 from wheelfix._model.errors import UsageError, WheelfixError, usage
+from wheelfix._stages.write.head_start import HeadStart
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -22,7 +23,9 @@ class _Signalled(BaseException):
     """Raised by the signal handler, so that clean-up runs before the process ends."""
 
 
-def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> int:
+def main(
+    words: Sequence[str], console: Console, environ: Mapping[str, str], head_start: HeadStart | None = None
+) -> int:
     """Run one command and return its exit status."""
     output = {"json": "--json" in words, "quiet": False, "verbose": 0}
     try:
@@ -39,7 +42,7 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
             raise usage("wheelfix's commands run only on Linux")
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
         style = Style(bool(output["verbose"]), environ)
-        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet)
+        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet, head_start)
         if command in ("doctor", "lddtree"):
             from wheelfix._frontend.cli import files
 
@@ -63,14 +66,14 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     raise _Signalled(number)
 
 
-def run() -> NoReturn:
+def run(head_start: HeadStart | None = None) -> NoReturn:
     """Run the command line with signal handlers installed, then end the process."""
     console = Console(sys.stdout, sys.stderr, os.environ)
     try:
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _stop)
-        status = main(sys.argv[1:], console, dict(os.environ))
+        status = main(sys.argv[1:], console, dict(os.environ), head_start)
         if isinstance(console.failure, BrokenPipeError):
             status = status or 128 + signal.SIGPIPE
         elif console.failure:

@@ -74,11 +74,19 @@ class _NameFinder:
             for name, release in symbol_releases(graph.arch, library).items()
         }
 
+    @cached_property
+    def _in_glibc_tables(self) -> set[str]:
+        """The few names that can be a need under glibc."""
+        first_versions = (name for column in (self._graph.arch, "zlib") for name in tables.first_versions(column))
+        return {*tables.unreliable_symbols(), *first_versions, *self._dated}
+
     def suspects(self, binary: Binary) -> Iterator[tuple[str, bool, Need]]:
         """Yield each symbol's name, whether it has a version, and a need that it has if it binds to the system."""
         key, unreliable, has_versions = binary.key, tables.unreliable_symbols(), self._graph.libc.has_symbol_versions
         linked = {edge.name: edge.library for edge in self._graph.edges[key] if edge.kind is Kind.SYSTEM}
         for name, library, version, weak in binary.elf.symbols.imports:
+            if has_versions and name not in self._in_glibc_tables:
+                continue
             is_versioned = version is not None and has_versions
             # Code tests a weak, unversioned symbol before it calls it. Rust's output is full of them.
             if not is_versioned and (weak or is_python_symbol(name)):

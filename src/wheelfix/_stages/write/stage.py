@@ -17,6 +17,7 @@ from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
 from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._stages.write.draft import Draft
+from wheelfix._stages.write.head_start import HeadStart
 from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
@@ -43,21 +44,25 @@ class _PackedMember(NamedTuple):
 class Writer:
     """Writes the wheels of one run. All that need a library with the same edit get the same compressed bytes."""
 
-    def __init__(self, runtime: Runtime, patcher: Patcher, level: int | None) -> None:
+    def __init__(
+        self, runtime: Runtime, patcher: Patcher, level: int | None, head_start: HeadStart | None = None
+    ) -> None:
         """Set up the writer. With a `level`, every member is recompressed."""
         self._runtime, self._patcher, self._level = runtime, patcher, level
         self._libraries: Memo[tuple[str, Edit], _PackedMember] = Memo()
         #: What it packs outlasts any one wheel's temporary files.
         self._library_packer = Packer(level, runtime, runtime.scratch)
         self._started: set[str] = set()
+        self._head_start = head_start
 
     def start_early(self, library: Binary) -> None:
         """Let idle threads compress a library that is likely to be vendored, while the other stages run."""
-        if not self._started:
-            self._patcher.find_ahead()
+        if self._head_start:
+            self._head_start.stop()
         if library.path and library.path not in self._started:
             self._started.add(library.path)
-            self._library_packer.compress_ahead(library.path, library.elf.outline)
+            done = self._head_start.take(library.path, library.elf.outline) if self._head_start else {}
+            self._library_packer.compress_ahead(library.path, library.elf.outline, done)
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
