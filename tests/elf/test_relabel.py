@@ -20,6 +20,14 @@ int zeroed[50000], (*volatile pointer)(void) = inner;
 __attribute__((constructor)) static void start(void) { zeroed[49999] = 1; }
 int outer(void) { return pointer() + local * zeroed[49999] + zeroed[0]; }
 """
+#: A note in the style of Crashpad's: it holds the distance to a variable, and is read from where it was linked.
+OWN_NOTE = r"""
+__attribute__((visibility("hidden"))) int answer = 42;
+__asm__(".pushsection .note.own, \"a\", %note; .balign 4; .long 4, 4, 1; .asciz \"own\";"
+        "distance: .long answer - distance; .popsection");
+extern const int distance __attribute__((visibility("hidden")));
+int outer(void) { return *(int *)((char *)&distance + distance); }
+"""
 MAIN = '#include <stdio.h>\nint outer(void); int main(void) { printf("%d", outer()); }'
 
 
@@ -32,6 +40,15 @@ def large_outer(lab, *flags, cc="gcc", bulk=BULK):
 
 def wheel_of(lab, outer):
     return lab.wheel(lab.extension("outer()", outer, runpath(outer.parent)))
+
+
+def tool_says(lab, outer, cc, arch):
+    """Repair and run a program that prints outer(). Return the wheel and what was printed."""
+    tool = lab.compile("tool", MAIN, outer, runpath(outer.parent), cc=cc)
+    output = lab.repair(lab.wheel({"pkg/tool": tool}, tag=f"py3-none-linux_{arch}"))
+    lab.deploy(output)
+    emulator = [need("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu"] if arch == "aarch64" else []
+    return output, sh(*emulator, lab.platlib / "pkg/tool")
 
 
 def mapped_sections(data):
@@ -104,11 +121,8 @@ def test_it_runs_on_the_oldest_glibc(lab, old_root):
 @pytest.mark.parametrize(("cc", "arch"), [("musl-gcc", "x86_64"), ("aarch64-linux-gnu-gcc", "aarch64")])
 def test_it_runs_on_other_platforms(lab, cc, arch):
     outer = large_outer(lab, cc=cc)
-    tool = lab.compile("tool", MAIN, outer, runpath(outer.parent), cc=cc)
-    original, output = outer.read_bytes(), lab.repair(lab.wheel({"pkg/tool": tool}, tag=f"py3-none-linux_{arch}"))
-    lab.deploy(output)
-    emulator = [need("qemu-aarch64-static"), "-L", "/usr/aarch64-linux-gnu"] if arch == "aarch64" else []
-    assert is_appended_to(original, shipped_outer(output)) and sh(*emulator, lab.platlib / "pkg/tool") == "42"
+    original, (output, answer) = outer.read_bytes(), tool_says(lab, outer, cc, arch)
+    assert is_appended_to(original, shipped_outer(output)) and answer == "42"
 
 
 def test_a_patchelf_that_the_user_names_edits_every_file(lab):
@@ -158,3 +172,32 @@ def test_a_large_module_keeps_its_own_search_path(lab, level):
     assert dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == ["$ORIGIN/own:$ORIGIN/../pkg.libs"]
     with zipfile.ZipFile(output) as archive:
         assert archive.getinfo(MODULE).compress_type == (zipfile.ZIP_STORED if level else zipfile.ZIP_DEFLATED)
+
+
+@pytest.mark.parametrize("options", [[], ["--strip"], ["--retarget"]], ids=["plain", "strip", "retarget"])
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_a_note_of_the_librarys_own_stays_where_it_was_linked(lab, linker, options):
+    need(f"ld.{linker}")
+    newer = "#include <dlfcn.h>\nvoid *newer(void) { return dlopen(0, 0); }"
+    outer = lab.library("lib/libouter.so.1", OWN_NOTE + newer, f"-fuse-ld={linker}")
+
+    def notes(data):
+        parsed = ELFFile(io.BytesIO(data))
+        holder = parsed.get_section_by_name(".note.own")
+        (segment,) = (segment for segment in parsed.iter_segments("PT_NOTE") if segment.section_in_segment(holder))
+        return segment["p_vaddr"], segment.data()
+
+    original, output = outer.read_bytes(), lab.repair(wheel_of(lab, outer), *options)
+    assert lab.answer(output) == "42"
+    assert notes(shipped_outer(output)) == notes(original)
+
+
+@pytest.mark.parametrize(("cc", "arch"), [("musl-gcc", "x86_64"), ("aarch64-linux-gnu-gcc", "aarch64")])
+def test_a_library_with_its_own_note_runs_on_other_platforms(lab, cc, arch):
+    outer = lab.library("lib/libouter.so.1", OWN_NOTE, cc=cc)
+    assert tool_says(lab, outer, cc, arch)[1] == "42"
+
+
+def test_a_library_with_its_own_note_runs_on_the_oldest_glibc(lab, old_root):
+    lab.deploy(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", OWN_NOTE))))
+    assert lab.answer_in(old_root("2.17")) == "42"

@@ -4,8 +4,9 @@ import struct
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
-from wheelfix._elf.image import ElfError, Section, Segment
+from wheelfix._elf.image import ElfError, Section, Segment, aligned
 from wheelfix._elf.inplace import Editor
+from wheelfix._elf.notes import has_own_notes
 from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model.text import size_text
 
@@ -23,10 +24,6 @@ _MAX_PADDING = 256 << 20
 _COPIED_AT_ONCE = 1 << 20
 #: Stands for the dynamic section among the tags of the tables that move.
 _DYNAMIC = elf.DT_NULL
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step
 
 
 class DynamicTables:
@@ -99,9 +96,9 @@ class DynamicTables:
         if tag != _DYNAMIC:
             self.set(tag, 0)
 
-    def keeps_headers_in_front(self) -> bool:
-        """Tell whether `append` can make room for its program header where the others are."""
-        return self._spans_to_move() is not None
+    def can_make_room(self) -> bool:
+        """Tell whether only tables and notes are in the way of one more program header."""
+        return self._in_the_way() is not None
 
     def append(self, is_program: bool) -> None:
         """Write the new segment, and update the headers to match."""
@@ -122,7 +119,7 @@ class DynamicTables:
             self._shift(start, end, offset + size, address + size)
             size += end - start
         for tag, (data, row) in self._moved.items():
-            size = _round_up(size, 8)
+            size = aligned(size, 8)
             if row is not None:
                 section = self.sections[row]
                 self.sections[row] = section._replace(address=address + size, offset=offset + size, size=len(data))
@@ -152,8 +149,15 @@ class DynamicTables:
     def _spans_to_move(self) -> list[tuple[int, int]] | None:
         """Return the spans that must move to fit one more program header, or None if the headers must move.
 
-        They stay at the front if they can: strip ruins a file that has them anywhere else.
+        They stay at the front if they can: strip ruins a file that has them anywhere else. But a file's own note must
+        not move. Its code may read it by address, and Crashpad's and HWASan's hold distances from themselves.
         """
+        spans = self._in_the_way()
+        moving = (s for s in self.image.sections if any(start <= s.offset < end for start, end in spans or ()))
+        return None if any(has_own_notes(self.image, section) for section in moving) else spans
+
+    def _in_the_way(self) -> list[tuple[int, int]] | None:
+        """Return the spans that one more program header would overwrite, or None unless all are tables or notes."""
         image = self.image
         start = image.phoff + len(image.segments) * _HEADER.size
         end, first = start + _HEADER.size, image.loads[0]
@@ -197,13 +201,13 @@ class DynamicTables:
     def _position(self, page: int, congruent: bool) -> tuple[int, int]:
         """Return the file offset and the address of the new segment."""
         image = self.image
-        offset = _round_up(image.size, page)
-        address = _round_up(max(load.address + load.memory_size for load in image.loads), page)
+        offset = aligned(image.size, page)
+        address = aligned(max(load.address + load.memory_size for load in image.loads), page)
         if not congruent:
             return offset, address
         # Linux before 5.18 tells the loader that the headers are at the first segment's address plus e_phoff.
         base = image.loads[0].address - image.loads[0].offset
-        offset = max(offset, _round_up(address - base, page))
+        offset = max(offset, aligned(address - base, page))
         if offset - image.size > _MAX_PADDING:
             raise ElfError(f"would grow by {size_text(offset - image.size)}, the size of its static arrays")
         return offset, base + offset

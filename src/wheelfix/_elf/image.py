@@ -34,6 +34,11 @@ STRING_TAGS = LINK_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUD
 _SMALL_TABLE = 4 << 20
 
 
+def aligned(offset: int, step: int) -> int:
+    """Round an offset up to a multiple of `step`."""
+    return offset + -offset % step
+
+
 class ElfError(Exception):
     """The file starts like ELF but is damaged. The message completes "FILE ..."."""
 

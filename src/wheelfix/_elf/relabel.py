@@ -32,7 +32,7 @@ def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
 
 def _append_names(editor: Editor, edit: Edit) -> None:
     tables = DynamicTables(editor)
-    if not tables.keeps_headers_in_front():
+    if not tables.can_make_room():
         raise ElfError("has no room for another program header")
     _rename_links(editor, tables, dict(edit.renames))
     if edit.soname:
