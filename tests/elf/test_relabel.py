@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import sys
 import zipfile
 
 import pytest
@@ -91,6 +92,21 @@ def test_a_large_library_runs_and_can_still_be_stripped_and_patched(lab, flags):
     sh(need("strip"), installed)
     assert lab.python() == "42"
     sh(need("patchelf"), "--set-rpath", "$ORIGIN:/another/and/much/longer/search/path", installed)
+    assert lab.python() == "42"
+
+
+@pytest.mark.parametrize("release", ["0.14.5.0", "0.17.2.4"])
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_an_old_patchelf_can_edit_it_afterwards(lab, cached, linker, release):
+    need(f"ld.{linker}")
+    install = [sys.executable, "-m", "pip", "install", "--quiet", f"patchelf=={release}", "--target"]
+    patchelf = cached(f"patchelf-{release}", lambda folder: sh(*install, folder)) / "bin/patchelf"
+    assert lab.answer(lab.repair(wheel_of(lab, large_outer(lab, f"-fuse-ld={linker}", bulk="")))) == "42"
+    for installed in lab.platlib.glob("pkg*/*.so*"):
+        symbols = sh("nm", "--dynamic", "--just-symbols", installed)
+        for length in (100, 200, 300):
+            sh(patchelf, "--set-rpath", "$ORIGIN/../pkg.libs:/" + "x" * length, installed)
+        assert sh("nm", "--dynamic", "--just-symbols", installed) == symbols
     assert lab.python() == "42"
 
 

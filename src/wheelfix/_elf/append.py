@@ -18,6 +18,9 @@ _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_V
 _HOLDERS = (elf.PT_INTERP, elf.PT_NOTE)
 #: patchelf adds its own headers to the table where it stands.
 _SPARE_HEADERS = 6
+#: In front, room is made for ours and for one of a later patchelf's. Before 0.19, patchelf makes no room itself where
+#: the first section in the table has moved to the end of the file, and writes over whatever follows the headers.
+_NEW_HEADERS = 2
 #: The loader writes to the dynamic section.
 _WRITABLE = elf.PF_R | elf.PF_W
 _MAX_PADDING = 256 << 20
@@ -97,7 +100,7 @@ class DynamicTables:
             self.set(tag, 0)
 
     def can_make_room(self) -> bool:
-        """Tell whether only tables and notes are in the way of one more program header."""
+        """Tell whether only tables and notes are in the way of more program headers."""
         return self._in_the_way() is not None
 
     def append(self, is_program: bool) -> None:
@@ -147,7 +150,7 @@ class DynamicTables:
         self._write(offset, UnreadBytes(lambda _, length: bytes(length), size))
 
     def _spans_to_move(self) -> list[tuple[int, int]] | None:
-        """Return the spans that must move to fit one more program header, or None if the headers must move.
+        """Return the spans that must move to fit more program headers, or None if the headers must move.
 
         They stay at the front if they can: strip ruins a file that has them anywhere else. But a file's own note must
         not move. Its code may read it by address, and Crashpad's and HWASan's hold distances from themselves.
@@ -157,10 +160,10 @@ class DynamicTables:
         return None if any(has_own_notes(self.image, section) for section in moving) else spans
 
     def _in_the_way(self) -> list[tuple[int, int]] | None:
-        """Return the spans that one more program header would overwrite, or None unless all are tables or notes."""
+        """Return the spans that more program headers would overwrite, or None unless all are tables or notes."""
         image = self.image
         start = image.phoff + len(image.segments) * _HEADER.size
-        end, first = start + _HEADER.size, image.loads[0]
+        end, first = start + _NEW_HEADERS * _HEADER.size, image.loads[0]
         if (
             image.phoff != _FIRST_HEADER
             or not self.sections

@@ -101,9 +101,11 @@ def test_a_library_that_has_changed_since_is_compressed_anew(lab):
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.write_bytes(b"PK"), lambda path: None])
 def test_bad_input_is_left_for_the_repair_to_report(lab, make):
     make(wheel := lab.folder / "pkg-1.0-py3-none-linux_x86_64.whl")
-    assert finished(wheel).take("", None) == {}
     assert lab.run("repair", wheel, "-w", lab.out).returncode == 1
     lab.assert_said(wheel.name)
+    with_head_start = lab.said
+    lab.run("repair", wheel, "-w", lab.out, "-j1")
+    assert with_head_start == lab.said
 
 
 def test_it_starts_before_the_slow_imports():

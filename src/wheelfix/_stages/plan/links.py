@@ -192,7 +192,7 @@ def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
         message = f"{label} must be patched, and --patcher none forbids that"
         yield error("cannot-patch", message, file=label, remedy="pass --patcher patchelf")
     elif edit.adds_names and not elf.has_sections:
-        message = f"{label} must be patched, but it has no section headers, which patchelf needs"
+        message = f"{label} must be patched, but it has no section headers, which the edit needs"
         yield error("cannot-patch", message, file=label, remedy="use a build that sstrip or UPX has not touched")
     elif edit.adds_names and elf.payload and elf.is_program:
         message = f"{label} must be patched, which would displace the {elf.payload:,} bytes appended to it"
