@@ -81,25 +81,18 @@ def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], No
     """Write the members and the central directory. `advance` is called with each chunk's size."""
     directory, offset = [], 0
 
-    def gather() -> Iterator[list[bytes]]:
-        """Yield the members' headers and bytes, about a megabyte at a time."""
+    def parts() -> Iterator[bytes]:
         nonlocal offset
-        parts, start = [], 0
         for item in items:
             local, central = _headers(item, offset)
             directory.append(central)
-            parts.append(local)
-            end = offset = offset + len(local)
+            yield local
             for chunk in item.packed.chunks():
-                parts.append(chunk)
                 advance(len(chunk))
-                if (end := end + len(chunk)) - start >= codec.CHUNK:
-                    yield parts
-                    parts, start = [], end
-            offset += item.packed.compressed_size
-        yield parts
+                yield chunk
+            offset += len(local) + item.packed.compressed_size
 
-    workers.pipe(gather(), file.writelines)
+    workers.pipe(_batches(parts()), file.writelines)
     number, size = len(directory), sum(map(len, directory))
     file.writelines(directory)
     if number >= 0xFFFF or max(size, offset) >= OVERFLOW:
@@ -107,6 +100,18 @@ def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], No
         file.write(zipread.LOCATOR_64.pack(b"PK\6\7", 0, offset + size, 1))
     number = min(number, 0xFFFF)
     file.write(zipread.END.pack(b"PK\5\6", 0, 0, number, number, min(size, OVERFLOW), min(offset, OVERFLOW), 0))
+
+
+def _batches(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Gather parts into lists of about a megabyte."""
+    batch, size = [], 0
+    for part in parts:
+        batch.append(part)
+        size += len(part)
+        if size >= codec.CHUNK:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def _headers(item: Item, offset: int) -> tuple[bytes, bytes]:
