@@ -49,6 +49,7 @@ def elf_target(folder: Path) -> Target:
             contextlib.suppress(ElfError),
         ):
             relabel(Editor(copy), elf, edit)
+            assert copy.size < 4 * original.size + (1 << 20)
             list(verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched))
 
     def run(data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import resource
 import struct
 import sys
 import zipfile
@@ -163,6 +164,24 @@ def test_a_library_with_no_room_for_another_header_is_left_to_patchelf(lab):
     outer.write_bytes(data + headers)
     output = lab.repair(wheel_of(lab, outer))
     assert not is_appended_to(bytes(data + headers), shipped_outer(output)) and lab.answer(output) == "42"
+
+
+@pytest.mark.parametrize("options", [[], ["--retarget"]], ids=["plain", "retarget"])
+def test_a_section_header_with_a_wild_size_does_not_fill_the_disk(lab, options):
+    newer = "#include <dlfcn.h>\nvoid *newer(void) { return dlopen(0, 0); }"
+    outer = large_outer(lab, "-fuse-ld=bfd", "-Wl,--hash-style=gnu", bulk=newer)
+    wheel, data = wheel_of(lab, outer), bytearray(outer.read_bytes())
+    parsed = ELFFile(io.BytesIO(data))
+    hashes, symbols = (parsed.get_section_by_name(name) for name in (".gnu.hash", ".dynsym"))
+    # The hash table is in the way of the new headers, and now seems to hold the start of an endless symbol table.
+    for section, size in (hashes, symbols["sh_offset"] - hashes["sh_offset"] + 8), (symbols, 1 << 48):
+        struct.pack_into("<Q", data, parsed["e_shoff"] + 64 * parsed.get_section_index(section.name) + 32, size)
+    outer.write_bytes(data)
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 20, 64 << 20))
+
+    lab.refuse_with("tool-failed", wheel, *options, preexec_fn=limit_files, naming=["libouter.so.1"], hint=["damaged"])
 
 
 def test_every_other_edit_is_made_too(lab):

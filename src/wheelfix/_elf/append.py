@@ -1,6 +1,7 @@
 """Move dynamic tables that have grown to one new segment at the end of the file. Code and data stay in place."""
 
 import struct
+from itertools import pairwise
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
@@ -183,7 +184,14 @@ class DynamicTables:
                 return None
             low, size = max([(s.offset, s.size), *((h.offset, h.file_size) for h in holders)], key=lambda span: span[1])
             spans.add((low, low + size))
-        return sorted(spans)
+        return sorted(spans) if self._stand_apart(sorted(spans)) else None
+
+    def _stand_apart(self, spans: list[tuple[int, int]]) -> bool:
+        """Tell whether no span overlaps another or cuts a section in two. The loader ignores a section's size."""
+        sections = [s for s in self.image.sections if s.type != elf.SHT_NOBITS]
+        return all(end <= start for (_, end), (start, _) in pairwise(spans)) and not any(
+            start <= s.offset < end < s.offset + s.size for start, end in spans for s in sections
+        )
 
     def _shift(self, start: int, end: int, offset: int, address: int) -> None:
         """Copy a span of the file, and point all that describes it at the copy."""

@@ -198,7 +198,7 @@ class _Job:
         if outcome.status or not os.path.isfile(output):
             reason = outcome.reason if outcome.status else "it reported success and wrote nothing"
             message = f"{tool} failed on {self._label} while writing {output}: {reason}"
-            remedy = "check the space under TMPDIR and the free memory, or reinstall that tool"
+            remedy = "check the space under TMPDIR and the free memory, rebuild a damaged file, or reinstall that tool"
             raise MachineError(error("tool-failed", message, file=self._label, remedy=remedy))
         if self.path != self._source:
             discard(self.path)
