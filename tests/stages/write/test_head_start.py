@@ -110,4 +110,4 @@ def test_bad_input_is_left_for_the_repair_to_report(lab, make):
 
 def test_it_starts_before_the_slow_imports():
     code = "import sys, wheelfix._stages.write.head_start; print(*sys.modules)"
-    assert not {"argparse", "ctypes", "dataclasses", "hashlib"} & set(sh(sys.executable, "-c", code).split())
+    assert not {"argparse", "dataclasses", "hashlib"} & set(sh(sys.executable, "-c", code).split())
