@@ -55,11 +55,12 @@ class DynamicTables:
     def string(self, text: str) -> int:
         """Return a string's offset in the new string table, adding it if needed."""
         wanted = text.encode("utf-8", "surrogateescape") + b"\0"
-        offset = self._strings.find(wanted)
-        if offset < 0:
-            offset = len(self._strings)
+        old = self.image.string_table
+        if (offset := old.find(wanted)) >= 0:
+            return offset
+        if wanted not in self._added_strings:
             self._added_strings += wanted
-        return offset
+        return len(old) + self._added_strings.index(wanted)
 
     def string_at(self, offset: int) -> str:
         return self._strings[offset : self._strings.find(b"\0", offset)].decode("utf-8", "surrogateescape")

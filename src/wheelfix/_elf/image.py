@@ -6,9 +6,9 @@ Everything that the loader uses is reached through program headers, since sectio
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from wheelfix._elf.cached import cached_property
 from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
 

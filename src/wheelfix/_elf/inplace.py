@@ -60,17 +60,20 @@ def _is_vacant(image: Image, span: Segment) -> bool:
 
 
 class Editor:
-    """Edits an open file. `image` is read afresh each time, so it always shows the last edit."""
+    """Edits an open file. `image` is read afresh after each write, so it always shows the last edit."""
 
     def __init__(self, file: OpenFile) -> None:
         self._file = file
+        self._image: Image | None = None
 
     @property
     def image(self) -> Image:
-        return Image.of_file(self._file)
+        self._image = self._image or Image.of_file(self._file)
+        return self._image
 
     def write(self, offset: int, data: bytes) -> None:
         """Write bytes at a file offset."""
+        self._image = None
         self._file.write_at(offset, data)
 
     def _write_section(self, image: Image, row: int, section: Section) -> None:

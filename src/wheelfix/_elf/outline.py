@@ -12,7 +12,7 @@ _FIRST_PAGE = 4096
 #: No piece can refer back into the one before, which costs about 0.2% at this size.
 PIECE = 1 << 20
 #: A smaller body is not worth compressing apart from the rest of its file.
-LARGEST_LATE_BODY = 512 << 10
+LARGEST_LATE_BODY = 192 << 10
 
 
 def cut(offsets: Iterable[int]) -> Iterator[range]:

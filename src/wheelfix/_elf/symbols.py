@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import compress, repeat, tee
+from math import isqrt
 from operator import not_
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _EM_S390 = 22
 #: About what Python needs for a row of the columns, and for a record with its name.
 _ROW_BYTES, _RECORD_BYTES = 9, 150
-_COMPARED_BYTES = 4096
+_COMPARED_BYTES = 256
 _ROWS_AT_ONCE = 1 << 14
 
 
@@ -203,13 +204,15 @@ class Symbols:
 
 def _changed_span(one: bytes | UnreadBytes, other: bytes | UnreadBytes, size: int) -> range:
     """Return a range of offsets outside which no string starts that differs in the tables' first `size` bytes."""
-    spans = (slice(start, min(start + _COMPARED_BYTES, size)) for start in range(0, size, _COMPARED_BYTES))
+    # Smaller steps take more comparisons here, and leave fewer names to compare afterwards.
+    step = max(_COMPARED_BYTES, isqrt(size))
+    spans = (slice(start, min(start + step, size)) for start in range(0, size, step))
     changed = [span for span in spans if one[span] != other[span]]
     if not changed:
         return range(0)
     start = changed[0].start
     while start > 0:
-        start -= _COMPARED_BYTES
-        if (end := one[start : start + _COMPARED_BYTES].rfind(b"\0")) >= 0:
+        start -= step
+        if (end := one[start : start + step].rfind(b"\0")) >= 0:
             return range(start + end + 1, changed[-1].stop)
     return range(changed[-1].stop)

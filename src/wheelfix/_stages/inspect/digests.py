@@ -29,7 +29,7 @@ class DigestStore:
     def _compute(self, path: str) -> str:
         digest = hashlib.sha256()
         with doing("read", path), open(path, "rb", buffering=0) as file:
-            while chunk := file.read(1 << 18):
+            while chunk := file.read(1 << 20):
                 self._workers.check()
                 digest.update(chunk)
         return digest.hexdigest()
