@@ -54,6 +54,13 @@ def test_a_library_is_guessed_through_its_user(lab, rule):
     assert all(zlib.decompressobj(-15).decompress(raw) == data[s.start : s.stop] for (s, _), raw in pieces.items())
 
 
+def test_a_distributions_library_is_guessed(lab):
+    gomp = os.path.realpath(sh("gcc", "-print-file-name=libgomp.so.1"))
+    wheel = lab.wheel(lab.extension("omp_get_max_threads()", gomp, prelude="int omp_get_max_threads(void);"))
+    outline = read_elf(gomp).outline
+    assert [span for span, _ in finished(wheel).take(gomp, outline)] == outline.early_spans() != []
+
+
 def test_the_systems_libraries_are_left_alone(lab):
     libc = os.path.realpath(sh("gcc", "-print-file-name=libc.so.6"))
     outline = read_elf(libc).outline

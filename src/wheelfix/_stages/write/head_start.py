@@ -15,7 +15,6 @@ from itertools import islice
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
 from wheelfix._elf.outline import Outline, outline_of
-from wheelfix._loader.ldcache import parse_cache
 from wheelfix._platforms.tables import system_libraries
 from wheelfix._wheel import codec
 from wheelfix._wheel.zipread import WHOLE, ZipReader
@@ -23,6 +22,8 @@ from wheelfix._wheel.zipread import WHOLE, ZipReader
 #: Beside the repair of a larger wheel, a head start would not show.
 _LARGEST_WHEEL = 16 << 20
 _MOST_MODULES, _MOST_PIECES = 4, 24
+#: These stand in for ld.so.cache, the parsing of which would hold the imports up.
+_SYSTEM_FOLDERS = "/usr/local/lib64:/usr/local/lib:/usr/lib/{machine}-linux-gnu:/usr/lib64:/usr/lib"
 
 
 class HeadStart:
@@ -67,7 +68,6 @@ class _Guess:
 
     def __init__(self, wheel: str, library_path: str) -> None:
         self._wheel, self._library_path = wheel, library_path
-        self._cache: dict[str, list[str]] = {}
         self._seen: set[str] = set()
 
     def libraries(self) -> Iterator[tuple[str, Image]]:
@@ -84,8 +84,6 @@ class _Guess:
     def _modules(self) -> Iterator[Image]:
         if not os.path.isfile(self._wheel) or os.path.getsize(self._wheel) > _LARGEST_WHEEL:
             return
-        with suppress(OSError), open("/etc/ld.so.cache", "rb") as cache:
-            self._cache = parse_cache(cache.read())
         with open(self._wheel, "rb", buffering=0) as file:
             reader = ZipReader(file.fileno())
             self._seen = {*system_libraries(), *(os.path.basename(entry.name) for entry in reader.entries)}
@@ -94,10 +92,10 @@ class _Guess:
                 yield Image.of_bytes(reader.read(entry))
 
     def _needed_by(self, user: Image, origin: str) -> Iterator[str]:
-        search_path = ":".join([*user.names(elf.DT_RPATH), self._library_path, *user.names(elf.DT_RUNPATH)])
+        system = _SYSTEM_FOLDERS.format(machine=os.uname().machine)
+        search_path = ":".join([*user.names(elf.DT_RPATH), self._library_path, *user.names(elf.DT_RUNPATH), system])
         folders = [folder for folder in search_path.replace("$ORIGIN", origin).split(":") if folder]
         for name in user.names(elf.DT_NEEDED):
             if name not in self._seen:
                 self._seen.add(name)
-                paths = [*(f"{folder}/{name}" for folder in folders), *self._cache.get(name, ())]
-                yield from islice(filter(os.path.isfile, paths), 1)
+                yield from islice(filter(os.path.isfile, (f"{folder}/{name}" for folder in folders)), 1)
