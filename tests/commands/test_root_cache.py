@@ -1,5 +1,6 @@
 """Fetching and caching roots, against a mirror of our own. `check --oldest` needs only glibc from it."""
 
+import asyncio
 import functools
 import hashlib
 import http.server
@@ -8,8 +9,11 @@ import json
 import subprocess
 import tarfile
 import threading
+import time
 
 import pytest
+
+from wheelfix._commands.roots.conda import Channel
 
 from lab import CP, WHEELFIX, environment
 
@@ -98,6 +102,23 @@ def test_a_package_that_differs_from_its_digest_is_refused_and_not_kept(lab, whe
     assert [path.suffix for path in (lab.folder / "cache").glob("roots-*/*")] == [".lock"]
     package.write_bytes(sound)
     assert check(lab, wheel, place)["loaded"]
+
+
+def test_no_thread_of_rattlers_is_left_in_python_to_crash_the_exit(lab, mirror, monkeypatch):
+    wake, entered, left = asyncio.SelectorEventLoop._write_to_self, [], []
+
+    def wake_and_linger(loop):
+        is_rattlers = threading.get_ident() != caller
+        entered.extend([loop] * is_rattlers)
+        wake(loop)
+        if is_rattlers:
+            time.sleep(0.3)
+            left.append(loop)
+
+    caller = threading.get_ident()
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "_write_to_self", wake_and_linger)
+    assert Channel(str(lab.folder / "cache"), str(mirror)).solve(["sysroot_linux-64"], "x86_64", "2.17")
+    assert left == entered != []
 
 
 def test_a_package_without_a_digest_is_refused(lab, wheel, mirror):

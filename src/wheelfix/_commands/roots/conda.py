@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -100,7 +101,7 @@ class Channel:
 
     def _finish(self, work: Coroutine[Any, Any, Value]) -> Value:
         # The caller's thread may be running an event loop already, as a notebook's is.
-        loop = asyncio.new_event_loop()
+        loop = _Loop()
         task = loop.create_task(work)
         try:
             with ThreadPoolExecutor(1) as thread:
@@ -121,6 +122,26 @@ class Channel:
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
         remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
         return MachineError(error("download-failed", message, details=details, remedy=remedy))
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """An event loop that does not close while one of rattler's threads is still handing it a result.
+
+    Python does not wait for those threads when it exits, and one that is then inside Python code crashes the process:
+    https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    """
+
+    def __init__(self) -> None:
+        self._handing_over = threading.RLock()
+        super().__init__()
+
+    def call_soon_threadsafe(self, *arguments: Any, **keywords: Any) -> asyncio.Handle:  # type: ignore[override]
+        with self._handing_over:
+            return super().call_soon_threadsafe(*arguments, **keywords)
+
+    def close(self) -> None:
+        with self._handing_over:
+            super().close()
 
 
 class _Reporter(InstallerReporter):
