@@ -96,6 +96,42 @@ def elf_seeds(folder: Path) -> Iterator[bytes]:
             yield (folder / "seed").read_bytes()
 
 
+def retable_target(folder: Path) -> Target:
+    """Fuzz the rewriting of dynamic tables, with edits like those of a lowered tag and of a private libstdc++."""
+    from wheelfix._elf.edit import Edit
+    from wheelfix._elf.facts import Elf, parse
+    from wheelfix._elf.image import ElfError, Image
+    from wheelfix._elf.retable import rewrite_tables
+    from wheelfix._elf.symbols import Import
+
+    fd = os.memfd_create("elf")
+
+    def edits(elf: Elf) -> Iterator[Edit]:
+        links = (*(link.name for link in elf.links), "libnew.so")
+        rebind = tuple((old, Import(f"new_{old.name}", None, None, old.weak)) for old in elf.symbols.imports)
+        yield Edit(relink=links, rebind=rebind, plain_relocations=True)
+        exports = [symbol.name for symbol in elf.symbols.exports()]
+        yield Edit(
+            relink=links,
+            versions=tuple((need[:2], (need.library, f"NEW_{need.version}")) for need in elf.version_needs),
+            undefine=tuple(Import(name, "libnew.so", "NEW_1", False) for name in exports[:1]),
+            demote=frozenset(exports),
+            version_prefix="NEW_" if elf.symbols.defined_versions else "",
+        )
+
+    def run(data: bytes) -> None:
+        with contextlib.suppress(ElfError):
+            if (elf := parse(Image.of_bytes(data))) is None or elf.arch not in ("x86_64", "aarch64"):
+                return
+            for edit in edits(elf):
+                with contextlib.suppress(ElfError):
+                    rewrite_tables(f"/proc/self/fd/{refill(fd, data)}", elf, edit)
+                # A packed word can stand for 63 relocations, and a program may be padded past its static arrays.
+                assert os.fstat(fd).st_size < 200 * len(data) + (257 << 20 if elf.is_program else 1 << 20)
+
+    return run
+
+
 def ldcache_target(folder: Path) -> Target:
     """Fuzz the ld.so.cache parser."""
     from wheelfix._loader.ldcache import parse_cache
