@@ -11,6 +11,8 @@ from pathlib import Path
 
 from fuzzing import Target, refill
 
+#: The architectures on which wheelfix appends new tables to a file.
+APPENDABLE = ("x86_64", "aarch64")
 LIBRARY = """
 #include <math.h>
 #include <stdio.h>
@@ -39,7 +41,7 @@ def elf_target(folder: Path) -> Target:
     fd = os.memfd_create("elf")
 
     def relabel_lazily(elf: Elf) -> None:
-        if elf.is_program or elf.arch not in ("x86_64", "aarch64"):
+        if elf.is_program or elf.arch not in APPENDABLE:
             return
         edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.links[:1]))
         original = DiskFile(fd)
@@ -120,14 +122,17 @@ def retable_target(folder: Path) -> Target:
         )
 
     def run(data: bytes) -> None:
-        with contextlib.suppress(ElfError):
-            if (elf := parse(Image.of_bytes(data))) is None or elf.arch not in ("x86_64", "aarch64"):
-                return
-            for edit in edits(elf):
-                with contextlib.suppress(ElfError):
-                    rewrite_tables(f"/proc/self/fd/{refill(fd, data)}", elf, edit)
-                # A packed word can stand for 63 relocations, and a program may be padded past its static arrays.
-                assert os.fstat(fd).st_size < 200 * len(data) + (257 << 20 if elf.is_program else 1 << 20)
+        try:
+            elf = parse(Image.of_bytes(data))
+        except ElfError:
+            return
+        if elf is None or elf.arch not in APPENDABLE:
+            return
+        for edit in edits(elf):
+            with contextlib.suppress(ElfError):
+                rewrite_tables(f"/proc/self/fd/{refill(fd, data)}", elf, edit)
+            # A packed word can stand for 63 relocations, and a program may be padded past its static arrays.
+            assert os.fstat(fd).st_size < 200 * len(data) + (257 << 20 if elf.is_program else 1 << 20)
 
     return run
 
