@@ -2,8 +2,6 @@
 
 import os
 import re
-import stat
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +13,16 @@ from wheelfix._loader.ldcache import parse_cache
 from wheelfix._model.errors import doing, usage
 from wheelfix._model.options import StrPath
 from wheelfix._platforms.libc import MUSL, Libc
+from wheelfix._runtime.paths import (
+    exists,
+    if_present,
+    is_dir,
+    is_file,
+    is_symlink,
+    list_folder,
+    read_if_present,
+    real_path,
+)
 from wheelfix._runtime.stamps import FileStamp, stamp_of
 from wheelfix._runtime.workers import Memo
 
@@ -36,9 +44,9 @@ class Host:
     """A root file system. Paths are as a process inside it would write them, except those called `real`."""
 
     def __init__(self, sysroot: StrPath | None = None) -> None:
-        if sysroot is not None and not os.path.isdir(sysroot):
+        if sysroot is not None and not is_dir(sysroot):
             raise usage(f"--sysroot {sysroot} is not a folder", "give the top of a root file system")
-        self.root = os.path.realpath(sysroot).rstrip("/") if sysroot else ""
+        self.root = real_path(sysroot).rstrip("/") if sysroot else ""
         self._spellings = (self.root, os.path.abspath(sysroot)) if sysroot and self.root else ()
         self._files: Memo[str, tuple[FileStamp | None, Elf | None, str | None]] = Memo()
 
@@ -56,39 +64,35 @@ class Host:
         """Resolve a path to an existing file on disk, or None. No symlink or `..` leads out of a sysroot."""
         path = on_disk(path)
         if not self.root:
-            return os.path.realpath(path) if os.path.exists(path) else None
+            return real_path(path) if exists(path) else None
         done, todo, hops = self.root, path.split("/")[::-1], 0
         while todo:
             part = todo.pop()
-            if not os.path.isdir(done):
+            if not is_dir(done):
                 return None
             if part == "..":
                 done = done if done == self.root else os.path.dirname(done)
             elif part not in ("", "."):
-                if not os.path.islink(f"{done}/{part}"):
+                if not is_symlink(f"{done}/{part}"):
                     done = f"{done}/{part}"
                     continue
-                target, hops = os.readlink(f"{done}/{part}"), hops + 1
+                with doing("examine", f"{done}/{part}"):
+                    target, hops = os.readlink(f"{done}/{part}"), hops + 1
                 if hops > _MAX_SYMLINK_HOPS:
                     return None
                 done = self.root if target.startswith("/") else done
                 todo += target.split("/")[::-1]
-        return done if os.path.exists(done) else None
+        return done if exists(done) else None
 
-    def read(self, path: str) -> bytes:
-        """Return a regular file's content, or b"" if it cannot be read."""
+    def read(self, path: str, *, skip_forbidden: bool = False) -> bytes:
+        """Return a regular file's content, or b"" if there is no such file. A failed read is a MachineError."""
         real = self.real(path)
-        if real and os.path.isfile(real):
-            with suppress(OSError), open(real, "rb") as file:
-                return file.read()
-        return b""
+        return read_if_present(real, skip_forbidden=skip_forbidden) if real else b""
 
     def listing(self, directory: str) -> list[str]:
-        """Return a folder's sorted names, or [] if it cannot be read."""
+        """Return a folder's sorted names, or [] if it is not there or we may not list it."""
         real = self.real(directory)
-        with suppress(OSError):
-            return sorted(os.listdir(real)) if real else []
-        return []
+        return list_folder(real) if real else []
 
     def library(self, path: str, arch: str) -> Candidate | None:
         """Return the file at this path, or None if the loader would skip it."""
@@ -121,7 +125,8 @@ class Host:
             if (real := self.real(path)) in seen:
                 return
             seen.add(real)
-            for line in os.fsdecode(self.read(path)).splitlines():
+            # Only ldconfig reads these, so root may keep them to itself. This machine's cache has what they list.
+            for line in os.fsdecode(self.read(path, skip_forbidden=not self.root)).splitlines():
                 words = line.partition("#")[0].split()
                 if words[:1] == ["include"]:
                     for pattern in words[1:]:
@@ -175,20 +180,18 @@ def on_disk(path: str) -> str:
 
 
 def _examine(real: str) -> tuple[Elf | None, str | None]:
-    """Return a file's ELF facts, or why it is no library. An unreadable file has neither, and is skipped."""
-    try:
-        if not stat.S_ISREG(os.stat(real).st_mode):
-            return None, "is not a regular file"
+    """Return a file's ELF facts, or why it is no library. One that we may not read has neither: the loader skips it."""
+    if not is_file(real):
+        return None, "is not a regular file"
+    with if_present("read", real, skip_forbidden=True):
         with open(real, "rb") as file:
             start = file.read(4096)
         if not start.startswith(MAGIC):
             is_script = re.search(rb"\b(?:GROUP|INPUT|OUTPUT_FORMAT)\s*\(", start)
             return None, "is a linker script, not a library" if is_script else "is not an ELF file"
-        elf = read_elf(real)
-    except PermissionError:
-        return None, None
-    except OSError as cause:
-        return None, f"cannot be read: {cause.strerror}"
-    except ElfError as cause:
-        return None, str(cause)
-    return elf, None if elf else "is ELF, but not a shared library"
+        try:
+            elf = read_elf(real)
+        except ElfError as cause:
+            return None, str(cause)
+        return elf, None if elf else "is ELF, but not a shared library"
+    return None, None

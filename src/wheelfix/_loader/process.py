@@ -83,7 +83,9 @@ class Process:
         """Load a program with the libraries in LD_PRELOAD and /etc/ld.so.preload."""
         program = self._file(real, real, elf, os.path.dirname(real), None)
         self._map.add(program)
-        listed = os.fsdecode(self.search.host.read("/etc/ld.so.preload")) if self.search.libc.has_cache else ""
+        listed = ""
+        if self.search.libc.has_cache:
+            listed = os.fsdecode(self.search.host.read("/etc/ld.so.preload", skip_forbidden=True))
         preloaded = []
         for rule, names in ((SearchRule.LD_PRELOAD, preload), (SearchRule.PRELOAD_FILE, listed)):
             for name in filter(None, re.split(r"[:\s]", names)):

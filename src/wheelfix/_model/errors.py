@@ -1,5 +1,6 @@
 """The exceptions. Each carries findings, so it is rendered like any other report."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -68,5 +69,7 @@ def doing(action: str, path: str, remedy: str | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as cause:
+        if cause.errno in (errno.EMFILE, errno.ENFILE):
+            remedy = "raise the limit on open files with `ulimit -n`, or use fewer threads with -j"
         message = f"cannot {action} {path}: {cause.strerror or cause}"
         raise MachineError(error("system-error", message, file=path, remedy=remedy)) from cause

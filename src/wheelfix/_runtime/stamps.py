@@ -1,7 +1,8 @@
 """Notice that a file has changed since a run first read it."""
 
-import os
 from typing import NamedTuple
+
+from wheelfix._runtime.paths import file_status
 
 
 class FileStamp(NamedTuple):
@@ -16,8 +17,6 @@ class FileStamp(NamedTuple):
 
 def stamp_of(path: str) -> FileStamp | None:
     """Return a file's stamp, or None where it is gone."""
-    try:
-        status = os.stat(path)
-    except OSError:
+    if (status := file_status(path)) is None:
         return None
     return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

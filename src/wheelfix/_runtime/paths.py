@@ -1,0 +1,85 @@
+"""Look for files that may not be there.
+
+os.path.exists, isfile, isdir and realpath, os.walk and glob take any failure for absence, so a failing disk or a lack
+of descriptors would change what ships. These pass over absence alone, and raise MachineError for the rest.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wheelfix._model.errors import doing
+from wheelfix._model.options import StrPath
+
+#: A loop of symlinks, or a name that is too long, leads to no file either.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+@contextmanager
+def if_present(action: str, path: StrPath, *, skip_forbidden: bool = False) -> Iterator[None]:
+    """Leave the block if the path leads to no file. Report any other OSError as `doing` does.
+
+    `skip_forbidden` passes over "Permission denied" too, as the loader does on its search path.
+    """
+    with doing(action, os.fspath(path)):
+        try:
+            yield
+        except OSError as cause:
+            if cause.errno not in _ABSENT and not (skip_forbidden and cause.errno == errno.EACCES):
+                raise
+
+
+def file_status(path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result | None:
+    """Return a file's status, or None if it is not there or lies in a folder that we may not enter."""
+    if "\0" not in os.fspath(path):
+        with if_present("examine", path, skip_forbidden=True):
+            return os.stat(path, follow_symlinks=follow_symlinks)
+    return None
+
+
+def exists(path: StrPath) -> bool:
+    return file_status(path) is not None
+
+
+def is_file(path: StrPath) -> bool:
+    return (status := file_status(path)) is not None and stat.S_ISREG(status.st_mode)
+
+
+def is_dir(path: StrPath) -> bool:
+    return (status := file_status(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+
+def is_symlink(path: StrPath) -> bool:
+    return (status := file_status(path, follow_symlinks=False)) is not None and stat.S_ISLNK(status.st_mode)
+
+
+def real_path(path: StrPath) -> str:
+    """Resolve the symlinks in the path of a file that must exist."""
+    with doing("examine", os.fspath(path)):
+        return os.path.realpath(path, strict=True)
+
+
+def list_folder(path: StrPath) -> list[str]:
+    """Return a folder's sorted names, or [] if it is not there or we may not list it."""
+    with if_present("list", path, skip_forbidden=True):
+        return sorted(os.listdir(path))
+    return []
+
+
+def read_if_present(path: StrPath, *, skip_forbidden: bool = False) -> bytes:
+    """Return a regular file's content, or b"" if there is no such file."""
+    # Opening a FIFO would wait for ever.
+    if is_file(path):
+        with if_present("read", path, skip_forbidden=skip_forbidden), open(path, "rb") as file:
+            return file.read()
+    return b""
+
+
+def files_under(folder: StrPath) -> Iterator[str]:
+    """Yield the path of all that is not a folder, at any depth and in order. Symlinks are not followed."""
+    for name in list_folder(folder):
+        path = os.path.join(folder, name)
+        if status := file_status(path, follow_symlinks=False):
+            yield from files_under(path) if stat.S_ISDIR(status.st_mode) else [path]
