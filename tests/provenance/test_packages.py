@@ -116,6 +116,45 @@ def test_an_rpm_is_found_in_a_sysroot(lab, wheel, outer, root, database, mark):
     lab.assert_found("copyleft", library="libouter.so.1", details=["libouter.so.1: LGPLv2+"])
 
 
+def snapshot(root):
+    return {path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in root.rglob("*")}
+
+
+@pytest.mark.parametrize("database", ["var/lib/rpm", "usr/lib/sysimage/rpm"])
+def test_a_sysroots_rpm_database_is_only_read(lab, wheel, outer, root, database):
+    install_rpm(lab, root, outer, database, "%license")
+    for name in (".rpm.lock", "rpmdb.sqlite-shm", "rpmdb.sqlite-wal"):
+        (root / database / name).unlink(missing_ok=True)
+    before = snapshot(root)
+    assert purl_in(lab, wheel, root) == RPM
+    assert snapshot(root) == before
+
+
+def test_rpm_creates_no_database_beside_one_of_another_format(lab, wheel, outer, root):
+    need("rpm")
+    write(root, {"usr/lib64/libouter.so.1": outer, "usr/lib/sysimage/rpm/Packages.db": "RpmP"})
+    before = snapshot(root)
+    # An rpm that was built with SUSE's format finds this file damaged. Any other finds no package.
+    lab.run("repair", wheel, "--json", "--sysroot", root, "-w", lab.out)
+    assert lab.found("no-licence") or lab.found("tool-failed")
+    assert snapshot(root) == before
+
+
+def test_an_rpm_database_is_found_through_the_sysroots_own_symlinks(lab, wheel, outer, root):
+    install_rpm(lab, root, outer, "usr/share/rpm", "%license")
+    (root / "var/lib/rpm").mkdir(parents=True)
+    for file in (root / "usr/share/rpm").iterdir():
+        (root / "var/lib/rpm" / file.name).symlink_to(f"/usr/share/rpm/{file.name}")
+    assert purl_in(lab, wheel, root) == RPM
+
+
+@pytest.mark.parametrize("store", ["rpmdb.sqlite", "Packages"])
+def test_a_damaged_rpm_database_is_an_error(lab, wheel, outer, root, store):
+    need("rpm")
+    write(root, {"usr/lib64/libouter.so.1": outer, f"var/lib/rpm/{store}": "damaged " * 1000})
+    lab.refuse_with("tool-failed", wheel, "--sysroot", root, file=root / "var/lib/rpm", naming=["cannot open"])
+
+
 def test_an_rpm_is_found_on_the_machine_itself(lab, wheel, outer, root):
     install_rpm(lab, root, outer, "var/lib/rpm", "%license")
     # This machine, with the package's database and library laid over it.
@@ -134,6 +173,11 @@ def test_an_rpm_is_found_on_the_machine_itself(lab, wheel, outer, root):
     sh(need("bwrap"), *mounts, need("wheelfix"), "repair", wheel, "-w", lab.out, "--lib-dir", "/usr/lib64")
     found = PackageURL.from_string(components(next(lab.out.iterdir()))["libouter.so.1"]["purl"])
     assert (found.type, found.name, found.version) == ("rpm", "outer-libs", "1.2-4.el9")
+    # rpm's status is not 0 for a file that no package owns, which is no failure.
+    stray = lab.wheel(lab.extension("1", lab.library(root / "usr/lib64/libstray.so")), folder="other")
+    shutil.rmtree(lab.out)
+    sh(need("bwrap"), *mounts, need("wheelfix"), "repair", stray, "-w", lab.out, "--lib-dir", "/usr/lib64")
+    assert "purl" not in components(next(lab.out.iterdir()))["libstray.so"]
 
 
 def test_an_alpine_package_is_found_in_a_sysroot(lab, wheel, outer, root):
@@ -172,7 +216,7 @@ def test_damaged_records_do_not_stop_a_repair(lab, wheel, outer, root):
     write(root, {f"env/conda-meta/{name}.json": text for name, text in records.items()})
     write(root, {"env/lib/libouter.so.1": outer, "usr/lib/libouter.so.1": outer})
     assert components(lab.repair(wheel, "--lib-dir", root / "env/lib"))["libouter.so.1"]["purl"] == "pkg:conda/outer@1"
-    junk = ("var/lib/dpkg/status", "lib/apk/db/installed", "var/lib/rpm/rpmdb.sqlite")
+    junk = ("var/lib/dpkg/status", "lib/apk/db/installed")
     write(root, {**dict.fromkeys(junk, "R:libouter.so.1"), "var/lib/dpkg/info/x.list": "/usr/lib/libouter.so.1\n"})
     assert purl_in(lab, wheel, root) is None
 

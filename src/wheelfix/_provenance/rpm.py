@@ -1,12 +1,18 @@
 """Query rpm's database through rpm itself, since it has three storage formats. One call covers all libraries."""
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 
 from wheelfix._loader.host import Host
+from wheelfix._model.errors import MachineError, doing
+from wheelfix._model.findings import error
 from wheelfix._provenance.package import Package, files, is_file, is_licence_name, purl, system_of
-from wheelfix._runtime.process import execute, which
+from wheelfix._runtime import paths as disk
+from wheelfix._runtime.process import Completed, execute, which
+from wheelfix._runtime.scratch import temporary_folder
 
+_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
 _STORES = {"rpmdb.sqlite", "Packages.db", "Packages"}
 _TAGS = ("NAME", "VERSION", "RELEASE", "ARCH", "SOURCERPM", "LICENSE")
 _FORMAT = "\f%|EPOCH?{%{EPOCH}}|\t" + "\t".join(f"%{{{tag}}}" for tag in _TAGS) + "\n[%{FILEFLAGS} %{FILENAMES}\n]"
@@ -15,20 +21,17 @@ _DOC, _LICENSE = 1 << 1, 1 << 7
 
 def owners(host: Host, paths: Sequence[str], environ: Mapping[str, str]) -> dict[str, Package]:
     """Map each path that an RPM package owns to that package."""
-    folders = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
-    database = next((host.real(one) for one in folders if _STORES & set(host.listing(one))), None)
+    database = next((folder for folder in _DATABASES if _STORES & set(host.listing(folder))), None)
     program = which("rpm", environ)
     if database is None or program is None:
         return {}
-    inside = [path[len(host.root) :] for path in paths]
-    # With a merged /usr, the package may have either spelling.
-    spellings = [*inside, *(path.removeprefix("/usr") for path in inside if path.startswith("/usr/lib"))]
-    query = ["--query", "--queryformat", _FORMAT, "--file", *spellings]
-    if host.root:
-        # --file would follow this machine's symlinks, not the sysroot's.
-        query = ["--query", "--queryformat", _FORMAT, "--all"]
-    # It exits with the number of files that no package owns, so only its output counts.
-    output = execute([program, "--dbpath", database, *query], {**environ, "LC_ALL": "C"}).stdout
+    # --file would follow this machine's symlinks, not the sysroot's.
+    selection = ["--all"]
+    if not host.root:
+        # With a merged /usr, the package may have either spelling.
+        unmerged = (path.removeprefix("/usr") for path in paths if path.startswith("/usr/lib"))
+        selection = ["--file", *paths, *filter(host.real, unmerged)]
+    output = _query(program, host, database, selection, environ)
     by_name: dict[str, list[str]] = {}
     for path in paths:
         by_name.setdefault(os.path.basename(path), []).append(path)
@@ -40,6 +43,35 @@ def owners(host: Host, paths: Sequence[str], environ: Mapping[str, str]) -> dict
         if owned and heading.count("\t") >= len(_TAGS):
             found |= dict.fromkeys(owned, _package(host, heading, rows))
     return found
+
+
+def _query(program: str, host: Host, database: str, selection: list[str], environ: Mapping[str, str]) -> str:
+    """Query a copy of the database.
+
+    Even a query writes beside it: locks, SQLite's journal and, if this rpm lacks its format, a new, empty database.
+    """
+    with temporary_folder(environ.get("TMPDIR")) as copy:
+        for name in host.listing(database):
+            is_lock = name.startswith((".", "__db.")) or name.endswith("-shm")
+            if not is_lock and (real := host.real(f"{database}/{name}")) and disk.is_file(real):
+                with doing("make a temporary copy of", real):
+                    shutil.copyfile(real, os.path.join(copy, name))
+        # This machine's policy may reject another system's signatures, and rpm would then leave those packages out.
+        query = ["--query", "--nosignature", "--queryformat", _FORMAT, *selection]
+        outcome = execute([program, "--dbpath", copy, *query], {**environ, "LC_ALL": "C"})
+    if _has_failed(outcome):
+        folder = host.root + database
+        message = f"rpm cannot tell the libraries' packages from {folder}: {outcome.reason.replace(copy, folder)}"
+        remedy = "mend the database with `rpm --rebuilddb`, or put an rpm that reads it first on PATH"
+        raise MachineError(error("tool-failed", message, file=folder, remedy=remedy))
+    return outcome.stdout
+
+
+def _has_failed(outcome: Completed) -> bool:
+    """rpm's status counts the files that no package owns, and with a damaged database it says that of them all."""
+    if outcome.status < 0 or any(line.startswith("error:") for line in outcome.stderr.splitlines()):
+        return True
+    return outcome.status > 0 and "is not owned by any package" not in outcome.stdout + outcome.stderr
 
 
 def _package(host: Host, heading: str, rows: list[tuple[int, str]]) -> Package:

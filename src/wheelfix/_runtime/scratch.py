@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 import threading
 from contextlib import AbstractContextManager, suppress
 
@@ -15,8 +16,15 @@ def writing(path: str) -> AbstractContextManager[None]:
     return doing("write the temporary file", path, _REMEDY)
 
 
+def temporary_folder(parent: str | None) -> "tempfile.TemporaryDirectory[str]":
+    """Create a private folder in `parent`, which is the value of TMPDIR."""
+    parent = parent or "/tmp"
+    with doing("create a temporary folder in", parent, _REMEDY):
+        return tempfile.TemporaryDirectory(prefix="wheelfix-", dir=os.path.abspath(parent), ignore_cleanup_errors=True)
+
+
 def discard(path: str) -> None:
-    """Remove a file, ignoring any failure."""
+    """Remove a temporary file. One that stays behind changes no result, so a failure is ignored."""
     with suppress(OSError):
         os.unlink(path)
 
