@@ -2,14 +2,12 @@
 
 import ast
 import re
-import subprocess
-import sys
 from collections import Counter
 
 from wheelfix._model.codes import CODES
 from wheelfix._wheel.layout import _UNTIDY
 
-from lab import PROJECT, environment
+from lab import PROJECT
 
 SOURCE = PROJECT / "src/wheelfix"
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
@@ -76,14 +74,3 @@ def test_links_between_pages_lead_somewhere():
                 broken.append((page.name, path, anchor))
     assert broken == []
     assert [page.name for page in PAGES[1:] if str(page.relative_to(PROJECT)) not in PAGES[0].read_text()] == []
-
-
-def test_a_plain_repair_imports_nothing_heavy(lab):
-    command = [sys.executable, "-X", "importtime", "-m", "wheelfix", "repair", lab.wheel(lab.chain()), "-w", lab.out]
-    log = subprocess.run(command, capture_output=True, text=True, check=True, env=environment()).stderr
-    imported = set(re.findall(r"\| +([\w.]+)$", log.partition("| wheelfix")[2], re.MULTILINE))
-    assert "wheelfix._commands.repair" in imported
-    assert (
-        imported & {"packaging", "rich", "email", "wheelfix._stages.rewrite.retarget", "wheelfix._commands.check"}
-        == set()
-    )

@@ -1,13 +1,15 @@
 """Run a command on many wheels. One failure never stops the rest."""
 
 import os
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from wheelfix._commands.run import Run
-from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError
+from wheelfix._model.assessments import ShowResult
+from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError, doing
 from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._model.triage import Triage
 
@@ -80,7 +82,8 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
     try:
         if item.problem:
             raise BadWheelError(error("unreadable", item.problem, file=item.path, remedy="check the path"))
-        return work(item, run)
+        with doing("work on", item.path):
+            return work(item, run)
     except UsageError:
         raise
     except WheelfixError as failure:
@@ -89,9 +92,11 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
     except MemoryError:
         message = f"out of memory while working on {item.path}"
         return Failure(Path(item.path), MachineError(error("system-error", message, remedy="try -j 1")))
+    except ImportError as cause:
+        # Python reports an extension module that it has no descriptor or memory for in this way.
+        message = f"cannot work on {item.path}: {cause}"
+        return Failure(Path(item.path), MachineError(error("system-error", message, file=item.path)))
     except Exception as cause:
-        import traceback
-
         message = f"wheelfix failed on {item.path}: {cause!r}"
         details = tuple(f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__))
         bug = WheelfixError(error("internal-error", message, details=details[-4:], remedy="please report this"))
@@ -103,8 +108,6 @@ def triaged(result: Examined, triage: Triage) -> Examined:
     """Apply --fail-on and --ignore to a result's findings, and to its status."""
     changes: dict[str, Any] = {"findings": triage.apply(result.findings)}
     if has_errors(changes["findings"]) and not has_errors(result.findings):
-        from wheelfix._model.assessments import ShowResult
-
         changes["status"] = "refused" if isinstance(result, ShowResult) else "failed"
     return replace(result, **changes)
 

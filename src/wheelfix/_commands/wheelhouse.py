@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError, r
 from wheelfix._model.findings import error, has_errors, warning
 from wheelfix._model.results import RepairResult
 from wheelfix._model.triage import Triage
+from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import canonical, parse_name
@@ -83,10 +83,8 @@ def _groups(inputs: Sequence[Input]) -> list[list[Input]]:
 
 
 def _identity(path: str | Path) -> tuple[int, int] | None:
-    with suppress(OSError, ValueError):
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-    return None
+    status = file_status(path)
+    return (status.st_dev, status.st_ino) if status else None
 
 
 def _commit_output(

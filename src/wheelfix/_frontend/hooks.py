@@ -32,7 +32,7 @@ def project_settings() -> Settings:
 
 
 def _say(*lines: Line) -> None:
-    # In a log that merges the two streams, the report must come after the build's own output.
+    # In a log that merges the two streams, the report must come after the build's own output, whose fate is not ours.
     with suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
     Console(None, sys.stderr, os.environ).say(err=lines)

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from wheelfix._model.errors import usage
 from wheelfix._model.options import StrPath
+from wheelfix._runtime.paths import is_dir, list_folder, read_if_present, real_path
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.workers import Memo
 from wheelfix._wheel.metadata import Fields, parse_fields, values
@@ -27,9 +28,7 @@ class Distribution:
         self.name, self.site, self.folder = name, site, os.path.join(site, folder)
 
     def _read(self, name: str) -> str:
-        with suppress(OSError), open(os.path.join(self.folder, name), "rb") as file:
-            return file.read().decode("utf-8", "replace")
-        return ""
+        return read_if_present(os.path.join(self.folder, name)).decode("utf-8", "replace")
 
     @property
     def environment(self) -> "Environment":
@@ -64,12 +63,11 @@ class Environment:
     def _distributions(self) -> dict[str, Distribution]:
         found: dict[str, Distribution] = {}
         for site in self._sites:
-            with suppress(OSError):
-                folders = sorted(name for name in os.listdir(site) if name.endswith(".dist-info"))
-                real = os.path.realpath(site) if folders else site
-                for folder in folders:
-                    name = canonical(folder.removesuffix(".dist-info").rpartition("-")[0])
-                    found.setdefault(name, Distribution(name, real, folder))
+            folders = [name for name in list_folder(site) if name.endswith(".dist-info")]
+            real = real_path(site) if folders else site
+            for folder in folders:
+                name = canonical(folder.removesuffix(".dist-info").rpartition("-")[0])
+                found.setdefault(name, Distribution(name, real, folder))
         return found
 
     def get(self, name: str) -> Distribution | None:
@@ -114,7 +112,7 @@ def interpreter(python: StrPath | None, environ: Mapping[str, str]) -> str:
     if python is None:
         return sys.executable
     given = os.fspath(python)
-    found = which(os.path.join(given, "bin/python") if os.path.isdir(given) else given, environ)
+    found = which(os.path.join(given, "bin/python") if is_dir(given) else given, environ)
     if found is None:
         raise usage(f"--python {given} is not a program", "give an interpreter, or a virtual environment")
     return found

@@ -1,7 +1,9 @@
 """Run other programs. Arguments are always a list, so no shell ever sees a user's text."""
 
 import os
+import signal
 from collections.abc import Callable, Mapping, Sequence
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import NamedTuple
 
 from wheelfix._model.errors import doing
@@ -20,8 +22,6 @@ class Completed(NamedTuple):
     def reason(self) -> str:
         """Why the program failed, in one line."""
         if self.status < 0:
-            import signal
-
             return f"it was stopped by signal {-self.status} ({signal.strsignal(-self.status)})"
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return "; ".join(lines[-3:]) or f"it exited with status {self.status}"
@@ -45,8 +45,6 @@ def execute(
     `check` is polled while it runs, and ends it by raising, since a signal reaches only the main thread. With `check`,
     `stdin` must fit in a pipe, since subprocess does not resume writing.
     """
-    from subprocess import PIPE, Popen, TimeoutExpired
-
     with doing("run", command[0]), Popen(command, env=environ, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
         try:
             while True:

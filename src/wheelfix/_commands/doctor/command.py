@@ -21,6 +21,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._platforms.android import is_for_android
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
 from wheelfix._provenance.environment import interpreter
+from wheelfix._runtime.paths import exists, files_under, is_file, real_path
 
 _TAGGED = re.compile(r"\.(?:cpython|pypy|graalpy)[\w-]*\.so$")
 _LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
@@ -30,7 +31,7 @@ def doctor(given: str, run: Run) -> list[Report]:
     """Return one report for a file or extension module, or one for each extension module of a package."""
     environ = run.runtime.environ
     is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
-    if is_name and not os.path.isfile(given):
+    if is_name and not is_file(given):
         python = ask_python(interpreter(run.options.python, environ), environ, given)
         paths = _files_of(given, python)
     else:
@@ -48,27 +49,25 @@ def _files_of(module: str, python: Python) -> list[str]:
     if python.origin is None:
         raise RefusedError(_not_found(module, python))
     paths = [python.origin] if python.origin.endswith(".so") else []
-    for top in python.folders:
-        for folder, _, names in sorted(os.walk(top)):
-            paths += [os.path.join(folder, name) for name in sorted(names) if _is_module(folder, name, python)]
+    files = [path for top in python.folders for path in sorted(files_under(top), key=os.path.split)]
+    paths += [path for path in files if _is_module(path, python)]
     if not paths:
-        foreign = [name for top in python.folders for _, _, names in os.walk(top) for name in names]
-        if foreign := sorted(filter(_TAGGED.search, foreign)):
+        if foreign := sorted(filter(_TAGGED.search, map(os.path.basename, files))):
             raise RefusedError(_wrong_python(foreign, python))
         what = {"built-in": "is built into the interpreter"}.get(python.origin, "has no extension module")
         raise usage(f"{module} {what}, so there is no binary to examine", "name the module or file that fails")
     return list(dict.fromkeys(os.path.join(os.getcwd(), path) for path in paths))
 
 
-def _is_module(folder: str, name: str, python: Python) -> bool:
-    stem, _, suffix = name.partition(".")
+def _is_module(path: str, python: Python) -> bool:
+    stem, _, suffix = os.path.basename(path).partition(".")
     if suffix != "so":
         return f".{suffix}" in python.suffixes and stem.isidentifier()
-    path = os.path.join(folder, name)
     try:
         return _has_entry_point(path, read_binary(path, path))
-    except RefusedError:
-        return False
+    except RefusedError as refusal:
+        # A file that cannot be read may be a module, so it gets a report.
+        return isinstance(refusal.__cause__, OSError) and exists(path)
 
 
 def _has_entry_point(path: str, elf: Elf) -> bool:
@@ -96,7 +95,7 @@ def _wrong_python(paths: list[str], python: Python) -> Finding:
 
 def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     """Diagnose a program as if it were started by itself."""
-    real = os.path.realpath(given)
+    real = real_path(given)
     process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, SearchOptions(), environ, lenient=False), elf)
     program = process.start(real, elf, environ.get("LD_PRELOAD", "") if elf.interpreter else "")
     if not runs_here(elf.arch):
@@ -131,7 +130,7 @@ class _Examiner:
             return Report(input=given, path=path, status="failed", python=python.name, findings=refusal.findings)
         process, program = start_python(python, self._host)
         resident = {file.real for file in process.files}
-        file = process.open(path, os.path.realpath(path), elf, os.path.dirname(path), program)
+        file = process.open(path, real_path(path), elf, os.path.dirname(path), program)
         findings = list(self._platform_mismatches(path, elf, process))
         if not findings:
             alternatives = Alternatives(process, program, python.environ, python.path)

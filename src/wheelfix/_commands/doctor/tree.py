@@ -13,6 +13,7 @@ from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._model.options import subset
 from wheelfix._platforms.libc import GLIBC, libc_of
+from wheelfix._runtime.paths import exists, real_path
 
 #: Reports are built and printed recursively, so their depth is bounded.
 _MAX_DEPTH = 100
@@ -89,9 +90,9 @@ def lddtree(given: str, run: Run) -> list[Report]:
     host = run.host
     path = host.inside(given)
     # Under --sysroot the file may be named as inside the root, or lie outside it, where its $ORIGIN leads nowhere.
-    is_outside = bool(host.root) and host.real(path) is None and os.path.exists(given)
+    is_outside = bool(host.root) and host.real(path) is None and exists(given)
     is_outside = is_outside and not os.path.abspath(given).startswith(f"{host.root}/")
-    real = os.path.realpath(given) if is_outside else host.real(path)
+    real = real_path(given) if is_outside else host.real(path)
     elf = read_binary(given, real or "")
     assert real is not None
     if elf.is_program and not is_outside:

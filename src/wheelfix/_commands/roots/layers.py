@@ -15,6 +15,7 @@ from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libraries import is_glibc
 from wheelfix._platforms.tables import system_libraries
+from wheelfix._runtime.paths import exists, is_dir, is_symlink
 
 _SHELL_PACKAGES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 #: A process must not hold two of either, so Python shares the system's with the wheel.
@@ -35,7 +36,7 @@ class LayerBuilder:
         with self._glibc(layer, arch, minor) as sysroot:
             _copy_glibc(sysroot, libraries)
             shutil.copytree(sysroot / "usr/lib64/gconv", layer / "usr/lib64/gconv")
-            if (sysroot / "usr/lib/locale/C.utf8").is_dir():
+            if is_dir(sysroot / "usr/lib/locale/C.utf8"):
                 shutil.copytree(sysroot / "usr/lib/locale/C.utf8", layer / "usr/lib/locale/C.utf8")
         loader = Path(ARCHES[arch].glibc_loader)
         if loader.parent.name != "lib64":
@@ -79,7 +80,7 @@ class LayerBuilder:
             raise self._lacking(f"CPython {abi} for {arch}")
         with self._prefix(layer, packages, arch, PYTHON) as prefix:
             for folder in ("include", "ssl", "share/terminfo", "share/zoneinfo", *_subfolders(prefix, "lib")):
-                if (prefix / folder).is_dir():
+                if is_dir(prefix / folder):
                     unwanted = shutil.ignore_patterns("*.a", "config-3.*")
                     shutil.copytree(prefix / folder, layer / folder, symlinks=True, ignore=unwanted)
             private = PrivateLibraries(prefix / "lib", layer / "lib", "python", _COMPILER_RUNTIME, self._patch)
@@ -108,7 +109,7 @@ class LayerBuilder:
             for program in sorted((layer / "bin").iterdir()):
                 if (elf := binary_at(program)) and elf.interpreter:
                     private.serve(program, *edits)
-        if not (layer / "bin/sh").exists():
+        if not exists(layer / "bin/sh"):
             _link(layer / "bin/sh", "bash")
         return LayerContents(glibc=glibc, versions={"bash": _version(packages, "bash")})
 
@@ -151,7 +152,7 @@ def _copy_glibc(sysroot: Path, folder: Path) -> None:
 
 
 def _subfolders(prefix: Path, folder: str) -> list[str]:
-    return [f"{folder}/{path.name}" for path in (prefix / folder).iterdir() if path.is_dir() and not path.is_symlink()]
+    return [f"{folder}/{path.name}" for path in (prefix / folder).iterdir() if is_dir(path) and not is_symlink(path)]
 
 
 def _link(path: Path, target: str) -> None:

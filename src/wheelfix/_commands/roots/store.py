@@ -17,6 +17,7 @@ from wheelfix._elf.tools import find_patchelf
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import StrPath
+from wheelfix._runtime.paths import if_present, is_dir
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 
@@ -127,7 +128,8 @@ class RootStore:
 
 
 def _read(home: Path) -> Layer | None:
-    with suppress(OSError, ValueError, TypeError):
-        if (home / "files").is_dir():
+    """Return a cached layer, or None if it is absent or its record is damaged, and so has to be built."""
+    with if_present("read", home / "contents.json"), suppress(ValueError, TypeError):
+        if is_dir(home / "files"):
             return Layer(home / "files", LayerContents(**json.loads((home / "contents.json").read_text())))
     return None

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
+from wheelfix._runtime.paths import if_present, is_dir, is_symlink
 from wheelfix._runtime.process import execute, which
 
 PROJECT = "/project"
@@ -80,10 +81,10 @@ class Bubblewrap:
             (stage / name).mkdir(exist_ok=True)
         for path, source in mounts.items():
             target = stage / path.lstrip("/")
-            if source.is_symlink():
+            if is_symlink(source):
                 target.symlink_to(os.readlink(source))
                 continue
-            if source.is_dir():
+            if is_dir(source):
                 target.mkdir()
             else:
                 target.touch()
@@ -112,7 +113,7 @@ class Chroot:
         _make_dev(stage / "dev")
         for name in _KERNEL_FILES:
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(OSError):
+            with if_present("copy", f"/{name}", skip_forbidden=True):
                 (stage / name).write_bytes(Path("/", name).read_bytes())
                 (stage / name).chmod(0o644)
             for folder in Path(name).parents:
@@ -137,6 +138,7 @@ class Chroot:
                     self._copy(child, target / child.name, stage)
 
     def allow_writing(self, folder: Path) -> None:
+        # A container with one user cannot give files away, and the test then runs as their owner.
         with suppress(OSError):
             for path in (folder, *folder.rglob("*")):
                 os.lchown(path, _NOBODY, _NOBODY)
@@ -191,6 +193,7 @@ def choose_entry(environ: Mapping[str, str], check: Callable[[], None]) -> Entry
 
 def _allow_namespaces() -> str:
     for name, (forbids, allows) in _SYSCTLS.items():
+        # This only chooses the hint of an error.
         with suppress(OSError):
             if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
                 return f"run `sudo sysctl -w {name}={allows}`"

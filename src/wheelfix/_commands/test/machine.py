@@ -12,6 +12,7 @@ from wheelfix._commands.test.mounted import MountedHost
 from wheelfix._commands.test.processes import Finished, clear_stage, run_limited
 from wheelfix._commands.test.processor import QEMU, Processor
 from wheelfix._commands.test.system import Root
+from wheelfix._runtime.paths import exists
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
 
@@ -43,7 +44,7 @@ class Machine:
     def seed_setuptools(self) -> None:
         """Add the setuptools that `python -m venv` would. It did until 3.12, and packages count on that."""
         site, name = self.environment.site_packages, python_name(self.root.abi)
-        if int(name.removeprefix("python3.").removesuffix("t")) >= 12 or (site / "setuptools").exists():
+        if int(name.removeprefix("python3.").removesuffix("t")) >= 12 or exists(site / "setuptools"):
             return
         prefix = os.path.dirname(os.path.dirname(self.files.resolve(self.root.python) or ""))
         # Debian and Fedora keep it apart from Python.

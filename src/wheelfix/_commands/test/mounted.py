@@ -7,6 +7,7 @@ from pathlib import Path
 from wheelfix._commands.roots.private import binary_at
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
+from wheelfix._runtime.paths import exists, is_symlink
 
 _MOST_HOPS = 40
 
@@ -31,11 +32,11 @@ class MountedHost(Host):
         done, todo, hops = "/", path.split("/")[::-1], 0
         while todo and hops <= _MOST_HOPS:
             step = os.path.normpath(os.path.join(done, todo.pop()))
-            if self._on_disk(step).is_symlink():
+            if is_symlink(self._on_disk(step)):
                 target, hops = os.readlink(self._on_disk(step)), hops + 1
                 done = "/" if target.startswith("/") else done
                 todo += target.split("/")[::-1]
-            elif self._on_disk(step).exists():
+            elif exists(self._on_disk(step)):
                 done = step
             else:
                 return None

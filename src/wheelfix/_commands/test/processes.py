@@ -83,7 +83,10 @@ class _Output:
 
 
 def clear_stage(stage: Path) -> None:
-    """Kill every process whose root is this stage, then remove it."""
+    """Kill every process whose root is this stage, then remove it.
+
+    The test's result is known by now, and processes come and go meanwhile, so failures are ignored.
+    """
     deadline = time.monotonic() + _GRACE
     while (pids := _processes_in(stage)) and time.monotonic() < deadline:
         for pid in pids:

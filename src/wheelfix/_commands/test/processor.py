@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error, warning
+from wheelfix._runtime.paths import if_present, real_path
 from wheelfix._runtime.process import which
 
 #: Where a root shows the emulator.
@@ -72,11 +74,8 @@ def _find_qemu(arch: str, environ: Mapping[str, str]) -> Path:
     """It must be static, since it runs inside the root."""
     name = ARCHES[arch].qemu
     for path in filter(None, (which(f"{name}-static", environ), which(name, environ))):
-        try:
-            elf = read_elf(path)
-        except (OSError, ElfError):
-            continue
-        if elf and not elf.interpreter:
-            return Path(path).resolve()
+        with if_present("read", path, skip_forbidden=True), suppress(ElfError):
+            if (elf := read_elf(path)) and not elf.interpreter:
+                return Path(real_path(path))
     message = f"the test could not run: it needs a static {name}, and PATH has none"
     raise MachineError(error("tool-missing", message, remedy=f"run `{install_command('qemu-user-static', environ)}`"))

@@ -18,6 +18,7 @@ from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.tags import Tag
+from wheelfix._runtime.paths import files_under, read_if_present
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
@@ -135,10 +136,7 @@ def _uv_index_settings(environ: Mapping[str, str]) -> Iterator[object]:
 
 
 def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
+    return read_if_present(path, skip_forbidden=True).decode("utf-8", "replace")
 
 
 def _pip_options(destination: Destination, folder: Path) -> list[str]:
@@ -174,7 +172,7 @@ def _adopt(prefix: Path, environment: VirtualEnvironment) -> None:
     """Move in what uv installed. It laid that out for the Python that runs wheelfix, and named it in scripts."""
     ours = os.fsencode(sys.executable)
     with writing(os.fspath(environment.folder)):
-        for path in [path for path in prefix.rglob("*") if not path.is_dir()]:
+        for path in map(Path, files_under(prefix)):
             relative = re.sub(r"^lib(64)?/python[^/]+/site-packages/", "", os.fspath(path.relative_to(prefix)))
             is_in_site = prefix / relative != path
             target = (environment.site_packages if is_in_site else environment.folder) / relative

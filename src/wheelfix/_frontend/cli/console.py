@@ -1,6 +1,7 @@
 """Write to the terminal. All text is escaped here, and a block of lines is written in one piece."""
 
 import os
+import textwrap
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -40,6 +41,7 @@ class Console:
 
     def width(self, stream: TextIO | None) -> int | None:
         """Return the terminal's columns, or None if the stream is no terminal."""
+        # Without a width, lines are only left unwrapped.
         with suppress(OSError):
             if stream is not None and stream.isatty():
                 return os.get_terminal_size(stream.fileno()).columns or None
@@ -67,8 +69,6 @@ class Console:
         for line in lines:
             lead, text = printable(line.lead), printable(line.text)
             if width and len(lead) + len(text) > width > len(lead) + 20:
-                import textwrap
-
                 rows = textwrap.wrap(text, width - len(lead), break_long_words=False, break_on_hyphens=False)
                 text = ("\n" + " " * len(lead)).join(rows)
             if colour and line.style:

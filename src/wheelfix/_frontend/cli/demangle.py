@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from wheelfix._model.errors import MachineError
 from wheelfix._runtime.process import execute, which
 
 _MANGLED = re.compile(r"(?<![\w./-])_Z\w+(?![\w./-])", re.ASCII)
@@ -16,7 +17,11 @@ def demangle(texts: Sequence[str], environ: Mapping[str, str], *, in_full: bool)
     tool = which("c++filt", environ) if mangled else None
     if tool is None:
         return list(texts)
-    outcome = execute([tool, *([] if in_full else ["-p"])], environ, "\n".join(mangled).encode())
+    try:
+        outcome = execute([tool, *([] if in_full else ["-p"])], environ, "\n".join(mangled).encode())
+    except MachineError:
+        # A report with mangled names is still true, and better than none.
+        return list(texts)
     names = [] if outcome.status else outcome.stdout.splitlines()
     plain = dict(zip(mangled, names if in_full else map(_shortened, names), strict=False))
     return [_MANGLED.sub(lambda match: plain.get(match[0], match[0]), text) for text in texts]

@@ -8,6 +8,7 @@ from wheelfix._commands.doctor.command import doctor
 from wheelfix._commands.doctor.tree import Branch, Report, lddtree
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.documents import document
 from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import field
 from wheelfix._model.errors import RefusedError, doing
@@ -28,8 +29,6 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
     reports = [triaged(report, subset(session.options, Triage)) for report in reports]
     failed = [report for report in reports if report.status == "failed"]
     if session.json:
-        from wheelfix._frontend.cli.documents import document
-
         console.write(console.stdout, document(files=[asdict(report, dict_factory=_published) for report in reports]))
     if session.json or session.quiet or reports[0].path is None:
         console.say(err=session.style.findings(dict.fromkeys(f for report in failed for f in report.findings)))

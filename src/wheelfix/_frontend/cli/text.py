@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.demangle import demangle
 from wheelfix._model.findings import Finding
 from wheelfix._model.text import abbreviate, count
 
@@ -53,8 +54,6 @@ class Style:
         self.verbose, self._environ = verbose, environ
 
     def _demangled(self, texts: Sequence[str]) -> list[str]:
-        from wheelfix._frontend.cli.demangle import demangle
-
         return demangle(texts, self._environ, in_full=self.verbose)
 
     def headline(self, finding: Finding, limit: int = _MAX_SYMBOLS) -> str:

@@ -6,6 +6,8 @@ from wheelfix._commands.batch import Failure, examine_all, expand
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
+from wheelfix._frontend.cli.documents import document, wheel_entry
+from wheelfix._frontend.cli.progress import Bars
 from wheelfix._frontend.cli.reports import Outcome, findings_of, status_of
 from wheelfix._frontend.cli.session import Session
 from wheelfix._model.results import RepairResult, TestResult
@@ -16,11 +18,7 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
     """Run a command on each wheel, print the reports, and return the exit status."""
     inputs, console = expand(paths), session.console
     is_batch = len(inputs) > 1 or inputs[0].path not in paths
-    bars = None
-    if console.is_terminal(console.stderr) and not session.quiet:
-        from wheelfix._frontend.cli.progress import Bars
-
-        bars = Bars(console)
+    bars = Bars(console) if console.is_terminal(console.stderr) and not session.quiet else None
 
     def done(outcome: Outcome) -> None:
         if bars:
@@ -52,8 +50,6 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
         if bars:
             bars.close()
     if session.json:
-        from wheelfix._frontend.cli.documents import document, wheel_entry
-
         console.write(console.stdout, document(wheels=[wheel_entry(outcome) for outcome in outcomes]))
         for outcome in outcomes:
             _report_errors(outcome, session)

@@ -4,6 +4,7 @@ import os
 import posixpath
 
 from wheelfix._loader.graph import Binary
+from wheelfix._runtime.paths import exists
 from wheelfix._wheel.contents import Contents
 
 
@@ -16,7 +17,7 @@ def checksum_file(binary: Binary, wheel: Contents) -> str | None:
     if binary.host_path is None:
         return None
     folder, name = os.path.split(binary.host_path)
-    return next(filter(os.path.exists, (os.path.join(folder, one) for one in _names(name))), None)
+    return next(filter(exists, (os.path.join(folder, one) for one in _names(name))), None)
 
 
 def _names(library: str) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def disassemble(sample: CodeSample) -> Instructions | None:
     """Decode a sample. None where Capstone is not installed."""
     try:
         import capstone  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:
+    except ModuleNotFoundError:
         return None
     decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     examples, _ = _vector_instructions(decoder, sample.entry_point)

@@ -4,18 +4,16 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from wheelfix._elf.code import CodeSample, sample_avx_code
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._loader.graph import Binary, Graph
+from wheelfix._model.errors import doing
 from wheelfix._provenance.history import History
 from wheelfix._provenance.package import Package
+from wheelfix._stages.inspect.disassembly import Instructions, disassemble
 from wheelfix._wheel.contents import Contents
-
-if TYPE_CHECKING:
-    from wheelfix._stages.inspect.disassembly import Instructions
 
 #: The package URLs of distributions.
 _TRUSTED = ("pkg:deb/", "pkg:rpm/", "pkg:apk/", "pkg:conda/")
@@ -28,7 +26,7 @@ _VARIANT_WORD = (
 
 def read_instructions(
     wheel: Contents, graph: Graph, packages: Mapping[str, Package | None], history: History
-) -> "dict[str, Instructions | None]":
+) -> dict[str, Instructions | None]:
     """Decode each file that looks compiled for AVX, by its key. A value of None means that no disassembler is at hand.
 
     A library that a distribution built is taken on trust, and one of several variants is loaded only where it can run.
@@ -43,8 +41,6 @@ def read_instructions(
     samples = {one.key: sample for one in doubted if (sample := _sample(wheel, one))}
     if not samples:
         return {}
-    from wheelfix._stages.inspect.disassembly import disassemble
-
     variants = {key for key in samples if _is_variant(graph.binaries[key], shipped, samples)}
     theirs = set(graph.reach(variants))
     general = set(graph.reach(one.key for one in shipped if one.key not in theirs)) - variants
@@ -55,8 +51,8 @@ def _sample(wheel: Contents, binary: Binary) -> CodeSample | None:
     if binary.place:
         return wheel.members[binary.place].avx_code
     if binary.host_path:
-        # A file that cannot be read is reported when it is copied.
-        with suppress(OSError, ElfError), open(binary.host_path, "rb") as file:
+        # A damaged file is reported when it is patched.
+        with doing("read", binary.host_path), suppress(ElfError), open(binary.host_path, "rb") as file:
             return sample_avx_code(Image.of_descriptor(file.fileno()))
     return None
 

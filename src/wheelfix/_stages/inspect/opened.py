@@ -2,6 +2,7 @@
 
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.rejections import dlopen_rejections, file_rejections
+from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -15,8 +16,6 @@ def with_opened_libraries(graph: Graph, wheel: Wheel) -> Graph:
         or any(dlopen_rejections(libraries, graph.libc))
     ):
         return graph
-    from wheelfix._wheel.loading_code import LoadingCode
-
     code = LoadingCode(wheel)
     places = ((key, graph.binaries[key].place) for key in libraries)
     return graph._replace(opened=tuple(key for key, place in places if place and any(code.openers(place))))

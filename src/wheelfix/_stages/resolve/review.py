@@ -1,5 +1,6 @@
 """Report on a resolved graph: the libraries that are left out and why, and those that are denied."""
 
+import shlex
 from collections.abc import Iterator
 
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
@@ -106,8 +107,6 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
         if user:
             way_out = "make it an extension with a console script"
             if program.path:
-                import shlex
-
                 way_out = f"leave it out with --exclude-data {shlex.quote(program.path)}"
             yield error(
                 "embeds-python",

@@ -1,11 +1,14 @@
 """Build the small C libraries that wheelfix adds to a wheel."""
 
 import os
+import shlex
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
+from wheelfix._runtime.paths import if_present, is_file
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.workers import Memo
@@ -37,10 +40,9 @@ class Compiler:
         outcome = execute(command, environ, check=self.runtime.workers.check)
         if outcome.status:
             raise CompileError(f"the C compiler {compiler[0]} failed for {arch}: {outcome.reason}")
-        try:
+        elf = None
+        with if_present("read", output), suppress(ElfError):
             elf = read_elf(output)
-        except (OSError, ElfError):
-            elf = None
         if elf is None or elf.arch != arch or elf.soname != soname:
             raise CompileError(f"the C compiler did not make a library for {arch}")
         return output, elf
@@ -51,13 +53,11 @@ class Compiler:
         outcome = execute(command, self.runtime.environ, check=self.runtime.workers.check)
         # For a file that it does not find, it prints the name as it was given.
         path = outcome.stdout.strip()
-        if outcome.status or not (os.path.dirname(path) and os.path.isfile(path)):
+        if outcome.status or not (os.path.dirname(path) and is_file(path)):
             raise CompileError(f"the C compiler {command[0]} has no {name}")
         return path
 
     def _find(self, arch: str) -> list[str]:
-        import shlex
-
         environ = self.runtime.environ
         try:
             given = shlex.split(environ.get("CC", ""))

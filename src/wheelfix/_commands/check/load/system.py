@@ -1,5 +1,6 @@
 """Find and run the real loader, with its system libraries: this machine's, or a sysroot's."""
 
+import errno
 import os
 import re
 from contextlib import suppress
@@ -13,6 +14,7 @@ from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tables import glibc_minor
+from wheelfix._runtime.paths import is_dir
 from wheelfix._runtime.process import Completed, execute, which
 
 _TIMEOUT_SECONDS = 120
@@ -83,7 +85,7 @@ def _find_loader(arch: Arch, libc: Libc, root: str | None, run: Run) -> tuple[Ho
     if root is None and run.options.sysroot is None:
         # Where Debian's cross toolchains keep their C library.
         crossed = f"/usr/{arch.triplet.replace('i386', 'i686')}"
-        hosts += [Host(crossed)] if os.path.isdir(crossed) else []
+        hosts += [Host(crossed)] if is_dir(crossed) else []
     for host in hosts:
         found = host.library(path, arch.name)
         if found and found.problem:
@@ -102,7 +104,9 @@ def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
         return None
     try:
         execute([loader], {}, check=run.runtime.workers.check)
-    except MachineError:
+    except MachineError as failure:
+        if getattr(failure.__cause__, "errno", None) != errno.ENOEXEC:
+            raise
         name = arch.qemu
         if found := which(f"{name}-static", run.runtime.environ) or which(name, run.runtime.environ):
             return found

@@ -1,12 +1,13 @@
 """Stand-ins from a library of the compiler's, which then ships like any vendored one."""
 
-import os
 from collections.abc import Sequence
 
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._model.errors import doing
 from wheelfix._model.options import matches
+from wheelfix._runtime.paths import real_path
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFile
 from wheelfix._stages.rewrite.retarget.decide import Blocked, choices, revised
@@ -42,10 +43,11 @@ def _find(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
     for binary in graph.shipped():
         if binary.path and binary.elf.soname == name:
             return PendingFile(binary, graph.edges[binary.key])
-    path = os.path.realpath(compiler.locate(graph.arch, name))
+    path = real_path(compiler.locate(graph.arch, name))
     try:
-        elf = read_elf(path)
-    except (OSError, ElfError):
+        with doing("read", path):
+            elf = read_elf(path)
+    except ElfError:
         elf = None
     if elf is None or (elf.arch, elf.soname) != (graph.arch, name):
         raise CompileError(f"{path} is not {name} for {graph.arch}")

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Binary, Edge, Kind
+from wheelfix._model.errors import doing
 from wheelfix._platforms import tables
 from wheelfix._provenance.package import NONSHARED_LIBRARY
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
@@ -61,9 +62,11 @@ def _read_compilers(arch: str, compiler: Compiler) -> tuple[Archive, dict[str, s
     """Return the compiler's static libstdc++, and the version of each symbol that its shared one exports."""
     static, shared = (compiler.locate(arch, name) for name in ("libstdc++.a", "libstdc++.so.6"))
     try:
-        with open(static, "rb") as file:
-            archive, elf = Archive(file.read()), read_elf(shared)
-    except (OSError, ArchiveError, ElfError):
+        with doing("read", static), open(static, "rb") as file:
+            archive = Archive(file.read())
+        with doing("read", shared):
+            elf = read_elf(shared)
+    except (ArchiveError, ElfError):
         elf = None
     if elf is None or elf.arch != arch:
         raise CompileError(f"{static} and {shared} cannot be read as libraries for {arch}")
