@@ -134,9 +134,8 @@ def test_rpm_creates_no_database_beside_one_of_another_format(lab, wheel, outer,
     need("rpm")
     write(root, {"usr/lib64/libouter.so.1": outer, "usr/lib/sysimage/rpm/Packages.db": "RpmP"})
     before = snapshot(root)
-    # An rpm that was built with SUSE's format finds this file damaged. Any other finds no package.
-    lab.run("repair", wheel, "--json", "--sysroot", root, "-w", lab.out)
-    assert lab.found("no-licence") or lab.found("tool-failed")
+    # An rpm that was built with SUSE's format finds this file damaged. Any other lacks the format.
+    lab.refuse_with("tool-failed", wheel, "--sysroot", root, file=root / "usr/lib/sysimage/rpm")
     assert snapshot(root) == before
 
 

@@ -56,15 +56,20 @@ def _query(program: str, host: Host, database: str, selection: list[str], enviro
             if not is_lock and (real := host.real(f"{database}/{name}")) and disk.is_file(real):
                 with doing("make a temporary copy of", real):
                     shutil.copyfile(real, os.path.join(copy, name))
+        stores = _STORES.intersection(disk.list_folder(copy))
         # This machine's policy may reject another system's signatures, and rpm would then leave those packages out.
         query = ["--query", "--nosignature", "--queryformat", _FORMAT, *selection]
         outcome = execute([program, "--dbpath", copy, *query], {**environ, "LC_ALL": "C"})
-    if _has_failed(outcome):
-        folder = host.root + database
-        message = f"rpm cannot tell the libraries' packages from {folder}: {outcome.reason.replace(copy, folder)}"
-        remedy = "mend the database with `rpm --rebuilddb`, or put an rpm that reads it first on PATH"
-        raise MachineError(error("tool-failed", message, file=folder, remedy=remedy))
-    return outcome.stdout
+        lacks_format = _STORES.intersection(disk.list_folder(copy)) != stores
+    folder = host.root + database
+    if lacks_format:
+        reason = f"it was built without the format of {' and '.join(sorted(stores))}"
+        remedy = "put an rpm that reads it first on PATH; with none on PATH, packages and licence texts are left out"
+    elif _has_failed(outcome):
+        reason, remedy = outcome.reason.replace(copy, folder), "mend the database with `rpm --rebuilddb`"
+    else:
+        return outcome.stdout
+    raise MachineError(error("tool-failed", f"{program} cannot read {folder}: {reason}", file=folder, remedy=remedy))
 
 
 def _has_failed(outcome: Completed) -> bool:
