@@ -38,10 +38,9 @@ def test_a_search_path_is_utf_8_in_any_locale(lab):
 
 
 @pytest.mark.parametrize("name", ["--help", "a'b\"c {0} %s", "$(touch x);`id`", "é\x1b"])
-def test_a_programs_name_never_becomes_code_in_its_launcher(lab, name):
+def test_a_programs_name_stays_text(lab, name):
     outer = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }")
     source = '#include <stdio.h>\nint outer(void); int main(void) { printf("%d", outer()); }'
     tool = lab.compile("tool", source, outer, runpath(outer.parent))
     lab.deploy(lab.repair(lab.wheel({f"pkg-1.0.data/scripts/{name}": tool})))
-    assert (lab.prefix / "bin" / name).read_bytes().startswith(b"#!")
     assert sh(lab.prefix / "bin" / name, cwd=lab.folder) == "42"

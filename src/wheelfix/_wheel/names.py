@@ -51,6 +51,11 @@ class WheelName(NamedTuple):
         match = re.fullmatch(r"cp(\d)(\d+)(t?)\w*", self.abis[0])
         return f"python{match[1]}.{match[2]}{match[3]}" if match else "python3"
 
+    @property
+    def is_for_one_python(self) -> bool:
+        """Whether the tags admit only one version of CPython, so that `python_folder` is certain."""
+        return len(self.abis) == 1 and self.python_folder != "python3"
+
 
 def canonical(name: str) -> str:
     """Normalise a distribution name as PEP 503 does."""

@@ -33,6 +33,11 @@ class Place(NamedTuple):
         return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
 
     @property
+    def in_bin(self) -> bool:
+        """Whether it is installed in the prefix's bin folder."""
+        return self.scheme == "scripts" or (self.scheme == "data" and self.path.startswith("bin/"))
+
+    @property
     def is_test_data(self) -> bool:
         """Whether it lies in a folder of tests or samples."""
         return bool(_TEST_FOLDER.search(self.path))
@@ -43,3 +48,12 @@ class Place(NamedTuple):
             return f"/lib/{python}/site-packages/{self.path}"
         folder = {"scripts": "/bin", "data": "", "headers": f"/include/site/{python}/dist"}
         return f"{folder.get(self.scheme, '/' + self.scheme)}/{self.path}"
+
+    def folders_in_any_layout(self, python: str) -> list[str]:
+        """List the folders that may hold this file of site-packages, in a prefix at /.
+
+        They are those of a virtual environment, --user or --prefix; the same where platlib is in lib64; Debian's own
+        Python; and --target.
+        """
+        sites = (f"/lib/{python}/site-packages", f"/lib64/{python}/site-packages", f"/lib/{python}/dist-packages", "")
+        return [f"{site}/{self.path}".rpartition("/")[0] for site in sites]

@@ -65,7 +65,7 @@ def test_the_search_path(links, facts, keep_rpath, expected):
         (own("top.so", OUTER), ".libs", "$ORIGIN/pkg.libs"),
         (own("purelib:pkg/a/b/deep.so", OUTER), ".libs", "$ORIGIN/../../../pkg.libs"),
         (own(NATIVE, OUTER), "/.libs", "$ORIGIN/.libs"),
-        (program("scripts:tool", OUTER), ".libs", LIBS),
+        (program("scripts:tool", OUTER), ".libs", "$ORIGIN/../pkg.scripts.libs"),
         (program("scripts:tool", own("data:lib/libown.so"), system("libc.so.6")), ".libs", "$ORIGIN/../lib"),
     ],
 )

@@ -59,14 +59,6 @@ def test_the_wheel_file_follows_the_new_name_and_root():
     ]
 
 
-def test_a_program_that_moves_leaves_a_launcher():
-    plan, entries = planned(program("scripts:tool", OUTER))
-    launcher, moved = entries["scripts:tool"], entries["pkg.scripts/tool"]
-    assert launcher.source.startswith(b"#!python\n") and b"'pkg.scripts/tool'" in launcher.source
-    assert (moved.source.binary.label, moved.mode, launcher.mode) == ("scripts:tool", 0o755, 0o755)
-    assert ("launcher", "note", "scripts:tool") in summary(plan.findings, "severity", "file")
-
-
 @pytest.mark.parametrize(
     ("place", "before", "after"),
     [
@@ -111,7 +103,6 @@ def test_members_keep_their_dates_and_additions_take_the_wheel_files_unless_an_e
         pytest.param(own(NATIVE), {"pkg/a": b"", "purelib:pkg/a/b.py": b""}, "pkg/a", id="a move below a file"),
         pytest.param(own(NATIVE, OUTER), {"pkg.libs/libouter.so": b""}, "pkg.libs/libouter.so", id="a copy"),
         pytest.param(own(NATIVE, OUTER), {"pkg.libs": b""}, "pkg.libs", id="the folder of the copies"),
-        pytest.param(program("scripts:tool", OUTER), {"pkg.scripts/tool": b""}, "pkg.scripts/tool", id="a program"),
         pytest.param(own(NATIVE, OUTER), {SBOM: b"{}"}, None, id="the SBOM replaces its old self"),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 
 from wheelfix._stages.plan.placement import place_binaries
 from wheelfix._stages.plan.relocate import relocate
+from wheelfix._wheel.names import parse_name
 
 from records import NATIVE, contents_of, graph_of, host, left_out, own, program, shared, spelt, summary, system
 
@@ -40,35 +41,9 @@ def test_a_package_with_a_binary_moves_whole_to_platlib(root, binary, files, new
     assert {spelt(old): spelt(new) for old, new in moved.moves.items()} == {f"purelib:{path}": path for path in moving}
 
 
-@pytest.mark.parametrize(
-    ("links", "facts", "moves", "warns"),
-    [
-        pytest.param([system("libc.so.6")], {}, False, False, id="only the system"),
-        pytest.param([left_out("libsite.so")], {}, False, False, id="an excluded library"),
-        pytest.param([OUTER], {}, True, False, id="a vendored library"),
-        pytest.param([OUTER], ORIGIN, True, False, id="an idle $ORIGIN entry"),
-        pytest.param([OUTER], OPENER, True, False, id="dlopen without $ORIGIN"),
-        pytest.param([own("pkg/libown.so")], {}, True, False, id="the package's library"),
-        pytest.param([shared("libhost.so", "host")], {}, True, False, id="another distribution's"),
-        pytest.param([own("data:lib/libown.so"), OUTER], {}, False, False, id="a library in the prefix"),
-        pytest.param([OUTER], OPENER | ORIGIN, False, False, id="plugins through $ORIGIN"),
-        pytest.param([OUTER, left_out("libsite.so")], ORIGIN, False, False, id="a neighbour through $ORIGIN"),
-        pytest.param([own("pkg/libown.so")], OPENER | ORIGIN, True, True, id="plugins, and the package's library"),
-        pytest.param([OUTER], {"is_program": False}, False, False, id="no program"),
-    ],
-)
-def test_whether_a_program_leaves_scripts(links, facts, moves, warns):
-    tool = program("scripts:tool", *links, **facts)
-    graph, place = graph_of(tool), tool.binary.place
-    moved = relocate(contents_of(graph), graph)
-    assert (spelt(moved(place)), moved.programs) == (("pkg.scripts/tool", (place,)) if moves else ("scripts:tool", ()))
-    _, findings = place_binaries(graph, moved, "pkg.libs")
-    assert summary(findings, "severity", "file") == [("rpath-dropped", "warning", "scripts:tool")] * warns
-
-
-def placement_of(*nodes, **fields):
-    graph = graph_of(*nodes, **fields)
-    placement, findings = place_binaries(graph, relocate(contents_of(graph), graph), "pkg.libs")
+def placement_of(*nodes, tag="py3-none", **fields):
+    graph, (name, _) = graph_of(*nodes, **fields), parse_name(f"pkg-1.0-{tag}-linux_x86_64.whl")
+    placement, findings = place_binaries(graph, relocate(contents_of(graph), graph), name, ".libs")
     return sorted(f"{spelt(copy.folder)}/{graph.binaries[copy.key].label}" for copy in placement.copies), findings
 
 
@@ -77,15 +52,35 @@ def placement_of(*nodes, **fields):
     [
         ([own(NATIVE, own("pkg/libown.so"), system("libz.so.1"), left_out("libsite.so"), shared("libx.so", "x"))], []),
         ([own(NATIVE, host("liba.so", OUTER))], ["pkg.libs/liba.so", "pkg.libs/libouter.so"]),
-        ([own(NATIVE, OUTER), own("purelib:b/b.so", OUTER), program("scripts:tool", OUTER)], ["pkg.libs/libouter.so"]),
+        ([own(NATIVE, OUTER), own("purelib:b/b.so", OUTER)], ["pkg.libs/libouter.so"]),
         ([own("data:lib/liba.so", OUTER)], ["data:lib/pkg.libs/libouter.so"]),
-        ([program("data:bin/tool", OUTER), own("data:share/x/a.so")], ["data:share/x/pkg.libs/libouter.so"]),
-        ([program("scripts:tool", OUTER, **OPENER, **ORIGIN)], ["data:share/pkg.libs/libouter.so"]),
+        ([program("data:bin/tool", OUTER), own("data:share/x/a.so")], ["data:pkg.scripts.libs/libouter.so"]),
+        ([program("scripts:tool", OUTER), own("data:lib/a.so")], ["data:pkg.scripts.libs/libouter.so"]),
         ([own(NATIVE, OUTER), own("data:lib/a.so", OUTER)], ["data:lib/pkg.libs/libouter.so", "pkg.libs/libouter.so"]),
     ],
 )
 def test_each_tree_gets_one_copy_of_what_it_lacks(nodes, copies):
     assert placement_of(*nodes) == (copies, [])
+
+
+@pytest.mark.parametrize(
+    ("tag", "module", "copies"),
+    [
+        ("cp311-cp311", own(NATIVE, OUTER), ["pkg.libs/libouter.so"]),
+        ("cp311-cp311", own(NATIVE), ["data:pkg.scripts.libs/libouter.so"]),
+        ("cp311-abi3", own(NATIVE, OUTER), ["data:pkg.scripts.libs/libouter.so", "pkg.libs/libouter.so"]),
+    ],
+)
+def test_a_program_uses_the_modules_copy_where_the_python_version_is_known(tag, module, copies):
+    assert placement_of(module, program("scripts:tool", OUTER), tag=tag) == (copies, [])
+
+
+@pytest.mark.parametrize(
+    ("facts", "warns"), [(OPENER, False), (ORIGIN, False), (OPENER | ORIGIN, True), ({"imports": ["dladdr"]}, True)]
+)
+def test_a_second_copy_of_a_library_that_looks_beside_itself_gets_a_warning(facts, warns):
+    _, findings = placement_of(program("scripts:tool", own("pkg/libown.so", **facts)))
+    assert (("rpath-dropped", "pkg/libown.so") in summary(findings, "file")) == warns
 
 
 def test_the_wheels_own_library_is_copied_into_another_tree_with_a_note():

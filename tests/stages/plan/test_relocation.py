@@ -1,19 +1,11 @@
-"""Packages that move to platlib, programs in scripts, and libraries in data."""
-
-import signal
-import subprocess
-import sys
-from pathlib import Path
+"""Packages that move to platlib and libraries in data."""
 
 import pytest
 
-from lab import CP, INFO, MODULE, PYTHON, contents, dynamic, environment, runpath, sh, vendored
+from lab import CP, INFO, MODULE, PYTHON, contents
 
-PURE, PLAT, SCRIPTS, DATA = (f"pkg-1.0.data/{scheme}/" for scheme in ("purelib", "platlib", "scripts", "data"))
+PURE, PLAT, DATA = (f"pkg-1.0.data/{scheme}/" for scheme in ("purelib", "platlib", "data"))
 OUTER = "int outer(void) { return 42; }"
-TOOL = """#include <stdio.h>
-int outer(void);
-int main(int argc, char **argv) { while (argc == 1) puts("y"); printf("%d %s", outer(), argv[1]); return argc == 3; }"""
 
 
 @pytest.mark.parametrize(
@@ -61,84 +53,6 @@ def test_a_move_onto_a_different_file_is_refused_and_onto_an_equal_one_is_not(la
 def test_a_generic_interpreter_tag_is_corrected_from_the_suffix(lab, names, metadata, expected):
     wheel = lab.wheel(dict.fromkeys(names, lab.extension("42")), tag="py3-none-any", pure=True, metadata=metadata)
     assert lab.repair(wheel).name.startswith(f"pkg-1.0-{expected}-manylinux")
-
-
-def tool_wheel(lab, name="tool"):
-    outer = lab.library("lib/libouter.so.1", OUTER)
-    return lab.wheel({SCRIPTS + name: lab.compile("tool", TOOL, outer, runpath(outer.parent))})
-
-
-@pytest.mark.parametrize("mode", ["venv", "--user", "--prefix", "--target"])
-def test_a_program_in_scripts_runs_however_it_is_installed(lab, mode):
-    repaired = lab.repair(tool_wheel(lab))
-    lab.deploy()
-    base = Path(sys.executable).resolve()
-    pip = [sys.executable, "-m", "pip", "--python"]
-    if mode == "venv":
-        sh(sys.executable, "-m", "venv", "--without-pip", lab.prefix)
-        sh(*pip, lab.prefix / "bin/python", "install", "--no-index", repaired)
-    elif mode == "--user":
-        env = {"PYTHONUSERBASE": lab.prefix, "PIP_BREAK_SYSTEM_PACKAGES": 1}
-        sh(*pip, base, "install", "--no-index", "--user", repaired, env=env)
-    else:
-        sh(*pip, sys.executable, "install", "--no-index", mode, lab.prefix, repaired)
-    assert sh(lab.prefix / "bin/tool", "a b") == "42 a b"
-
-
-def test_the_launcher_passes_on_the_exit_status_and_default_signals(lab):
-    lab.deploy(lab.repair(tool_wheel(lab)))
-    link = lab.folder / "link"
-    link.symlink_to(lab.prefix / "bin/tool")
-    assert subprocess.run([link, "a", "b"], capture_output=True, env=environment()).returncode == 1
-    with subprocess.Popen([link], stdout=subprocess.PIPE, env=environment()) as endless:
-        assert endless.stdout.read(2) == b"y\n"
-        endless.stdout.close()
-        assert endless.wait(timeout=60) == -signal.SIGPIPE
-
-
-def test_a_programs_name_stays_text_in_its_launcher(lab):
-    name = 'it\'s "{odd}" %s é'
-    lab.deploy(lab.repair(tool_wheel(lab, name)))
-    assert sh(lab.prefix / "bin" / name, "x") == "42 x"
-
-
-def test_a_program_that_needs_only_the_system_stays_in_scripts(lab):
-    program = lab.compile("tool", "int main(void) {}")
-    assert contents(lab.repair(lab.wheel({f"{SCRIPTS}tool": program})))[f"{SCRIPTS}tool"] == program.read_bytes()
-
-
-def test_a_program_in_scripts_uses_the_packages_own_library(lab):
-    outer = lab.library("libouter.so.1", OUTER)
-    repaired = lab.repair(lab.wheel({f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer), "pkg/libouter.so.1": outer}))
-    lab.deploy(repaired)
-    assert vendored(repaired) == [] and sh(lab.prefix / "bin/tool", "x") == "42 x"
-
-
-def test_a_program_and_its_library_in_the_prefix_need_no_launcher(lab):
-    lab.chain()
-    outer = lab.build / "lib/libouter.so.1"
-    lab.deploy(
-        lab.repair(lab.wheel({f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer), f"{DATA}lib/{outer.name}": outer}))
-    )
-    assert dynamic(lab.prefix / "bin/tool", "RPATH") == ["$ORIGIN/../lib"]
-    assert sh(lab.prefix / "bin/tool", "x") == "42 x"
-
-
-def test_a_program_that_opens_plugins_through_origin_stays_in_bin(lab):
-    outer = lab.library("lib/libouter.so.1", OUTER)
-    source = (
-        '#include <dlfcn.h>\nint outer(void); int main(void) { return !(outer() && dlopen("libplug.so", RTLD_NOW)); }'
-    )
-    program = lab.compile("tool", source, outer, runpath("$ORIGIN/../lib", outer.parent))
-    lab.deploy(lab.repair(lab.wheel({f"{SCRIPTS}tool": program, f"{DATA}lib/libplug.so": lab.library("libplug.so")})))
-    assert sh(lab.prefix / "bin/tool") == ""
-
-
-def test_the_launcher_knows_debians_dist_packages(lab):
-    lab.deploy(lab.repair(tool_wheel(lab)))
-    lab.purelib.parent.mkdir(parents=True)
-    lab.platlib.rename(lab.purelib.with_name("dist-packages"))
-    assert sh(lab.prefix / "bin/tool", "x") == "42 x"
 
 
 def test_each_scheme_gets_its_own_copy_of_what_it_needs(lab):

@@ -9,6 +9,7 @@ from wheelfix._commands.batch import Input
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
 from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin
 from wheelfix._model.assessments import CheckResult
 from wheelfix._model.errors import MachineError, RefusedError
@@ -34,6 +35,7 @@ from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
 from wheelfix._wheel.installable import installer_faults
+from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
@@ -156,7 +158,7 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
             message = f"the program {label} asks for the loader {elf.interpreter}, not {loader}"
             yield error("foreign-loader", message, file=label, remedy="a repair corrects this")
         for edge in graph.edges[binary.key]:
-            if finding := _link_fault(graph, binary, edge, preloads):
+            if finding := _link_fault(wheel, graph, binary, edge, preloads):
                 yield finding
         for entry in dict.fromkeys(elf.search_path):
             if after_origin(entry) is None:
@@ -167,7 +169,7 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
         yield warning("build-path", message, file=next(iter(outside.values()))[0], details=details)
 
 
-def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
+def _link_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
     label, name = binary.label, edge.name
     evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
     if edge.kind is Kind.PYTHON:
@@ -182,7 +184,16 @@ def _link_fault(graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) ->
         if how := preloads.evidence(binary, edge):
             return warning("unreachable-library", f"{message}; it loads only {how}", **evidence)
         return error("unreachable-library", message, **evidence)
-    if target.place.tree != binary.place.tree:
+    if target.place.tree != binary.place.tree and not _searches_every_layout(wheel, binary, target.place):
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"
         return warning("no-fixed-path", message, **evidence)
     return None
+
+
+def _searches_every_layout(wheel: Wheel, binary: Binary, library: Place) -> bool:
+    """Tell whether a file in the prefix finds a library of site-packages however the wheel is installed."""
+    if not (binary.place and library.in_site and wheel.name.is_for_one_python):
+        return False
+    python = wheel.name.python_folder
+    searched = InstalledTree[None]({}, [binary.place], python).directories(binary.elf.search_path, binary.place)
+    return set(library.folders_in_any_layout(python)) <= set(searched)

@@ -50,10 +50,18 @@ Homes = Mapping[tuple[str, str], Place]
 
 
 def link_binaries(
-    graph: Graph, files: Sequence[Placed], homes: Homes, installed: InstalledTree[Place], options: LinkOptions
+    graph: Graph,
+    files: Sequence[Placed],
+    homes: Homes,
+    installed: InstalledTree[Place],
+    python: str | None,
+    options: LinkOptions,
 ) -> tuple[list[Placed], list[Finding]]:
-    """Give each file its edit, and refuse those that cannot be made."""
-    linker = _Linker(graph, homes, installed, options)
+    """Give each file its edit, and refuse those that cannot be made.
+
+    `python` is the folder of site-packages under lib, where files in the prefix load libraries from there.
+    """
+    linker = _Linker(graph, homes, installed, python, options)
     placed = [item._replace(edit=linker.edit(item)) for item in files]
     findings = [*linker.findings, *_exposed_by_inheritance(graph, placed, installed)]
     findings += [finding for item in placed for finding in _obstacles(item, options)]
@@ -64,8 +72,11 @@ def link_binaries(
 
 
 class _Linker:
-    def __init__(self, graph: Graph, homes: Homes, installed: InstalledTree[Place], options: LinkOptions) -> None:
+    def __init__(
+        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], python: str | None, options: LinkOptions
+    ) -> None:
         self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
+        self.python = python
         self.findings: list[Finding] = []
 
     def edit(self, item: Placed) -> Edit:
@@ -119,23 +130,26 @@ class _Linker:
         own = [] if item.vendored else [e for e in usable if after_origin(e) is not None]
         kept = [e for e in usable if e not in own and matches(e, self.options.keep_rpath)]
         folders, added = self.installed.directories(own, place), []
+        python = self.python if place.tree == "prefix" else None
 
-        def add(folder: str) -> None:
-            if folder not in folders:
-                folders.append(folder)
-                added.append(folder)
+        def add(library: Place) -> None:
+            origin = self.installed.origin(library)
+            for folder in library.folders_in_any_layout(python) if python and library.in_site else [origin]:
+                if folder not in folders:
+                    folders.append(folder)
+                    added.append(folder)
 
         # A provider's folder comes last, since it may hold another library with the name of one of ours.
         for edge in sorted(edges, key=lambda edge: edge.target is None):
             if edge.target and "/" not in names[edge.name]:
-                add(self.installed.origin(self.homes[edge.target, place.tree]))
-            elif edge.provider and place.tree != "site":
+                add(self.homes[edge.target, place.tree])
+            elif edge.provider and place.tree != "site" and not python:
                 message = f"{label} lies outside site-packages, so no fixed path leads it to {edge.name}"
                 remedy = f"move it into the package, or pass --vendor {edge.name}"
                 self.findings.append(error("no-fixed-path", message, file=label, library=edge.name, remedy=remedy))
             elif edge.provider:
                 for folder in edge.provider.directories:
-                    add(self.installed.origin(Place("platlib", posixpath.normpath(f"{folder}/library"))))
+                    add(Place("platlib", posixpath.normpath(f"{folder}/library")))
         for edge in edges:
             self._check_reach(item, edge, names[edge.name], folders, added)
         entries = [self.installed.entry(place, folder) for folder in added]

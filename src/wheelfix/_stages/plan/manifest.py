@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._model.findings import Finding, error
-from wheelfix._stages.plan.launcher import launcher
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.relocate import Relocation
 from wheelfix._stages.resolve.data.records import DataFile
@@ -84,8 +83,6 @@ def make_manifest(
                 changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp
             )
             add(moved(place), entry, member.file.name)
-    for place in moved.programs:
-        add(place, OutputFile(launcher(moved(place).path), 0o755, stamp), f"the launcher for {place.path}")
     vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
     for item in vendored:
         add(item.place, OutputFile(item, 0o755, stamp), item.binary.path or item.binary.label)

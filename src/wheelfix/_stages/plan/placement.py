@@ -1,15 +1,19 @@
 """Choose the folder that each library is copied to.
 
-Relative paths hold only within a tree (site-packages or the prefix), so each tree gets its own copies.
+Relative paths hold only within a tree (site-packages or the prefix), so each tree gets its own copies. The
+exception is a wheel for one version of Python, whose programs can search the few folders where site-packages may be.
 """
 
 import posixpath
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Graph
+from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.search import after_origin
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.text import abbreviate
-from wheelfix._stages.plan.relocate import Relocation, depends_on_its_place, edges_of
+from wheelfix._stages.plan.relocate import Relocation, edges_of
+from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 
 
@@ -26,46 +30,83 @@ class Placement(NamedTuple):
     #: The place of each of the wheel's own binaries in the output, by key.
     own: dict[str, Place]
     copies: list[Copy]
+    #: The folders of copies that get the shipped data and plugins too, since the redirector looks beside itself.
+    data_folders: list[Place]
+    #: Whether files in the prefix load libraries from site-packages, instead of from copies of their own.
+    prefix_uses_site: bool
 
 
-def place_binaries(graph: Graph, moved: Relocation, libs_folder: str) -> tuple[Placement, list[Finding]]:
-    """Place the wheel's own binaries, and choose a folder called `libs_folder` for each copy."""
-    binaries = [graph.binaries[key] for key in graph.own]
-    own = {binary.key: moved(binary.place) for binary in binaries if binary.place}
-    findings = []
-    for binary in binaries:
-        if binary.place in moved.programs and depends_on_its_place(graph, binary):
-            message = f"{binary.label} leaves bin/, so its $ORIGIN entries no longer lead where they did"
-            remedy = "run it once installed; if it fails, ship what it opens inside the package"
-            findings.append(warning("rpath-dropped", message, file=binary.label, remedy=remedy))
-    lacking = _lacking(graph, own)
-    if twice := [graph.binaries[key].label for key, _ in lacking if key in own]:
-        message = f"no fixed path joins site-packages and the prefix, so a second copy ships of {abbreviate(twice)}"
-        findings.append(note("copied-across-schemes", message, file=twice[0]))
-    folders = {tree: _libs_folder(tree, libs_folder, own) for tree in {tree for _, tree in lacking}}
-    return Placement(own, [Copy(key, folders[tree]) for key, tree in lacking]), findings
-
-
-def _lacking(graph: Graph, own: dict[str, Place]) -> list[tuple[str, str]]:
-    """List each library that some tree needs and does not have, with that tree."""
+def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: str) -> tuple[Placement, list[Finding]]:
+    """Place the wheel's own binaries, and choose a folder for each copy."""
+    own = {key: moved(place) for key in graph.own if (place := graph.binaries[key].place)}
+    prefix_uses_site = name.is_for_one_python and _programs_need_site(graph, own)
+    included = [(edge.target, "site") for edge in graph.included if edge.target]
     present = [(key, place.tree) for key, place in own.items()]
+    loaded = _closure(graph, [*present, *included], own, prefix_uses_site)
+    data_trees = [tree for key, tree in loaded if key == graph.redirector] or ["site"]
     # A plugin has its place in the data, and gets a copy here only if some file links it.
-    of_plugins = (edge for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]))
-    opened = ((edge.target, "site") for edge in (*graph.included, *of_plugins) if edge.target)
-    order = list(dict.fromkeys([*present, *opened]))
+    of_plugins = [edge.target for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]) if edge.target]
+    opened = [(key, tree) for tree in data_trees for key in of_plugins]
+    lacking = _closure(graph, [*present, *included, *opened], own, prefix_uses_site)[len(present) :]
+    copies = [Copy(key, _libs_folder(tree, name, lib_sdir, own)) for key, tree in lacking]
+    data_folders = [_libs_folder(tree, name, lib_sdir, own) for tree in data_trees]
+    twice = [graph.binaries[key] for key, _ in lacking if key in own]
+    return Placement(own, copies, data_folders, prefix_uses_site), list(_second_copies(graph, twice))
+
+
+def _programs_need_site(graph: Graph, own: dict[str, Place]) -> bool:
+    """Tell whether a program in bin loads a library that site-packages has anyway."""
+    programs = [key for key, place in own.items() if place.in_bin]
+    edges = [edge for key in graph.reach(programs) for edge in edges_of(graph, graph.binaries[key])]
+    in_site = [key for key, place in own.items() if place.in_site]
+    in_site += (edge.target for edge in graph.included if edge.target)
+    there = {key for key in graph.reach(in_site) if key not in own or own[key].in_site}
+    return any(edge.kind is Kind.SHARED or edge.target in there for edge in edges)
+
+
+def _closure(
+    graph: Graph, starts: Iterable[tuple[str, str]], own: dict[str, Place], prefix_uses_site: bool
+) -> list[tuple[str, str]]:
+    """List these files and all the libraries that they load, each with the tree that must have it."""
+    order = list(dict.fromkeys(starts))
     seen = set(order)
     for key, tree in order:
-        for edge in edges_of(graph, graph.binaries[key]):
-            if edge.target and (edge.target, tree) not in seen:
-                seen.add((edge.target, tree))
-                order.append((edge.target, tree))
-    return order[len(present) :]
+        for target in filter(None, (edge.target for edge in edges_of(graph, graph.binaries[key]))):
+            is_from_site = prefix_uses_site and tree == "prefix" and not (target in own and own[target].tree == tree)
+            needed = target, "site" if is_from_site else tree
+            if needed not in seen:
+                seen.add(needed)
+                order.append(needed)
+    return order
 
 
-def _libs_folder(tree: str, name: str, own: dict[str, Place]) -> Place:
+def _libs_folder(tree: str, name: WheelName, lib_sdir: str, own: dict[str, Place]) -> Place:
+    libs = (name.distribution + lib_sdir).strip("/")
     if tree == "site":
-        return Place("platlib", name)
-    # Beside the files that need it, since pip --target keeps only some folders of the prefix.
-    users = [place for place in own.values() if place.tree == tree and place.scheme != "scripts"]
-    beside = min(users, key=lambda place: (place.path.startswith("bin/"), place), default=Place("data", "share/"))
-    return Place(beside.scheme, posixpath.join(posixpath.dirname(beside.path), name))
+        return Place("platlib", libs)
+    dependents = [place for place in own.values() if place.tree == tree]
+    if any(place.in_bin for place in dependents):
+        # pip --target drops the prefix's lib, and skips or replaces any top folder that the target already has, such
+        # as share or site-packages' NAME.libs. uv installs no folder under scripts. So this is a top folder of its own.
+        return Place("data", f"{name.distribution}.scripts{lib_sdir}".strip("/"))
+    beside = min(dependents)
+    return Place(beside.scheme, posixpath.join(posixpath.dirname(beside.path), libs))
+
+
+def _second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
+    """Report the wheel's own libraries that are copied into another tree."""
+    if labels := [library.label for library in libraries]:
+        message = f"no fixed path joins site-packages and the prefix, so a second copy ships of {abbreviate(labels)}"
+        yield note("copied-across-schemes", message, file=labels[0])
+    for library in libraries:
+        if _may_look_beside_itself(graph, library):
+            message = f"{library.label} may look for files beside itself, and its second copy has none there"
+            remedy = "if it does, put the library and the files that link it in one folder of the package"
+            yield warning("rpath-dropped", message, file=library.label, remedy=remedy)
+
+
+def _may_look_beside_itself(graph: Graph, library: Binary) -> bool:
+    imports = {symbol.name for symbol in library.elf.symbols.imports}
+    searches = "dlopen" in imports or any(edge.kind is Kind.EXCLUDED for edge in graph.edges[library.key])
+    has_origin = any(after_origin(entry) is not None for entry in library.elf.search_path)
+    return "dladdr" in imports or (searches and has_origin)

@@ -19,7 +19,7 @@ from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, place_binaries
 from wheelfix._stages.plan.provenance import provenance_files
 from wheelfix._stages.plan.relocate import Relocation, relocate
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.resolve.data.records import Data, DataFile
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
@@ -61,13 +61,13 @@ def make_plan(
 ) -> Plan:
     """Lay out the wheel `name`. `record` holds the decisions for its SBOM, and `epoch` dates all its files."""
     moved, name = relocate(wheel, graph), name.normalised
-    launchers = [
-        note("launcher", f"the program {place.path} moves to {moved(place)}, behind a launcher", file=str(place))
-        for place in moved.programs
-    ]
-    libs = Place("platlib", (wheel.name.distribution + options.lib_sdir).strip("/"))
-    placement, placing = place_binaries(graph, moved, libs.path)
-    plugins, plain = place_data(data, libs)
+    placement, placing = place_binaries(graph, moved, wheel.name, options.lib_sdir)
+    plugins: dict[Place, str] = {}
+    plain: dict[Place, DataFile] = {}
+    for folder in placement.data_folders:
+        its_plugins, its_files = place_data(data, folder)
+        plugins |= its_plugins
+        plain |= its_files
     digests = with_data(facts.digests, graph, data, facts.source_digests)
     placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, digests, options)
     stubs: dict[Place, bytes] = {}
@@ -80,9 +80,11 @@ def make_plan(
         placing += _where_to_load(graph, homes)
     copies = [item for item in placed if item.vendored]
     added, licences = provenance_files(wheel, name, graph, copies, plain, moved.root, facts, record, history)
-    table = redirection_table(graph, data, homes, libs)
-    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **table, **stubs}, added, epoch)
-    return Plan(manifest, moved, placed, bool(added), [*launchers, *placing, *linking, *licences, *collisions])
+    tables: dict[Place, bytes] = {}
+    for folder in placement.data_folders:
+        tables |= redirection_table(graph, data, homes, folder)
+    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **tables, **stubs}, added, epoch)
+    return Plan(manifest, moved, placed, bool(added), [*placing, *linking, *licences, *collisions])
 
 
 def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
@@ -135,8 +137,11 @@ def _name_and_link(
         if not (is_linked and home == place):
             files.append(Placed(graph.binaries[key], place, vendored=True, is_linked=is_linked))
     taken.update(plugins)
+    if placement.prefix_uses_site:
+        homes = {(key, "prefix"): place for (key, tree), place in homes.items() if tree == "site"} | homes
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
     link_options = LinkOptions(options.keep_rpath, strip, options.patcher)
-    placed, linking = link_binaries(graph, files, homes, installed, link_options)
+    python = wheel.name.python_folder if placement.prefix_uses_site else None
+    placed, linking = link_binaries(graph, files, homes, installed, python, link_options)
     return placed, homes, findings + linking
