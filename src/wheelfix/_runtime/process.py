@@ -1,14 +1,21 @@
 """Run other programs. Arguments are always a list, so no shell ever sees a user's text."""
 
+import math
 import os
+import select
+import selectors
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
-from subprocess import PIPE, Popen, TimeoutExpired
+from contextlib import suppress
+from subprocess import PIPE, STDOUT, Popen, TimeoutExpired
 from typing import NamedTuple
 
 from wheelfix._model.errors import doing
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.1
+#: The most that a pipe can be made to hold, so one read empties it.
+_PIPE_BYTES = 1 << 20
 
 
 class Completed(NamedTuple):
@@ -17,6 +24,8 @@ class Completed(NamedTuple):
     status: int
     stdout: str
     stderr: str
+    #: It was killed because its time ran out.
+    timed_out: bool = False
 
     @property
     def reason(self) -> str:
@@ -38,24 +47,102 @@ def which(program: str, environ: Mapping[str, str]) -> str | None:
 
 
 def execute(
-    command: Sequence[str], environ: Mapping[str, str], stdin: bytes = b"", check: Callable[[], None] | None = None
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    stdin: bytes = b"",
+    check: Callable[[], None] | None = None,
+    *,
+    cwd: str | None = None,
+    timeout: float = math.inf,
+    new_session: bool = False,
+    log_bytes: int | None = None,
 ) -> Completed:
     """Run a program and capture its output.
 
-    `check` is polled while it runs, and ends it by raising, since a signal reaches only the main thread. With `check`,
-    `stdin` must fit in a pipe, since subprocess does not resume writing.
+    `check` is polled while it runs, and ends it by raising, since a signal reaches only the main thread. With
+    `new_session`, its process group is killed when it ends. With `log_bytes`, both streams come as `stdout`, in the
+    order of writing, and only that many bytes of their end are kept.
     """
-    with doing("run", command[0]), Popen(command, env=environ, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+    deadline, stderr = time.monotonic() + timeout, STDOUT if log_bytes else PIPE
+    with (
+        doing("run", command[0]),
+        Popen(
+            command, env=environ, cwd=cwd, stdin=PIPE, stdout=PIPE, stderr=stderr, start_new_session=new_session
+        ) as process,
+    ):
         try:
-            while True:
-                try:
-                    stdout, stderr = process.communicate(stdin, _POLL_SECONDS if check else None)
-                    return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
-                except TimeoutExpired:
-                    stdin = b""
-                    if check:
-                        check()
+            pipes = _Pipes(process, stdin, log_bytes)
+            # A daemon that it started may hold the pipes open for ever, so its own end is what counts.
+            while (timed_out := process.poll() is None) and time.monotonic() < deadline:
+                if check:
+                    check()
+                if pipes.are_open:
+                    pipes.transfer(_POLL_SECONDS)
+                else:
+                    with suppress(TimeoutExpired):
+                        process.wait(_POLL_SECONDS)
         finally:
             # It must be gone before its temporary files are removed.
+            if new_session:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.wait()
+        pipes.transfer(0)
+    return Completed(process.returncode, pipes.stdout.text(), pipes.stderr.text(), timed_out)
+
+
+class _Output:
+    """What came through a pipe, or its last `limit` bytes."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._data, self._limit, self._dropped = bytearray(), limit, 0
+
+    def add(self, chunk: bytes) -> None:
+        self._data += chunk
+        if self._limit and (excess := len(self._data) - self._limit) > 0:
+            self._dropped += excess
+            del self._data[:excess]
+
+    def text(self) -> str:
+        start = f"[the first {self._dropped:,} bytes are left out]\n" if self._dropped else ""
+        return start + os.fsdecode(bytes(self._data))
+
+
+class _Pipes:
+    """A running program's standard streams. Popen.communicate can neither bound the output nor stop before its end."""
+
+    def __init__(self, process: "Popen[bytes]", stdin: bytes, limit: int | None) -> None:
+        assert process.stdin is not None
+        self.stdout, self.stderr = _Output(limit), _Output(limit)
+        self._stdin, self._unsent = process.stdin, memoryview(stdin)
+        # Unlike epoll, poll needs no descriptor of its own.
+        self._selector = selectors.PollSelector()
+        self._selector.register(process.stdin, selectors.EVENT_WRITE)
+        for pipe, output in ((process.stdout, self.stdout), (process.stderr, self.stderr)):
+            if pipe:
+                self._selector.register(pipe, selectors.EVENT_READ, output)
+
+    @property
+    def are_open(self) -> bool:
+        return bool(self._selector.get_map())
+
+    def transfer(self, seconds: float) -> None:
+        """Wait at most this long for a pipe to be ready, then serve each that is."""
+        for key, _ in self._selector.select(seconds):
+            if key.fileobj is self._stdin:
+                self._send()
+            elif chunk := os.read(key.fd, _PIPE_BYTES):
+                key.data.add(chunk)
+            else:
+                self._selector.unregister(key.fd)
+
+    def _send(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._stdin.fileno(), self._unsent[: select.PIPE_BUF]) :]
+        except BrokenPipeError:
+            # The program wants no more input. Its status tells whether that is a failure.
+            self._unsent = self._unsent[:0]
+        if not self._unsent:
+            self._selector.unregister(self._stdin)
+            self._stdin.close()

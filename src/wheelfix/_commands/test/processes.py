@@ -2,19 +2,16 @@
 
 import math
 import os
-import select
 import shutil
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 from typing import NamedTuple
 
-from wheelfix._model.errors import doing
+from wheelfix._runtime.process import execute
 
-_PATIENCE = 0.1
 _OUTPUT_BYTES = 4 << 20
 #: How long to wait for killed processes to go.
 _GRACE = 10
@@ -37,49 +34,10 @@ class Finished(NamedTuple):
 
 def run_limited(words: Sequence[str], environ: Mapping[str, str], seconds: int, check: Callable[[], None]) -> Finished:
     """Run a command for at most `seconds`, or without a limit for 0. `check` ends it early by raising."""
-    start, output = time.monotonic(), _Output()
-    with (
-        doing("run", words[0]),
-        Popen(words, env=environ, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True) as process,
-    ):
-        assert process.stdout is not None
-        try:
-            # A daemon that it started may hold the pipe open for ever, so its own end is what counts.
-            while process.poll() is None and time.monotonic() - start < (seconds or math.inf):
-                check()
-                if not output.read(process.stdout.fileno(), _PATIENCE) and output.closed:
-                    with suppress(TimeoutExpired):
-                        process.wait(_PATIENCE)
-            status = process.poll()
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        output.read(process.stdout.fileno(), 0)
-    return Finished(status if status is None or status >= 0 else 128 - status, output.text())
-
-
-class _Output:
-    """The end of what comes through a pipe."""
-
-    def __init__(self) -> None:
-        self._data, self._dropped, self.closed = bytearray(), 0, False
-
-    def read(self, pipe: int, patience: float) -> bool:
-        """Take all that the pipe holds, and say whether there was any."""
-        waiting = select.poll()
-        waiting.register(pipe, select.POLLIN)
-        if not waiting.poll(patience * 1000):
-            return False
-        chunk = os.read(pipe, 1 << 20)
-        self.closed = not chunk
-        self._data += chunk
-        self._dropped += max(0, len(self._data) - _OUTPUT_BYTES)
-        del self._data[:-_OUTPUT_BYTES]
-        return bool(chunk)
-
-    def text(self) -> str:
-        start = f"[the first {self._dropped:,} bytes are left out]\n" if self._dropped else ""
-        return start + self._data.decode(errors="replace")
+    done = execute(words, environ, check=check, timeout=seconds or math.inf, new_session=True, log_bytes=_OUTPUT_BYTES)
+    status = done.status if done.status >= 0 else 128 - done.status
+    # The output is shown, not used as paths, so bytes that are not UTF-8 need not survive.
+    return Finished(None if done.timed_out else status, os.fsencode(done.stdout).decode(errors="replace"))
 
 
 def clear_stage(stage: Path) -> None:

@@ -3,14 +3,12 @@
 import errno
 import os
 import re
-from contextlib import suppress
-from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from wheelfix._commands.run import Run
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._loader.host import Candidate, Host
 from wheelfix._loader.search import Scope, Search, SearchOptions
-from wheelfix._model.errors import MachineError, doing
+from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tables import glibc_minor
@@ -64,20 +62,11 @@ class System:
             # In its environment, the variables would act on the emulator's own loader.
             settings = [word for name in variables for word in ("-E", f"{name}=1")]
             command, variables = [self._emulator, *settings, *command], {}
-        with (
-            doing("run", command[0]),
-            Popen(command, env=variables, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process,
-        ):
-            try:
-                # A damaged hash table can send a loader round in circles.
-                for _ in range(_TIMEOUT_SECONDS):
-                    with suppress(TimeoutExpired):
-                        stdout, stderr = process.communicate(timeout=1)
-                        return Completed(process.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
-                    self._check()
-            finally:
-                process.kill()
-        return Completed(1, "", f"the loader did not finish in {_TIMEOUT_SECONDS} seconds")
+        # A damaged hash table can send a loader round in circles.
+        outcome = execute(command, variables, check=self._check, cwd=folder, timeout=_TIMEOUT_SECONDS)
+        if outcome.timed_out:
+            return Completed(1, "", f"the loader did not finish in {_TIMEOUT_SECONDS} seconds")
+        return outcome
 
 
 def _find_loader(arch: Arch, libc: Libc, root: str | None, run: Run) -> tuple[Host, Candidate]:
