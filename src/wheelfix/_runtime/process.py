@@ -4,6 +4,7 @@ import math
 import os
 import select
 import selectors
+import shutil
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -38,12 +39,8 @@ class Completed(NamedTuple):
 
 def which(program: str, environ: Mapping[str, str]) -> str | None:
     """Find a program on the PATH of `environ`, or at its path if it has a slash."""
-    folders = [""] if os.sep in program else environ.get("PATH", os.defpath).split(os.pathsep)
-    for folder in folders:
-        path = os.path.abspath(os.path.join(folder, program))
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    return None
+    path = shutil.which(program, path=environ.get("PATH", os.defpath) or os.curdir)
+    return os.path.abspath(path) if path else None
 
 
 def execute(

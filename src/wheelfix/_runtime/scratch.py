@@ -58,26 +58,15 @@ class Scratch:
 
     def __init__(self, parent: str) -> None:
         self.parent = parent
-        # The current folder may be gone, which matters only once a temporary file is needed.
-        with suppress(OSError):
-            parent = os.path.abspath(parent)
-        self._folder = os.path.join(parent, f"wheelfix-{os.urandom(8).hex()}")
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        self._used = False
 
     def path(self, suffix: str = "") -> str:
         """Return an unused path. Its name is a number, so no user's text reaches a command line."""
         with self._lock:
-            if not self._used:
-                self._used = True
-                try:
-                    with doing("create a temporary folder in", self.parent, _REMEDY):
-                        os.mkdir(self._folder, 0o700)
-                except Exception:
-                    self._used = False
-                    raise
-            return os.path.join(self._folder, f"{next(self._numbers)}{suffix}")
+            self._folder = self._folder or temporary_folder(self.parent)
+            return os.path.join(self._folder.name, f"{next(self._numbers)}{suffix}")
 
     def write(self, data: bytes | bytearray | memoryview, suffix: str = "") -> str:
         """Write the data to a new temporary file and return its path."""
@@ -96,22 +85,11 @@ class Scratch:
 
     def close(self) -> None:
         """Remove the folder and all that it holds."""
-        if not self._used:
+        if self._folder is None:
             return
         try:
-            self._remove()
+            self._folder.cleanup()
         except BaseException:
             # A signal came during the removal. Further ones are ignored, so this time it finishes.
-            self._remove()
+            self._folder.cleanup()
             raise
-
-    def _remove(self) -> None:
-        try:
-            for name in os.listdir(self._folder):
-                os.unlink(os.path.join(self._folder, name))
-            os.rmdir(self._folder)
-        except OSError:
-            # Importing shutil is a measurable part of a small repair, and only subfolders need it.
-            import shutil
-
-            shutil.rmtree(self._folder, ignore_errors=True)
