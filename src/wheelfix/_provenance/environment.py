@@ -1,15 +1,14 @@
-"""Read the Python distributions installed in the target environment from their .dist-info folders.
-
-importlib.metadata would add half again to the time of a small repair.
-"""
+"""The Python distributions that are installed in the target environment."""
 
 import csv
+import importlib.metadata
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from wheelfix._model.errors import usage
 from wheelfix._model.options import StrPath
@@ -21,14 +20,25 @@ from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import Markers, Requirement, mentioned
 
 
+class _DistInfo(importlib.metadata.Distribution):
+    """A .dist-info folder. PathDistribution takes a forbidden file for an absent one, and fails on other encodings."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def read_text(self, filename: str) -> str:
+        return read_if_present(self._folder / filename).decode("utf-8", "replace")
+
+    def locate_file(self, path: StrPath) -> Path:
+        return self._folder.parent / path
+
+
 class Distribution:
     """An installed distribution, read lazily from its .dist-info folder."""
 
     def __init__(self, name: str, site: str, folder: str) -> None:
         self.name, self.site, self.folder = name, site, os.path.join(site, folder)
-
-    def _read(self, name: str) -> str:
-        return read_if_present(os.path.join(self.folder, name)).decode("utf-8", "replace")
+        self._dist_info = _DistInfo(self.folder)
 
     @property
     def environment(self) -> "Environment":
@@ -36,7 +46,7 @@ class Distribution:
 
     @cached_property
     def metadata(self) -> Fields:
-        return parse_fields(self._read("METADATA"))
+        return parse_fields(self._dist_info.read_text("METADATA"))
 
     def field(self, key: str) -> str:
         """Return the first value of a METADATA field, or ""."""
@@ -46,10 +56,11 @@ class Distribution:
     def libraries(self) -> dict[str, list[str]]:
         """Its shared libraries under site-packages, by file name. No fixed path leads to any outside."""
         found: dict[str, list[str]] = {}
-        with suppress(csv.Error):
-            for path, *_ in csv.reader(line for line in self._read("RECORD").splitlines() if ".so" in line):
-                if not path.startswith(("../", "/")):
-                    found.setdefault(os.path.basename(path), []).append(path)
+        # Any distribution's RECORD may be read in search of an owner. A malformed one proves no ownership.
+        with suppress(csv.Error, TypeError, ValueError):
+            for path in self._dist_info.files or ():
+                if ".so" in path.name and path.parts[0] not in ("..", "/"):
+                    found.setdefault(path.name, []).append(str(path))
         return found
 
 
