@@ -1,5 +1,7 @@
 """Read [tool.wheelfix] from pyproject.toml and merge it: flags win, then the file, then AUDITWHEEL_*."""
 
+import io
+import json
 import os
 import re
 import sys
@@ -75,16 +77,12 @@ def _read(path: str, required: bool) -> str | None:
     plain = data.replace(b"\0", b"").lower()
     if not required and not any(name.encode() in plain for name in _OUR_NAMES):
         return None
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     try:
-        text = data.decode("utf-16" if wide else "utf-8")
+        # Windows tools save UTF-16 or add a byte order mark. TOML starts with ASCII, as JSON does, so its rule applies.
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")
     except UnicodeDecodeError as cause:
-        line = data.count(b"\n", 0, cause.start) + 1
+        line = cause.object.count(b"\n", 0, cause.start) + 1
         raise usage(f"{path} is not UTF-8 (line {line})", "save it as UTF-8") from cause
-    if "\0" in text:
-        raise usage(f"{path} is not UTF-8: it holds NUL bytes", "save it as UTF-8")
-    # TOML allows a bare CR nowhere, so reading one as the end of a line changes no valid file.
-    return re.sub("\r+\n?", "\n", text.lstrip("\ufeff")) if "\r" in text else text.lstrip("\ufeff")
 
 
 def _parse(text: str, path: str) -> dict[str, Any]:
