@@ -9,6 +9,7 @@ from pathlib import Path
 from wheelfix._commands.batch import Failure, Input, attempt
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
+from wheelfix._commands.test.drafts import test_drafts
 from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError, refuse_on_errors
 from wheelfix._model.findings import error, has_errors, warning
 from wheelfix._model.results import RepairResult
@@ -32,8 +33,6 @@ def repair_all(
     def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
         prepared = dict(zip(group, workers.map(lambda item: attempt(_triaged_repair, item, run), group), strict=True))
         if run.options.test:
-            from wheelfix._commands.test.drafts import test_drafts
-
             prepared = test_drafts(prepared, run)
         outcomes: dict[Input, RepairResult | Failure] = {}
         contenders: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)

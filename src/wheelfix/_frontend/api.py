@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wheelfix._frontend.settings import refuse_idle_test_options
 from wheelfix._model.assessments import CheckResult, ShowResult
 from wheelfix._model.errors import usage
 from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest, subset
@@ -33,7 +34,6 @@ def repair(
     with _start(options, overrides) as run:
         from wheelfix._commands.batch import Input
         from wheelfix._commands.wheelhouse import repair_all
-        from wheelfix._frontend.settings import refuse_idle_test_options
 
         refuse_idle_test_options(run.options, overrides)
         (outcome,) = repair_all([Input(_path(wheel))], run, lambda _: None)

@@ -11,6 +11,7 @@ from wheelfix._commands.test.entry import Chroot, choose_entry
 from wheelfix._commands.test.machine import Machine, start_machine
 from wheelfix._commands.test.modules import modules_of, path_entries
 from wheelfix._commands.test.processor import choose_processor
+from wheelfix._commands.test.requirements import Destination, install_with_requirements
 from wheelfix._commands.test.runs import import_modules, run_test_command
 from wheelfix._commands.test.system import oldest_root, own_root
 from wheelfix._loader.host import Host
@@ -143,8 +144,6 @@ def _install(
     if not requires and not Markers(wheel.name, wheel.metadata, system.arch).requirements(wheel.metadata, extras=()):
         machine.environment.install(file, runtime.workers.check)
         return
-    from wheelfix._commands.test.requirements import Destination, install_with_requirements
-
     destination = Destination(system, machine.root.abi, python)
     install_with_requirements(file, requires, machine.environment, destination, runtime, siblings)
 

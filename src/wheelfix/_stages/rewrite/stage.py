@@ -9,7 +9,11 @@ from wheelfix._platforms.libc import GLIBC
 from wheelfix._stages.resolve.data.records import Data
 from wheelfix._stages.resolve.target import Target
 from wheelfix._stages.rewrite.compiler import Compiler
+from wheelfix._stages.rewrite.dedupe import dedupe
 from wheelfix._stages.rewrite.pending import PendingFiles, Stager
+from wheelfix._stages.rewrite.redirect.steps import redirect
+from wheelfix._stages.rewrite.retarget.steps import retarget
+from wheelfix._stages.rewrite.runtimes import make_private
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -39,13 +43,9 @@ def rewrite(
     """Decide the changes, then write the files. After an error they are not to be shipped."""
     findings: list[Finding] = []
     if options.dedupe:
-        from wheelfix._stages.rewrite.dedupe import dedupe
-
         # Only the copy that stays is worth rewriting.
         graph, findings = dedupe(graph, wheel)
     if data.needs_redirection:
-        from wheelfix._stages.rewrite.redirect.steps import redirect
-
         # This is carried out first, so that the redirector is then lowered like any other file.
         graph, redirecting = redirect(graph, data, wheel, stager, compiler)
         findings += redirecting
@@ -54,12 +54,8 @@ def rewrite(
     pending = PendingFiles(graph)
     differences: list[str] = []
     if _vendors_a_runtime(graph):
-        from wheelfix._stages.rewrite.runtimes import make_private
-
         findings += make_private(pending, wheel.name.distribution, options.keep_name)
     if options.retarget and target.wanted:
-        from wheelfix._stages.rewrite.retarget.steps import retarget
-
         lowering, differences = retarget(pending, wheel, target.wanted, compiler, [*options.exclude, *options.deny])
         findings += lowering
     if not has_errors(findings):

@@ -12,6 +12,8 @@ from wheelfix._commands.check.load.plan import LoadPlan, plan_load
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._commands.check.preloads import Preloads
+from wheelfix._commands.roots.root import glibc_for
+from wheelfix._commands.roots.store import RootOptions, RootStore
 from wheelfix._commands.run import Run
 from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._loader.graph import Binary, Graph
@@ -47,9 +49,6 @@ def load_check(
 
 def _oldest_root(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) -> str:
     """Return the folder of the oldest root to be had for the wheel's tags, after downloading it if need be."""
-    from wheelfix._commands.roots.root import glibc_for
-    from wheelfix._commands.roots.store import RootOptions, RootStore
-
     fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
     minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
     return str(RootStore(run.runtime, subset(run.options, RootOptions), wheel.path).system(graph.arch, minor).folder)
