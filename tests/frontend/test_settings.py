@@ -133,6 +133,11 @@ def test_a_mistake_names_the_file_and_the_way_out(options, body, phrase):
     assert "pyproject.toml" in said and phrase in said
 
 
+def test_the_file_may_be_toml_1_1(options):
+    data = b'[tool]\nwheelfix = {\n  only-plat = true,  # a comment\n  exclude = "lib\\x62ar*",\n}'
+    assert options(data) == Options(only_plat=True, exclude=["libbar*"])
+
+
 def test_all_mistakes_are_told_at_once(options):
     said = complaint(options, "exclued = []\nstrip = 1\nonlyplat = true")
     assert "exclued" in said and "strip must" in said and "onlyplat" in said

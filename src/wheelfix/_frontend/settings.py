@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import tomli
+
 from wheelfix._model.errors import OptionError, UsageError, usage
 from wheelfix._model.findings import Finding
 from wheelfix._model.options import COMMANDS, RIVALS, SPECS, Options, Spec, checked, flag, nearest, subset
@@ -86,12 +88,8 @@ def _read(path: str, required: bool) -> str | None:
 
 
 def _parse(text: str, path: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
     try:
-        return tomllib.loads(text)
+        return tomli.loads(text)
     except (ValueError, RecursionError) as cause:
         at = re.search(r"at line (\d+)", str(cause))
         line = text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
