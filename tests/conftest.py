@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ from wheelfix._runtime.runtime import Runtime
 
 pytest.register_assert_rewrite("lab")
 
-from lab import CP, Lab, need  # noqa: E402
+from lab import CP, Lab  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,11 +24,19 @@ def lab(tmp_path):
     shutil.rmtree(tmp_path, ignore_errors=True)
 
 
+@pytest.fixture
+def appending(monkeypatch):
+    """Have the command line treat every file as too large for patchelf."""
+    code = "import runpy, wheelfix._elf.patch as patch; patch.LARGEST_FOR_PATCHELF = 0; "
+    code += "runpy.run_module('wheelfix', run_name='__main__')"
+    monkeypatch.setattr("lab.WHEELFIX", [sys.executable, "-c", code])
+
+
 @pytest.fixture(params=["appending", "patchelf"])
-def each_editor(request, lab):
-    """Run a test as usual, and then with every new name added by patchelf, as on the other architectures."""
-    if request.param == "patchelf":
-        (lab.folder / "pyproject.toml").write_text(f"[tool.wheelfix]\npatchelf = '{need('patchelf')}'\n")
+def each_editor(request):
+    """Run a test with the appender, and then as usual."""
+    if request.param == "appending":
+        request.getfixturevalue("appending")
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fuzzing import Target, refill
 
-#: The architectures on which wheelfix appends new tables to a file.
-APPENDABLE = ("x86_64", "aarch64")
+#: Where the appender extends the last segment, the file comes to hold its static arrays, up to a limit.
+STATIC_ARRAYS = 260 << 20
 LIBRARY = """
 #include <math.h>
 #include <stdio.h>
@@ -31,6 +31,7 @@ def elf_target(folder: Path) -> Target:
     from wheelfix._elf.facts import Elf, parse
     from wheelfix._elf.image import ElfError, Image
     from wheelfix._elf.inplace import Editor
+    from wheelfix._elf.layout import APPENDABLE
     from wheelfix._elf.relabel import relabel
     from wheelfix._elf.strings import read_strings
     from wheelfix._elf.verify import verify_edit
@@ -41,7 +42,7 @@ def elf_target(folder: Path) -> Target:
     fd = os.memfd_create("elf")
 
     def relabel_lazily(elf: Elf) -> None:
-        if elf.is_program or elf.arch not in APPENDABLE:
+        if elf.arch not in APPENDABLE:
             return
         edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.links[:1]))
         original = DiskFile(fd)
@@ -51,8 +52,8 @@ def elf_target(folder: Path) -> Target:
             contextlib.suppress(ElfError),
         ):
             relabel(Editor(copy), elf, edit)
-            assert copy.size < 4 * original.size + (1 << 20)
-            list(verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched))
+            assert copy.size < 6 * original.size + STATIC_ARRAYS
+            verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched)
 
     def run(data: bytes) -> None:
         # Half the inputs take the way of a very large string table.
@@ -73,7 +74,8 @@ def elf_target(folder: Path) -> Target:
             editor.clear_stack_flag()
             editor.place_sections()
             editor.erase_strings(elf.search_path)
-            list(verify_edit(Image.of_bytes(data), editor.image, elf, NO_EDIT))
+            editor.drop_emptied_segments(Image.of_bytes(data))
+            verify_edit(Image.of_bytes(data), editor.image, elf, NO_EDIT)
 
     return run
 
@@ -103,6 +105,7 @@ def retable_target(folder: Path) -> Target:
     from wheelfix._elf.edit import Edit
     from wheelfix._elf.facts import Elf, parse
     from wheelfix._elf.image import ElfError, Image
+    from wheelfix._elf.layout import APPENDABLE
     from wheelfix._elf.retable import rewrite_tables
     from wheelfix._elf.symbols import Import
 
@@ -131,8 +134,8 @@ def retable_target(folder: Path) -> Target:
         for edit in edits(elf):
             with contextlib.suppress(ElfError):
                 rewrite_tables(f"/proc/self/fd/{refill(fd, data)}", elf, edit)
-            # A packed word can stand for 63 relocations, and a program may be padded past its static arrays.
-            assert os.fstat(fd).st_size < 200 * len(data) + (257 << 20 if elf.is_program else 1 << 20)
+            # A packed word can stand for 63 relocations.
+            assert os.fstat(fd).st_size < 200 * len(data) + STATIC_ARRAYS
 
     return run
 

@@ -272,8 +272,7 @@ def test_a_library_keeps_its_payload(lab, strip):
     module = lab.chain()
     with zipfile.ZipFile(lab.build / "lib/libinner.so.2", "a") as archive:
         archive.writestr("resource", "kept")
-    lab.deploy(lab.repair(lab.wheel(module), "--json", *strip))
-    lab.assert_found("payload-displaced", severity="warning", file="libinner.so.2")
+    lab.deploy(lab.repair(lab.wheel(module), *strip))
     assert lab.python() == "42"
     assert contents(next(lab.platlib.glob("pkg.libs/libinner*"))) == {"resource": b"kept"}
 

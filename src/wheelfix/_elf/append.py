@@ -1,33 +1,57 @@
-"""Move dynamic tables that have grown to one new segment at the end of the file. Code and data stay in place."""
+"""The appender: move dynamic tables that have grown to the end of the file. Code and data keep their addresses.
+
+The tables get a new segment where there is room for its header, and otherwise extend the last one. The program headers
+never move: strip ruins a file that has them anywhere but at the front.
+"""
 
 import struct
 from itertools import pairwise
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
-from wheelfix._elf.image import ElfError, Section, Segment, aligned
-from wheelfix._elf.inplace import Editor
-from wheelfix._elf.notes import has_own_notes
+from wheelfix._elf.image import ElfError, Image, Section, Segment, aligned
+from wheelfix._elf.inplace import Editor, fit_dynamic, holds_headers, sections_in
+from wheelfix._elf.notes import SHT_NOTE, has_own_notes
 from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
-_E_PHOFF, _E_PHNUM = 32, 56
+_E_PHNUM = 56
 _FIRST_HEADER = 64
 #: The tables and segments that only headers point at, so that they can make room.
 _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF)
 _HOLDERS = (elf.PT_INTERP, elf.PT_NOTE)
-#: patchelf adds its own headers to the table where it stands.
-_SPARE_HEADERS = 6
+#: patchelf may add a segment for each of the SONAME, the RPATH and the NEEDED names, and a header for each note.
+_PATCHELF_SEGMENTS = 3
 #: In front, room is made for ours and for one of a later patchelf's. Before 0.19, patchelf makes no room itself where
 #: the first section in the table has moved to the end of the file, and writes over whatever follows the headers.
 _NEW_HEADERS = 2
 #: The loader writes to the dynamic section.
 _WRITABLE = elf.PF_R | elf.PF_W
 _MAX_PADDING = 256 << 20
+#: What old linkers align segments to.
+_LARGEST_ALIGNMENT = 2 << 20
 _COPIED_AT_ONCE = 1 << 20
 #: Stands for the dynamic section among the tags of the tables that move.
 _DYNAMIC = elf.DT_NULL
+
+
+def is_crowded(image: Image) -> bool:
+    """Tell whether patchelf's new program headers could reach something that is found by its address.
+
+    patchelf moves a note out of their way, and moves the headers out of the way of code or data.
+    """
+    number = image.phnum + sum(section.type == SHT_NOTE for section in image.sections) + _PATCHELF_SEGMENTS
+    interpreter = image.segment(elf.PT_INTERP)
+    return any(
+        has_own_notes(image, s) or (s.type == elf.SHT_PROGBITS and not (interpreter and s.offset == interpreter.offset))
+        for s in image.sections
+        if s.offset <= _FIRST_HEADER + number * _HEADER.size
+    )
+
+
+def _holds(load: Segment, address: int) -> bool:
+    return 0 <= address - load.address < load.memory_size
 
 
 class DynamicTables:
@@ -101,48 +125,77 @@ class DynamicTables:
         if tag != _DYNAMIC:
             self.set(tag, 0)
 
-    def can_make_room(self) -> bool:
-        """Tell whether only tables and notes are in the way of more program headers."""
-        return self._in_the_way() is not None
-
-    def append(self, is_program: bool) -> None:
-        """Write the new segment, and update the headers to match."""
+    def append(self) -> None:
+        """Write the tables, and update the headers to match."""
         image, editor = self.image, self._editor
         old_dynamic = image.segment(elf.PT_DYNAMIC)
         if old_dynamic is None:
             raise ElfError("has no dynamic section")
         self.move(elf.DT_STRTAB, self._strings)
         self.set(elf.DT_STRSZ, len(self._strings))
-        self.move(_DYNAMIC, bytes(16 * (len(self.dynamic) + 1)), self.section_at(old_dynamic.address))
+        if (fitted := fit_dynamic(image, self.dynamic, old_dynamic)) is None:
+            self.move(_DYNAMIC, bytes(16 * (len(self.dynamic) + 1)), self.section_at(old_dynamic.address))
+        else:
+            self.dynamic = fitted
 
-        in_the_way = self._spans_to_move()
+        self._drop_emptied_segments()
         page = min(max(4096, *(load.align for load in image.loads)), LARGEST_PAGE)
-        offset, address = self._position(page, congruent=is_program and in_the_way is None)
-        size = (len(image.segments) + 1 + _SPARE_HEADERS) * _HEADER.size if in_the_way is None else 0
-        for start, end in in_the_way or ():
-            size += (start - size) % 8
-            self._shift(start, end, offset + size, address + size)
-            size += end - start
-        for tag, (data, row) in self._moved.items():
-            size = aligned(size, 8)
-            if row is not None:
-                section = self.sections[row]
-                self.sections[row] = section._replace(address=address + size, offset=offset + size, size=len(data))
-            if tag == _DYNAMIC:
-                data = b"".join(struct.pack("<QQ", *entry) for entry in [*self.dynamic, (elf.DT_NULL, 0)])
-                self._put(Segment(elf.PT_DYNAMIC, _WRITABLE, offset + size, address + size, len(data), len(data), 8))
-            else:
-                self.set(tag, address + size)
-            self._write(offset + size, data)
-            size += len(data)
+        last = next(segment for segment in reversed(self._segments) if segment.type == elf.PT_LOAD)
+        address = aligned(max(load.address + load.memory_size for load in image.loads), page)
+        in_the_way = self._spans_to_move(last)
+        if in_the_way is None:
+            load = self._extensible(last, page)
+            offset = max(load.offset + address - load.address, aligned(image.size, 8))
+        else:
+            offset = aligned(image.size, page)
+            load = Segment(elf.PT_LOAD, _WRITABLE, offset, address, 0, 0, page)
+        end = self._write_tables(offset, load.address - load.offset, in_the_way or [])
         if self._names:
             # The names go last, since patchelf aborts on a program whose last section is one that it must replace.
             names = self.sections[self._names_row]
-            self.sections[self._names_row] = names._replace(offset=offset + size, size=len(self._names))
-            editor.write(offset + size, self._names)
+            self.sections[self._names_row] = names._replace(offset=end, size=len(self._names))
+            editor.write(end, self._names)
         # Left as they are, the old strings would keep the build's RPATH in the file.
         self._blank(image.table(elf.DT_STRTAB, "string table"), len(image.string_table))
-        self._write_headers(Segment(elf.PT_LOAD, _WRITABLE, offset, address, size, size, page), in_the_way is None)
+
+        row, load = (
+            self._segments.index(last),
+            load._replace(file_size=end - load.offset, memory_size=end - load.offset),
+        )
+        if in_the_way is None:
+            self._move_segment(last, load.offset)
+            self._segments[row] = load
+        else:
+            self._segments.insert(row + 1, load)
+        self._write_headers()
+        if fitted is None:
+            editor.restore_dynamic(old_dynamic)
+        else:
+            editor.write_dynamic(old_dynamic, self.dynamic)
+
+    def _write_tables(self, offset: int, bias: int, in_the_way: list[tuple[int, int]]) -> int:
+        """Write all that moves from this offset on, and return its end. An offset plus `bias` is its address."""
+        # A table goes first. strip misplaces a segment that starts where a note or the dynamic section does.
+        for tag, (data, row) in self._moved.items():
+            if tag != _DYNAMIC:
+                self.set(tag, offset + bias)
+                offset = self._write_table(offset, bias, data, row)
+        for start, end in in_the_way:
+            offset += (start - offset) % 8
+            self._shift(start, end, offset, offset + bias)
+            offset = aligned(offset + end - start, 8)
+        if _DYNAMIC in self._moved:
+            data = b"".join(struct.pack("<QQ", *entry) for entry in [*self.dynamic, (elf.DT_NULL, 0)])
+            self._put(Segment(elf.PT_DYNAMIC, _WRITABLE, offset, offset + bias, len(data), len(data), 8))
+            offset = self._write_table(offset, bias, data, self._moved[_DYNAMIC][1])
+        return offset
+
+    def _write_table(self, offset: int, bias: int, data: bytes | UnreadBytes, row: int | None) -> int:
+        if row is not None:
+            self.sections[row] = self.sections[row]._replace(address=offset + bias, offset=offset, size=len(data))
+        self._write(offset, data)
+        self._blank(offset + len(data), -len(data) % 8)
+        return aligned(offset + len(data), 8)
 
     def _write(self, offset: int, data: bytes | UnreadBytes) -> None:
         for start in range(0, len(data), _COPIED_AT_ONCE):
@@ -151,15 +204,24 @@ class DynamicTables:
     def _blank(self, offset: int, size: int) -> None:
         self._write(offset, UnreadBytes(lambda _, length: bytes(length), size))
 
-    def _spans_to_move(self) -> list[tuple[int, int]] | None:
-        """Return the spans that must move to fit more program headers, or None if the headers must move.
+    def _drop_emptied_segments(self) -> None:
+        """Remove the segments that held only tables which now move, as patchelf's do. GNU strip ruins an empty one."""
+        image, moved = self.image, {row for _, row in self._moved.values()}
+        for load in image.loads[1:]:
+            if (rows := sections_in(image, load)) and rows <= moved and not holds_headers(image, load):
+                self._segments.remove(load)
 
-        They stay at the front if they can: strip ruins a file that has them anywhere else. But a file's own note must
-        not move. Its code may read it by address, and Crashpad's and HWASan's hold distances from themselves.
+    def _spans_to_move(self, last: Segment) -> list[tuple[int, int]] | None:
+        """Return the spans that must move to fit another program header, or None to extend the last segment.
+
+        A file's own note stays if it can: its code may read it by address, and Crashpad's holds a distance from itself.
         """
+        if len(self._segments) < len(self.image.segments):
+            return []
         spans = self._in_the_way()
         moving = (s for s in self.image.sections if any(start <= s.offset < end for start, end in spans or ()))
-        return None if any(has_own_notes(self.image, section) for section in moving) else spans
+        can_extend = last.memory_size - last.file_size <= _MAX_PADDING
+        return None if can_extend and any(has_own_notes(self.image, section) for section in moving) else spans
 
     def _in_the_way(self) -> list[tuple[int, int]] | None:
         """Return the spans that more program headers would overwrite, or None unless all are tables or notes."""
@@ -210,33 +272,46 @@ class DynamicTables:
                 within = segment.offset - start
                 self._segments[row] = segment._replace(offset=offset + within, address=address + within)
 
-    def _position(self, page: int, congruent: bool) -> tuple[int, int]:
-        """Return the file offset and the address of the new segment."""
-        image = self.image
-        offset = aligned(image.size, page)
-        address = aligned(max(load.address + load.memory_size for load in image.loads), page)
-        if not congruent:
-            return offset, address
-        # Linux before 5.18 tells the loader that the headers are at the first segment's address plus e_phoff.
-        base = image.loads[0].address - image.loads[0].offset
-        offset = max(offset, aligned(address - base, page))
-        if offset - image.size > _MAX_PADDING:
-            raise ElfError(f"would grow by {size_text(offset - image.size)}, the size of its static arrays")
-        return offset, base + offset
+    def _extensible(self, last: Segment, page: int) -> Segment:
+        """Return the last segment at an offset from which it can grow to the end of the file and beyond."""
+        if last.flags & elf.PF_X and not last.flags & elf.PF_W:
+            raise ElfError("has no room for another program header, and ends with its code")
+        zeros, last = last.memory_size - last.file_size, last._replace(flags=last.flags | _WRITABLE)
+        if zeros > _MAX_PADDING:
+            raise ElfError(f"would grow by {size_text(zeros)}, the size of its static arrays")
+        if not zeros:
+            return last
+        # Its zeroed data must now come from the file, where other sections follow the segment.
+        page = max(page, min(last.align, _LARGEST_ALIGNMENT))
+        return last._replace(offset=self.image.size + (last.address - self.image.size) % page)
+
+    def _move_segment(self, load: Segment, offset: int) -> None:
+        """Give a segment's bytes this file offset, and make its zeroed sections ordinary ones."""
+        if offset == load.offset:
+            return
+        if holds_headers(self.image, load):
+            raise ElfError("has its program headers among its data")
+        self._editor.copy(load.offset, load.file_size, offset)
+        self._blank(load.offset, load.file_size)
+        bias = load.address - offset
+        for row, section in enumerate(self.sections):
+            if section.flags & elf.SHF_ALLOC and _holds(load, section.address):
+                is_zeroed = section.type == elf.SHT_NOBITS and not section.flags & elf.SHF_TLS
+                kind = elf.SHT_PROGBITS if is_zeroed else section.type
+                self.sections[row] = section._replace(offset=section.address - bias, type=kind)
+        for row, segment in enumerate(self._segments):
+            if segment.memory_size and _holds(load, segment.address):
+                self._segments[row] = segment._replace(offset=segment.address - bias)
 
     def _put(self, new: Segment) -> None:
         self._segments = [new if segment.type == new.type else segment for segment in self._segments]
 
-    def _write_headers(self, load: Segment, holds_headers: bool) -> None:
+    def _write_headers(self) -> None:
         image, editor = self.image, self._editor
-        self._segments.insert(self._segments.index(image.loads[-1]) + 1, load)
-        offset, address = (
-            (load.offset, load.address) if holds_headers else (image.phoff, image.loads[0].address + image.phoff)
-        )
-        size = len(self._segments) * _HEADER.size
-        self._put(Segment(elf.PT_PHDR, elf.PF_R, offset, address, size, size, 8))
-        editor.write(offset, b"".join(_HEADER.pack(*s[:4], s.address, *s[4:]) for s in self._segments))
-        editor.write(_E_PHOFF, struct.pack("<Q", offset))
+        if headers := image.segment(elf.PT_PHDR):
+            size = len(self._segments) * _HEADER.size
+            self._put(headers._replace(file_size=size, memory_size=size))
+        editor.write(image.phoff, b"".join(_HEADER.pack(*s[:4], s.address, *s[4:]) for s in self._segments))
         editor.write(_E_PHNUM, struct.pack("<H", len(self._segments)))
         editor.write(image.shoff, b"".join(map(self._pack, self.sections)))
 

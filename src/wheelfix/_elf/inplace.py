@@ -5,11 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from wheelfix._elf import image as elf
+from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image, NeedRecord, Section, Segment
+from wheelfix._elf.layout import is_writable
 from wheelfix._elf.symbols import Symbols
 from wheelfix._runtime.files import DiskFile, OpenFile
 
 _SHT_DYNAMIC, SHT_GNU_VERNEED = 6, 0x6FFFFFFE
+_COPIED_AT_ONCE = 1 << 20
 Dynamic = list[tuple[int, int]]
 
 
@@ -48,15 +51,39 @@ def misplaced_sections(image: Image) -> dict[int, Section]:
     }
 
 
+def fit_dynamic(image: Image, entries: Dynamic, place: Segment) -> Dynamic | None:
+    """Return the entries as they fit in the place of a dynamic section, or None if they cannot stay there.
+
+    GNU ld, gold and mold leave room for a few more. lld leaves none, but a hint can give up its place.
+    """
+    room = place.file_size // (image.bits // 4) - 1
+    if len(entries) > room:
+        entries = [entry for entry in entries if entry[0] not in elf.HINT_TAGS]
+    return entries if len(entries) <= room and is_writable(image, place) else None
+
+
+def sections_in(image: Image, load: Segment) -> set[int]:
+    """Return the indexes of the sections that take up some of a segment."""
+    return {
+        row
+        for row, section in enumerate(image.sections)
+        if section.flags & elf.SHF_ALLOC and section.size and 0 <= section.address - load.address < load.memory_size
+    }
+
+
+def holds_headers(image: Image, load: Segment) -> bool:
+    """Tell whether a segment maps the ELF header or the program headers."""
+    return not load.offset or 0 <= image.phoff - load.offset < load.file_size
+
+
 def _is_vacant(image: Image, span: Segment) -> bool:
-    """Tell whether these addresses are still mapped writable, and no section or header has moved there."""
+    """Tell whether these addresses are still mapped, and no section or header has moved there."""
     start, end = span.address, span.address + span.file_size
     taken = [(s.address, s.size) for s in image.sections if s.flags & elf.SHF_ALLOC and s.type != elf.SHT_NOBITS]
     taken += [(s.address, s.file_size) for s in image.segments if s.type in (elf.PT_PHDR, elf.PT_DYNAMIC)]
-    return any(
-        load.flags & elf.PF_W and load.offset and load.address <= start and end <= load.address + load.file_size
-        for load in image.loads
-    ) and not any(address < end and start < address + size for address, size in taken)
+    taken += [(load.address + image.phoff, image.phnum * image.phentsize) for load in image.loads if not load.offset]
+    is_mapped = any(load.address <= start and end <= load.address + load.file_size for load in image.loads)
+    return is_mapped and not any(address < end and start < address + size for address, size in taken)
 
 
 class Editor:
@@ -76,6 +103,19 @@ class Editor:
         self._image = None
         self._file.write_at(offset, data)
 
+    def copy(self, source: int, size: int, target: int) -> None:
+        """Copy a range of the file to a later offset, past the range's end."""
+        for done in range(0, size, _COPIED_AT_ONCE):
+            self.write(target + done, self._file.read_at(source + done, min(_COPIED_AT_ONCE, size - done)))
+
+    def repeat_payload(self, before: Elf) -> None:
+        """Make the bytes that were appended to the file end it again, if it has grown.
+
+        They also stay where they were, since an archive's index may hold offsets from the start of the file.
+        """
+        if self._file.size > before.size:
+            self.copy(before.size - before.payload, before.payload, self._file.size)
+
     def _write_section(self, image: Image, row: int, section: Section) -> None:
         self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
 
@@ -94,23 +134,28 @@ class Editor:
             rows = (struct.pack(image.order + image.word * 2, *entry) for entry in entries)
             self.write(image.dynamic_offset, b"".join(rows))
 
+    def write_dynamic(self, place: Segment, entries: Dynamic) -> None:
+        """Fill the place of a dynamic section with these entries."""
+        image = self.image
+        data = b"".join(struct.pack(image.order + image.word * 2, *entry) for entry in entries)
+        self.write(image.offset_of(place.address, "dynamic section"), data.ljust(place.file_size, b"\0"))
+
     def restore_dynamic(self, old: Segment | None) -> None:
         """Move the dynamic section back to where it was, which is where code that refers to _DYNAMIC looks.
 
-        GNU ld leaves room for a few more entries. Where they do not fit, that place gets a copy without the names of
-        libraries and folders, so that such code at least finds the other tables.
+        Where it cannot go back, that place gets a copy without the names of libraries and folders.
         """
         image = self.image
         now = image.segment(elf.PT_DYNAMIC)
         if old is None or now is None or now.address == old.address or not _is_vacant(image, old):
             return
-        entry = struct.Struct(image.order + image.word * 2)
-        room, offset = old.file_size // entry.size - 1, image.offset_of(old.address, "dynamic section")
-        fits = len(image.dynamic) <= room
-        entries = [pair for pair in image.dynamic if fits or pair[0] not in elf.STRING_TAGS][:room]
-        self.write(offset, b"".join(entry.pack(*pair) for pair in entries).ljust(old.file_size, b"\0"))
-        if not fits:
+        entries = fit_dynamic(image, image.dynamic, old)
+        if entries is None:
+            tables = [entry for entry in image.dynamic if entry[0] not in elf.STRING_TAGS]
+            self.write_dynamic(old, tables[: old.file_size // (image.bits // 4) - 1])
             return
+        self.write_dynamic(old, entries)
+        offset = image.offset_of(old.address, "dynamic section")
         place = struct.pack(image.order + image.word * 5, offset, old.address, old.address, *[old.file_size] * 2)
         # The offset follows the type, and in a 64-bit header the flags too.
         self.write(image.phoff + image.segments.index(now) * image.phentsize + image.bits // 8, place)
@@ -119,6 +164,30 @@ class Editor:
                 self._write_section(
                     image, row, section._replace(address=old.address, offset=offset, size=old.file_size)
                 )
+
+    def drop_emptied_segments(self, old: Image) -> None:
+        """Remove the segments that patchelf has left without a section. GNU strip ruins a file that has one."""
+        image = self.image
+        # What such a segment of the input holds is not known.
+        unknown = {load.address for load in old.loads if not sections_in(old, load)}
+        empty = [
+            load
+            for load in image.loads
+            if not (load.address in unknown or sections_in(image, load) or holds_headers(image, load))
+        ]
+        if not empty:
+            return
+        size, table = image.phentsize, bytearray()
+        length = (image.phnum - len(empty)) * size
+        for row, segment in enumerate(image.segments):
+            if segment not in empty:
+                header = bytearray(image.read(image.phoff + row * size, size, "program header table"))
+                if segment.type == elf.PT_PHDR:
+                    # p_filesz and p_memsz follow four words, in both classes.
+                    struct.pack_into(image.order + image.word * 2, header, image.bits // 2, length, length)
+                table += header
+        self.write(image.phoff, bytes(table).ljust(image.phnum * size, b"\0"))
+        self.write(56 if image.bits == 64 else 44, struct.pack(image.order + "H", length // size))
 
     def drop_tags(self, tags: Collection[int]) -> None:
         """Remove the dynamic entries with these tags."""

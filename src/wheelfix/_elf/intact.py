@@ -30,7 +30,8 @@ def content_changes(old: Image, new: Image, is_shared: IsShared | None = None) -
         yield "its code or data changed"
     if any(_permissions(old, section) & ~_permissions(new, section) for section in (*fixed, *zeroed)):
         yield "its code or data is no longer mapped as it was"
-    if _settings(old) != _settings(new) or _fixed_segments(old) != _fixed_segments(new):
+    given_up = elf.HINT_TAGS - new.tags.keys()
+    if _settings(old, given_up) != _settings(new, given_up) or _fixed_segments(old) != _fixed_segments(new):
         yield "its instructions to the loader changed"
         return
     tables = {s.address: s for s in mapped if s.type != elf.SHT_NOBITS}
@@ -65,8 +66,8 @@ def _permissions(image: Image, section: Section) -> int:
     return next((load.flags for load in holders), 0)
 
 
-def _settings(image: Image) -> dict[int, int | None]:
-    return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in _EDITABLE}
+def _settings(image: Image, ignored: frozenset[int]) -> dict[int, int | None]:
+    return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in _EDITABLE | ignored}
 
 
 def _fixed_segments(image: Image) -> list[Segment]:

@@ -1,4 +1,4 @@
-"""Apply an edit to a copy of a file: strip, change its names by appending or with patchelf, then verify the result."""
+"""Apply an edit to a copy of a file: strip, change its names with patchelf or by appending, then verify the result."""
 
 import os
 from collections.abc import Iterator
@@ -6,14 +6,19 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
+from wheelfix._elf.append import is_crowded
 from wheelfix._elf.edit import LARGEST_PAGE, NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import Editor, editing, misplaced_sections
+from wheelfix._elf.layout import APPENDABLE, LayoutError
+from wheelfix._elf.relabel import relabel
+from wheelfix._elf.retable import rewrite_tables
+from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
 from wheelfix._elf.tools import find_patchelf
 from wheelfix._elf.verify import verify_edit
-from wheelfix._model.errors import MachineError
+from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.files import LazyCopy, OpenFile, reading
@@ -22,8 +27,8 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._runtime.workers import Budget, Memo
 
-#: Where a library is relabelled by appending: the architectures on which that is tested against a real loader.
-_APPENDABLE = ("x86_64", "aarch64")
+#: patchelf takes twice a file's size in memory, so larger files get their names from the appender.
+LARGEST_FOR_PATCHELF = 100_000_000
 
 
 class Patched(NamedTuple):
@@ -49,8 +54,6 @@ class Patcher:
 
     def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
         """Make a copy of `source`, whose facts are `before`, with its dynamic tables rewritten. May raise ElfError."""
-        from wheelfix._elf.retable import rewrite_tables
-
         patched = self._strip(source, label, before, edit.strip, scratch)
         path = scratch.copy(source) if patched.path == source else patched.path
         rewrite_tables(path, before, edit)
@@ -60,7 +63,10 @@ class Patcher:
     def patched(
         self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch
     ) -> Iterator[tuple[OpenFile, Patched]]:
-        """Give `source` as it is after an edit, until the block ends. Raises MachineError where the edit fails."""
+        """Give `source` as it is after an edit, until the block ends.
+
+        Raises RefusedError where the edit would break the file, and MachineError where a tool fails.
+        """
         # The facts already lack a stack flag that is only about to be cleared.
         as_found = before._replace(executable_stack=True) if edit.clear_execstack else before
         stripped = self._strip(source, label, as_found, edit.strip, scratch)
@@ -71,7 +77,7 @@ class Patcher:
             result = original = stack.enter_context(reading(stripped.path))
             if edit != NO_EDIT:
                 copy = stack.enter_context(closing(LazyCopy(original, scratch)))
-                if not self._needs_patchelf(before, edit) and _relabel(original, copy, before, edit):
+                if not self._goes_to_patchelf(original, before, edit) and _relabel(original, copy, before, edit):
                     result = copy
                 else:
                     path = self._run_tools(stripped.path, original, label, before, edit, scratch)
@@ -80,19 +86,27 @@ class Patcher:
                     result = stack.enter_context(reading(path))
             yield result, stripped
 
-    def _needs_patchelf(self, before: Elf, edit: Edit) -> bool:
-        """Tell whether an edit goes straight to patchelf. One that the user has named adds every new name."""
-        return edit.adds_names and (before.is_program or before.arch not in _APPENDABLE or self._given is not None)
+    def _goes_to_patchelf(self, file: OpenFile, before: Elf, edit: Edit) -> bool:
+        """Tell whether patchelf has the first turn. One that the user has named takes files of any size."""
+        if not edit.adds_names:
+            return False
+        if edit.interpreter or before.arch not in APPENDABLE:
+            return True
+        if before.size > LARGEST_FOR_PATCHELF and self._given is None:
+            return False
+        try:
+            return not is_crowded(Image.of_file(file))
+        except ElfError:
+            # patchelf's run reports the damage.
+            return True
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
         """Return a stripped copy or, with a warning, the source itself.
 
-        This goes first: strip lays a file out anew, which fails where the program headers have had to move.
+        This goes first: strip lays a file out anew, which is safest while it is as the linker left it.
         """
         if level is None:
             return Patched(source)
-        from wheelfix._elf.strip import StripError, strip_copy
-
         if before.payload:
             return Patched(source, warnings=(payload_not_stripped(label, before.payload),))
         try:
@@ -106,11 +120,17 @@ class Patcher:
         try:
             old = Image.of_file(original)
             job.apply(before, edit, bool(misplaced_sections(old)))
-            if before.is_program and edit.adds_names:
+            if edit.adds_names or edit.clear_execstack:
                 with writing(job.path), editing(job.path) as editor:
                     editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
+                    editor.drop_emptied_segments(old)
+                    editor.repeat_payload(before)
             with reading(job.path) as result:
-                problems = list(verify_edit(old, Image.of_file(result), before, edit))
+                problems = verify_edit(old, Image.of_file(result), before, edit)
+        except LayoutError as cause:
+            remedy = "link it with GNU ld, or give it a SONAME and an RPATH when it is linked"
+            message = f"{label} cannot be patched: it {cause}"
+            raise RefusedError(error("cannot-patch", message, file=label, remedy=remedy)) from cause
         except ElfError as cause:
             problems = [f"it {cause}"]
         if problems:
@@ -122,11 +142,9 @@ class Patcher:
 
 def _relabel(original: OpenFile, copy: LazyCopy, before: Elf, edit: Edit) -> bool:
     """Edit a copy without patchelf, and tell whether it reads back as planned. If not, patchelf gets its turn."""
-    from wheelfix._elf.relabel import relabel
-
     try:
         relabel(Editor(copy), before, edit)
-        return not any(verify_edit(Image.of_file(original), Image.of_file(copy), before, edit, copy.is_untouched))
+        return not verify_edit(Image.of_file(original), Image.of_file(copy), before, edit, copy.is_untouched)
     except ElfError:
         return False
 

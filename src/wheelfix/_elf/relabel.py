@@ -1,7 +1,7 @@
-"""Edit a file without patchelf. A library gets its new SONAME, RPATH and NEEDED names by appending its dynamic tables.
+"""Edit a file without patchelf: in place where nothing grows, and otherwise by appending its dynamic tables.
 
-patchelf takes a process for each file, holds twice the file's size in memory and writes all of it out again, which for
-a large library takes longer than the rest of the repair. Appending touches only the headers and the loader's tables.
+patchelf holds twice a file's size in memory and writes all of it out again, which for a very large library takes
+longer than the rest of the repair. Appending touches only the headers and the loader's tables.
 """
 
 import struct
@@ -25,6 +25,7 @@ def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
         raise ElfError("has no header for its stack")
     if edit.adds_names:
         _append_names(editor, edit)
+        editor.repeat_payload(before)
     elif edit.search_path == ():
         editor.drop_tags({elf.DT_RPATH, elf.DT_RUNPATH})
     editor.erase_strings(edit.stale_paths(before))
@@ -32,8 +33,6 @@ def relabel(editor: Editor, before: Elf, edit: Edit) -> None:
 
 def _append_names(editor: Editor, edit: Edit) -> None:
     tables = DynamicTables(editor)
-    if not tables.can_make_room():
-        raise ElfError("has no room for another program header")
     _rename_links(editor, tables, dict(edit.renames))
     if edit.soname:
         tables.set(elf.DT_SONAME, tables.string(edit.soname))
@@ -42,10 +41,9 @@ def _append_names(editor: Editor, edit: Edit) -> None:
     if edit.search_path:
         tables.set(elf.DT_RPATH, tables.string(":".join(edit.search_path)))
     try:
-        tables.append(is_program=False)
+        tables.append()
     except (struct.error, OverflowError) as cause:
         raise ElfError("has addresses too large to add to") from cause
-    editor.restore_dynamic(tables.image.segment(elf.PT_DYNAMIC))
 
 
 def _rename_links(editor: Editor, tables: DynamicTables, renames: dict[str, str]) -> None:

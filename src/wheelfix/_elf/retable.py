@@ -9,6 +9,7 @@ from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError, NeedRecord, VersionNeed
 from wheelfix._elf.inplace import Editor, editing, encode_needs, version_hash
+from wheelfix._elf.layout import Layout
 from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, STB_LOCAL, STB_WEAK, Import, Symbols
 from wheelfix._elf.verify import verify_tables
 from wheelfix._runtime.scratch import writing
@@ -22,6 +23,8 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
     with writing(path):
         try:
             with editing(path) as editor:
+                layout = Layout.of(editor.image, before)
+                editor.place_sections()
                 tables = DynamicTables(editor)
                 _relink(tables, edit.relink or ())
                 _edit_symbols(editor, tables, edit, Symbols(tables.image, before.is_program))
@@ -31,9 +34,9 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
                     relocations.unmark_plt(editor, tables)
                     relocations.bind_vector_calls(tables)
                     relocations.unpack(editor, tables)
-                tables.append(before.is_program)
-                if before.is_program:
-                    editor.restore_dynamic(tables.image.segment(elf.PT_DYNAMIC))
+                tables.append()
+                editor.repeat_payload(before)
+                layout.verify(editor.image)
         except (struct.error, OverflowError) as cause:
             raise ElfError("has addresses or version numbers too large to add to") from cause
         after = read_elf(path)

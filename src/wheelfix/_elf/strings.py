@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.image import Image
+from wheelfix._runtime.files import reading
 
 #: A path ends with its string, or at a colon in a list, a quote in a message or a conversion in a format.
 _REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"%]{0,4000}"
@@ -35,13 +35,11 @@ def read_strings(file: str, tops: Iterable[str], *, libraries: bool) -> Strings:
     folders = b"|".join(re.escape(os.fsencode(top)) for top in tops)
     paths: set[str] = set()
     names: set[str] = set()
-    # A file that cannot be read is reported when it is copied.
-    with suppress(OSError, ElfError), open(file, "rb", buffering=0) as opened:
-        for data in _program_data(Image.of_descriptor(opened.fileno())):
+    with reading(file) as opened:
+        for data in _program_data(Image.of_file(opened)):
             paths.update(_paths(data, folders) if folders else ())
             names.update(_library_names(data) if libraries else ())
-        return Strings(tuple(sorted(paths)), tuple(sorted(names)))
-    return Strings()
+    return Strings(tuple(sorted(paths)), tuple(sorted(names)))
 
 
 def _program_data(image: Image) -> Iterator[bytes]:
@@ -58,11 +56,8 @@ def _program_data(image: Image) -> Iterator[bytes]:
 
 def _data_ranges(image: Image) -> list[tuple[int, int]]:
     """Return the file offsets of a program's data. Debug information, which is full of paths, is not among them."""
-    if not image.sections:
+    if not (names := image.section_names):
         return [(load.offset, load.offset + load.file_size) for load in image.loads]
-    (index,) = image.unpack("H", 62 if image.bits == 64 else 50, "header")
-    table = image.sections[index if index < len(image.sections) else 0]
-    names = image.read(table.offset, table.size, "section names")
     return [
         (section.offset, section.offset + section.size)
         for section in image.sections

@@ -43,7 +43,7 @@ def strip_copy(
         _run(tool, _FLAGS[level], source, path, runtime)
         with doing("read", source), open(source, "rb") as original, open(path, "rb") as result:
             old = Image.of_descriptor(original.fileno())
-            if problems := list(verify_edit(old, Image.of_descriptor(result.fileno()), before, NO_EDIT)):
+            if problems := verify_edit(old, Image.of_descriptor(result.fileno()), before, NO_EDIT):
                 raise StripError(f"after {tool}, {'; '.join(problems)}")
             build_id = read_build_id(old) if keep_debug else None
         if not keep_debug:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._model.errors import MachineError
+from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.process import execute, which
@@ -20,7 +20,8 @@ _INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in 
 def _installed_patchelfs() -> Iterator[str]:
     """Yield the paths to try, the patchelf distribution's first, since PATH often has an older one."""
     for site in filter(None, sys.path):
-        with suppress(OSError):
+        # sys.path may name a folder that is not there, or a zip file.
+        with doing("read", site), suppress(FileNotFoundError, NotADirectoryError):
             for name in os.listdir(site):
                 if re.fullmatch(r"patchelf-[^-]+\.dist-info", name):
                     # pip --target moves bin/ into the site folder, and leaves RECORD as it was.

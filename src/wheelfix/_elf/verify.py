@@ -7,6 +7,7 @@ from wheelfix._elf.edit import LARGEST_PAGE, Edit
 from wheelfix._elf.facts import Elf, parse
 from wheelfix._elf.image import Image
 from wheelfix._elf.intact import IsShared, content_changes
+from wheelfix._elf.layout import Layout
 
 
 def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
@@ -20,8 +21,18 @@ def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
     return numbers.tobytes() if is_needed else b""
 
 
-def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> Iterator[str]:
-    """List the ways in which the result of strip, patchelf or an edit in place differs from the plan."""
+def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> list[str]:
+    """List the ways in which the result of strip, patchelf or an edit in place differs from the plan.
+
+    Raises LayoutError where it is as planned, but something that is found by its position has moved.
+    """
+    problems = list(_differences(old, new, before, edit, is_shared))
+    if not problems:
+        Layout.of(old, before).verify(new)
+    return problems
+
+
+def _differences(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None) -> Iterator[str]:
     # The imports follow from the symbol table and the version tables, which are all compared.
     after = parse(new, in_full=False)
     if after is None:

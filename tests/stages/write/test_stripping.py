@@ -143,16 +143,25 @@ def test_a_file_that_strip_cannot_handle_ships_whole(lab, script, flags):
     assert ".debug_info" in sections(lab.platlib / MODULE) and files_in(debug) == []
 
 
-def test_a_file_whose_program_headers_have_moved_ships_whole(lab):
-    """Data right behind the headers makes --retarget move them, and binutils' strip then ruins the file."""
+def test_a_retargeted_file_with_data_right_behind_its_headers_is_stripped(lab):
     (script := lab.folder / "script").write_text("SECTIONS { .first : { *(.first) } } INSERT AFTER .note.gnu.build-id;")
     source = OUTER + '; __attribute__((section(".first"), used)) const char first[99] = "data";'
     outer = lab.library("lib/libouter.so.1", source, f"-Wl,-T,{script}")
     lowered = lab.keep(lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(outer.parent))), *LOWERED))
     assert lab.answer(lab.repair(lowered, "--strip", "--json")) == "42"
-    (finding,) = lab.found("not-stripped")
-    assert "libouter" in finding["file"]
-    assert ".symtab" not in sections(lab.platlib / MODULE)
+    assert not lab.found("not-stripped")
+    assert ".symtab" not in sections(next(lab.platlib.glob("pkg.libs/libouter*")))
+
+
+@pytest.mark.usefixtures("each_editor")
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_a_library_linked_with_omagic_and_repaired_before_still_loads(lab, linker):
+    """With -N, p_align is a few bytes, so strip feels free to put a segment where it cannot be mapped."""
+    need(f"ld.{linker}")
+    outer = lab.library("lib/libouter.so.1", OUTER, f"-fuse-ld={linker}", "-Wl,-N,-Bdynamic", "-static-libgcc")
+    first = lab.keep(lab.repair(lab.wheel(lab.extension("outer()", outer, runpath(outer.parent)))))
+    assert lab.answer(first) == "42"
+    assert lab.answer(lab.repair(first, "--strip")) == "42"
 
 
 def test_a_file_with_a_payload_ships_whole(lab):

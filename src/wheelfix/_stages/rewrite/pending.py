@@ -9,7 +9,7 @@ from wheelfix._elf.patch import Patched, Patcher
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
 from wheelfix._model.errors import doing
-from wheelfix._model.findings import Finding, error, warning
+from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._runtime.scratch import Scratch, discard
 from wheelfix._runtime.workers import Memo
@@ -69,10 +69,6 @@ class Stager:
             return pending.graph, refusals
         staged = [result for result in results if not isinstance(result, Finding)]
         findings = [finding for _, warnings in staged for finding in warnings]
-        for binary in (file.binary for file in due if file.binary.elf.payload):
-            size = binary.elf.payload
-            message = f"{binary.label} has {size:,} bytes appended, such as a signature; they no longer end the file"
-            findings.append(warning("payload-displaced", message, file=binary.label))
         return graph.replaced([binary for binary, _ in staged], {}), findings
 
     def _stage(self, file: PendingFile, wheel: Wheel) -> tuple[Binary, Sequence[Finding]] | Finding:
@@ -83,7 +79,7 @@ class Stager:
         edit = file.edit._replace(strip=self._strip if strips else None)
         try:
             if binary.elf.payload and binary.elf.is_program:
-                raise ElfError(f"has {binary.elf.payload:,} bytes appended, which would no longer end it")
+                raise ElfError(f"has {binary.elf.payload:,} bytes appended, whose offset it may depend on")
             if binary.staged:
                 patched, elf = self._write(binary.staged, binary, edit, wheel.scratch)
             elif binary.place:
