@@ -6,6 +6,7 @@ from pathlib import Path
 from lab import INFO, contents, need, sh
 
 SBOM = f"{INFO}/sboms/wheelfix.cdx.json"
+TERMS = "Copyright (c) 2020 Outer\nPermission is hereby granted, free of charge, to any person\n"
 
 
 def sbom(wheel):

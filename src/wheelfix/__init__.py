@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
     from wheelfix._model.findings import Finding
     from wheelfix._model.options import Options
-    from wheelfix._model.results import DataPath, Library, RepairResult, TestResult
+    from wheelfix._model.results import AddedFile, DataPath, Library, RepairResult, TestResult
 else:
 
     def __getattr__(name: str) -> object:
@@ -31,6 +31,7 @@ else:
 
 __version__ = VERSION
 __all__ = [
+    "AddedFile",
     "BadWheelError",
     "CheckResult",
     "DataPath",

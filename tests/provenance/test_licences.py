@@ -5,7 +5,7 @@ import pytest
 from wheelfix._provenance.copyleft import copyleft
 
 from lab import INFO, MODULE, need, runpath, sh
-from papers import components, findings, install_deb, licences, write
+from papers import TERMS, components, findings, install_deb, licences, write
 
 DEP5 = "Format: 1.0\n\nFiles: debian/*\nLicense: GPL-2\n\nFiles: *\nCopyright: nobody\nLicense: {}\n {}\n"
 
@@ -120,9 +120,9 @@ def test_a_file_in_the_way_of_the_folder_is_stepped_around(lab, obstacle):
 )
 def test_a_licence_near_a_hand_built_library_ships_unless_it_could_be_anothers(lab, library, text, others, ships):
     outer = lab.library(f"{library}/libouter.so.1")
-    write(lab.build, {text: "terms", **dict.fromkeys(others, "")})
+    write(lab.build, {text: TERMS, **dict.fromkeys(others, "")})
     repaired = lab.repair(lab.wheel(lab.extension("1", outer, runpath(outer.parent))), "--json")
-    assert list(licences(repaired).values()) == [b"terms"] * ships
+    assert list(licences(repaired).values()) == [TERMS.encode()] * ships
     assert [finding["library"] for finding in lab.found("no-licence")] == ([] if ships else [outer.name])
 
 

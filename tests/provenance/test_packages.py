@@ -220,6 +220,11 @@ def test_damaged_records_do_not_stop_a_repair(lab, wheel, outer, root):
     assert purl_in(lab, wheel, root) is None
 
 
+def test_a_damaged_conda_record_that_alone_names_the_library_is_an_error(lab, wheel, outer, root):
+    write(root, {"env/conda-meta/a.json": '{"files": ["lib/libouter.so.1"', "env/lib/libouter.so.1": outer})
+    lab.refuse_with("system-error", wheel, "--lib-dir", root / "env/lib", file=root / "env/conda-meta/a.json")
+
+
 def test_a_library_copied_from_a_python_distribution_names_it(lab, wheel, outer):
     files = {"Big_Lib/libouter.so.1": outer, "Big_Lib-1.0.dist-info/licenses/LICENSE": "terms"}
     lab.install(lab.wheel(files, name="Big_Lib", metadata="License-Expression: MIT\n"))

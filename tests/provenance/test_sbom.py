@@ -9,7 +9,7 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from lab import CP, INFO, MODULE, PROJECT, contents, runpath, vendored
-from papers import SBOM, components, install_deb, licences, sbom, write
+from papers import SBOM, TERMS, components, install_deb, licences, sbom, write
 
 # Wheels on PyPI hold this for good. Never edit it: add a later format beside it.
 FORMAT_1 = """{
@@ -97,13 +97,13 @@ def test_a_second_repair_changes_nothing_and_check_agrees(lab):
 
 def test_a_second_repair_that_vendors_more_extends_the_record(lab):
     module = lab.chain()
-    write(lab.build, {f"share/licenses/{name}/LICENSE": "the same terms" for name in ("outer", "inner")})
+    write(lab.build, {f"share/licenses/{name}/LICENSE": TERMS for name in ("outer", "inner")})
     first = lab.keep(lab.repair(lab.wheel(module), "--exclude", "libinner*"))
     second = lab.repair(first, "--vendor", "libinner*", "--lib-dir", lab.build / "lib")
     validate(second)
     assert edges(second) == {"pkg": ["libouter.so.1"], "libouter.so.1": ["libinner.so.2"], "libinner.so.2": []}
     assert b"left-out" not in contents(second)[SBOM]
-    assert licences(second) == licences(first) == {"vendored/outer/LICENSE": b"the same terms"}
+    assert licences(second) == licences(first) == {"vendored/outer/LICENSE": TERMS.encode()}
     assert lab.answer(second) == "42"
 
 

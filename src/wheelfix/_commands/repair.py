@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wheelfix._commands.batch import Input, Tolerance
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
-from wheelfix._commands.reporting import data_paths, explain_tagging, vendored_libraries
+from wheelfix._commands.reporting import added_files, data_paths, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.search import Search, SearchOptions
@@ -15,7 +15,7 @@ from wheelfix._model import limits
 from wheelfix._model.errors import doing, refuse_on_errors
 from wheelfix._model.findings import Finding, has_errors, note
 from wheelfix._model.options import Options, subset
-from wheelfix._model.results import RepairResult
+from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
@@ -50,6 +50,7 @@ class Proposal(NamedTuple):
     findings: list[Finding]
     #: Warnings about what may go wrong on users' machines. A refusal omits them.
     hazards: list[Finding]
+    added: tuple[AddedFile, ...] = ()
 
 
 def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
@@ -58,7 +59,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
         on_found = ignore_found if run.options.dry_run else run.writer.start_early
-        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run, on_found)
+        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run, on_found)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
@@ -71,6 +72,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
         reaches=tag.distributions() if tag else (),
         vendored=vendored_libraries(verdict.graph),
         data=data_paths(data),
+        added=added if manifest else (),
         moved=plan.moved.packages,
         patched=tuple(file.binary.label for file in plan.placed if file.changes and not file.vendored),
     )
@@ -114,7 +116,8 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_found: OnFound = ig
 
     record = record_of(graph, verdict.waived._asdict(), rewritten.differences, data.recorded(graph))
     plan = make_plan(wheel, tagging.name, graph, data, facts, record, history, subset(options, PlanOptions), run.epoch)
-    return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards)
+    added = added_files(wheel, plan.manifest, facts.licences.values())
+    return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards, added)
 
 
 def _policy_and_search(

@@ -1,14 +1,20 @@
 """Turn the stages' results into what `repair` and `show` report."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from wheelfix._loader.graph import Graph
 from wheelfix._model.findings import Finding, has_errors, note
-from wheelfix._model.results import DataPath, Library
+from wheelfix._model.results import AddedFile, DataPath, Library
+from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._stages.judge.tagging import Tagging
 from wheelfix._stages.judge.verdict import Verdict
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.plan.links import Placed
+from wheelfix._stages.plan.manifest import Manifest
+from wheelfix._stages.resolve.data.records import Data, DataFile
 from wheelfix._stages.resolve.target import Target
+from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.layout import name_of
 
 
 def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget: bool, refused: bool) -> list[Finding]:
@@ -48,6 +54,24 @@ def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
         for binary in shipped
         if binary.path
     )
+
+
+def added_files(wheel: Contents, manifest: Manifest, licences: Iterable[LicenceTexts]) -> tuple[AddedFile, ...]:
+    """List each file that the input does not have. They are read off the manifest, so that none can be missed."""
+    texts = {text.content: text.source for found in licences for text in (*found.own, *found.common)}
+    added = []
+    for place, entry in manifest.entries.items():
+        file = entry.source
+        if isinstance(file, Placed) and file.vendored:
+            source = file.binary.host_path or (file.binary.label if file.binary.place else None)
+        elif isinstance(file, DataFile):
+            source = file.source
+        elif isinstance(file, bytes) and place not in wheel.members:
+            source = texts.get(file)
+        else:
+            continue
+        added.append(AddedFile(name=name_of(place, manifest.name.stem, manifest.root), source=source or "wheelfix"))
+    return tuple(added)
 
 
 def data_paths(data: Data) -> tuple[DataPath, ...]:

@@ -76,7 +76,7 @@ class Run:
 
     @cached_property
     def scanner(self) -> PathScanner:
-        return PathScanner(self.host, self.packages, self.runtime.environ)
+        return PathScanner(self.host, self.packages)
 
     @property
     def epoch(self) -> int | None:

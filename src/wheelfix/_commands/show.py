@@ -24,7 +24,7 @@ def show(item: Input, run: Run) -> ShowResult:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
             return _with_size(result, as_it_stands(wheel, None), run)
-        target, verdict, data, plan, findings, hazards = propose(wheel, item.tolerance, run)
+        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run)
         manifest = breakdown = None
         if plan and not has_errors(findings):
             manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
@@ -46,6 +46,7 @@ def show(item: Input, run: Run) -> ShowResult:
         reaches=tag.distributions(everything=True) if tag else (),
         vendored=vendored_libraries(verdict.graph),
         data=data_paths(data),
+        added=added if manifest else (),
         moved=plan.moved.packages if plan else (),
         ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in verdict.ladder()),
         findings=(*findings, *hazards),

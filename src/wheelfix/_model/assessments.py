@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelfix._model.findings import Finding
-from wheelfix._model.results import DataPath, Library
+from wheelfix._model.results import AddedFile, DataPath, Library
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,7 @@ class ShowResult:
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
     data: tuple[DataPath, ...] = ()
+    added: tuple[AddedFile, ...] = ()
     moved: tuple[str, ...] = ()
     #: The output's expected bytes, or None where no wheel can be planned; its largest parts; and what would shrink it.
     size: int | None = None

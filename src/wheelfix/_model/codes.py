@@ -71,6 +71,7 @@ CODES = (
     "library-not-allowed",
     "library-set",
     "library-shared",
+    "licence-passed-over",
     "linux-tag",
     "load-failed",
     "load-from",

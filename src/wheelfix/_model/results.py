@@ -34,6 +34,16 @@ class DataPath:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AddedFile:
+    """A file of the output that the input does not have."""
+
+    #: Its name in the wheel.
+    name: str
+    #: The file that it is copied from, or "wheelfix" for one that the repair makes.
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class TestResult:
     """Whether a wheel worked on the oldest system that it claims, and what that system was."""
 
@@ -80,6 +90,7 @@ class RepairResult:
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
     data: tuple[DataPath, ...] = ()
+    added: tuple[AddedFile, ...] = ()
     #: The top-level names that went from purelib to platlib.
     moved: tuple[str, ...] = ()
     #: The wheel's own files that were edited.

@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from wheelfix._loader.host import Host
+from wheelfix._model.errors import MachineError
+from wheelfix._model.findings import error
 from wheelfix._provenance.package import Package, files, purl
 
 
@@ -18,17 +19,25 @@ def owners(host: Host, prefix: str, paths: Sequence[str]) -> dict[str, Package]:
     stems = [os.path.basename(path).removeprefix("lib")[:3].lower() for path in paths]
     records = [name for name in host.listing(f"{inside}/conda-meta") if name.endswith(".json")]
     found: dict[str, Package] = {}
+    damaged: dict[str, str] = {}
     # The records of a large environment come to tens of megabytes: read the likely ones first, and parse few.
     for name in sorted(records, key=lambda name: not name.removeprefix("lib").startswith(tuple(stems))):
         data = host.read(f"{inside}/conda-meta/{name}")
         if any(names[relative] in data for relative in wanted):
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            try:
                 record = json.loads(data)
                 if owned := wanted.keys() & set(record["files"]):
                     package = _package(host, inside, record)
                     found |= {wanted.pop(relative): package for relative in owned}
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                damaged |= {relative: name for relative in wanted if names[relative] in data}
         if not wanted:
             break
+    # Such a record matters only where no other claims the file, whose licence would then be lost.
+    if lost := min(wanted.keys() & damaged.keys(), default=None):
+        path = f"{prefix}/conda-meta/{damaged[lost]}"
+        message = f"cannot tell which package owns {wanted[lost]}: {path} is not a valid conda record"
+        raise MachineError(error("system-error", message, file=path, remedy="reinstall that package"))
     return found
 
 
@@ -44,7 +53,9 @@ def _package(host: Host, prefix: str, record: dict[str, Any]) -> Package:
     address = purl("conda", "", name, version, build=build, channel=channel, subdir=subdir, type=kind)
     # conda records no source, but a recipe's outputs have like names: libgdal-core, libgdal-netcdf and gdal.
     source = name.removeprefix("lib").partition("-")[0] or name
-    return Package(name, version, address, licence, texts + files(host, installed), source=source)
+    cache = host.real(str(unpacked)) if unpacked else None
+    prefixes = (host.inside(cache), prefix) if cache else (prefix,)
+    return Package(name, version, address, licence, texts + files(host, installed), source=source, prefixes=prefixes)
 
 
 def _channel(channel: str, subdir: str) -> str:

@@ -4,12 +4,12 @@ import hashlib
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.dep5 import Paragraph, read_paragraphs, with_licences
 from wheelfix._provenance.package import Package, is_file, purl, system_of
+from wheelfix._runtime.paths import if_present, read_if_present
 
 DATABASE = "/var/lib/dpkg"
 #: Only for the first guess, which spares listing thousands of files.
@@ -59,7 +59,7 @@ class Database:
 
     @cached_property
     def _lists(self) -> list[str]:
-        with suppress(OSError):
+        with if_present("list", self._info or DATABASE):
             return sorted(name[:-5] for name in os.listdir(self._info) if name[-5:] == ".list")
         return []
 
@@ -69,7 +69,7 @@ class Database:
 
 
 def _paragraphs(texts: Sequence[str]) -> list[Paragraph]:
-    return read_paragraphs(b"".join(_read(path) for path in texts if os.path.isfile(path)).decode("utf-8", "replace"))
+    return read_paragraphs(b"".join(map(read_if_present, texts)).decode("utf-8", "replace"))
 
 
 def _stem(name: str) -> str:
@@ -83,12 +83,6 @@ def _likely_packages(path: str) -> list[str]:
     package = f"{stem}-{major}" if stem[-1:].isdigit() and major else stem + major
     arch = _ARCHES.get(os.path.basename(folder))
     return [f"{package}:{arch}", f"{package}t64:{arch}"] if arch else []
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read()
-    return b""
 
 
 class _OwnerSearch:
@@ -110,7 +104,7 @@ class _OwnerSearch:
             names = [name for name in names if name in self.wanted]
             if not names:
                 return
-            data = _read(f"{self._info}/{package}.list")
+            data = read_if_present(f"{self._info}/{package}.list")
             if len(names) > _FEW_NAMES or any(name in data for name in names):
                 for line in data.split(b"\n"):
                     if (name := line.rpartition(b"/")[2]) in self.wanted:
@@ -126,12 +120,12 @@ class _OwnerSearch:
 
 def _replaced(host: Host, entry: str, path: str) -> bool:
     """Tell whether `make install` has overwritten a package's file. Only a file newer than its list is hashed."""
-    with suppress(OSError):
+    with if_present("examine", path):
         if os.stat(path).st_mtime > os.stat(f"{entry}.list").st_mtime:
-            rows = (line.partition("  ") for line in os.fsdecode(_read(f"{entry}.md5sums")).splitlines())
+            rows = (line.partition("  ") for line in os.fsdecode(read_if_present(f"{entry}.md5sums")).splitlines())
             name = os.path.basename(path)
             sums = [md5 for md5, _, listed in rows if listed.endswith(name) and is_file(host, f"/{listed}", path)]
-            return bool(sums) and hashlib.md5(_read(path), usedforsecurity=False).hexdigest() not in sums
+            return bool(sums) and hashlib.md5(read_if_present(path), usedforsecurity=False).hexdigest() not in sums
     return False
 
 

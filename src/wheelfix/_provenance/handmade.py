@@ -2,14 +2,16 @@
 
 import os
 import re
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.package import Package, files, is_licence_name, licences_in
+from wheelfix._provenance.privacy import Privacy
 from wheelfix._runtime.workers import Memo
 
 #: Many projects install into these, so a licence file at the top of one could be anybody's.
-_SHARED_PREFIXES = {"", "/usr", "/usr/local", "/opt", "/tmp", "/root", "/home"}
+_SHARED_PREFIXES = {"", "/usr", "/usr/local", "/opt", "/tmp"}
 #: A folder with one of these is the Python project's own, or an environment.
 _PYTHON_PROJECT_MARKERS = {"pyproject.toml", "setup.py", "pyvenv.cfg", "conda-meta"}
 
@@ -60,45 +62,58 @@ class _Listing:
 class LicenceSearch:
     """Searches around libraries for their licences, and reads each folder once however many it holds."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, privacy: Privacy, has_a_text: Callable[[Package, str], bool]) -> None:
+        """`has_a_text` takes a package and its library, and tells whether any of its files may ship as a licence."""
+        self._host, self._privacy, self._has_a_text = host, privacy, has_a_text
         self._folders: Memo[str, _Listing] = Memo()
 
     def describe(self, path: str) -> Package | None:
-        """Return a package record with the library's licence texts, or None if none is found."""
+        """Return a package record with the files that may be the library's licence, or None if there are none."""
         folder, _, name = path[len(self._host.root) :].rpartition("/")
         project = _project(name)
         if not project:
             return None
         match = re.fullmatch(r"(.*)/lib(?:32|64)?(?:/[^/]+-linux-[^/]+)?", folder)
         prefix = match[1] if match else folder
-        texts = self._by_name(folder, prefix, project) or self._by_folder(folder, prefix, project)
-        return Package(project, texts=texts) if texts else None
+        package = Package(project)
+        for search in (self._by_name, self._by_folder):
+            for top, texts in search(folder, prefix, project):
+                texts = tuple(dict.fromkeys([*package.texts, *texts]))
+                package = Package(project, texts=texts, prefixes=(*package.prefixes, top or "/"))
+                # A licence key must not hide the licence that lies further off.
+                if self._has_a_text(package, path):
+                    return package
+        return package if package.texts else None
 
     def _folder(self, path: str) -> _Listing:
         return self._folders.get(path, lambda: _Listing(self._host, path))
 
-    def _by_name(self, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-        """Find licence texts named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
+    def _by_name(self, folder: str, prefix: str, project: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Yield a prefix and its files named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
+        # A home folder is no prefix, but what `--prefix ~/.local` installs under the library's name is the library's.
+        is_home = self._privacy.is_home(prefix)
         for parent in (f"{prefix}/share/licenses", f"{prefix}/share/doc", f"{prefix}/share"):
             named = self._folder(parent).by_project.get(project, [])
             if len(named) == 1:
                 texts = files(self._host, named) if parent.endswith("licenses") else self._folder(named[0]).licences
                 if texts:
-                    return texts
-        return files(self._host, self._folder(folder).licences_by_project.get(project, []))
+                    yield parent if is_home else prefix, texts
+        if texts := files(self._host, self._folder(folder).licences_by_project.get(project, [])):
+            yield folder if is_home else prefix, texts
 
-    def _by_folder(self, folder: str, prefix: str, project: str) -> tuple[str, ...]:
-        """Find the nearest licence above the library, if its folder is named after it or holds no other project."""
+    def _by_folder(self, folder: str, prefix: str, project: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Yield each folder above the library with its licences, if it is named after it or holds no other project."""
         alone = self._folder(folder).holds_only(project)
         here = folder
         for _ in range(4):
-            if here in _SHARED_PREFIXES or self._folder(here).is_python_project:
-                break
+            if here in _SHARED_PREFIXES or self._privacy.is_home(here) or self._folder(here).is_python_project:
+                return
             parent, name = os.path.split(here)
             if texts := self._folder(here).licences:
                 # Environment modules and Homebrew install to NAME/VERSION.
                 named = _project(os.path.basename(parent) if name[:1].isdigit() else name) == project
-                return texts if named or (alone and here in (folder, prefix)) else ()
+                if named or (alone and here in (folder, prefix)):
+                    yield here, texts
+                elif here != folder:
+                    return
             here = parent.rstrip("/")
-        return ()

@@ -1,36 +1,83 @@
-"""Read the licence texts of a package."""
+"""Read the licence texts of a package, and hold back the files among them that may not ship."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
+from wheelfix._model.text import size_text
 from wheelfix._provenance.copyleft import copyleft
 from wheelfix._provenance.package import Package
+from wheelfix._provenance.privacy import PassedOver, Privacy, is_under, secret_by_content
+from wheelfix._provenance.wording import as_text, reads_as_a_licence
+from wheelfix._runtime.paths import file_status, read_if_present
 
 _COMMON = "/usr/share/common-licenses"
 _LARGEST_TEXT = 8 << 20
 
 
-class LicenceTexts(NamedTuple):
-    """A package's licence files, each as a file name and its content."""
+class LicenceText(NamedTuple):
+    #: The file on our disk.
+    source: str
+    content: bytes
 
-    own: tuple[tuple[str, bytes], ...] = ()
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.source)
+
+
+class LicenceTexts(NamedTuple):
+    """A package's licence files."""
+
+    own: tuple[LicenceText, ...] = ()
     #: The system's common licences that those refer to in place of quoting them.
-    common: tuple[tuple[str, bytes], ...] = ()
+    common: tuple[LicenceText, ...] = ()
     #: The licence to mention, where it looks copyleft.
     copyleft: str | None = None
+    #: The files that are named or listed as licences, and do not ship.
+    passed_over: tuple[PassedOver, ...] = ()
 
 
-def read_licence_texts(package: Package, host: Host) -> LicenceTexts:
-    """Read a package's licence files, and the common licences that they refer to."""
-    own = tuple((os.path.basename(path), text) for path in package.texts if (text := _read(path)))
-    referred = sorted({name for _, text in own for name in _references(text)})
+def read_licence_texts(package: Package, library: str | None, host: Host, privacy: Privacy) -> LicenceTexts:
+    """Read a package's licence files, and the common licences that they refer to.
+
+    `library` is one of the package's files on our disk, or None where the package is part of wheelfix.
+    """
+    if library is None:
+        return LicenceTexts(tuple(LicenceText(path, read_if_present(path)) for path in package.texts))
+    passed_over: list[PassedOver] = []
+
+    def read(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
+        path = host.inside(source)
+        prefix = next((prefix for prefix in package.prefixes if is_under(path, prefix)), "/")
+        # Only the folders of the library's own prefix show the umask that it was installed under.
+        own = next((prefix for prefix in package.prefixes if is_under(host.inside(library), prefix)), None)
+        installation = privacy.installation(own or os.path.dirname(host.inside(library)), library)
+        reason = privacy.why_private(path, path, installation._replace(prefix=prefix), is_licence=True)
+        if (status := file_status(source)) and status.st_size > _LARGEST_TEXT:
+            reason = reason or f"larger than {size_text(_LARGEST_TEXT)}"
+        content = b"" if reason else read_if_present(source)
+        if reason := reason or _why_no_licence(os.path.basename(path), content, is_declared=is_declared):
+            passed_over.append(PassedOver(source, reason))
+        elif content:
+            yield LicenceText(source, content)
+
+    own = tuple(text for path in package.texts for text in read(path, is_declared=package.purl is not None))
+    referred = sorted({name for text in own for name in _references(text.content)})
     paths = (host.real(f"{_COMMON}/{name}") or host.real(f"{_COMMON}/{name.removesuffix('.0')}") for name in referred)
-    common = tuple((os.path.basename(path), text) for path in paths if path and (text := _read(path)))
-    return LicenceTexts(own, common, copyleft(package.licence, (text for _, text in own), package.other_licences))
+    common = tuple(text for path in paths if path for text in read(path, is_declared=True))
+    verdict = copyleft(package.licence, (text.content for text in own), package.other_licences)
+    return LicenceTexts(own, common, verdict, tuple(passed_over))
+
+
+def _why_no_licence(name: str, content: bytes, *, is_declared: bool) -> str | None:
+    """Judge a file's content. Where a package declares it to be its licence, any wording and format will do."""
+    if reason := secret_by_content(name, content, is_licence=True):
+        return reason
+    if is_declared or not content or reads_as_a_licence(content):
+        return None
+    return "not a text file" if as_text(content) is None else "not worded as a licence"
 
 
 def _references(text: bytes) -> Iterator[str]:
@@ -44,11 +91,3 @@ def _references(text: bytes) -> Iterator[str]:
             if name in ("LGPL", "LGPL-3", "LGPL-3.0"):
                 # Version 3 is only a list of permissions on top of the GPL.
                 yield "GPL-3"
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError):
-        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_TEXT:
-            with open(path, "rb", buffering=0) as file:
-                return file.read()
-    return b""

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 from wheelfix._loader.host import Host
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.gcc import with_runtime_licence
+from wheelfix._provenance.handmade import LicenceSearch
 from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
 from wheelfix._provenance.package import Package, files, licences_in, purl
+from wheelfix._provenance.privacy import Privacy
+from wheelfix._runtime.paths import file_status, is_dir, real_path
 from wheelfix._runtime.workers import Memo
 
 if TYPE_CHECKING:
@@ -25,9 +28,10 @@ class PackageIndex:
 
     def __init__(self, host: Host, distributions: Distributions, environ: Mapping[str, str]) -> None:
         self._host, self._distributions, self._environ = host, distributions, environ
+        self.privacy = Privacy(host, environ)
         self._owners: dict[str, Package | None] = {}
         self._installed: dict[str, Package | None] = {}
-        self._licences: Memo[Package, LicenceTexts] = Memo()
+        self._licences: Memo[tuple[Package, int], LicenceTexts] = Memo()
         self._lock = threading.RLock()
 
     def owners(self, paths: Iterable[str]) -> dict[str, Package | None]:
@@ -50,9 +54,11 @@ class PackageIndex:
                 self._installed.update({path: found.get(path) for path in new})
         return {path: self._installed[path] for path in paths}
 
-    def licence_texts(self, package: Package) -> LicenceTexts:
-        """Return a package's licence texts, which are read once."""
-        return self._licences.get(package, lambda: read_licence_texts(package, self._host))
+    def licence_texts(self, package: Package, library: str | None) -> LicenceTexts:
+        """Return a package's licence texts, which are read once. `library` is as for `read_licence_texts`."""
+        status = file_status(library) if library else None
+        key = package, status.st_mode if status else 0
+        return self._licences.get(key, lambda: read_licence_texts(package, library, self._host, self.privacy))
 
     def _in_system(self, paths: list[str], related: list[str]) -> dict[str, Package]:
         host = self._host
@@ -82,9 +88,10 @@ class PackageIndex:
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
         found = {path: package for path, package in self.installed_by(paths).items() if package}
         for path in paths:
-            if path not in found and (package := _in_python(path, self._distributions)):
+            if path not in found and (package := _in_python(self._host, path, self._distributions)):
                 found[path] = package
-        found |= _built_by_hand(self._host, [path for path in paths if path not in found])
+        search = LicenceSearch(self._host, self.privacy, lambda *found: bool(self.licence_texts(*found).own))
+        found |= {path: package for path in paths if path not in found and (package := search.describe(path))}
         return {path: with_runtime_licence(package, os.path.basename(path)) for path, package in found.items()}
 
 
@@ -93,7 +100,7 @@ def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
     prefixes: dict[str, str | None] = {}
     for folder in dict.fromkeys(map(os.path.dirname, paths)):
         here = folder
-        while len(here) > len(host.root) + 1 and not os.path.isdir(f"{here}/conda-meta"):
+        while len(here) > len(host.root) + 1 and not is_dir(f"{here}/conda-meta"):
             here = os.path.dirname(here)
         prefixes[folder] = here if len(here) > len(host.root) + 1 else None
     for prefix in filter(None, dict.fromkeys(prefixes.values())):
@@ -103,22 +110,14 @@ def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
     return found
 
 
-def _in_python(path: str, distributions: Distributions) -> Package | None:
+def _in_python(host: Host, path: str, distributions: Distributions) -> Package | None:
     owner = distributions.owner_of(path)
     if owner is None:
         return None
-    here = Host()
-    texts = files(here, [f"{owner.folder}/licenses"]) or licences_in(here, owner.folder)
+    folder = host.inside(real_path(owner.folder))
+    texts = files(host, [f"{folder}/licenses"]) or licences_in(host, folder)
     # `License` is free text, and often the whole licence.
     short = owner.field("License") if len(owner.field("License")) < 80 else ""
     version, licence = owner.field("Version"), owner.field("License-Expression") or short
-    return Package(owner.name, version or None, purl("pypi", "", owner.name, version), licence, texts)
-
-
-def _built_by_hand(host: Host, paths: list[str]) -> dict[str, Package]:
-    if not paths:
-        return {}
-    from wheelfix._provenance.handmade import LicenceSearch
-
-    search = LicenceSearch(host)
-    return {path: package for path in paths if (package := search.describe(path))}
+    address = purl("pypi", "", owner.name, version)
+    return Package(owner.name, version or None, address, licence, texts, prefixes=(folder, host.inside(owner.site)))

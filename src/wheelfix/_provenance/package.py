@@ -1,10 +1,12 @@
 """The record of a library's package, and helpers that the package databases share."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
+from wheelfix._runtime import paths as disk
 
 _UNRESERVED = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789.-_~:"
 _LICENCE_WORDS = ("licen", "copying", "copyright", "notice", "unlicense", "eula")
@@ -26,6 +28,8 @@ class Package(NamedTuple):
     other_licences: tuple[str, ...] = ()
     #: What it was built from. A library's data is often in another package of the same source.
     source: str | None = None
+    #: The host's folders in which it is installed or unpacked, innermost first. The system's packages have none.
+    prefixes: tuple[str, ...] = ()
 
 
 #: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.
@@ -69,15 +73,16 @@ def is_file(host: Host, listed: str, real: str) -> bool:
 def is_licence_name(name: str) -> bool:
     """Tell whether a file name looks like that of a licence text."""
     name = name.lower()
-    return (name.startswith(_LICENCE_WORDS) or name.endswith((".license", ".licence"))) and not name.endswith(_NOT_TEXT)
+    is_named_so = name.startswith(_LICENCE_WORDS) or re.search(r"\.licen[sc]e$|^third.?party.?(notice|licen)", name)
+    return bool(is_named_so) and not name.endswith(_NOT_TEXT)
 
 
 def files(host: Host, paths: Iterable[str], depth: int = 4) -> tuple[str, ...]:
-    """Return the real paths of the regular files at or under these paths."""
+    """Return the real paths of the regular files at or under these paths, and of folders that we may not list."""
     found: list[str] = []
     for path in paths:
         real = host.real(path)
-        if real and os.path.isfile(real):
+        if real and (disk.is_file(real) or not os.access(real, os.R_OK)):
             found.append(real)
         elif real and depth:
             found += files(host, (f"{path}/{name}" for name in host.listing(path)), depth - 1)

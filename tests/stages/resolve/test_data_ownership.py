@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab import contents, runpath
+from lab import contents, runpath, sh
 from openers import READS, shipped_data, wheel_of, with_data
 from papers import install_deb, write
 
@@ -102,9 +102,11 @@ def test_the_table(lab):
 def test_auto_takes_nothing_private_and_lists_it(lab):
     private = ["outer.conf", "server.key", ".token", ".ssh/known", "private/a", "notes.txt", "service.json", "closed"]
     private += ["client_secret.json", "api-key.txt", "db_password", "outer.conf~", "token.bak", "outer.lic", "Keys/a"]
+    private += ["license.dat", "licence.txt", "credentials/prod.json", "shut/customers.db"]
     files = dict.fromkeys(private, "secret") | {"notes.txt": KEY, "service.json": KEY.replace("\n", "\\n")}
     wheel, folder = with_data(lab, files | {"armour": "-----BEGIN PRIVATE KEY-----\0PEM key"})
     (folder / "closed").chmod(0o600)
+    (folder / "shut").chmod(0o700)
     write(lab.folder, {"home/diary": "secret", "elsewhere/a": "secret"})
     write(lab.build, {"etc/outer": "secret", "share/tls/site.pem": "secret", "share/public": ""})
     links = {"to-etc": "/etc/passwd", "to-home": lab.folder / "home", "away": lab.folder / "elsewhere"}
@@ -115,6 +117,46 @@ def test_auto_takes_nothing_private_and_lists_it(lab):
     assert shipped_data(repaired) == ["armour", "public", "table"]
     assert not any(b"secret" in content for content in contents(repaired).values())
     lab.assert_found("data-passed-over", naming=[folder / name.partition("/")[0] for name in (*private, *links)])
+
+
+def test_a_file_that_a_library_names_in_a_closed_folder_is_private(lab):
+    wheel, folder = with_data(lab, folder="share/outer/v1")
+    folder.parent.chmod(0o700)
+    assert shipped_data(lab.repair(wheel, *AUTO, "--json")) == []
+    lab.assert_found("data-passed-over", naming=[f"in {folder.parent}, which is closed"])
+
+
+@pytest.mark.parametrize("how", ["auto", "named"])
+def test_data_that_was_installed_under_a_strict_umask_ships(lab, how):
+    wheel, folder = with_data(lab, {"more/table": ""})
+    sh("chmod", "-R", "go=", lab.build)
+    assert shipped_data(lab.repair(wheel, "--include-data", folder if how == "named" else "auto")) == ["table"] * 2
+
+
+def test_a_private_ca_bundle_is_never_swapped_for_the_users_and_ships_when_it_is_named(lab):
+    wheel, folder = with_data(lab, {"cacert.pem": "42"})
+    bundle = folder / "cacert.pem"
+    wheel = wheel_of(lab, naming(lab, "lib/libouter.so.1", bundle, folder))
+    for options in ([], AUTO):
+        assert "certificates" not in {path["kind"] for path in lab.report("show", wheel, *options)["data"]}
+        lab.assert_found("private-data", file=bundle, hint=[f"--include-data {bundle}"])
+    assert "private-data" not in lab.codes("show", wheel, "--exclude-data", bundle)
+    repaired = lab.repair(wheel, "--include-data", bundle, "--json")
+    assert lab.found("private-data") == []
+    assert lab.answer(repaired) == "42"
+
+
+def test_in_a_private_prefix_only_the_public_certificates_lead_to_the_users(lab):
+    public = ["/opt/1/ssl/cacert.pem", "/opt/a/ssl/cert.pem", "/opt/a/ssl/certs", "/opt/link/cacert.pem"]
+    library = naming(lab, "libouter.so.1", *public, "/opt/b/ssl/certs", "/opt/b/ssl/cert.pem", "/etc/b/cacert.pem")
+    record = '{"name": "ca-certificates", "version": "1", "files": ["ssl/cacert.pem"]}'
+    files = ["opt/1/ssl/cacert.pem", "etc/ssl/cert.pem", "opt/b/ssl/certs/ours.0", "opt/b/ssl/cert.pem", "opt/link/a"]
+    root = write(lab.folder / "root", {"usr/lib/libouter.so.1": library, "opt/1/conda-meta/ca.json": record})
+    write(root, dict.fromkeys(files, ""))
+    (root / "opt/a/ssl/certs").mkdir(parents=True)
+    (root / "opt/link/cacert.pem").symlink_to("/etc/ssl/cert.pem")
+    entry = lab.report("show", lab.wheel(lab.extension("outer()", library)), "--sysroot", root, *AUTO)
+    assert sorted(path["path"] for path in entry["data"]) == public
 
 
 def test_a_hard_link_into_etc_is_private(lab):
@@ -130,13 +172,22 @@ def test_in_a_home_folder_only_a_prefix_of_its_own_counts(lab, prefix, ships):
     assert found(lab, wheel, env={"HOME": lab.build}) == [str(folder)] * ships
 
 
-def test_a_named_folder_ships_whole_but_for_links_out_to_private_places(lab):
-    wheel, folder = with_data(lab, {"outer.conf": "", "test.pem": KEY})
+def test_a_named_folder_ships_without_its_secrets_until_they_are_named_too(lab):
+    certificate = KEY.replace("PRIVATE KEY", "CERTIFICATE")
+    secrets = {"test.pem": KEY, "notes": KEY, "closed": "", "credentials/prod.json": "", "license.dat": ""}
+    wheel, folder = with_data(lab, {"outer.conf": "", "ca.pem": certificate, **secrets})
+    (folder / "closed").chmod(0o600)
     (folder / "users").symlink_to("/etc/passwd")
-    assert shipped_data(lab.repair(wheel, "--include-data", folder, "--json")) == ["outer.conf", "table", "test.pem"]
-    lab.assert_found("private-data", file=folder / "test.pem", severity="warning")
-    for cure in ("--exclude-data", "--include-data"):
-        assert "private-data" not in lab.codes("show", wheel, "--include-data", folder, cure, folder / "test.pem")
+    (folder / "alias").symlink_to("license.dat")
+    private = [folder / name for name in (*secrets, "users", "alias")]
+    assert shipped_data(lab.repair(wheel, "--include-data", folder, "--json")) == ["ca.pem", "outer.conf", "table"]
+    lab.assert_found("private-data", naming=private, severity="warning")
+    for cure, files in (("--exclude-data", 3), ("--include-data", 10)):
+        repaired = lab.repair(wheel, "--include-data", folder, *(f"{cure}={path}" for path in private), "--json")
+        assert (len(shipped_data(repaired)), lab.found("private-data")) == (files, [])
+    lab.refuse_with(
+        "cannot-ship-data", wheel, "--include-data", write(lab.build / "keys", {"a": KEY}), naming=["keys/a"]
+    )
 
 
 def test_a_file_that_auto_passes_over_ships_when_it_is_named(lab):

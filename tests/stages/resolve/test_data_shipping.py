@@ -282,7 +282,7 @@ def test_musl(lab):
 
 
 def test_a_certificate_path_leads_to_the_users_own_and_ships_nothing(lab, old_root):
-    bundle = write(lab.build / "ssl", {"cacert.pem": "1"}) / "cacert.pem"
+    bundle = lab.build / "ssl/cert.pem"
     wheel = wheel_of(lab, lab.library("lib/libcurl.so.4", READS % f'"{bundle}"'))
     assert warnings(lab, wheel) == {"certificate-path"}
     assert warnings(lab, wheel, "--include-data", bundle) == set()

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from wheelfix._commands.trace.observe import Call
 from wheelfix._loader.graph import Binary, Kind
 from wheelfix._platforms.libraries import is_libc
+from wheelfix._provenance.privacy import PassedOver, is_under
 from wheelfix._stages.resolve.data.files import resolved_path
 from wheelfix._stages.resolve.data.finder import Finder
 from wheelfix._stages.resolve.data.ownership import is_standard_folder
-from wheelfix._stages.resolve.data.records import PassedOver, Resource, Use, is_under
+from wheelfix._stages.resolve.data.records import Resource, Use
 from wheelfix._stages.resolve.data.selection import Selection
 from wheelfix._wheel.places import Place
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from wheelfix._model.findings import error
 from wheelfix._model.options import StrPath
 from wheelfix._platforms.tags import Tag
 from wheelfix._provenance.environment import interpreter
+from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
@@ -112,10 +112,8 @@ def observe(wheel: Wheel, target: Target, options: TraceOptions, compiler: Compi
 
 def _action(logged: str, path: str, started: int) -> str:
     """Count a call as a read if it changed nothing. SQLite, for one, opens for writing what it only reads."""
-    with suppress(OSError):
-        if logged == "write" and os.stat(path).st_mtime_ns < started:
-            return "read"
-    return logged
+    status = file_status(path) if logged == "write" else None
+    return "read" if status and status.st_mtime_ns < started else logged
 
 
 def _impossible(cause: str, remedy: str) -> MachineError:

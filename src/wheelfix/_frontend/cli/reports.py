@@ -42,7 +42,7 @@ def _vendored(libraries: Sequence[Library]) -> str:
 
 
 def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> Iterator[Line]:
-    """Describe what moves and what is vendored."""
+    """Describe what moves and what is added."""
     if result.moved:
         moved = abbreviate(result.moved, len(result.moved) if style.verbose else 3)
         yield field("move" if future else "moved", f"{moved} from purelib to platlib")
@@ -55,6 +55,8 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
     elif future:
         yield from _sources(result.vendored)
     yield from _data(result.data)
+    for number, file in enumerate(result.added if style.verbose else ()):
+        yield field("" if number else "add" if future else "added", f"{file.name} from {file.source}")
 
 
 def _data(paths: Sequence[DataPath]) -> Iterator[Line]:
@@ -213,6 +215,7 @@ def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
     rows = [("result", "tag", "size", "wheel")]
     for name, outcome in zip(names, outcomes, strict=True):
         size = outcome.size if isinstance(outcome, RepairResult) else None
+        # An input that cannot be read has its own error above, and no size here.
         with suppress(OSError):
             size = size if isinstance(outcome, RepairResult) else outcome.input.stat().st_size
         tag = None if isinstance(outcome, Failure) else outcome.tag

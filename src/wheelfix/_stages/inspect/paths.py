@@ -6,36 +6,42 @@ from collections.abc import Iterator
 from wheelfix._elf.strings import read_strings
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._model.options import matches
-from wheelfix._stages.resolve.data.records import AUTO, Data, Resource, Use, is_under
+from wheelfix._provenance.privacy import is_under
+from wheelfix._stages.resolve.data.records import AUTO, Data, Resource, Use
 from wheelfix._stages.resolve.data.scanner import PathScanner, opens_libraries
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.wheel import Wheel
 
 
 def find_unshipped(wheel: Wheel, graph: Graph, data: Data, policy: Policy, scanner: PathScanner) -> list[Resource]:
-    """List the paths that `--include-data auto` would provide for, each once, those of the nearest libraries first."""
-    if AUTO in data.requests:
-        return []
+    """List the paths that the wheel does not provide for, each once, those of the nearest libraries first."""
     shipped = graph.shipped()
     # A library that ships under a hashed name is not found by its old one, unless the redirector leads there.
     answering = {*data.opened_by_name.values(), *(edge.target for edge in graph.included)}
     answering.update(binary.key for binary in shipped if matches(binary.label, policy.patterns.keep_name))
     found: dict[str, Resource] = {}
+    private: dict[str, Resource] = {}
     for binary in shipped:
         path = binary.host_path
         for resource in scanner.resources(binary, path) if path else _opened_by_name(wheel, graph, binary, scanner):
             if not isinstance(resource, Resource) or data.provides_for(resource):
                 continue
+            if resource.use is Use.PRIVATE_CA:
+                private.setdefault(resource.resolved, resource)
+                continue
             name, real = resource.path.rpartition("/")[2], scanner.host.root + resource.resolved
             if resource.use is Use.SIBLING and (real in answering or policy.left_out(name, real)):
                 continue
             found.setdefault(resource.resolved, resource)
+    if AUTO in data.requests:
+        # It has dealt with all the rest.
+        return list(private.values())
     folders = [resource.resolved for resource in found.values() if resource.use is not Use.CERTIFICATES]
     return [
         resource
         for path, resource in found.items()
         if resource.use is Use.CERTIFICATES or not any(path != other and is_under(path, other) for other in folders)
-    ]
+    ] + list(private.values())
 
 
 def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathScanner) -> Iterator[Resource]:

@@ -37,11 +37,14 @@ def inspect(
     if sizes := {file.source: file.size for s in data.shipments for file in s.files if not file.is_plugin}:
         source_digests |= zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True)
     packages |= _packages_of_data(data, packages, index)
+    # The first of a package's files, a library where it has any, shows how it was installed.
+    paths = {binary.key: binary.host_path for binary in shipped}
+    firsts = {package: paths.get(key, key) for key, package in reversed(packages.items()) if package}
     return Inspection(
         source_digests=source_digests,
         digests=digests,
         packages=packages,
-        licences={package: index.licence_texts(package) for package in packages.values() if package},
+        licences={package: index.licence_texts(package, path) for package, path in firsts.items()},
         checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
     )
 

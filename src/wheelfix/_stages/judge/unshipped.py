@@ -10,6 +10,7 @@ _WARNINGS = (
     ("data-path", (Use.DATA,), "reads data from {}, which users will not have"),
     ("plugin-path", (Use.PLUGINS, Use.SIBLING), "loads {}, which users will not have"),
     ("certificate-path", (Use.CERTIFICATES,), "reads CA certificates from {}, and other systems keep them elsewhere"),
+    ("private-data", (Use.PRIVATE_CA,), "reads its own CA certificates from {}, which users will not have"),
 )
 
 
@@ -23,11 +24,12 @@ def judge_unshipped(unshipped: Sequence[Resource]) -> Iterator[Finding]:
         flag = "--include" if first.use is Use.SIBLING else "--include-data"
         path = shlex.quote(first.path)
         only_this = "" if others else f" or {flag} {path}"
+        cure = f"{flag} {path} to ship it" if first.use is Use.PRIVATE_CA else f"--include-data auto{only_this}"
         yield warning(
             code,
             f"{first.opener.label} {trouble.format(first.path)}",
             file=first.path,
             library=first.opener.label,
             details=tuple(f"{resource.opener.label}: {resource.path}" for resource in others),
-            remedy=f"pass --include-data auto{only_this}; if it is not needed, --exclude-data {path}",
+            remedy=f"pass {cure}; if it is not needed, --exclude-data {path}",
         )

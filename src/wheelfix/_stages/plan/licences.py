@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 
 from wheelfix._model.findings import Finding, note
-from wheelfix._model.text import abbreviate
+from wheelfix._model.text import abbreviate, count
 from wheelfix._provenance.copyleft import is_strong
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.package import Package
@@ -30,8 +30,8 @@ class LicenceFolder:
 
     def add(self, package: Package, texts: LicenceTexts) -> tuple[str, ...]:
         """Add a package's texts, and return their paths under .dist-info."""
-        paths = [self._store(package.name, name, text) for name, text in texts.own]
-        paths += [self._store("common-licenses", name, text) for name, text in texts.common]
+        paths = [self._store(package.name, text.name, text.content) for text in texts.own]
+        paths += [self._store("common-licenses", text.name, text.content) for text in texts.common]
         return tuple(dict.fromkeys(paths))
 
     def _store(self, package: str, name: str, text: bytes) -> str:
@@ -53,14 +53,23 @@ class LicenceFolder:
 def review_licences(
     libraries: Mapping[str, Package | None], texts: Mapping[Package, LicenceTexts]
 ) -> Iterator[Finding]:
-    """Give one note for all the libraries without a text, and one for all that look copyleft."""
+    """Give one note each for the files that are held back, the libraries without a text, and the copyleft ones."""
+    if held := sorted({file for found in texts.values() for file in found.passed_over}):
+        others = f", and {count(len(held) - 1, 'more file')}" if held[1:] else ""
+        yield note(
+            "licence-passed-over",
+            f"passed over {held[0].path}, which is {held[0].reason}{others}",
+            file=held[0].path,
+            details=tuple(f"{path} is {reason}" for path, reason in held),
+            remedy="to ship such a file as a licence, add it to the project's license-files",
+        )
     bare = {name: package for name, package in libraries.items() if not (package and texts[package].own)}
     if bare:
         yield note(
             "no-licence",
             f"no licence text was found for {abbreviate(list(bare))}",
             library=next(iter(bare)),
-            details=tuple(f"{name}: {_origin(package)}" for name, package in bare.items()),
+            details=tuple(f"{name}: {_origin(package, texts)}" for name, package in bare.items()),
             remedy="if it is not your own code, add its text to the project's license-files",
         )
     verdicts = {name: texts[package].copyleft for name, package in libraries.items() if package}
@@ -84,7 +93,9 @@ def _safe_name(name: str) -> str:
     return "".join(safe).lstrip(".") or "_"
 
 
-def _origin(package: Package | None) -> str:
+def _origin(package: Package | None, texts: Mapping[Package, LicenceTexts]) -> str:
+    if package and texts[package].passed_over:
+        return "each file that was found for it is passed over"
     if package is None or package.purl is None:
         return "no package is known to own it"
     declared = f"; it says {package.licence}" if package.licence else ""

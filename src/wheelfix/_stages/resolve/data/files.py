@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wheelfix._loader.host import Host
 from wheelfix._model import limits
 from wheelfix._model.text import size_text
-from wheelfix._stages.resolve.data.records import PassedOver
+from wheelfix._provenance.privacy import PassedOver
 
 
 class HostFile(NamedTuple):

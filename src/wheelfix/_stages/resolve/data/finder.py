@@ -1,21 +1,22 @@
 """From the strings of a binary to the data, plugins and certificates that are its own."""
 
-import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._loader.search import after_origin
+from wheelfix._model.errors import doing
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
+from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, describes_the_machine, is_under
+from wheelfix._runtime.paths import is_dir
 from wheelfix._stages.resolve.data.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._stages.resolve.data.ownership import Location, Ownership, is_standard_folder, location_of
-from wheelfix._stages.resolve.data.privacy import Privacy, describes_the_machine
-from wheelfix._stages.resolve.data.records import PassedOver, Resource, Use, is_excluded, is_under
-from wheelfix._stages.resolve.data.table import Rules, tries_each_system
+from wheelfix._stages.resolve.data.records import Resource, Use, is_excluded
+from wheelfix._stages.resolve.data.table import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
 
 #: This many files decide who owns a folder, and whether it holds plugins.
 _SAMPLE = 8
@@ -25,8 +26,8 @@ _FOR_LINKING = (".a", ".o", ".pc")
 class Finder:
     """Judges the paths of one host. It opens no file at them, so it is quick enough for every repair."""
 
-    def __init__(self, host: Host, packages: PackageIndex, environ: Mapping[str, str]) -> None:
-        self.host, self.privacy = host, Privacy(host, environ)
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self.host, self.privacy, self._packages = host, packages.privacy, packages
         self._locate = cache(lambda real: location_of(real, host, self.privacy))
         self._ownership = Ownership(host, packages)
 
@@ -34,14 +35,39 @@ class Finder:
         """Return where a vendored library lies. The wheel's own files lie nowhere."""
         return self._locate(binary.host_path) if binary.host_path else None
 
+    def installation(self, binary: Binary, path: str) -> LibraryInstallation:
+        """Return what the privacy rule holds a binary's file to. The wheel's own binaries have no prefix."""
+        library = self.location(binary)
+        if library and binary.host_path:
+            return self.privacy.installation(library.prefix, binary.host_path)
+        return LibraryInstallation("/", built_in=posixpath.dirname(posixpath.dirname(path)))
+
+    def users_certificates(self, rules: Rules, path: str) -> tuple[str, ...]:
+        """Return the places on a user's machine that stand for a path, if it is that of the system's certificates."""
+        places = rules.certificates_for(path)
+        if not places or path in WELL_KNOWN_CERTIFICATES:
+            return places
+        real = self.host.real(path)
+        if real is None or (is_dir(real) and not self.host.listing(path)):
+            # OpenSSL looks at these two in any prefix, and leaves it to the distribution to fill them.
+            return places if posixpath.basename(path) in ("cert.pem", "certs") else ()
+        if real in map(self.host.real, WELL_KNOWN_CERTIFICATES):
+            return places
+        # A conda environment has a copy of the public ones.
+        package = self._packages.installed_by([real])[real]
+        return places if package and package.name == "ca-certificates" else ()
+
     def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
         """Yield what the binary opens of its own, and the other existing paths that it names."""
         rules, library = rules_for(binary), self.location(binary)
         by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), Use.DATA)
         finds_certificates = tries_each_system(strings.paths)
         for path in strings.paths:
-            if rules.certificates_for(path):
+            if self.users_certificates(rules, path):
                 yield from () if finds_certificates else [Resource(Use.CERTIFICATES, path, path, binary)]
+            elif rules.certificates_for(path):
+                if resolved := resolved_path(self.host, path):
+                    yield Resource(Use.PRIVATE_CA, path, resolved, binary)
             elif opened := rules.opened_through(path):
                 by_table |= opened
             elif library and (verdict := self.judge(binary, path)):
@@ -76,22 +102,24 @@ class Finder:
         library = self.location(binary) if resolved else None
         if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
             return None
-        if reason := describes_the_machine(path):
+        if reason := describes_the_machine(path, library.prefix if library else None):
             return PassedOver(path, reason)
         if not is_own and self.is_systems(binary, path):
             return PassedOver(path, "part of the user's system")
         sample: list[HostFile] = []
-        try:
-            for entry in self.shippable(binary, path):
-                if isinstance(entry, PassedOver) and entry.path == path:
-                    return entry
-                sample += [entry] if isinstance(entry, HostFile) else []
-                if len(sample) == _SAMPLE:
-                    break
-        except TooLargeError as cause:
-            return PassedOver(path, str(cause))
-        except OSError as cause:
-            return PassedOver(path, f"unreadable ({cause.strerror})")
+        with doing("read", path):
+            try:
+                for entry in self.shippable(binary, path):
+                    if isinstance(entry, PassedOver) and entry.path == path:
+                        return entry
+                    sample += [entry] if isinstance(entry, HostFile) else []
+                    if len(sample) == _SAMPLE:
+                        break
+            except TooLargeError as cause:
+                return PassedOver(path, str(cause))
+            except PermissionError as cause:
+                # This is a verdict of the privacy rule: the library could not have opened it for this user either.
+                return PassedOver(path, f"closed to this user at {cause.filename}")
         if not sample:
             return None
         files = [file.resolved for file in sample]
@@ -108,36 +136,27 @@ class Finder:
     def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | PassedOver]:
         """Walk a path that the user has not named, passing over all that is private or the system's."""
         rules, library = rules_for(binary), self.location(binary)
-        prefix = library.prefix if library else None
         resolved_top = resolved_path(self.host, top) or top
-        reach = ["/usr", "/lib", "/lib64", top, *([prefix] if prefix else [])]
-        library_mode = os.stat(binary.host_path).st_mode if binary.host_path else 0o644
+        installation = self.installation(binary, resolved_top)
+        reach = ["/usr", "/lib", "/lib64", top, *([library.prefix] if library else [])]
+        # Where the last part of `top` is a link, its own name counts too.
+        above, name = posixpath.split(top)
+        entry_of_top = posixpath.join(resolved_path(self.host, above) or above, name)
 
         def veto(path: str, resolved: str) -> str | None:
             if is_excluded(path, excluded):
                 return "left out by --exclude-data"
             if rules.is_systems(path, top):
                 return "part of the user's system"
-            # A link counts both by its own name and by where it leads.
-            if reason := describes_the_machine(path) or self.privacy.of_place(resolved_top + path[len(top) :], prefix):
+            spelling = entry_of_top if path == top else resolved_top + path[len(top) :]
+            reason = describes_the_machine(path, installation.prefix)
+            if reason := reason or self.privacy.why_private(spelling, resolved, installation):
                 return reason
-            if reason := self.privacy.of_place(resolved, prefix):
-                return f"a link to what is {reason}"
             return None if any(is_under(resolved, folder) for folder in reach) else f"a link to {resolved}"
 
         for entry in walk(self.host, top, veto):
-            if isinstance(entry, PassedOver):
-                yield entry
-            elif reason := self._of_file(entry, library_mode):
-                yield PassedOver(entry.path, reason)
-            elif entry.path.endswith(_FOR_LINKING):
-                yield PassedOver(entry.path, "only for linking")
-            else:
-                yield entry
-
-    def _of_file(self, file: HostFile, library_mode: int) -> str | None:
-        names = {posixpath.basename(file.path), posixpath.basename(file.resolved)}
-        return next(filter(None, (self.privacy.of_file(n, file.status, library_mode) for n in sorted(names))), None)
+            is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_FOR_LINKING)
+            yield PassedOver(entry.path, "only for linking") if is_for_linking else entry
 
     def _sibling(self, binary: Binary, library: Location, path: str) -> Resource | None:
         name, rules = posixpath.basename(path), rules_for(binary)

@@ -11,10 +11,10 @@ from wheelfix._model import limits
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
+from wheelfix._provenance.privacy import PassedOver, is_under, private_by_content, secret_by_content, secret_by_name
 from wheelfix._stages.resolve.data.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._stages.resolve.data.finder import Finder
-from wheelfix._stages.resolve.data.privacy import SECRET, holds_a_key, is_named_as_a_secret
-from wheelfix._stages.resolve.data.records import DataFile, PassedOver, Resource, Shipment, is_excluded, is_under
+from wheelfix._stages.resolve.data.records import DataFile, Resource, Shipment, is_excluded
 from wheelfix._stages.resolve.policy import Policy
 
 #: Keys and bundles of certificates are far smaller than this.
@@ -27,39 +27,51 @@ class Gatherer:
     def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
         self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
         self.passed_over: list[PassedOver] = []
-        #: Files of named folders that look like keys, certificates or secrets. They ship, since the user asked.
-        self.keys: list[str] = []
+        #: What is held back of the folders that the user named, which only naming it ships.
+        self.private: list[PassedOver] = []
 
     def found(self, resource: Resource) -> Shipment | None:
         """Gather a path that wheelfix found by itself, without anything private."""
         try:
-            entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
-        except (TooLargeError, OSError) as cause:
-            self.passed_over.append(PassedOver(resource.path, _reason(cause)))
+            with doing("read", resource.path, "leave it out with --exclude-data"):
+                entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
+        except TooLargeError as cause:
+            self.passed_over.append(PassedOver(resource.path, str(cause)))
             return None
         files = []
         for found, file, start in self._opened(entries, resource.path):
-            if not file.is_plugin and holds_a_key(start):
-                self.passed_over.append(PassedOver(found.path, SECRET))
+            if reason := None if file.is_plugin else private_by_content(posixpath.basename(found.path), start):
+                self.passed_over.append(PassedOver(found.path, reason))
             else:
                 files.append(file)
         return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
 
     def named(self, path: str, opener: Binary | None) -> Shipment:
-        """Gather a path that the user named. Only a link that leads out of it to something private stays behind."""
+        """Gather a path that the user named. A folder's secrets stay behind, and so do its links to private files."""
         top = resolved_path(self._host, path)
         if top is None:
             raise _refusal(path, "not there", "give a path of the build machine, or auto")
-        library = self._finder.location(opener) if opener else None
-        prefix = library.prefix if library else posixpath.dirname(top)
+        privacy, library = self._finder.privacy, self._finder.location(opener) if opener else None
+        # What lies in the folder is held to the folder's own mode, which the user has accepted by naming it.
+        inside = privacy.installation(top, self._host.root + top)
+        if opener and library:
+            inside = inside._replace(readers=inside.readers & self._finder.installation(opener, top).readers)
+        around = inside._replace(prefix=library.prefix if library else posixpath.dirname(top))
         # A folder may be left out but for a path in it.
         excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
 
-        def veto(path: str, resolved: str) -> str | None:
-            if is_excluded(path, excluded):
+        def veto(reached: str, resolved: str) -> str | None:
+            if is_excluded(reached, excluded):
                 return "left out by --exclude-data"
-            reason = None if is_under(resolved, top) else self._finder.privacy.of_place(resolved, prefix)
-            return reason and f"a link to what is {reason}"
+            if reached == path:
+                return None
+            if is_under(resolved, top):
+                reason = privacy.by_permissions(resolved, inside)
+            elif reason := privacy.why_private(resolved, resolved, around):
+                reason = f"a link to what is {reason}"
+            if reason:
+                self.private.append(PassedOver(reached, reason))
+            return reason
 
         try:
             entries = list(walk(self._host, path, veto))
@@ -68,13 +80,19 @@ class Gatherer:
             remedy += f"{limits.DATA_ENTRIES:,} entries and {limits.DATA_DEPTH} levels"
             raise _refusal(path, str(cause), remedy) from None
         except OSError as cause:
-            raise _refusal(path, _reason(cause), "make it readable, or leave it out with --exclude-data") from None
+            reason = f"unreadable ({cause.filename}: {cause.strerror})"
+            raise _refusal(path, reason, "make it readable, or leave it out with --exclude-data") from None
         files = []
         for found, file, start in self._opened(entries, path):
-            files.append(file)
-            if not file.is_plugin and file.suffix and (is_named_as_a_secret(file.suffix) or holds_a_key(start)):
-                self.keys.append(found.path)
+            if secret := _why_secret(found, file, start, top) if file.suffix else None:
+                self.private.append(PassedOver(found.path, secret))
+                self.passed_over.append(self.private[-1])
+            else:
+                files.append(file)
         if not files:
+            if held := next((entry for entry in self.private if is_under(entry.path, path)), None):
+                reason = f"without a file to ship, since {held.path} is {held.reason}"
+                raise _refusal(path, reason, "name each file that is meant for everyone in --include-data")
             reason = next((entry.reason for entry in self.passed_over if entry.path == path), "without a file to ship")
             raise _refusal(path, reason, "drop it from --include-data")
         return Shipment(path, top, tuple(files), opener)
@@ -113,8 +131,11 @@ class Gatherer:
         return None
 
 
-def _reason(cause: TooLargeError | OSError) -> str:
-    return f"unreadable ({cause.filename}: {cause.strerror})" if isinstance(cause, OSError) else str(cause)
+def _why_secret(found: HostFile, file: DataFile, start: bytes, top: str) -> str | None:
+    """Judge a file in a named folder by its name, by that of a link's target, and by its content."""
+    target = found.resolved[len(top) :] if is_under(found.resolved, top) else posixpath.basename(found.resolved)
+    reason = secret_by_name(file.suffix) or secret_by_name(target)
+    return reason or (None if file.is_plugin else secret_by_content(posixpath.basename(target), start))
 
 
 def _refusal(path: str, reason: str, remedy: str) -> RefusedError:

@@ -4,9 +4,10 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
 from wheelfix._loader.host import Host
+from wheelfix._provenance.privacy import is_under
 from wheelfix._stages.resolve.data.files import resolved_path
 from wheelfix._stages.resolve.data.ownership import Location
-from wheelfix._stages.resolve.data.records import Shipment, is_under
+from wheelfix._stages.resolve.data.records import Shipment
 
 #: Holds the host's tree of folders, for what does not lie beside a library.
 _MIRROR = "rootfs"

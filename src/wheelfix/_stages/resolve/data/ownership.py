@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from wheelfix._loader.host import Host
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._stages.resolve.data.privacy import Privacy
-from wheelfix._stages.resolve.data.records import is_under
+from wheelfix._provenance.privacy import Privacy, is_under
 
 #: Many projects install into these.
 _SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
@@ -41,8 +40,7 @@ def location_of(real: str, host: Host, privacy: Privacy) -> Location:
     folder = posixpath.dirname(file)
     match = _LIBRARY_FOLDER.fullmatch(folder)
     prefix = (match[1] or "/usr") if match else folder
-    home = privacy.home_of(prefix)
-    is_shared = prefix in _SHARED_PREFIXES or prefix in (home, f"{home}/.local")
+    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
     is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
     return Location(file, folder, prefix, not is_shared)
 

@@ -11,6 +11,7 @@ from wheelfix._loader.host import Host
 from wheelfix._model.errors import OptionError
 from wheelfix._model.options import matches
 from wheelfix._platforms.libraries import unhashed
+from wheelfix._provenance.privacy import is_under
 
 AUTO = "auto"
 REDIRECTOR = "libwheelfix-redirect.so"
@@ -42,7 +43,10 @@ class Use(Enum):
     PLUGINS = "plugins"
     #: A library that is opened by name, from the same folder or along the opener's search path.
     SIBLING = "sibling"
+    #: The system's CA certificates, for which the user's own stand in.
     CERTIFICATES = "certificates"
+    #: Any others. To swap them for every public CA would widen what the library trusts.
+    PRIVATE_CA = "private CA"
 
 
 class Resource(NamedTuple):
@@ -53,12 +57,6 @@ class Resource(NamedTuple):
     #: The path with symlinks resolved.
     resolved: str
     opener: Binary
-
-
-class PassedOver(NamedTuple):
-    path: str
-    #: Completes "PATH is ...".
-    reason: str
 
 
 class DataFile(NamedTuple):
@@ -120,6 +118,9 @@ class Data(NamedTuple):
             return True
         if resource.use is Use.CERTIFICATES:
             return resource.path in self.certificates
+        if resource.use is Use.PRIVATE_CA:
+            shipped = (shipment.resolved + file.suffix for shipment in self.shipments for file in shipment.files)
+            return any(is_under(path, resource.resolved) for path in shipped)
         return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)
 
 
@@ -129,11 +130,6 @@ def redirected_earlier(graph: Graph) -> set[str]:
     redirectors = (p for p in places.values() if p.name.startswith("libwheelfix-") and unhashed(p.name) == REDIRECTOR)
     folders = tuple(place.path.removesuffix(place.name) for place in redirectors)
     return {key for key, place in places.items() if place.path.startswith(folders)}
-
-
-def is_under(path: str, folder: str) -> bool:
-    """Tell whether a normalised path is the folder or lies in it."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:

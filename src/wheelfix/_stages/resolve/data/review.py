@@ -6,7 +6,8 @@ from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
-from wheelfix._stages.resolve.data.records import AUTO, Data, PassedOver, is_excluded
+from wheelfix._provenance.privacy import PassedOver
+from wheelfix._stages.resolve.data.records import AUTO, Data, is_excluded
 from wheelfix._wheel.contents import Contents
 
 
@@ -20,11 +21,16 @@ def new_requests(requests: Sequence[str], wheel: Contents, history: History) -> 
     return new
 
 
-def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
-    """List what was passed over, other than on the user's own word."""
+def _still_missing(data: Data, passed_over: Iterable[PassedOver]) -> dict[str, str]:
+    """Map each path that the user has neither shipped nor left out by another option to its reason."""
     taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
     taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
-    reasons = {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
+    return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
+
+
+def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
+    """List what was passed over, other than on the user's own word."""
+    reasons = _still_missing(data, passed_over)
     if reasons:
         # What is missing from a shipped folder matters most.
         folders = tuple(f"{shipment.path}/" for shipment in data.shipments)
@@ -37,13 +43,13 @@ def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterato
         )
 
 
-def review_keys(keys: Sequence[str]) -> Iterator[Finding]:
-    """Warn of these keys and certificates, which ship in a folder that the user named."""
-    if keys:
+def review_private(data: Data, private: Iterable[PassedOver]) -> Iterator[Finding]:
+    """Warn of what is held back of a folder that the user named, and so expects to ship whole."""
+    if reasons := _still_missing(data, private):
         yield warning(
             "private-data",
-            f"a folder that --include-data names ships what looks like a key or a secret: {abbreviate(keys)}",
-            file=keys[0],
-            details=tuple(keys) if len(keys) > 4 else (),
-            remedy="leave it out with --exclude-data, or name it in --include-data if it is meant for everyone",
+            f"a folder that --include-data names ships without {abbreviate(list(reasons))}",
+            file=next(iter(reasons)),
+            details=tuple(f"{path} is {reason}" for path, reason in reasons.items()),
+            remedy="name a file in --include-data if it is meant for everyone, or else in --exclude-data",
         )

@@ -1,6 +1,6 @@
 """The service that searches a run's binaries for what they open."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,8 +8,9 @@ from wheelfix._elf.strings import Strings, read_strings
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.owners import PackageIndex
+from wheelfix._provenance.privacy import PassedOver
 from wheelfix._runtime.workers import Memo
-from wheelfix._stages.resolve.data.records import PassedOver, Resource
+from wheelfix._stages.resolve.data.records import Resource
 
 if TYPE_CHECKING:
     from wheelfix._stages.resolve.data.finder import Finder
@@ -36,8 +37,8 @@ def opens_libraries(binary: Binary) -> bool:
 class PathScanner:
     """Searches each of a host's libraries once, and judges what it names."""
 
-    def __init__(self, host: Host, packages: PackageIndex, environ: Mapping[str, str]) -> None:
-        self.host, self._packages, self._environ = host, packages, environ
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self.host, self._packages = host, packages
         self._strings: Memo[str, Strings] = Memo()
         self._resources: Memo[tuple[str, str], list[Resource | PassedOver]] = Memo()
 
@@ -45,7 +46,7 @@ class PathScanner:
     def finder(self) -> "Finder":
         from wheelfix._stages.resolve.data.finder import Finder
 
-        return Finder(self.host, self._packages, self._environ)
+        return Finder(self.host, self._packages)
 
     def strings(self, binary: Binary, file: str, tops: Iterable[str] = ()) -> Strings:
         """Search `file`, which holds `binary`. `tops` are further top-level folders to look for."""

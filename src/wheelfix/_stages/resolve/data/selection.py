@@ -9,6 +9,7 @@ from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary, Kind
 from wheelfix._loader.search import Search
 from wheelfix._model.findings import Finding
+from wheelfix._provenance.privacy import PassedOver, is_under
 from wheelfix._stages.resolve.closure import OnFound
 from wheelfix._stages.resolve.data.files import resolved_path
 from wheelfix._stages.resolve.data.finder import rules_for
@@ -20,14 +21,12 @@ from wheelfix._stages.resolve.data.records import (
     Data,
     DataFile,
     DataOptions,
-    PassedOver,
     Resource,
     Shipment,
     Use,
     is_excluded,
-    is_under,
 )
-from wheelfix._stages.resolve.data.review import new_requests, review_keys, review_passed_over
+from wheelfix._stages.resolve.data.review import new_requests, review_passed_over, review_private
 from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.resolve.data.table import Rules
 from wheelfix._stages.resolve.policy import Policy
@@ -80,9 +79,12 @@ class Selection:
             named = (path for binary in shipped for path in self.strings(binary).paths)
             shipments = lay_out(self._shipments, libraries, named, self._host)
             data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
-        keys = [path for path in dict.fromkeys(self._gatherer.keys) if path not in self._requests]
         resolving = dict.fromkeys([*self._resolving, *self.resolver.findings])
-        return data, [*resolving, *review_passed_over(data, self.passed_over), *review_keys(keys)]
+        return data, [
+            *resolving,
+            *review_passed_over(data, self.passed_over),
+            *review_private(data, self._gatherer.private),
+        ]
 
     def data(self) -> Data:
         """Return what has been chosen so far, not yet laid out."""
@@ -117,7 +119,8 @@ class Selection:
     def _add_named(self, path: str) -> None:
         shipped = self.graph.shipped()
         readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
-        if places := next(filter(None, (rules.certificates_for(path) for rules in (*readers, Rules("")))), None):
+        stand_ins = (self._finder.users_certificates(rules, path) for rules in (*readers, Rules("")))
+        if places := next(filter(None, stand_ins), None):
             self._lead_to_certificates(path, places)
         else:
             self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
@@ -137,6 +140,8 @@ class Selection:
             return
         if resource.use is Use.CERTIFICATES:
             self._lead_to_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
+        elif resource.use is Use.PRIVATE_CA:
+            self.passed_over.append(PassedOver(resource.path, "a private choice of CA certificates"))
         elif resource.use is Use.SIBLING:
             self._add_sibling(resource)
         elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
@@ -160,11 +165,17 @@ class Selection:
             self._siblings.append((resource, self.graph.binaries[edge.target]))
 
     def _why_private(self, key: str, opener: Binary) -> str | None:
-        """Say why a library that is opened by name may not ship unasked. One beside its opener always may."""
+        """Say why a library that is opened by name may not ship unasked. Any place will do beside its opener."""
         library, other = self._finder.location(self.graph.binaries[key]), self._finder.location(opener)
-        if library is None or (other and other.folder == library.folder):
+        if library is None:
             return None
-        return self._finder.privacy.of_place(library.file, library.prefix)
+        privacy, installation = self._finder.privacy, self._finder.installation(opener, library.file)
+        if other and other.folder == library.folder:
+            return privacy.by_permissions(library.file, installation)
+        # It has a prefix of its own, but is held to its opener's permissions.
+        built_in = installation.built_in or installation.prefix
+        installation = installation._replace(prefix=library.prefix, built_in=built_in)
+        return privacy.why_private(library.file, library.file, installation)
 
     def _add(self, shipment: Shipment, *, strict: bool) -> None:
         """Add a shipment and its plugins. One that cannot load is passed over, or if `strict` left to be refused."""
@@ -190,8 +201,10 @@ class Selection:
         files = {file.suffix: file for file in shipment.files}
         for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
             self._shipments.remove(inner)
-            start = inner.resolved[len(shipment.resolved) :]
-            files |= {start + file.suffix: file._replace(suffix=start + file.suffix) for file in inner.files}
+            starts = {inner.resolved[len(shipment.resolved) :]}
+            # A link that is named ships under its own name too.
+            starts |= {inner.path[len(shipment.path) :]} if is_under(inner.path, shipment.path) else set()
+            files |= {at + file.suffix: file._replace(suffix=at + file.suffix) for at in starts for file in inner.files}
         self._shipments.append(shipment._replace(files=tuple(files[suffix] for suffix in sorted(files))))
 
     def _load(self, file: DataFile, path: str, opener: Binary) -> str | None:

@@ -6,7 +6,7 @@ A row holds for the libraries that match `libraries`, and for the paths in their
 - `plugins`: the same, where the folder holds any.
 - `sibling`: the library opens these files of its own folder by name.
 - `system`: the path, and all under it, describes the user's system.
-- `bundle`, `certificates`: a file or a folder of CA certificates.
+- `bundle`, `certificates`: a file or a folder of CA certificates, which may be the system's or private ones.
 """
 
 import posixpath
@@ -16,7 +16,8 @@ from functools import cache
 from typing import NamedTuple
 
 from wheelfix._platforms.tables import rows
-from wheelfix._stages.resolve.data.records import Use, is_under
+from wheelfix._provenance.privacy import is_under
+from wheelfix._stages.resolve.data.records import Use
 
 #: Where distributions keep their CA certificates, in the order in which they are tried.
 USERS_CERTIFICATES = {
@@ -28,6 +29,20 @@ USERS_CERTIFICATES = {
         "/etc/ssl/cert.pem",
     ),
     "certificates": ("/etc/ssl/certs", "/etc/pki/tls/certs"),
+}
+#: Those, and the other paths at which some system or TLS library keeps the same certificates.
+WELL_KNOWN_CERTIFICATES = {
+    *USERS_CERTIFICATES["bundle"],
+    *USERS_CERTIFICATES["certificates"],
+    "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
+    "/etc/openssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/cacert.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/usr/lib/ssl/cert.pem",
+    "/usr/lib/ssl/certs",
+    "/usr/share/ssl/certs/ca-bundle.crt",
+    "/var/lib/ca-certificates/ca-bundle.pem",
 }
 _OWN = {"own": Use.DATA, "plugins": Use.PLUGINS}
 
