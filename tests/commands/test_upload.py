@@ -173,11 +173,6 @@ def test_entry_points_fail_a_plain_check_where_a_real_installer_refuses_them(lab
     assert errors(wheel) == {"uninstallable"}
 
 
-def test_a_repair_warns_of_metadata_for_another_release(lab):
-    lab.repair(with_files(compiled(lab), {f"{INFO}/METADATA": HEAD.replace("1.0", "2.0").encode()}), "--json")
-    lab.assert_found("uninstallable", severity="warning", naming=["2.0"])
-
-
 def in_record(change):
     return lambda wheel: with_files(wheel, {RECORD: change(contents(wheel)[RECORD])})
 

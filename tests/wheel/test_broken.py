@@ -150,14 +150,14 @@ def test_a_path_that_is_no_wheel_is_refused(lab, module, command):
         (lab.folder / folder).mkdir()
     os.mkfifo(lab.folder / "fifo" / name)
     (lab.folder / "dangling" / name).symlink_to("nowhere")
-    for misnamed in ("pkg.whl", name.replace("1.0", "2.0")):
+    for misnamed in ("pkg.whl", name.replace("pkg", "other")):
         (lab.folder / misnamed).write_bytes((lab.folder / "in" / name).read_bytes())
-    assert lab.run(command, "--json", "fifo", "dangling", name, "pkg.whl", name.replace("1.0", "2.0")).returncode == 1
+    assert lab.run(command, "--json", "fifo", "dangling", name, "pkg.whl", name.replace("pkg", "other")).returncode == 1
     lab.assert_found("bad-zip", file=f"fifo/{name}", naming=["not a regular file"])
     for absent in (f"dangling/{name}", name):
         lab.assert_found("unreadable", file=absent, naming=["No such file"])
     lab.assert_found("bad-name", file="pkg.whl")
-    lab.assert_found("bad-metadata", file=INFO, naming=["pkg-2.0"])
+    lab.assert_found("bad-metadata", file=INFO, naming=["other-1.0"])
 
 
 def test_random_damage_is_refused_or_changes_nothing(lab, module):

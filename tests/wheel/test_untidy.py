@@ -178,13 +178,18 @@ def test_a_browsers_suffix_is_dropped(lab, clean, suffix):
         ("pkg-1.0+cpu", "pkg-1.0_cpu", "pkg-1.0+cpu"),
         ("my_pkg-1!2.0rc1", "My.Pkg-1!2.0.rc.1", "my_pkg-1!2.0rc1"),
         ("my_pkg-1.0", "my-pkg-1.0", "my_pkg-1.0"),
+        ("my__pkg-1.0", "my__pkg-1.0", "my_pkg-1.0"),
+        ("pkg-1.0-1+g12ab", "pkg-1.0", "pkg-1.0-1+g12ab"),
+        ("pkg-V1.0", "pkg", "pkg-V1.0"),
+        ("pkg-1.0", "pkg-0.0.0", "pkg-1.0"),
     ],
 )
 def test_build_tags_local_versions_and_spellings_survive(lab, stem, folder, result):
     files = {name.replace("pkg-1.0", folder): data for name, data in contents(lab.wheel(lab.chain())).items()}
+    name, version, *build = result.split("-")
+    files[f"{folder}.dist-info/METADATA"] = f"Metadata-Version: 2.4\nName: {name}\nVersion: {version}\n".encode()
     output = lab.repair(write_zip(lab.folder / f"{stem}-{CP}-{CP}-linux_x86_64.whl", files))
     assert output.name == f"{result}-{TAG}.whl"
-    name, version, *build = result.split("-")
     lines = contents(output)[f"{name}-{version}.dist-info/WHEEL"].decode().splitlines()
     assert [line for line in lines if line.startswith("Build")] == [f"Build: {tag}" for tag in build]
     assert lab.answer(output) == "42"

@@ -1,110 +1,127 @@
-"""What pip or uv refuses to install, in a wheel's METADATA and entry points."""
+"""What pip or uv refuses to install, in a wheel's METADATA, entry points and scripts."""
 
+import configparser
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from wheelfix._model.findings import Finding, error
-from wheelfix._wheel.contents import Contents
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.metadata import values
 from wheelfix._wheel.names import canonical
-from wheelfix._wheel.wheel import Wheel
+from wheelfix._wheel.requirements import parse_requirement
 
 if TYPE_CHECKING:
-    from configparser import ConfigParser
+    from wheelfix._wheel.wheel import Wheel
 
 SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _REMEDY = "correct the project's metadata, and build the wheel again"
-_PLAIN_VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
-#: Installers forgive old slips such as >=3.6.* and a missing comma.
-_LENIENT_CLAUSE = re.compile(r"(===|[~=!<>]=|[<>])\s*v?\d[\w.*+-]*")
-_CALLABLE = re.compile(r"[\w.-]+\s*:\s*[\w.-]+\s*(\[.*\])?")
+#: The slips in version specifiers that uv forgives, each with a correction.
+_FORGIVEN_BY_UV = (
+    (r"""["']""", ""),
+    (r"(?<=\d)(?=[<>=~!])(?![~!]\d)", ","),
+    (r"!=~", "!="),
+    (r"(?<=\d)\.?\*", ""),
+    (r">dev", ">0.dev0"),
+    (r"(\d(?:a|b|rc)\d+)\.0", r"\1"),
+)
+_CALLABLE = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
 
 
-def installer_faults(wheel: Wheel) -> Iterator[Finding]:
-    """Find all that an installer refuses and a repair cannot mend."""
-    yield from release_faults(wheel)
-    for problem in (*_requirement_problems(wheel), *_encoding_problems(wheel)):
-        yield _fault(wheel, "METADATA", problem)
-    for problem in _entry_point_problems(wheel):
-        yield _fault(wheel, "entry_points.txt", problem)
+class _Problem(NamedTuple):
+    text: str
+    #: True where pip and uv both refuse the wheel, false where one of them may take it.
+    stops_both: bool
 
 
-def release_faults(wheel: Contents) -> Iterator[Finding]:
-    """Find where METADATA is not for the release that the file name says."""
-    name, version = (next(iter(values(wheel.metadata, key)), "") for key in ("Name", "Version"))
-    if canonical(name) != canonical(wheel.name.distribution):
-        yield _fault(wheel, "METADATA", f"has the name {name!r}, but the file name says {wheel.name.distribution}")
-    if version == wheel.name.version and _PLAIN_VERSION.fullmatch(version):
-        return
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        # Old tools wrote 1.0-1 as 1.0_1 in a file name.
-        named = Version(wheel.name.version.replace("_", "-"))
-        is_same = Version(version) == named
-    except InvalidVersion:
-        problem = f"has the version {version!r} and the file name {wheel.name.version}; both must follow PEP 440"
-        yield _fault(wheel, "METADATA", problem)
-        return
-    if not is_same:
-        yield _fault(wheel, "METADATA", f"has the version {version}, but the file name says {wheel.name.version}")
+def review_installability(wheel: "Wheel") -> Iterator[Finding]:
+    """Find what a repair cannot mend: an error where pip and uv both refuse it, and a warning where one does."""
+    info = f"{wheel.name.stem}.dist-info"
+    in_metadata = (*_release_problems(wheel), *_requirement_problems(wheel), *_encoding_problems(wheel))
+    for file, problems in (("METADATA", in_metadata), ("entry_points.txt", _entry_point_problems(wheel))):
+        for text, stops_both in problems:
+            report, who = (error, "pip and uv refuse") if stops_both else (warning, "pip or uv refuses")
+            yield report("uninstallable", f"{file} {text}, so {who} the wheel", file=f"{info}/{file}", remedy=_REMEDY)
+    if nested := [place for place in wheel.members if place.scheme == "scripts" and "/" in place.path]:
+        message = f"{nested[0]} lies in a folder under scripts, so uv refuses the wheel"
+        yield warning("uninstallable", message, file=str(nested[0]), remedy="move it into the package")
 
 
-def read_entry_points(wheel: Wheel) -> "ConfigParser | None":
-    """Parse entry_points.txt, if there is one. Raises ValueError where it is no INI file in UTF-8."""
-    data = wheel.read_metadata("entry_points.txt")
-    if data is None:
-        return None
-    import configparser
+def installer_faults(wheel: "Wheel") -> Iterator[Finding]:
+    """Give an error for all that even one installer refuses."""
+    return (replace(finding, severity="error") for finding in review_installability(wheel))
 
-    class CaseSensitiveParser(configparser.ConfigParser):
-        def optionxform(self, optionstr: str) -> str:
-            return optionstr
 
-    parser = CaseSensitiveParser(delimiters=("=",), interpolation=None)
-    try:
-        parser.read_string(data.decode(), "entry_points.txt")
-    except configparser.Error as cause:
-        raise ValueError(" ".join(cause.message.split())) from cause
+class _EntryPointParser(configparser.ConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """Keep the case of names."""
+        return optionstr
+
+
+def read_entry_points(wheel: "Wheel") -> configparser.ConfigParser:
+    """Parse entry_points.txt, which may be absent. Raises UnicodeDecodeError or configparser.Error."""
+    parser = _EntryPointParser(delimiters=("=",), interpolation=None)
+    parser.read_string((wheel.read_metadata("entry_points.txt") or b"").decode(), "entry_points.txt")
     return parser
 
 
-def _fault(wheel: Contents, file: str, problem: str) -> Finding:
-    member = f"{wheel.name.stem}.dist-info/{file}"
-    return error("uninstallable", f"{file} {problem}, so pip or uv refuses the wheel", file=member, remedy=_REMEDY)
+def _release_problems(wheel: "Wheel") -> Iterator[_Problem]:
+    name, version = (next(iter(values(wheel.metadata, key)), "") for key in ("Name", "Version"))
+    if canonical(name) != canonical(wheel.name.distribution):
+        yield _Problem(f"has the name {name!r}, but the file name says {wheel.name.distribution}", stops_both=True)
+    try:
+        if Version(version) != Version(wheel.name.version):
+            # pip takes such a wheel by its path, though not from an index.
+            yield _Problem(f"has the version {version}, but the file name says {wheel.name.version}", stops_both=False)
+    except InvalidVersion:
+        yield _Problem(f"has the version {version!r}, which does not follow PEP 440", stops_both=True)
 
 
-def _encoding_problems(wheel: Wheel) -> Iterator[str]:
+def _encoding_problems(wheel: "Wheel") -> Iterator[_Problem]:
     try:
         if (wheel.read_metadata("METADATA") or b"").decode().startswith("\ufeff"):
-            yield "starts with a byte order mark"
+            yield _Problem("starts with a byte order mark", stops_both=True)
     except UnicodeDecodeError:
-        yield "is not UTF-8"
+        yield _Problem("is not UTF-8", stops_both=False)
 
 
-def _requirement_problems(wheel: Contents) -> Iterator[str]:
+def _requirement_problems(wheel: "Wheel") -> Iterator[_Problem]:
     for line in values(wheel.metadata, "Requires-Python"):
-        if _LENIENT_CLAUSE.sub("", line).strip(" ,\"'"):
-            yield f"has Requires-Python: {line}, which is no version specifier"
-    for line in values(wheel.metadata, "Requires-Dist"):
-        from packaging.requirements import InvalidRequirement, Requirement
-
         try:
-            Requirement(line)
-        except (InvalidRequirement, RecursionError):
-            yield f"has Requires-Dist: {line}, which is no valid requirement"
+            SpecifierSet(_without_forgiven_slips(line))
+        except InvalidSpecifier:
+            yield _Problem(f"has Requires-Python: {line}, which is no version specifier", stops_both=False)
+    for line in values(wheel.metadata, "Requires-Dist"):
+        if not parse_requirement(line):
+            text = f"has Requires-Dist: {line}, which is no valid requirement"
+            yield _Problem(text, stops_both=not parse_requirement(_without_forgiven_slips(line)))
 
 
-def _entry_point_problems(wheel: Wheel) -> Iterator[str]:
+def _without_forgiven_slips(line: str) -> str:
+    """Correct the versions of a requirement or a specifier, and leave any name and marker as they are."""
+    name_and_versions, semicolon, marker = line.partition(";")
+    name, versions = re.split(r"(?![\w.\s-])", name_and_versions, maxsplit=1)
+    for slip, correction in _FORGIVEN_BY_UV:
+        versions = re.sub(slip, correction, versions)
+    return name + versions + semicolon + marker
+
+
+def _entry_point_problems(wheel: "Wheel") -> Iterator[_Problem]:
     try:
         parser = read_entry_points(wheel)
-    except ValueError as cause:
-        yield f"is malformed ({cause})"
+    except (UnicodeDecodeError, configparser.Error) as cause:
+        # pip takes repeated names and groups, and text before the first group.
+        stops_pip = type(cause) in (UnicodeDecodeError, configparser.ParsingError)
+        yield _Problem(f"is malformed ({' '.join(str(cause).split())})", stops_both=stops_pip)
         return
-    for group in SCRIPT_GROUPS:
-        for name, value in parser[group].items() if parser and group in parser else ():
+    for group in filter(parser.has_section, SCRIPT_GROUPS):
+        for name, value in parser[group].items():
             if not _CALLABLE.fullmatch(value):
-                yield f"has the script {name} = {value}, which is not MODULE:FUNCTION"
-            elif name.startswith("/") or ".." in name.split("/"):
-                yield f"has the script {name}, whose name leads out of the scripts' folder"
+                text = f"has the script {name} = {value}, which is not MODULE:FUNCTION"
+                yield _Problem(text, stops_both=":" not in value)
+            elif "/" in name:
+                leads_out = name.startswith(("/", "../"))
+                yield _Problem(f"has the script {name}, whose name is a path", stops_both=leads_out)

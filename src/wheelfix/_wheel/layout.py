@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_version
+
 from wheelfix._model import limits
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._wheel import zipread
-from wheelfix._wheel.names import WheelName, same_release
+from wheelfix._wheel.names import WheelName, canonical
 from wheelfix._wheel.places import METADATA, SCHEMES, Place
 from wheelfix._wheel.zipread import ZipEntry, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Stamp
@@ -169,11 +171,15 @@ def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Findi
     if len(infos) != 1:
         problem = f"several .dist-info folders: {abbreviate(infos)}" if infos else "no .dist-info folder at its top"
         raise _bad("bad-metadata", f"{wheel} has {problem}", str(wheel), "rebuild it from a clean folder")
+    # pip asks no more of the .dist-info folder than that it starts with the distribution's name.
+    own_stem = (
+        infos[0].removesuffix(".dist-info") if canonical(infos[0]).startswith(canonical(wheel.distribution)) else None
+    )
     spelling = {}
     for top in tops:
         stem, _, suffix = top.rpartition(".")
         if top.endswith((".dist-info", ".data")) and stem != wheel.stem:
-            if not same_release(stem, wheel):
+            if stem != own_stem and not _same_release(stem, wheel):
                 message = f"the folder {top} does not belong to {wheel.stem}, which the file name says"
                 raise _bad("bad-metadata", message, top, "make the file name and the folder agree")
             spelling[top] = f"{wheel.stem}.{suffix}"
@@ -183,6 +189,15 @@ def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Findi
         return files
     parts = ((file, *file.name.partition("/")) for file in files)
     return [file._replace(name=spelling.get(top, top) + slash + rest) for file, top, slash, rest in parts]
+
+
+def _same_release(stem: str, wheel: WheelName) -> bool:
+    """Tell whether a folder's NAME-VERSION names the wheel's own release."""
+    if canonical(stem.replace("+", "-")) == canonical(wheel.stem.replace("+", "-")):
+        return True
+    distribution, _, version = stem.rpartition("-")
+    is_same_version = canonicalize_version(version) == canonicalize_version(wheel.version)
+    return is_same_version and canonical(distribution) == canonical(wheel.distribution)
 
 
 def place_of(name: str, stem: str, root: str) -> Place:

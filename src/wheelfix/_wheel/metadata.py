@@ -1,10 +1,11 @@
 """Parse and write WHEEL, METADATA and RECORD."""
 
-import binascii
+import base64
 import csv
 import io
 import re
 from collections.abc import Iterable
+from email.parser import HeaderParser
 from typing import NamedTuple
 
 from wheelfix._model import limits
@@ -15,7 +16,8 @@ from wheelfix._wheel.names import WheelName
 Fields = tuple[tuple[str, str], ...]
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 _SPELLING = {key.lower(): key for key in ("Wheel-Version", "Generator", "Root-Is-Purelib", "Tag", "Build")}
-_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+#: The name of a field, and the rest of it with its continuation lines.
+_FIELD = re.compile(r"^([!-9;-~]+)[ \t]*(:.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
 class WheelInfo(NamedTuple):
@@ -40,17 +42,15 @@ def values(fields: Fields, key: str) -> list[str]:
 
 def header_lines(data: bytes, whole: bool) -> int:
     """Count the header lines without parsing them. With `whole`, as for WHEEL, count past blank lines too."""
-    if whole:
-        return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
-    blank = re.search(rb"\n\r?\n", data)
-    return data.count(b"\n", 0, blank.start() if blank else None)
+    blank = None if whole else re.search(rb"\n\r?\n", data)
+    header = data[: blank.start()] if blank else data
+    return header.count(b"\n") + header.count(b"\r") - header.count(b"\r\n")
 
 
 def parse_fields(text: str) -> Fields:
-    """Parse the header of an email-style file, joining folded lines."""
-    header = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
-    pairs = (line.partition(":") for line in re.sub(r"\r?\n[ \t]+", " ", header).split("\n"))
-    return tuple((key.strip(), value.strip()) for key, colon, value in pairs if colon)
+    """Parse the header of an email-style file as pip does, joining folded lines."""
+    fields = HeaderParser().parsestr(text).items()
+    return tuple((key, re.sub(r"\r?\n[ \t]+", " ", value).strip()) for key, value in fields)
 
 
 def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelInfo, list[Finding]]:
@@ -65,15 +65,16 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         raise bad("is not UTF-8") from None
-    # Tags that a script appended after a blank line are still meant as tags.
+    # The parser stops at a blank or stray line, but tags that a script appended after one are still meant as tags.
     lines = re.split(r"\r\n?|\n", text.rstrip())
-    written = parse_fields("\n".join(filter(str.strip, lines)))
-    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in written if re.fullmatch("[!-~]+", key))
+    written = _FIELD.findall("\n".join(filter(str.strip, lines)).lstrip())
+    parsed = parse_fields("\n".join(key + rest for key, rest in written))
+    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in parsed)
     versions = set(values(fields, "Wheel-Version"))
     if len(versions) != 1:
         raise bad("needs exactly one Wheel-Version")
-    if not re.fullmatch(r"1(\.\d+)*", version := versions.pop()):
-        raise bad(f"has Wheel-Version {version}, and only 1.x is known", "look for a newer wheelfix")
+    if not re.fullmatch(r"[01](\.\d+)*", version := versions.pop()):
+        raise bad(f"has Wheel-Version {version}, and none after 1.x is known", "look for a newer wheelfix")
     roots = values(fields, "Root-Is-Purelib")
     meanings = {root.lower() for root in roots}
     if len(meanings) > 1 or not meanings <= {"true", "false"}:
@@ -98,7 +99,7 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
 
 def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
     """Format a digest as RECORD spells it: ALGORITHM=URLSAFE_BASE64."""
-    text = binascii.b2a_base64(digest, newline=False).translate(_URL_SAFE).rstrip(b"=").decode()
+    text = base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
     return f"{algorithm}={text}"
 
 

@@ -1,15 +1,12 @@
-"""Parse a wheel's file name without `packaging`, which takes longer to import than a small wheel takes to repair."""
+"""A wheel's file name, with its parts spelt as they are written."""
 
 import re
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
-
-_TAGS = r"\w+(?:\.\w+)*"
-_NAME = re.compile(
-    rf"([\w.]+)-(v?\d[\w.!+]*)(?:-(\d[\w.]*))?-({_TAGS})-({_TAGS})-({_TAGS})(?:-([0-9a-z_.]+))?\.whl", re.ASCII
-)
 
 
 class WheelName(NamedTuple):
@@ -59,34 +56,40 @@ class WheelName(NamedTuple):
 
 def canonical(name: str) -> str:
     """Normalise a distribution name as PEP 503 does."""
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return canonicalize_name(name)
 
 
 def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
     """Parse a wheel's file name, undoing a browser's changes to it with a warning."""
     clean = re.sub(r"(?: ?\(\d+\))+(?=\.whl$)", "", filename).replace("%2B", "+").replace("%2b", "+")
-    match = _NAME.fullmatch(clean)
-    if match is None:
+    try:
+        name = _split_name(clean)
+    except ValueError as cause:
+        message = f"{filename} is not a wheel's name"
         remedy = "give it back the name that its build gave it: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
-        raise BadWheelError(error("bad-name", f"{filename} is not a wheel's name", file=filename, remedy=remedy))
-    interpreters, abis, platforms = (tuple(match[n].split(".")) for n in (4, 5, 6))
-    name = WheelName(match[1], match[2], match[3], interpreters, abis, platforms, match[7])
+        raise BadWheelError(error("bad-name", message, file=filename, details=(str(cause),), remedy=remedy)) from None
     if clean == filename:
         return name, []
     message = f"installers reject the name {filename}; it is read as {clean}"
     return name, [warning("download-name", message, file=filename)]
 
 
-def same_release(stem: str, name: WheelName) -> bool:
-    """Tell whether a folder's NAME-VERSION names the wheel's own release."""
-    if canonical(stem.replace("+", "-")) == canonical(name.stem.replace("+", "-")):
-        return True
-    distribution, _, version = stem.rpartition("-")
-    if canonical(distribution) != canonical(name.distribution):
-        return False
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        return Version(version) == Version(name.version)
-    except InvalidVersion:
-        return False
+def _split_name(filename: str) -> WheelName:
+    """Raises ValueError where neither pip nor uv takes the name."""
+    stem, dot, suffix = filename.rpartition(".")
+    distribution, *parts = stem.split("-")
+    # A build tag starts with a digit, and a Python tag never does.
+    has_build = len(parts) > 1 and parts[1][:1].isdigit()
+    variant = parts.pop() if len(parts) == 5 + has_build else None
+    # pip refuses two underscores in a row, but uv takes them, and a repair normalises the name.
+    normalised = canonicalize_name(distribution, validate=True).replace("-", "_")
+    parse_wheel_filename("-".join([normalised, *parts]) + dot + suffix)
+    interpreters, abis, platforms = tags = [tuple(part.lower().split(".")) for part in parts[-3:]]
+    if not all(any(re.fullmatch(r"\w+", tag, re.ASCII) for tag in part) for part in tags):
+        raise ValueError("a tag may hold only letters, digits and underscores")
+    if variant is not None and not re.fullmatch("[0-9a-z_.]+", variant):
+        raise ValueError(f"{variant!r} is no variant label")
+    # The build tag is written into WHEEL.
+    if not filename.isprintable():
+        raise ValueError("it holds a character that cannot be printed")
+    return WheelName(distribution, parts[0], parts[1] if has_build else None, interpreters, abis, platforms, variant)

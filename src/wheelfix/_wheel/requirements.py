@@ -1,24 +1,20 @@
-"""Requires-Dist and Requires-Python, as they apply on a wheel's platform and Pythons.
-
-`packaging` is imported when first needed, since most small repairs need no requirement.
-"""
+"""Requires-Dist and Requires-Python, as they apply on a wheel's platform and Pythons."""
 
 import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from packaging import requirements
+from packaging.markers import Marker
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelfix._wheel.metadata import Fields, values
 from wheelfix._wheel.names import WheelName, canonical
 
-if TYPE_CHECKING:
-    from packaging.markers import Marker
-
 #: The minor versions of Python 3 that a wheel with an open-ended tag is taken to meet.
 _MINORS = range(2, 30)
 _IMPLEMENTATIONS = {"cp": ("cpython", "CPython"), "pp": ("pypy", "PyPy"), "graalpy": ("graalpy", "GraalVM")}
-_NAME_AND_BRACKET = r"\s*([\w.-]*)\s*(\[?)"
-_ENDS_IN_AN_EXTRA = r"""(;|\band) *extra *== *["'][\w.-]+["']$"""
 
 
 class Requirement(NamedTuple):
@@ -38,8 +34,6 @@ def admitted_minors(metadata: Fields) -> list[int]:
     text = ",".join(values(metadata, "Requires-Python"))
     if not text:
         return list(_MINORS)
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     try:
         specifier = SpecifierSet(text)
     except InvalidSpecifier:
@@ -48,15 +42,18 @@ def admitted_minors(metadata: Fields) -> list[int]:
     return [minor for minor in _MINORS if any(f"3.{minor}.{micro}" in specifier for micro in range(30))]
 
 
-def mentioned(metadata: Fields, with_extras: bool) -> Iterator[tuple[str, bool]]:
-    """Yield at least the names that `Markers.requirements` gives, each with whether it asks for extras.
+def parse_requirement(line: str) -> requirements.Requirement | None:
+    """Parse a Requires-Dist line, or return None where pip cannot."""
+    try:
+        return requirements.Requirement(line)
+    except (requirements.InvalidRequirement, RecursionError):
+        return None
 
-    It only rules distributions out, and spares most repairs the import of `packaging`: a seventh of a small one.
-    """
-    for line in values(metadata, "Requires-Dist"):
-        needs_an_extra = re.search(_ENDS_IN_AN_EXTRA, line) and not re.search(r"\bor\b", line)
-        if (with_extras or not needs_an_extra) and (match := re.match(_NAME_AND_BRACKET, line)):
-            yield canonical(match[1]), bool(match[2])
+
+def mentioned(metadata: Fields, with_extras: bool) -> Iterator[tuple[str, bool]]:
+    """Yield every name in Requires-Dist, whatever its marker, each with whether it asks for extras."""
+    for parsed in filter(None, map(parse_requirement, values(metadata, "Requires-Dist"))):
+        yield canonical(parsed.name), bool(parsed.extras)
 
 
 class Markers:
@@ -71,11 +68,8 @@ class Markers:
         return [requirement for line in lines if (requirement := self._parse(line, extras))]
 
     def _parse(self, line: str, extras: Collection[str] | None) -> Requirement | None:
-        from packaging import requirements
-
-        try:
-            parsed = requirements.Requirement(line)
-        except requirements.InvalidRequirement:
+        parsed = parse_requirement(line)
+        if parsed is None:
             return None
         condition = ""
         if marker := parsed.marker:
@@ -89,7 +83,7 @@ class Markers:
         asked = frozenset(map(canonical, parsed.extras))
         return Requirement(line, canonical(parsed.name), asked, exact or bool(parsed.url), condition)
 
-    def _evaluate(self, marker: "Marker", extras: Collection[str]) -> list[bool]:
+    def _evaluate(self, marker: Marker, extras: Collection[str]) -> list[bool]:
         text = str(marker)
         if "platform_release" in text or "platform_version" in text:
             # These describe a user's kernel, which no tag tells.

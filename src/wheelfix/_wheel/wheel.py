@@ -21,6 +21,8 @@ from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
 from wheelfix._wheel.codec import Bytes
 from wheelfix._wheel.contents import Contents, Member, content_of
+from wheelfix._wheel.damage import judge_damage
+from wheelfix._wheel.installable import review_installability
 from wheelfix._wheel.layout import File
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
@@ -40,7 +42,7 @@ _Source = TypeVar("_Source")
 
 
 class Wheel(Contents):
-    """An open wheel, whose members can be extracted. `findings` lists what was untidy."""
+    """An open wheel, whose members can be extracted. `findings` lists what is untidy or uninstallable."""
 
     def __init__(self, path: str, reader: ZipReader, runtime: Runtime, scratch: Scratch) -> None:
         self.path, self.reader, self.scratch = path, reader, scratch
@@ -71,6 +73,7 @@ class Wheel(Contents):
         self.findings += self._check_modes()
         self.tidy = not self.findings
         self.findings += self._check_damage()
+        self.findings += review_installability(self)
 
     def read_metadata(self, path: str, limit: int = limits.METADATA_BYTES) -> bytes | None:
         """Read a file of .dist-info, or return None if it is absent."""
@@ -239,8 +242,6 @@ class Wheel(Contents):
         # On macOS, NAME.abi3.so is rightly no ELF file.
         if not suspects or self.name.for_other_system:
             return []
-        from wheelfix._wheel.damage import judge_damage
-
         findings = list(judge_damage(suspects, self.binaries))
         if has_errors(findings):
             raise BadWheelError(*findings)

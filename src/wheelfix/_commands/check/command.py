@@ -56,7 +56,9 @@ def check(item: Input, run: Run) -> CheckResult:
             if finding.code in _BREAKS_USERS
             else finding
             for finding in wheel.findings
+            if finding.code != "uninstallable"
         ]
+        # A repair goes on if one installer takes the wheel. A check needs them all to.
         findings += installer_faults(wheel)
         if run.options.pypi:
             from wheelfix._commands.check.upload.rules import upload_faults

@@ -1,7 +1,6 @@
 """The judge stage of a repair: the output's name, and all that is to be said against it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from wheelfix._loader.graph import Graph
@@ -16,7 +15,6 @@ from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
 from wheelfix._stages.resolve.data.records import Resource
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents
-from wheelfix._wheel.installable import release_faults
 
 if TYPE_CHECKING:
     from wheelfix._stages.inspect.disassembly import Instructions
@@ -65,6 +63,5 @@ def judge_output(
         hazards += processor
     elif processor:
         verdict = verdict._replace(waived=verdict.waived._replace(disable_isa_ext_check=True))
-    hazards += (replace(fault, severity="warning") for fault in release_faults(wheel))
     hazards += judge_copies(wheel, graph)
     return Judgement(verdict, tagging, corrections, hazards)

@@ -13,7 +13,7 @@ from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
-from wheelfix._provenance.environment import Distribution, Distributions, Environment, possibly_required, required
+from wheelfix._provenance.environment import Distribution, Distributions, Environment, required
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._stages.resolve.providers import known, loader_of, must_share
 from wheelfix._wheel.contents import Contents
@@ -65,11 +65,6 @@ class Sharing:
     def _required(self) -> dict[str, tuple[Requirement, ...]]:
         return self._required_in(self._distributions.environment) if self._direct else {}
 
-    @cached_property
-    def _possibly_provided(self) -> set[str]:
-        distributions = possibly_required(self._wheel.metadata, self._distributions.environment)
-        return {library for distribution in distributions for library in distribution.libraries}
-
     def _required_in(self, environment: Environment) -> dict[str, tuple[Requirement, ...]]:
         chains = required(self._direct, environment, self._markers)
         return {name: chain for name, chain in chains.items() if name != self._own}
@@ -83,8 +78,6 @@ class Sharing:
     def _find(self, name: str, found: str | None) -> Provider | None:
         owner = self._distributions.owner_of(found) if found else None
         named = [given for given, _ in self._given]
-        if not (owner or named or self._met or any(known(name)) or name in self._possibly_provided):
-            return None
         # A symlink outside the distribution may have supplied the name, and users will not have that.
         if owner and found and name in owner.libraries:
             environment = self._met.get(owner.site) or owner.environment

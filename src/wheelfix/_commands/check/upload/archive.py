@@ -1,5 +1,6 @@
 """What PyPI rejects in a wheel's file name, zip, RECORD and entry points."""
 
+import configparser
 import os
 import re
 from collections.abc import Iterator
@@ -71,11 +72,11 @@ def _name_faults(wheel: Wheel, mend: str) -> Iterator[Finding]:
 def _entry_point_faults(wheel: Wheel) -> Iterator[Finding]:
     try:
         parser = read_entry_points(wheel)
-    except ValueError:
+    except (UnicodeDecodeError, configparser.Error):
         # Every check reports this, since installers refuse it too.
         return
-    for group in SCRIPT_GROUPS:
-        for script in parser[group] if parser and group in parser else ():
+    for group in filter(parser.has_section, SCRIPT_GROUPS):
+        for script in parser[group]:
             if not re.fullmatch(r"[\w.-]+", script):
                 member = f"{wheel.name.stem}.dist-info/entry_points.txt"
                 remedy = "use only letters, digits, dots, dashes and underscores"
