@@ -153,7 +153,7 @@ def test_in_a_private_prefix_only_the_public_certificates_lead_to_the_users(lab)
     files = ["opt/1/ssl/cacert.pem", "etc/ssl/cert.pem", "opt/b/ssl/certs/ours.0", "opt/b/ssl/cert.pem", "opt/link/a"]
     root = write(lab.folder / "root", {"usr/lib/libouter.so.1": library, "opt/1/conda-meta/ca.json": record})
     write(root, dict.fromkeys(files, ""))
-    (root / "opt/a/ssl/certs").mkdir(parents=True)
+    write(root, {"opt/a/ssl/certs/.keep": ""})
     (root / "opt/link/cacert.pem").symlink_to("/etc/ssl/cert.pem")
     entry = lab.report("show", lab.wheel(lab.extension("outer()", library)), "--sysroot", root, *AUTO)
     assert sorted(path["path"] for path in entry["data"]) == public

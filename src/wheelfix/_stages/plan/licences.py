@@ -61,7 +61,7 @@ def review_licences(
             f"passed over {held[0].path}, which is {held[0].reason}{others}",
             file=held[0].path,
             details=tuple(f"{path} is {reason}" for path, reason in held),
-            remedy="to ship such a file as a licence, add it to the project's license-files",
+            remedy="if a real licence text was passed over, add it to the project's license-files",
         )
     bare = {name: package for name, package in libraries.items() if not (package and texts[package].own)}
     if bare:

@@ -48,7 +48,8 @@ class Finder:
         if not places or path in WELL_KNOWN_CERTIFICATES:
             return places
         real = self.host.real(path)
-        if real is None or (is_dir(real) and not self.host.listing(path)):
+        # conda keeps an empty folder by putting a hidden file in it.
+        if real is None or (is_dir(real) and all(name.startswith(".") for name in self.host.listing(path))):
             # OpenSSL looks at these two in any prefix, and leaves it to the distribution to fill them.
             return places if posixpath.basename(path) in ("cert.pem", "certs") else ()
         if real in map(self.host.real, WELL_KNOWN_CERTIFICATES):
