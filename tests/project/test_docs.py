@@ -4,7 +4,7 @@ import ast
 import re
 from collections import Counter
 
-from wheelfix._model.codes import CODES
+from wheelfix._model.codes import CODES, RETIRED
 from wheelfix._wheel.layout import _UNTIDY
 
 from lab import PROJECT
@@ -29,7 +29,7 @@ def test_every_finding_code_is_registered_explained_and_used():
     used = {argument.value for argument in arguments if isinstance(argument, ast.Constant)} | _UNTIDY.keys()
     assert list(CODES) == sorted(set(CODES)) == sorted(listed)
     assert used - set(CODES) == set()
-    assert set(CODES) - literals == set()
+    assert set(CODES) - literals == set(RETIRED)
 
 
 def test_imports_follow_the_architecture_table():

@@ -2,6 +2,8 @@
 
 #: In --fail-on, this stands for every code that is reported as a warning.
 ANY_WARNING = "warning"
+#: Nothing reports these any more, and --ignore and --fail-on still accept them.
+RETIRED = ("launcher",)
 
 CODES = (
     "abi3-too-new",
