@@ -23,9 +23,8 @@ from fuzzing import archives, binaries, texts
 TARGETS = {
     "zip": (archives.zip_target, archives.zip_seeds, 0.15),
     "wheel": (archives.wheel_target, archives.wheel_seeds, 0.2),
-    "splice": (archives.splice_target, archives.splice_seeds, 0.07),
     "archive": (archives.archive_target, archives.archive_seeds, 0.04),
-    "elf": (binaries.elf_target, binaries.elf_seeds, 0.28),
+    "elf": (binaries.elf_target, binaries.elf_seeds, 0.35),
     "retable": (binaries.retable_target, binaries.elf_seeds, 0.1),
     "ldcache": (binaries.ldcache_target, binaries.ldcache_seeds, 0.03),
     "names": (texts.names_target, texts.names_seeds, 0.1),

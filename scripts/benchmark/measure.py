@@ -128,9 +128,6 @@ def main() -> None:
     for name in [name for name in GIANTS if name in wheels]:
         print(race_repair(name, wheels[name], arguments.runs)[2] + " |" * 3, flush=True)
 
-    for name in [name for name in ("av", *GIANTS) if name in wheels]:
-        print(f"\n{PACKAGES[name].title}'s longest chain:\n{run_script('chain.py', wheels[name])}", end="", flush=True)
-
     print(f"\n| Wheel | {BATCH} separate runs | One run of {BATCH} | Share |\n|---|--:|--:|--:|")
     for name in [name for name in ("psycopg2", "h5py", "av") if name in wheels]:
         with tempfile.TemporaryDirectory() as folder:

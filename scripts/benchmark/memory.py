@@ -11,15 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from wheelfix.__main__ import _head_start, _tune
 from wheelfix._elf import tools
 from wheelfix._frontend.cli.console import Console
 from wheelfix._frontend.cli.main import main as wheelfix
 
 
 def main() -> None:
-    # As the console script does: memory that is freed later adds to the peak.
-    _tune()
     with tempfile.TemporaryDirectory() as folder:
         # A child's peak starts from its parent's, so patchelf is run by a small program that measures it.
         wrapper, log = Path(folder, "patchelf"), Path(folder, "kibibytes")
@@ -30,7 +27,7 @@ def main() -> None:
         # --patchelf would also give it the files that wheelfix edits by itself.
         tools._installed_patchelfs = lambda: iter([str(wrapper)])
         words = ["repair", "--quiet", "--wheel-dir", folder, *sys.argv[1:]]
-        if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ, _head_start(words)):
+        if status := wheelfix(words, Console(sys.stderr, sys.stderr, os.environ), os.environ):
             sys.exit(status)
         patchelf = max(map(int, log.read_text().split()))
     (own,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

@@ -4,10 +4,8 @@ import contextlib
 import io
 import json
 import os
-import random
 import subprocess
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -114,60 +112,6 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
     record = {"metadata": {"properties": [{"name": FORMAT_KEY, "value": FORMAT}]}, "components": [{"name": "a"}]}
     yield NEXT_MEMBER.join([*files, f"fp-1.dist-info/{SBOM_PATH}".encode() + NEXT_FIELD + json.dumps(record).encode()])
     yield NEXT_MEMBER.join([*files, b"f./p\\c.so\xff\x7fELF\2\1", b"fP-1.0.data/purelib/p/a.py\xff"])
-
-
-def splice_target(folder: Path) -> Target:
-    """Fuzz the joining of deflate streams. The input serves both as a stream and as content to compress."""
-    from wheelfix._wheel import codec, splice
-    from wheelfix._wheel.reuse import WINDOW, as_piece, unchanged_runs
-    from wheelfix._wheel.splice import Splicer
-    from wheelfix._wheel.zipread import DEFLATED
-    from wheelfix._wheel.zipwrite import Packed
-
-    splicers = [Splicer("libz.so.1")]
-    with contextlib.suppress(ImportError):
-        from zlib_ng import zlib_ng
-
-        splicers.append(Splicer(zlib_ng.__file__, "zng_"))
-
-    def reopen(finished: bytes, content: bytes) -> bool:
-        piece, *others = (splicer.reopen(finished, content) for splicer in splicers)
-        assert all(other == piece for other in others)
-        if piece is not None:
-            stream = zlib.decompressobj(-15)
-            assert stream.decompress(piece + piece + codec.END_OF_STREAM) == content + content
-            assert stream.eof and not stream.unused_data
-        return piece is not None
-
-    fd = os.memfd_create("stream")
-
-    def keep_blocks(stream: bytes, content: bytes) -> None:
-        old = Packed(DEFLATED, 0, len(content), b"", len(stream), 0, refill(fd, stream))
-        for splicer in splicers:
-            for span, bits in unchanged_runs(splicer, old, lambda offset, size: content[offset : offset + size]):
-                before, piece = content[: span.start], as_piece(old, bits)
-                if codec.continues(before[-WINDOW:], piece, content[span.start : span.stop]):
-                    joined = codec.PieceDeflater(1).finish(codec.deflate(before, 1), before) + piece
-                    assert zlib.decompress(joined + codec.END_OF_STREAM, -15) == content[: span.stop]
-
-    def run(data: bytes) -> None:
-        # Inputs are short, and must still reach the way that skips to the last blocks.
-        splice._LONGEST_BLOCK, content = zlib.crc32(data) % 2000, b""
-        with contextlib.suppress(zlib.error):
-            content = zlib.decompressobj(-15).decompress(data, 1 << 20)
-        reopen(data, content)
-        keep_blocks(data, content)
-        assert reopen(bytes(codec.deflate(content + data, 1 + len(data) % 9)), content + data)
-
-    return run
-
-
-def splice_seeds(folder: Path) -> Iterator[bytes]:
-    for content in (b"", b"a", bytes(70_000), random.Random(0).randbytes(300), Path(__file__).read_bytes()[:2000]):
-        for level in (0, 1, 9):
-            stream = zlib.compressobj(level, zlib.DEFLATED, -15)
-            first = stream.compress(content[:1000]) + stream.flush(zlib.Z_BLOCK)
-            yield first + stream.compress(content[1000 : None if level else 2000]) + stream.flush()
 
 
 def archive_target(folder: Path) -> Target:

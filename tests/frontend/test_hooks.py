@@ -303,7 +303,7 @@ print(hasattr(ours, "prepare_metadata_for_build_wheel"))
 # setuptools must go on building for this machine, so only what is imported after it sees the other system.
 ELSEWHERE = """
 import os, signal, sys, setuptools.build_meta, setuptools.command.bdist_wheel, setuptools.command.build_ext
-for module in ("fcntl", "resource", "mmap", "termios", "isal", "deflate", "wheelfix._commands", "wheelfix._elf"):
+for module in ("fcntl", "resource", "mmap", "termios", "deflate", "wheelfix._commands", "wheelfix._elf"):
     sys.modules[module] = None
 for name in ("pread", "pwrite", "sched_getaffinity", "O_TMPFILE", "memfd_create", "copy_file_range"):
     vars(os).pop(name, None)

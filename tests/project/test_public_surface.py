@@ -113,16 +113,6 @@ def test_the_flags_of_each_command(commands, flags):
             assert option.removeprefix("no_") == flag.strip("-=").removeprefix("no-").replace("-", "_")
 
 
-@pytest.mark.parametrize("command", ["repair", "show", "check", "doctor", "lddtree"])
-def test_the_abbreviations_of_the_flags(command):
-    released = [flag for commands, flags in FLAGS if command in commands.split() for flag in flags.split()]
-    for flag in released:
-        name, value = flag.rstrip("="), "=1" * flag.endswith("=")
-        for start in (name[:length] for length in range(3, len(name))):
-            if sum(other.startswith(start) for other in (*released, "--help", "--version")) == 1:
-                assert parse_arguments([command, start + value, "a"]) == parse_arguments([command, name + value, "a"])
-
-
 def test_an_operand_is_never_taken_for_an_abbreviation():
     assert parse_arguments(["repair", "--excl", "a", "--", "--excl"]) == ("repair", ["--excl"], {"exclude": ["a"]})
 

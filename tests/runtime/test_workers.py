@@ -92,38 +92,6 @@ def test_a_control_groups_quota_limits_the_cpus(tmp_path, files, quota):
     assert available_cpus(str(tmp_path), str(tmp_path / "membership")) == min(cpus, quota or cpus)
 
 
-def test_a_waiting_caller_does_idle_work_and_survives_its_failure():
-    workers, taken, done, caller = Workers(2), threading.Event(), threading.Event(), threading.current_thread()
-    seen = []
-
-    def idle(item):
-        seen.append((item, threading.current_thread()))
-        done.set()
-        raise OSError
-
-    def task(_):
-        if threading.current_thread() is caller:
-            return taken.wait(60)
-        workers.when_idle(idle, [1, 2])
-        taken.set()
-        return done.wait(60)
-
-    assert workers.map(task, [0, 1]) == [True, True]
-    workers.close()
-    assert seen[0] == (1, caller)
-
-
-def test_idle_work_yields_to_other_work_and_can_be_called_off():
-    workers, seen = Workers(1), []
-    call_off = workers.when_idle(seen.append, [1])
-    assert workers.map(abs, [-1, -2]) == [1, 2]
-    call_off()
-    workers.jobs, done = 2, threading.Event()
-    workers.when_idle(lambda _: done.set(), [0])
-    assert done.wait(60) and not seen
-    workers.close()
-
-
 def test_a_pipe_keeps_the_order_and_reads_only_a_little_ahead(workers):
     made, seen = [], []
     workers.pipe((made.append(n) or n for n in range(100)), lambda n: seen.append((n, len(made) - n)))

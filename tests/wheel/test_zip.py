@@ -28,16 +28,13 @@ bodies = st.builds(lambda data, times: data * times, st.binary(max_size=200), st
 members = st.tuples(bodies, st.integers(0, 0o777), st.integers(-(2**33), 2**34))
 
 
-@pytest.fixture(scope="module", params=["installed", "system libdeflate", "zlib-ng", "zlib"])
+@pytest.fixture(scope="module", params=["installed", "zlib-ng", "zlib"])
 def codecs(request):
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "system libdeflate":
-            patch.setattr(codec, "_libdeflate", pytest.importorskip("wheelfix._wheel.libdeflate", exc_type=ImportError))
-        elif request.param != "installed":
+        if request.param != "installed":
             patch.setattr(codec, "_libdeflate", None)
-            patch.setattr(codec, "_inflater", zlib if request.param == "zlib" else codec._zlib_ng() or zlib)
         if request.param == "zlib":
-            patch.setattr(codec, "_zlib_ng", lambda: None)
+            patch.setattr(codec, "_zlib", zlib)
         yield
 
 
@@ -154,15 +151,10 @@ def test_sizes_and_offsets_past_4_gb(tmp_path):
 
 
 @pytest.mark.parametrize("size", [4 << 20, (5 << 20) + 1])
-@pytest.mark.parametrize(
-    ("kind", "level", "method"), [("text", 6, DEFLATED), ("text", 0, STORED), ("noise", 1, STORED)]
-)
-def test_a_file_packed_in_pieces_is_one_stream_whatever_the_threads(
-    codecs, tmp_path, monkeypatch, size, kind, level, method
-):
+@pytest.mark.parametrize(("level", "method"), [(6, DEFLATED), (0, STORED)])
+def test_a_file_packed_in_pieces_is_one_stream_whatever_the_threads(codecs, tmp_path, monkeypatch, size, level, method):
     monkeypatch.setattr(pack, "LARGEST_WHOLE", 1 << 20)
-    noise = random.Random(0)
-    data = noise.randbytes(size) if kind == "noise" else (noise.randbytes(20_001) * 300)[:size]
+    data = (random.Random(0).randbytes(20_001) * 300)[:size]
     (tmp_path / "file").write_bytes(data)
     (tmp_path / "zip").write_bytes(b"before" + data + b"after")
     stored = Packed(STORED, zlib.crc32(data), size, hashlib.sha256(data).digest(), size, zlib.crc32(data), 0, 6)
@@ -190,9 +182,7 @@ def test_streamed_inflation_is_bounded_and_notices_a_cut(codecs, size, step, cut
         assert b"".join(pieces) == bytes(size) and max(map(len, pieces)) <= codec.CHUNK
 
 
-@pytest.mark.parametrize(
-    "absent", [["deflate", "isal", "zlib_ng", "ctypes"], ["deflate", "ctypes"], ["deflate"], ["zlib_ng"], ["ctypes"]]
-)
+@pytest.mark.parametrize("absent", [["deflate", "zlib_ng"], ["deflate"], ["zlib_ng"]])
 def test_a_repair_without_some_codecs_gives_the_same_files(lab, absent):
     wheel = simple_wheel(lab, lab.chain(), {"pkg/large": b"0123456789" * 900_000})
     usual = contents(lab.repair(wheel, "-z", "6"))

@@ -19,7 +19,7 @@ from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
-from wheelfix._stages.inspect.changes import unchanged_data, unchanged_input, unchanged_libraries
+from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.opened import with_opened_libraries
 from wheelfix._stages.inspect.paths import find_unshipped
@@ -28,7 +28,6 @@ from wheelfix._stages.judge.stage import JudgeOptions, judge_output
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
-from wheelfix._stages.resolve.closure import OnFound, ignore_found
 from wheelfix._stages.resolve.data.records import Data, DataOptions
 from wheelfix._stages.resolve.policy import Patterns, Policy
 from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
@@ -58,12 +57,11 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
-        on_found = ignore_found if run.options.dry_run else run.writer.start_early
-        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run, on_found)
+        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run)
         refuse_on_errors(findings)
         assert plan is not None
         manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
-        with unchanged_libraries(verdict.graph, run.host, run.digests), unchanged_data(data, run.digests):
+        with unchanged_libraries(verdict.graph, run.host, run.digests):
             result, draft = _write(wheel, verdict.graph, manifest, [*findings, *hazards], run)
     tag = best_tag((manifest or wheel).name.platforms)
     result = replace(
@@ -79,7 +77,7 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     return result, draft
 
 
-def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_found: OnFound = ignore_found) -> Proposal:
+def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
     history = read_history(wheel)
     options = history.applied_to(run.options)
@@ -92,7 +90,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run, on_found: OnFound = ig
         findings += tracing
 
     policy, search = _policy_and_search(wheel, target, history, options, run)
-    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions), on_found)
+    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions))
     findings += resolving
 
     with unchanged_libraries(graph, run.host, run.digests):

@@ -18,7 +18,6 @@ from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._stages.rewrite.pending import Stager
-from wheelfix._stages.write.head_start import HeadStart
 from wheelfix._stages.write.stage import Writer
 
 if TYPE_CHECKING:
@@ -39,7 +38,6 @@ class Run:
         environ: Mapping[str, str],
         origins: Mapping[str, str] | None = None,
         progress: Progress = no_progress,
-        head_start: HeadStart | None = None,
     ) -> None:
         self.options, self._origins = options, origins or {}
         self.runtime = Runtime(environ, options.jobs, progress)
@@ -51,10 +49,7 @@ class Run:
         self.compiler = Compiler(self.runtime)
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
         self.stager = Stager(patcher, StripLevel.chosen(options.strip, options.strip_debug))
-        if head_start and (options.jobs == 1 or options.zip_compression_level is not None):
-            head_start.stop()
-            head_start = None
-        self.writer = Writer(self.runtime, patcher, options.zip_compression_level, head_start)
+        self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
         #: For the load check: the real loader of each platform, and the symbols of each interpreter.
         self.systems: Memo[tuple[str, Libc, str | None], System] = Memo()
         self.python_symbols: Memo[str, PythonSymbols] = Memo()

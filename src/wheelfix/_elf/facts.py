@@ -9,7 +9,6 @@ from wheelfix._elf.arch import ARCHES, arch_name
 from wheelfix._elf.constructors import flushes_subnormals
 from wheelfix._elf.demands import NO_DEMANDS, Demands, read_demands
 from wheelfix._elf.image import ElfError, Image, VersionNeed
-from wheelfix._elf.outline import NO_OUTLINE, Outline, outline_of
 from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols
 
@@ -56,7 +55,6 @@ class Elf(NamedTuple):
     demands: Demands = NO_DEMANDS
     #: Whether loading it makes the whole process flush subnormal numbers to zero.
     flushes_subnormals: bool = False
-    outline: Outline = NO_OUTLINE
 
     @property
     def search_path(self) -> tuple[str, ...]:
@@ -123,7 +121,6 @@ def parse(image: Image, in_full: bool = True) -> Elf | None:
         payload=_payload(image, end),
         demands=read_demands(image, symbols),
         flushes_subnormals=flushes_subnormals(image, arch),
-        outline=outline_of(image),
     )
 
 

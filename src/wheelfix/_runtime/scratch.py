@@ -4,7 +4,8 @@ import itertools
 import os
 import tempfile
 import threading
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from wheelfix._model.errors import doing
 
@@ -29,18 +30,21 @@ def discard(path: str) -> None:
         os.unlink(path)
 
 
+@contextmanager
+def removing(path: str) -> Iterator[str]:
+    """Remove a temporary file when the block ends."""
+    try:
+        yield path
+    finally:
+        discard(path)
+
+
 def fetch(kept: bytes | str) -> bytes:
     """Return the bytes that `Runtime.keep` has set aside."""
     if isinstance(kept, bytes):
         return kept
     with open(kept, "rb", buffering=0) as file:
         return file.readall()
-
-
-def release(kept: bytes | str) -> None:
-    """Remove the file, if any, in which `Runtime.keep` has set bytes aside."""
-    if isinstance(kept, str):
-        discard(kept)
 
 
 def same_bytes(one: str, other: str) -> bool:

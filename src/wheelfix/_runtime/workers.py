@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -65,7 +65,6 @@ class Workers:
         self.jobs = jobs or min(available_cpus(), _MAX_THREADS)
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []
-        self._optional: list[_Batch] = []
         self._threads: list[threading.Thread] = []
         self._current = threading.local()
         self._stopped = False
@@ -117,24 +116,6 @@ class Workers:
         while ready:
             ready, _ = self.both(produce, partial(consume_all, ready))
 
-    def when_idle(self, work: Callable[[Item], object], items: Sequence[Item]) -> Callable[[], None]:
-        """Have threads that would otherwise wait apply `work` to items, and return a function that calls the rest off.
-
-        Nothing waits for this work, which may never be done, and a failure only ends it. It must be short, and must
-        not wait for a lock, since a thread that holds one may take it up.
-        """
-        batch = _Batch(lambda index: work(items[index]), range(len(items)), None)
-        with self._changed:
-            self._optional = [*(other for other in self._optional if other.pending), batch]
-            self._start_threads(len(items))
-            self._changed.notify_all()
-
-        def call_off() -> None:
-            with self._changed:
-                batch.pending.clear()
-
-        return call_off
-
     def check(self) -> None:
         """Raise Stopped after an interrupt. Long loops call this, so that it need not wait for a whole file."""
         if self._stopped:
@@ -173,7 +154,7 @@ class Workers:
                         return
                     # A caller helps only below its own batch: any other task might want a lock that it holds.
                     allowed = (b for b in self._batches if own is None or b is own or own in b.lineage)
-                    if batch := next((b for b in chain(allowed, self._optional) if b.pending), None):
+                    if batch := next((b for b in allowed if b.pending), None):
                         break
                     self._changed.wait()
                 index = batch.pending.popleft()

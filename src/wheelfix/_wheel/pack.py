@@ -1,29 +1,29 @@
-"""Compress new members. The bytes depend only on the content and the level, never on the number of threads."""
+"""Compress new members. The bytes depend only on the content and the level, never on the number of threads.
+
+Content is read once, so the digest in RECORD is that of the very bytes that were compressed.
+"""
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable
 
-from wheelfix._elf.outline import NO_OUTLINE, Outline
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._runtime.files import OpenFile, reading
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, writing
+from wheelfix._runtime.scratch import Scratch, fetch
 from wheelfix._wheel import codec
-from wheelfix._wheel.codec import Bytes, CodecError, PieceKey
+from wheelfix._wheel.codec import Bytes, CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
 from wheelfix._wheel.zipwrite import Packed
 
-if TYPE_CHECKING:
-    from wheelfix._wheel.pieces import PiecePacker
-
-#: A larger file is compressed in pieces, which takes a little more work but spreads over all threads.
-LARGEST_WHOLE = 8 << 20
-#: So is a library with early spans, and a larger edited member, which can then keep most of its old blocks.
-LARGEST_RECOMPRESSED = 1 << 20
+#: libdeflate is faster than zlib-ng and compresses better, but needs the whole member in memory, on one thread.
+#: ICU's data, which many wheels vendor, is below this and comes out 7% larger in pieces.
+LARGEST_WHOLE = 40 << 20
+#: No piece can refer back into the one before, which costs about 0.2% at this size.
+_PIECE = 1 << 20
+ReadAt = Callable[[int, int], bytes]
 
 
 class Packer:
@@ -32,48 +32,25 @@ class Packer:
     def __init__(self, level: int | None, runtime: Runtime, scratch: Scratch) -> None:
         self._runtime, self.scratch = runtime, scratch
         self._level = None if level is None or level < 0 else level
-        self._given_level = level is not None
-        self._ahead: dict[tuple[str, Outline], PiecePacker] = {}
 
     def pack_bytes(self, data: Bytes) -> Packed:
         """Compress content that is in memory."""
         method, raw = STORED, data
         if self._level != 0 and data and len(smaller := codec.deflate(data, self._level)) < len(data):
             method, raw = DEFLATED, smaller
-            with _reading_back():
-                if codec.inflate(raw, len(data)) != data:
-                    raise CodecError("it inflates to other content")
+            _verify(raw, data)
         source = self._runtime.keep(raw, self.scratch)
         sha256 = hashlib.sha256(data).digest()
         return Packed(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
 
-    def compress_ahead(self, original: str, outline: Outline, done: Mapping[PieceKey, bytes] = {}) -> None:
-        """Let idle threads start on the part of a file that its edited copy is likely to share."""
-        if outline.early_spans() and (original, outline) not in self._ahead:
-            pieces = self._ahead[original, outline] = self._piece_packer(outline)
-            pieces.compress_ahead(original, done)
-
     def pack_file(self, path: str) -> Packed:
         """Compress a file, which the caller may then remove."""
         with reading(path) as file:
-            return self.pack_open_file(file, path, NO_OUTLINE)
+            return self.pack_open_file(file)
 
-    def pack_open_file(self, file: OpenFile, original: str, outline: Outline, old: Packed | None = None) -> Packed:
-        """Compress a file that is `original`, or an edited copy of it. `old` is how the input's zip holds that."""
-        ahead, size = self._ahead.pop((original, outline), None), file.size
-        if old and (self._given_level or old.method != DEFLATED or size <= LARGEST_RECOMPRESSED):
-            old = None
-        if size <= LARGEST_WHOLE and not outline.early_spans() and not old:
-            with self._runtime.buffers.hold(3 * size):
-                return self.pack_bytes(file.read_at(0, size))
-        with _reading_back():
-            packed = (ahead or self._piece_packer(outline)).pack(file.read_at, size, old)
-        if packed.method == DEFLATED:
-            return packed
-        path = self.scratch.path()
-        with writing(path), open(path, "wb") as stored:
-            stored.writelines(file.read_at(start, codec.CHUNK) for start in range(0, size, codec.CHUNK))
-        return packed._replace(source=path)
+    def pack_open_file(self, file: OpenFile) -> Packed:
+        """Compress a file that is open."""
+        return self._pack(file.read_at, file.size)
 
     def pack_stored(self, stored: Packed) -> Packed:
         """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
@@ -81,26 +58,50 @@ class Packer:
         assert isinstance(fd, int)
         if self._level == 0:
             return stored
-        if stored.size > LARGEST_WHOLE:
-            with _reading_back():
-                packed = self._piece_packer().pack(lambda at, size: os.pread(fd, size, stored.offset + at), stored.size)
-        else:
-            with self._runtime.buffers.hold(3 * stored.size):
-                packed = self.pack_bytes(os.pread(fd, stored.size, stored.offset))
+        packed = self._pack(lambda offset, size: os.pread(fd, size, stored.offset + offset), stored.size)
         if packed.sha256 != stored.sha256:
             raise ZipError("changed while it was being read")
-        return stored if packed.method == STORED else packed
+        return packed if packed.compressed_size < stored.size else stored
 
-    def _piece_packer(self, outline: Outline = NO_OUTLINE) -> "PiecePacker":
-        from wheelfix._wheel.pieces import PiecePacker
+    def _pack(self, read_at: ReadAt, size: int) -> Packed:
+        if size > LARGEST_WHOLE:
+            return self._pack_in_pieces(read_at, size)
+        with self._runtime.buffers.hold(3 * size):
+            return self.pack_bytes(read_at(0, size))
 
-        return PiecePacker(self._level, self._runtime, self.scratch, outline)
+    def _pack_in_pieces(self, read_at: ReadAt, size: int) -> Packed:
+        """Threads take turns to read and hash the next piece, and compress theirs in parallel."""
+        is_stored, offsets = self._level == 0, range(0, size, _PIECE)
+        unread, turn = iter(offsets), threading.Lock()
+        sha256, crc, total = hashlib.sha256(), 0, 0
+
+        def pack_next_piece(_: int) -> tuple[int, bytes | str]:
+            nonlocal crc, total
+            with turn:
+                offset = next(unread)
+                data = read_at(offset, min(_PIECE, size - offset))
+                sha256.update(data)
+                crc, total = codec.crc32(data, crc), total + len(data)
+            raw = data
+            if not is_stored:
+                raw = codec.deflate_piece(data, self._level)
+                _verify(raw + codec.END_OF_STREAM, data)
+            return offset, self._runtime.keep(raw, self.scratch)
+
+        pieces = [piece for _, piece in sorted(self._runtime.workers.map(pack_next_piece, offsets))]
+        if not is_stored:
+            pieces.append(codec.END_OF_STREAM)
+        raw_size = raw_crc = 0
+        for raw in map(fetch, pieces):
+            raw_size, raw_crc = raw_size + len(raw), codec.crc32(raw, raw_crc)
+        return Packed(STORED if is_stored else DEFLATED, crc, total, sha256.digest(), raw_size, raw_crc, tuple(pieces))
 
 
-@contextmanager
-def _reading_back() -> Iterator[None]:
+def _verify(stream: Bytes, data: Bytes) -> None:
+    """Raise MachineError unless a deflate stream inflates to `data`."""
     try:
-        yield
+        if codec.inflate(stream, len(data)) != data:
+            raise CodecError("it inflates to other content")
     except CodecError as cause:
         remedy = "try again; if it recurs, suspect the disk, the memory or the deflate package"
         raise MachineError(error("verify-failed", "compressed data did not read back", remedy=remedy)) from cause

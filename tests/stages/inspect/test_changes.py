@@ -1,6 +1,9 @@
 """What ships is what was judged and hashed: a file that changes during a repair fails it."""
 
+import mmap
+import os
 import shlex
+import threading
 
 import pytest
 
@@ -43,6 +46,34 @@ def test_a_file_of_data_that_changes_fails_the_repair(lab):
     wheel, library, options = scene(lab, "echo more >> {old}.dat")
     (table := library.with_name(f"{library.name}.dat")).write_text("a table")
     lab.refuse_with("file-changed", wheel, *options, "--include-data", table, file=table)
+
+
+@pytest.mark.parametrize("changed", ["library", "data"])
+def test_a_change_that_leaves_no_trace_in_the_timestamps_does_not_ship(lab, changed):
+    """Only the first write to a page of a shared mapping moves a file's timestamps."""
+    library = lab.library("lib/libouter.so.1", 'char text[] = "before"; int outer(void) { return text[0]; }')
+    (table := library.with_name("table.dat")).write_text("before")
+    module = lab.extension(
+        "outer() + padding[0]", library, runpath(library.parent), prelude="char padding[99999] = {1};"
+    )
+    wheel, path = lab.wheel(module), library if changed == "library" else table
+    os.mkfifo(called := lab.folder / "called")
+    os.mkfifo(resume := lab.folder / "resume")
+    # The module is the largest file, so it is patched first: after the hashing, and before the others are packed.
+    tool, pause = lab.folder / "patchelf", f"echo > {called} && cat {resume}"
+    tool.write_text(f'#!/bin/sh\n[ "$1" = --version ] && {pause}\nexec {need("patchelf")} "$@"\n')
+    tool.chmod(0o755)
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        at = mapped.find(b"before")
+        mapped[at] = mapped[at]
+
+        def change():
+            called.read_text()
+            mapped[at] = ord("B")
+            resume.write_text("")
+
+        threading.Thread(target=change, daemon=True).start()
+        lab.refuse_with("file-changed", wheel, "-j1", "--patchelf", tool, "--include-data", table, file=path)
 
 
 def test_a_new_hard_link_or_mode_is_no_change(lab):

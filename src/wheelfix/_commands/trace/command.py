@@ -9,7 +9,6 @@ from wheelfix._commands.run import Run
 from wheelfix._loader.search import Search
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options, flag, subset
-from wheelfix._stages.resolve.closure import ignore_found
 from wheelfix._stages.resolve.data.records import DataOptions
 from wheelfix._stages.resolve.data.review import review_passed_over
 from wheelfix._stages.resolve.data.selection import Selection
@@ -26,7 +25,7 @@ def trace(wheel: Wheel, options: Options, policy: Policy, search: Search, run: R
     from wheelfix._commands.trace.choose import choose
     from wheelfix._commands.trace.observe import TraceOptions, observe
 
-    selection = Selection(wheel, policy, search, run.scanner, subset(options, DataOptions), ignore_found)
+    selection = Selection(wheel, policy, search, run.scanner, subset(options, DataOptions))
     data, _ = selection.select()
     calls = observe(wheel, policy.target, subset(options, TraceOptions), run.compiler, run.runtime)
     additions = choose(calls, selection, run.scanner.finder)

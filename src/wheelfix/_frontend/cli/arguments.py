@@ -1,9 +1,8 @@
 """Build the argument parser from the option tables, and parse the command line."""
 
 import argparse
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from wheelfix._frontend.settings import ALL_SPECS
@@ -23,22 +22,6 @@ _OPERANDS = {
     "doctor": ("FILE|MODULE", 1, "a shared library, a program, or the name of a module"),
     "lddtree": ("FILE", 1, "a shared library or a program"),
 }
-
-#: The options of 0.1.0. What abbreviated one of them then still does, as --excl does beside --exclude-data.
-_FIRST_OPTIONS = """
-allow_execstack allow_pure_python_wheel clear_execstack config deny disable_isa_ext_check dry_run exclude include jobs
-json keep_name keep_rpath ldpaths lib_dir lib_sdir load no_update_tags only_plat patchelf patcher plat provided_by
-python quiet retarget strip sysroot vendor verbose wheel_dir zip_compression_level
-"""
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        # Left to find the width itself, argparse imports shutil on every run.
-        width = 80
-        with suppress(OSError):
-            width = min(os.get_terminal_size().columns or width, 110)
-        super().__init__(prog, max_help_position=30, width=width - 2)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,26 +49,10 @@ def _add(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
 
 
 def _parser(prog: str, description: str, usage: str, epilog: str | None = None) -> _Parser:
-    parser = _Parser(prog, usage, description, epilog, formatter_class=_Formatter, argument_default=argparse.SUPPRESS)
+    formatter = partial(argparse.RawDescriptionHelpFormatter, max_help_position=30)
+    parser = _Parser(prog, usage, description, epilog, formatter_class=formatter, argument_default=argparse.SUPPRESS)
     parser.add_argument("-V", "--version", action="version", version=f"wheelfix {VERSION}")
     return parser
-
-
-def _spelt_out(words: list[str], specs: Mapping[str, Spec]) -> list[str]:
-    """Complete the abbreviations that argparse would find ambiguous only because of an option newer than 0.1.0."""
-    spellings = {flag(name): name for name in (*specs, "config")}
-    spellings |= {opposite(name): name for name, spec in specs.items() if spec.kind == "flag"}
-
-    def complete(word: str) -> str:
-        start, equals, value = word.partition("=")
-        matches = [one for one in spellings if one.startswith(start)] if start.startswith("--") else []
-        if len(matches) < 2 or start in matches:
-            return word
-        first = [one for one in matches if spellings[one] in _FIRST_OPTIONS.split()]
-        return first[0] + equals + value if len(first) == 1 else word
-
-    end = words.index("--") if "--" in words else len(words)
-    return [*map(complete, words[:end]), *words[end:]]
 
 
 def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
@@ -112,7 +79,7 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any
     for name, spec in specs.items():
         _add(parser, name, spec)
     parser.add_argument("--config", metavar="FILE", help="read [tool.wheelfix] from this file, not pyproject.toml")
-    given, rest = parser.parse_known_args(_spelt_out([*words[:at], *words[at + 1 :]], specs))
+    given, rest = parser.parse_known_args([*words[:at], *words[at + 1 :]])
     # argparse leaves over the operands that follow an option, as in `a.whl -w out b.whl`.
     if rest and (number != "+" or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

@@ -14,7 +14,6 @@ from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import Style
 from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings, refuse_idle_test_options
 from wheelfix._model.errors import UsageError, WheelfixError, usage
-from wheelfix._stages.write.head_start import HeadStart
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -23,9 +22,7 @@ class _Signalled(BaseException):
     """Raised by the signal handler, so that clean-up runs before the process ends."""
 
 
-def main(
-    words: Sequence[str], console: Console, environ: Mapping[str, str], head_start: HeadStart | None = None
-) -> int:
+def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> int:
     """Run one command and return its exit status."""
     output = {"json": "--json" in words, "quiet": False, "verbose": 0}
     try:
@@ -42,7 +39,7 @@ def main(
             raise usage("wheelfix's commands run only on Linux")
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
         style = Style(bool(output["verbose"]), environ)
-        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet, head_start)
+        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet)
         if command in ("doctor", "lddtree"):
             from wheelfix._frontend.cli import files
 
@@ -66,24 +63,27 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     raise _Signalled(number)
 
 
-def run(head_start: HeadStart | None = None) -> NoReturn:
-    """Run the command line with signal handlers installed, then end the process."""
+def run() -> NoReturn:
+    """Run the command line and exit with its status. After a signal, clean up and die of that signal."""
     console = Console(sys.stdout, sys.stderr, os.environ)
     try:
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _stop)
-        status = main(sys.argv[1:], console, dict(os.environ), head_start)
+        status = main(sys.argv[1:], console, dict(os.environ))
         if isinstance(console.failure, BrokenPipeError):
             status = status or 128 + signal.SIGPIPE
         elif console.failure:
             console.say(err=[Line("error: ", f"cannot write the report: {console.failure.strerror}", "error")])
             status = status or 1
-        # Everything is flushed and removed by now, and the interpreter's own teardown is slow.
-        os._exit(status)
+        if console.failure:
+            # Python flushes the streams again at exit, and would report the same failure with status 120.
+            for fd in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
+        sys.exit(status)
     except _Signalled as stopped:
         (number,) = stopped.args
         console.say(err=[Line("wheelfix: ", f"stopped by {signal.Signals(number).name}", "error")])
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-        os._exit(128 + number)
+        sys.exit(128 + number)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from wheelfix._frontend.cli.console import Console
 from wheelfix._frontend.cli.text import Style
 from wheelfix._model.options import Options
-from wheelfix._stages.write.head_start import HeadStart
 
 
 class Session(NamedTuple):
@@ -20,4 +19,3 @@ class Session(NamedTuple):
     style: Style
     json: bool = False
     quiet: bool = False
-    head_start: HeadStart | None = None

@@ -29,7 +29,7 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
     outcomes: Sequence[Outcome]
     progress = bars.stage if bars else no_progress
     try:
-        with Run(session.options, session.environ, session.origins, progress, session.head_start) as run:
+        with Run(session.options, session.environ, session.origins, progress) as run:
             if command == "repair":
                 from wheelfix._commands.wheelhouse import repair_all
 

@@ -12,10 +12,8 @@ from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import MachineError, WheelfixError
-from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.stamps import FileStamp, stamp_of
-from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.inspect.digests import DigestStore, file_changed
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def unchanged_libraries(graph: Graph, host: Host, digests: DigestStore) -> Itera
     def refuse_changes() -> None:
         copied = {path: binary for binary in graph.shipped() if (path := binary.host_path)}
         if paths := [path for path in copied if _has_changed(path, host, digests)]:
-            raise MachineError(*(_file_changed(path, copied[path].label) for path in paths))
+            raise MachineError(*(file_changed(path, copied[path].label) for path in paths))
 
     try:
         yield
@@ -39,27 +37,12 @@ def unchanged_libraries(graph: Graph, host: Host, digests: DigestStore) -> Itera
 
 
 @contextmanager
-def unchanged_data(data: Data, digests: DigestStore) -> Iterator[None]:
-    """Raise MachineError if, by the end of the block, a file of shipped data is not as it was when it was hashed."""
-    yield
-    for path in (file.source for shipment in data.shipments for file in shipment.files if not file.is_plugin):
-        then, now = digests.first_seen(path)[0], stamp_of(path)
-        if then != now and (_is_rewritten(then, now) or not digests.still_holds(path)):
-            raise MachineError(_file_changed(path))
-
-
-@contextmanager
 def unchanged_input(path: str) -> Iterator[None]:
     """Raise MachineError if the wheel is written to during the block, where no checksum has shown that already."""
     then = stamp_of(path)
     yield
     if then and (now := stamp_of(path)) and _is_rewritten(then, now):
-        raise MachineError(_file_changed(path))
-
-
-def _file_changed(path: str, library: str | None = None) -> Finding:
-    remedy = "let the build or the package manager finish, then run wheelfix again"
-    return error("file-changed", f"{path} changed during the run", file=path, library=library, remedy=remedy)
+        raise MachineError(file_changed(path))
 
 
 def _is_rewritten(then: FileStamp | None, now: FileStamp | None) -> bool:

@@ -6,7 +6,7 @@ A file of the wheel stands in for that one only where there is evidence for it, 
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -23,13 +23,6 @@ from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
 
-#: Hears of a library of the host as soon as a link leads to it. It is then likely to be copied.
-OnFound = Callable[[Binary], None]
-
-
-def ignore_found(binary: Binary) -> None:
-    """Be the OnFound of a command that writes nothing."""
-
 
 class OtherCopy(NamedTuple):
     """A file on the host that has the name of a link, and that the output does not use for it."""
@@ -44,9 +37,9 @@ class OtherCopy(NamedTuple):
 class HostResolver(WheelResolver):
     """Also takes libraries from the host, and counts on the repair to rewrite links and search paths."""
 
-    def __init__(self, wheel: Wheel, policy: Policy, search: Search, on_found: OnFound) -> None:
+    def __init__(self, wheel: Wheel, policy: Policy, search: Search) -> None:
         super().__init__(wheel, policy)
-        self._search, self._code, self._on_found = search, LoadingCode(wheel), on_found
+        self._search, self._code = search, LoadingCode(wheel)
         #: The wheel's own libraries that have turned out to be needed in place of the host's.
         self._preferred: set[str] = set()
         #: The host's files by the name that each was linked as.
@@ -215,7 +208,7 @@ class HostResolver(WheelResolver):
         # The file may turn out to be a system library under another name, such as libz.so.
         if edge := self._policy.left_out(posixpath.basename(elf.soname or base), real):
             return Choice(as_linked(name, edge._replace(step=hit.step)))
-        self._on_found(self._binaries.setdefault(real, Binary(real, base, elf, path=real)))
+        self._binaries.setdefault(real, Binary(real, base, elf, path=real))
         self._found[name].setdefault(real, hit)
         return Choice(Edge(name, Kind.HOST, real, hit.step), (elf, posixpath.dirname(path)))
 

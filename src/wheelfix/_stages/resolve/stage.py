@@ -3,7 +3,7 @@
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.search import Scope, Search
 from wheelfix._model.findings import Finding, error
-from wheelfix._stages.resolve.closure import HostResolver, OnFound
+from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.data.records import Data, DataOptions
 from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.resolve.missing import review_missing
@@ -20,18 +20,17 @@ def resolve(
     search: Search,
     scanner: PathScanner,
     options: DataOptions,
-    on_found: OnFound,
 ) -> tuple[Graph, Data, list[Finding]]:
     """Find every library that the wheel needs, and decide which are copied and what data ships with them."""
     resolver: HostResolver
     if options.include_data:
         from wheelfix._stages.resolve.data.selection import Selection
 
-        selection = Selection(wheel, policy, search, scanner, options, on_found)
+        selection = Selection(wheel, policy, search, scanner, options)
         data, findings = selection.select()
         graph, resolver = selection.graph, selection.resolver
     else:
-        resolver = HostResolver(wheel, policy, search, on_found)
+        resolver = HostResolver(wheel, policy, search)
         graph, findings = resolver.resolve()
         data = Data(excluded=options.on(search.host).exclude_data)
     if not graph.shipped():

@@ -1,23 +1,22 @@
 """The write stage: patch and compress what changes, copy the rest, and verify the result."""
 
 import re
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 from wheelfix._elf.edit import Edit
-from wheelfix._elf.outline import NO_OUTLINE
 from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import DebugFile
-from wheelfix._loader.graph import Binary
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import discard
+from wheelfix._runtime.scratch import removing
 from wheelfix._runtime.workers import Memo
+from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
 from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._stages.write.draft import Draft
-from wheelfix._stages.write.head_start import HeadStart
 from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
@@ -44,25 +43,12 @@ class _PackedMember(NamedTuple):
 class Writer:
     """Writes the wheels of one run. All that need a library with the same edit get the same compressed bytes."""
 
-    def __init__(
-        self, runtime: Runtime, patcher: Patcher, level: int | None, head_start: HeadStart | None = None
-    ) -> None:
+    def __init__(self, runtime: Runtime, patcher: Patcher, digests: DigestStore, level: int | None) -> None:
         """Set up the writer. With a `level`, every member is recompressed."""
-        self._runtime, self._patcher, self._level = runtime, patcher, level
+        self._runtime, self._patcher, self._digests, self._level = runtime, patcher, digests, level
         self._libraries: Memo[tuple[str, Edit], _PackedMember] = Memo()
         #: What it packs outlasts any one wheel's temporary files.
         self._library_packer = Packer(level, runtime, runtime.scratch)
-        self._started: set[str] = set()
-        self._head_start = head_start
-
-    def start_early(self, library: Binary) -> None:
-        """Let idle threads compress a library that is likely to be vendored, while the other stages run."""
-        if self._head_start:
-            self._head_start.stop()
-        if library.path and library.path not in self._started:
-            self._started.add(library.path)
-            done = self._head_start.take(library.path, library.elf.outline) if self._head_start else {}
-            self._library_packer.compress_ahead(library.path, library.elf.outline, done)
 
     def copy(self, path: str, draft: Draft) -> None:
         """Copy a wheel byte for byte, and read the copy back."""
@@ -135,23 +121,28 @@ class Writer:
         if isinstance(source, Member):
             return _PackedMember(_repack(source, wheel, packer))
         if isinstance(source, DataFile):
-            return _PackedMember(packer.pack_file(source.source))
-        if source.binary.path and not source.binary.staged:
-            key = source.binary.key, source.edit
-            return self._libraries.get(key, lambda: self._patch(source, wheel, self._library_packer))
-        return self._patch(source, wheel, packer)
+            packed = packer.pack_file(source.source)
+            self._digests.require(source.source, packed.sha256.hex())
+            return _PackedMember(packed)
+        binary = source.binary
+        if binary.staged:
+            return self._patch(binary.staged, source, packer)
+        if binary.path:
+            return self._libraries.get((binary.key, source.edit), partial(self._patch_library, binary.path, source))
+        assert binary.place is not None
+        with removing(wheel.extract(wheel.members[binary.place])) as path:
+            return self._patch(path, source, packer)
 
-    def _patch(self, item: Placed, wheel: Wheel, packer: Packer) -> _PackedMember:
-        binary, on_disk = item.binary, item.binary.staged or item.binary.path
-        member = wheel.members[binary.place] if binary.place else None
-        path = on_disk or wheel.extract(cast(Member, member))
-        outline = binary.elf.outline if binary.path else NO_OUTLINE
-        packer.compress_ahead(path, outline)
+    def _patch_library(self, host_path: str, item: Placed) -> _PackedMember:
+        """Patch a private copy, since the build machine's file may change while the tools read it."""
+        packer = self._library_packer
+        with removing(self._digests.copy(host_path, item.binary.label, packer.scratch)) as path:
+            return self._patch(path, item, packer)
+
+    def _patch(self, path: str, item: Placed, packer: Packer) -> _PackedMember:
+        binary = item.binary
         with self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch) as (file, patched):
-            packed = packer.pack_open_file(file, path, outline, member.packed if member else None)
-        if not on_disk:
-            discard(path)
-        return _PackedMember(packed, binary.debug_file or patched.debug_file, patched.warnings)
+            return _PackedMember(packer.pack_open_file(file), binary.debug_file or patched.debug_file, patched.warnings)
 
 
 def _not_as_written(draft: Draft, problem: str) -> MachineError:
@@ -176,7 +167,5 @@ def _repack(member: Member, wheel: Wheel, packer: Packer) -> Packed:
         return packer.pack_stored(member.packed)
     if member.packed.size <= WHOLE:
         return packer.pack_bytes(wheel.reader.read(member.file.entry))
-    path = wheel.extract(member)
-    packed = packer.pack_file(path)
-    discard(path)
-    return packed
+    with removing(wheel.extract(member)) as path:
+        return packer.pack_file(path)

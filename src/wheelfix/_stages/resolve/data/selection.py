@@ -10,7 +10,6 @@ from wheelfix._loader.graph import Binary, Kind
 from wheelfix._loader.search import Search
 from wheelfix._model.findings import Finding
 from wheelfix._provenance.privacy import PassedOver, is_under
-from wheelfix._stages.resolve.closure import OnFound
 from wheelfix._stages.resolve.data.files import resolved_path
 from wheelfix._stages.resolve.data.finder import rules_for
 from wheelfix._stages.resolve.data.gather import Gatherer
@@ -43,10 +42,9 @@ class Selection:
         search: Search,
         scanner: PathScanner,
         options: DataOptions,
-        on_found: OnFound,
     ) -> None:
         self._wheel, self._policy, self._scanner = wheel, policy, scanner
-        self.resolver = PluginResolver(wheel, policy, search, on_found)
+        self.resolver = PluginResolver(wheel, policy, search)
         self.graph, self._resolving = self.resolver.resolve()
         self._finder, self._host = scanner.finder, scanner.finder.host
         options = options.on(self._host)
