@@ -137,8 +137,8 @@ def _value(label: str, spec: Spec, value: Any) -> Any:
     value = checked(label, spec, value)
     # Such a pattern would match nothing, and the libraries that it means would be shipped.
     for item in value if spec.kind == "texts" else ():
-        # A comma before an operator belongs to a requirement, as in numpy>=1,<3.
-        if re.search(r",(?!\s*[<>=!~])", item) and "/" not in item and "[" not in item:
+        # A comma before an operator or in a marker belongs to a requirement, as in numpy>=1,<3.
+        if re.search(r",(?!\s*[<>=!~])", item.partition(";")[0]) and "/" not in item and "[" not in item:
             items = ", ".join(f'"{part.strip()}"' for part in item.split(",") if part.strip())
             raise usage(f'{label} has a comma in "{item}"', f"write a list: [{items}]")
     return value

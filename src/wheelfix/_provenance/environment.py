@@ -5,7 +5,7 @@ import importlib.metadata
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.workers import Memo
 from wheelfix._wheel.metadata import Fields, parse_fields, values
 from wheelfix._wheel.names import canonical
-from wheelfix._wheel.requirements import Markers, Requirement, mentioned
+from wheelfix._wheel.requirements import Markers, Requirement
 
 
 class _DistInfo(importlib.metadata.Distribution):
@@ -138,17 +138,6 @@ def module_search_path(python: StrPath | None, environ: Mapping[str, str]) -> li
     if outcome.status or "\0" not in outcome.stdout:
         raise usage(f"--python {python} does not run as Python: {outcome.reason}")
     return [path for path in outcome.stdout.split("\0")[1:] if path]
-
-
-def possibly_required(metadata: Fields, environment: Environment) -> Iterator[Distribution]:
-    """Yield at least the installed distributions that `required` finds for a wheel, at far less cost."""
-    pending, seen = list(mentioned(metadata, with_extras=True)), set()
-    while pending:
-        name, with_extras = asked = pending.pop()
-        if asked not in seen and (distribution := environment.get(name)):
-            seen.add(asked)
-            pending += mentioned(distribution.metadata, with_extras)
-            yield distribution
 
 
 def required(

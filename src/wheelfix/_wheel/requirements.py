@@ -50,12 +50,6 @@ def parse_requirement(line: str) -> requirements.Requirement | None:
         return None
 
 
-def mentioned(metadata: Fields, with_extras: bool) -> Iterator[tuple[str, bool]]:
-    """Yield every name in Requires-Dist, whatever its marker, each with whether it asks for extras."""
-    for parsed in filter(None, map(parse_requirement, values(metadata, "Requires-Dist"))):
-        yield canonical(parsed.name), bool(parsed.extras)
-
-
 class Markers:
     """Evaluates environment markers for every system and Python that a wheel can be installed on."""
 
