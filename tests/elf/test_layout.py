@@ -78,7 +78,8 @@ def edit(monkeypatch):
             if route.startswith("tables"):
                 tables = Edit(relink=tuple(link.name for link in facts.links), plain_relocations=True)
                 source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch).path
-            names = Edit(soname="libouter-0123abcd.so.1", search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))
+            soname = None if facts.is_program else "libouter-0123abcd.so.1"
+            names = Edit(soname=soname, search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))
             with patcher.patched(source, path.name, read_elf(source), names, runtime.scratch) as (file, _):
                 data = file.read_at(0, file.size)
         path.write_bytes(data)
@@ -255,3 +256,29 @@ def test_the_later_tools_script_tries_a_folders_libraries(lab):
         need(tool)
     table = sh(sys.executable, Path(__file__).parents[2] / "scripts/later_tools.py", library(lab, PLAIN).parent)
     assert "| redirected | GNU strip | 0 of 1 |" in table
+
+
+@pytest.mark.parametrize("route", ["patchelf", "appender"])
+@pytest.mark.parametrize("flag", ["-rpath=/opt/outer", "-soname=libouter", "-soname=libouter.so.1,--default-symver"])
+def test_a_name_that_shares_its_string_with_a_replaced_one_is_kept(lab, edit, flag, route):
+    """GNU ld stores a name that ends another only once."""
+    assert call(edit(library(lab, PLAIN, "bfd", f"-Wl,{flag}"), route)) == 42
+
+
+@each_route
+@each_linker
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+def test_a_program_survives_each_strip(lab, edit, kind, linker, route):
+    need(f"ld.{linker}")
+    tool = edit(lab.compile("tool", PLAIN + MAIN, kind, f"-fuse-ld={linker}"), route)
+    assert [sh(path) for path in (tool, *after_each_strip(tool))] == ["42"] * 4
+
+
+@pytest.mark.parametrize(("cc", "flag"), [("gcc", "-m64"), ("gcc", "-m32"), ("aarch64-linux-gnu-gcc", "-mbig-endian")])
+def test_patchelf_leaves_no_segment_without_a_section(lab, edit, cc, flag):
+    """It moves the strings once for the SONAME and again for the RPATH."""
+    outer = lab.library("libouter.so.1", "int outer = 42;", flag, "-nostdlib", "-Wl,--build-id=none", cc=cc)
+    parsed = ELFFile(io.BytesIO(edit(outer, "patchelf").read_bytes()))
+    for load in list(parsed.iter_segments("PT_LOAD"))[1:]:
+        holds_headers = 0 <= parsed["e_phoff"] - load["p_offset"] < load["p_filesz"]
+        assert holds_headers or any(map(load.section_in_segment, parsed.iter_sections()))
