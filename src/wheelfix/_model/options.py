@@ -147,7 +147,7 @@ class Options:
         choices=("patchelf", "none"),
     )
     patchelf: StrPath | None = _option(
-        None, "program", _REPAIR, "use this patchelf, not wheelfix's own, and for libraries too", "PROGRAM"
+        None, "program", _REPAIR, "use this patchelf, not wheelfix's own, and for files over 100 MB too", "PROGRAM"
     )
     dry_run: bool = _option(False, "flag", _REPAIR, "print the plan and write nothing")
     load: bool = _option(False, "flag", ("check",), "also let a real loader bind every symbol")

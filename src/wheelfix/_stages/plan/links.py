@@ -213,5 +213,5 @@ def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
         remedy = "ship that payload as a file of its own, or link the program with its final $ORIGIN RPATH"
         yield error("cannot-patch", message, file=label, remedy=remedy)
     elif edit.adds_names and elf.payload:
-        message = f"{label} has {elf.payload:,} bytes appended, such as a signature; they no longer end the file"
-        yield warning("payload-displaced", message, file=label)
+        message = f"{label} has {elf.payload:,} bytes appended; they still end it, but it has grown before them"
+        yield warning("payload-displaced", message, file=label, remedy="if they are a signature, sign it again")
