@@ -8,8 +8,8 @@ from pathlib import Path
 
 import rattler
 
-from wheelfix._commands.roots.conda import Channel
-from wheelfix._commands.roots.store import cache_folder
+from wheelfix._roots.conda import Channel
+from wheelfix._roots.store import cache_folder
 
 #: No package asks for a newer glibc, so each spec gets its newest build.
 ANY_GLIBC = "2.999"

@@ -8,6 +8,7 @@ Only this module builds the records or calls a whole stage, so a new field or pa
 import hashlib
 import zlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, Link
@@ -15,14 +16,13 @@ from wheelfix._elf.image import VersionNeed
 from wheelfix._elf.strippable import Strippable
 from wheelfix._elf.symbols import STB_GLOBAL, Export, Import
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Provider
+from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.tags import parse_tag
 from wheelfix._provenance.history import History
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.verdict import judge
-from wheelfix._stages.plan.stage import PlanOptions, make_plan
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.plan.stage import lay_out, make_plan
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents, Member
 from wheelfix._wheel.layout import File, name_of
@@ -176,7 +176,7 @@ def target_of(graph, plat=None, origin="--plat", **fields):
 
 
 def verdict_of(graph, tag=TAG, floor=0, **waivers):
-    return judge(graph, name_with(tag), target_of(graph, floor=floor), Waivers(**waivers))
+    return judge(graph, name_with(tag), target_of(graph, floor=floor), Options(**waivers))
 
 
 def _member(name, data, elf, mode, stamp):
@@ -215,11 +215,13 @@ def digests_of(graph, changed=()):
 
 
 def plan_of(graph, wheel=None, tag=None, changed=(), epoch=None, **options):
-    """Run the plan stage. `tag` is the output's, and `options` are fields of PlanOptions."""
+    """Run the plan stage. `tag` is the output's, and `options` are fields of Options."""
     wheel, digests = wheel or contents_of(graph), digests_of(graph, changed)
     facts = Inspection(source_digests=digests, digests=digests, packages={}, licences={})
     name = name_with(tag) if tag else wheel.name
-    return make_plan(wheel, name, graph, Data(), facts, [], History(), PlanOptions(**options), epoch)
+    layout, placing = lay_out(wheel, graph, facts, Options(**options))
+    plan, findings = make_plan(wheel, name, graph, layout, facts, [], History(), epoch)
+    return SimpleNamespace(manifest=plan.manifest, findings=placing + findings, **layout._asdict())
 
 
 def summary(findings, *fields):

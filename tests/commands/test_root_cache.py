@@ -13,7 +13,7 @@ import time
 
 import pytest
 
-from wheelfix._commands.roots.conda import Channel
+from wheelfix._roots.conda import Channel
 
 from lab import CP, WHEELFIX, environment
 

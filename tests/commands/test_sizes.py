@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import wheelfix
-from wheelfix._stages.judge.size import Breakdown, ZippedFile, judge_size
+from wheelfix._commands.sizes import Breakdown, ZippedFile, judge_size
 
 from lab import MODULE, assert_found, runpath
 

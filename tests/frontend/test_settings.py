@@ -213,6 +213,11 @@ def test_a_wrong_variable_is_named_and_an_empty_one_is_unset(options, name):
     assert options("", **{name: ""}) == Options()
 
 
+def test_a_comma_inside_a_marker_is_no_mistake(options):
+    requirement = "numpy; platform_machine in 'x86_64, aarch64'"
+    assert options(f'test-requires = ["{requirement}"]', command="test").test_requires == (requirement,)
+
+
 def test_a_command_takes_only_the_settings_that_it_knows(options):
     body = 'strip = true\nload = true\nexclude = "a"\nbackend = "mesonpy"\nhook = "on-request"'
     assert options(body, command="check") == Options(load=True, exclude=["a"])

@@ -31,7 +31,7 @@ def test_the_wheel_is_pure_and_holds_every_file_of_the_package(shelf):
     assert {
         "wheelfix/py.typed",
         "wheelfix/_platforms/data/tag-ceilings.tsv",
-        "wheelfix/_stages/rewrite/retarget/c/shim.h",
+        "wheelfix/_retarget/c/shim.h",
     } <= names
 
 

@@ -1,4 +1,4 @@
-"""repair: the whole pipeline, from a wheel to a verified draft."""
+"""repair: the pipeline, from a wheel to a verified draft."""
 
 import os
 from dataclasses import replace
@@ -7,33 +7,40 @@ from typing import NamedTuple
 
 from wheelfix._commands.batch import Input, Tolerance
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
-from wheelfix._commands.reporting import added_files, data_paths, explain_tagging, vendored_libraries
+from wheelfix._commands.reporting import added_files, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
+from wheelfix._commands.sizes import break_down, judge_size
 from wheelfix._loader.graph import Graph
-from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.search import Search
 from wheelfix._model import limits
 from wheelfix._model.errors import doing, refuse_on_errors
-from wheelfix._model.findings import Finding, has_errors, note
-from wheelfix._model.options import Options, subset
+from wheelfix._model.findings import Finding, Findings, has_errors, note
+from wheelfix._model.options import Options
 from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
+from wheelfix._resources.records import Data
+from wheelfix._resources.redirect.rebind import redirect
+from wheelfix._resources.redirect.table import add_redirection_tables, digest_with_data
+from wheelfix._resources.review import data_paths
+from wheelfix._resources.selection import select_resources
+from wheelfix._resources.unshipped import review_unshipped
+from wheelfix._retarget.retarget import retarget
 from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
-from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.opened import with_opened_libraries
-from wheelfix._stages.inspect.paths import find_unshipped
 from wheelfix._stages.inspect.stage import inspect
-from wheelfix._stages.judge.stage import JudgeOptions, judge_output
+from wheelfix._stages.judge.stage import judge_output
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
-from wheelfix._stages.plan.stage import Plan, PlanOptions, make_plan
-from wheelfix._stages.resolve.data.records import Data, DataOptions
-from wheelfix._stages.resolve.policy import Patterns, Policy
-from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
-from wheelfix._stages.resolve.stage import resolve
-from wheelfix._stages.resolve.target import Target, TargetOptions, WrongPlatformError, select_target
-from wheelfix._stages.rewrite.stage import RewriteOptions, Rewritten, rewrite
+from wheelfix._stages.plan.stage import Plan, lay_out, make_plan
+from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._stages.resolve.policy import Policy
+from wheelfix._stages.resolve.sharing import Sharing
+from wheelfix._stages.resolve.stage import review_graph
+from wheelfix._stages.resolve.target import Target, WrongPlatformError, select_target
+from wheelfix._stages.rewrite.dedupe import dedupe
+from wheelfix._stages.rewrite.execstack import clear_execstack
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
@@ -41,14 +48,15 @@ from wheelfix._wheel.wheel import Wheel, open_wheel
 class Proposal(NamedTuple):
     """What a repair would make of a wheel."""
 
-    target: Target
     verdict: Verdict
-    data: Data
-    #: None where an earlier stage has refused the wheel.
-    plan: Plan | None
+    resources: Data
     findings: list[Finding]
     #: Warnings about what may go wrong on users' machines. A refusal omits them.
     hazards: list[Finding]
+    #: None where an earlier stage has refused the wheel.
+    plan: Plan | None = None
+    #: None also where a copy of the input serves as well.
+    manifest: Manifest | None = None
     added: tuple[AddedFile, ...] = ()
 
 
@@ -57,85 +65,86 @@ def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
-        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run)
-        refuse_on_errors(findings)
-        assert plan is not None
-        manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
-        with unchanged_libraries(verdict.graph, run.host, run.digests):
-            result, draft = _write(wheel, verdict.graph, manifest, [*findings, *hazards], run)
-    tag = best_tag((manifest or wheel).name.platforms)
-    result = replace(
-        result,
-        tag=str(tag) if tag else None,
-        reaches=tag.distributions() if tag else (),
-        vendored=vendored_libraries(verdict.graph),
-        data=data_paths(data),
-        added=added if manifest else (),
-        moved=plan.moved.packages,
-        patched=tuple(file.binary.label for file in plan.placed if file.changes and not file.vendored),
-    )
-    return result, draft
+        proposal = propose(wheel, item.tolerance, run)
+        refuse_on_errors(proposal.findings)
+        graph, findings = proposal.verdict.graph, [*proposal.findings, *proposal.hazards]
+        with unchanged_libraries(graph, run.host, run.digests):
+            result, draft = _write(wheel, graph, proposal.manifest, findings, run)
+    return _with_contents(result, wheel, proposal), draft
 
 
 def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
-    history = read_history(wheel)
+    findings, history = Findings(wheel.findings), read_history(wheel)
     options = history.applied_to(run.options)
-    target, findings = _select_target(wheel, tolerance, run)
-
+    target = findings.collect(_select_target(wheel, tolerance, run))
     if options.trace:
-        from wheelfix._commands.trace.command import trace
+        # Tracing needs the optional `test` extra.
+        from wheelfix._resources.trace.trace import trace
 
-        options, tracing = trace(wheel, options, *_policy_and_search(wheel, target, history, options, run), run)
-        findings += tracing
+        options = findings.collect(
+            trace(wheel, _resolver(wheel, target, history, options, run), run.scanner, run.compiler)
+        )
 
-    policy, search = _policy_and_search(wheel, target, history, options, run)
-    graph, data, resolving = resolve(wheel, policy, search, run.scanner, subset(options, DataOptions))
-    findings += resolving
+    resolver = _resolver(wheel, target, history, options, run)
+    graph = findings.collect(resolver.resolve())
+    graph, resources = findings.collect(select_resources(wheel, graph, resolver, run.scanner))
+    findings += review_graph(wheel.name, graph, resolver)
 
     with unchanged_libraries(graph, run.host, run.digests):
-        rewritten = Rewritten(graph)
         if not has_errors(findings):
-            rewritten = rewrite(graph, data, wheel, target, subset(options, RewriteOptions), run.stager, run.compiler)
-        graph = rewritten.graph
-        findings += rewritten.findings
-        facts = inspect(wheel, graph, data, run.digests, run.packages, run.runtime.workers)
-        instructions = read_instructions(wheel, graph, facts.packages, history)
-        unshipped = find_unshipped(wheel, graph, data, policy, run.scanner)
+            graph = findings.collect(_rewrite(wheel, graph, resources, target, options, run))
+        inspection = inspect(wheel, graph, history, run.digests, run.packages, run.runtime.workers)
+        unshipped = review_unshipped(wheel, graph, resources, resolver.policy, run.scanner)
         graph = with_opened_libraries(graph, wheel)
 
-    verdict, tagging, corrections, hazards = judge_output(
-        wheel, graph, target, instructions, unshipped, subset(options, JudgeOptions)
-    )
-    judged = explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))
-    findings = [*wheel.findings, *findings, *corrections, *judged]
+    verdict, tagging, corrections, hazards = judge_output(wheel, graph, target, inspection, options)
+    findings += [*corrections, *explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))]
+    proposal = Proposal(verdict, resources, findings, [*hazards, *unshipped])
     if has_errors(findings):
-        return Proposal(target, verdict, data, None, findings, hazards)
+        return proposal
 
-    record = record_of(graph, verdict.waived._asdict(), rewritten.differences, data.recorded(graph))
-    plan = make_plan(wheel, tagging.name, graph, data, facts, record, history, subset(options, PlanOptions), run.epoch)
-    added = added_files(wheel, plan.manifest, facts.licences.values())
-    return Proposal(target, verdict, data, plan, [*findings, *plan.findings], hazards, added)
+    layout = findings.collect(lay_out(wheel, graph, digest_with_data(inspection, graph, resources), options))
+    layout = add_redirection_tables(layout, graph, resources)
+    record = record_of(graph, verdict.waived._asdict(), graph.differences, resources.recorded(graph))
+    plan = findings.collect(make_plan(wheel, tagging.name, graph, layout, inspection, record, history, run.epoch))
+    if is_left_alone(wheel, plan, target, tolerance, run.options):
+        return proposal._replace(plan=plan)
+    added = added_files(wheel, plan.manifest, inspection.licences.values())
+    return proposal._replace(plan=plan, manifest=plan.manifest, added=added)
 
 
-def _policy_and_search(
-    wheel: Wheel, target: Target, history: History, options: Options, run: Run
-) -> tuple[Policy, Search]:
-    sharing = Sharing(wheel, target.arch, subset(options, SharingOptions), run.distributions, run.machine)
-    search = Search(
-        run.host, target.arch, target.libc, subset(options, SearchOptions), run.runtime.environ, lenient=True
-    )
-    return Policy(target, subset(options, Patterns), history, sharing), search
+def _rewrite(
+    wheel: Wheel, graph: Graph, resources: Data, target: Target, options: Options, run: Run
+) -> tuple[Graph, list[Finding]]:
+    """Change the binaries themselves. The judge sees only the outcome."""
+    findings = Findings()
+    # Only the copy that stays is worth rewriting, and the redirector is then lowered like any other file.
+    if options.dedupe:
+        graph = findings.collect(dedupe(graph, wheel))
+    graph = findings.collect(redirect(graph, resources, wheel, run.stager, run.compiler))
+    if not has_errors(findings):
+        graph = findings.collect(retarget(graph, wheel, target.wanted, options, run.stager, run.compiler))
+    # This only marks files, and a rewritten copy is read afresh, so it comes last.
+    if options.clear_execstack:
+        graph = findings.collect(clear_execstack(graph))
+    return graph, findings
+
+
+def _resolver(wheel: Wheel, target: Target, history: History, options: Options, run: Run) -> HostResolver:
+    sharing = Sharing(wheel, target.arch, options, run.distributions, run.machine)
+    search = Search(run.host, target.arch, target.libc, options, run.runtime.environ, lenient=True)
+    return HostResolver(wheel, Policy(target, options, history, sharing), search)
 
 
 def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target, list[Finding]]:
-    options = subset(run.options, TargetOptions)
+    options = run.options
     try:
         return select_target(wheel, options, run.origin("plat"), run.host)
     except WrongPlatformError:
         if options.retarget or not tolerance.other_platform:
             raise
-    target, findings = select_target(wheel, TargetOptions(), run.origin("plat"), run.host)
+    target, findings = select_target(wheel, Options(), run.origin("plat"), run.host)
     return target, [*findings, note("target-origin", f"{options.plat} is for another platform, and is not applied")]
 
 
@@ -148,19 +157,13 @@ def _write(
     if not run.options.dry_run:
         draft = Draft(str(output), run.runtime, run.options.debug_dir)
         if manifest:
-            findings = [*findings, *run.writer.write(manifest, wheel, draft)]
+            findings += run.writer.write(manifest, wheel, draft)
         else:
             run.writer.copy(wheel.path, draft)
         with doing("read", draft.path):
             size = os.path.getsize(draft.path)
     if size is None or size > (run.max_size or limits.PYPI_BYTES):
-        from wheelfix._commands.sizes import break_down
-        from wheelfix._stages.judge.size import judge_size
-
-        findings = [
-            *findings,
-            *judge_size(break_down(wheel, graph, manifest, draft, run.runtime.workers), run.max_size),
-        ]
+        findings += judge_size(break_down(wheel, graph, manifest, draft, run.runtime.workers), run.max_size)
     result = RepairResult(
         input=Path(wheel.path),
         status="repaired" if manifest else "unchanged",
@@ -169,3 +172,19 @@ def _write(
         findings=tuple(findings),
     )
     return result, draft
+
+
+def _with_contents(result: RepairResult, wheel: Wheel, proposal: Proposal) -> RepairResult:
+    """Add the output's tag, and what was added, moved and patched."""
+    assert proposal.plan is not None
+    tag, layout = best_tag((proposal.manifest or wheel).name.platforms), proposal.plan.layout
+    return replace(
+        result,
+        tag=str(tag) if tag else None,
+        reaches=tag.distributions() if tag else (),
+        vendored=vendored_libraries(proposal.verdict.graph),
+        data=data_paths(proposal.resources),
+        added=proposal.added,
+        moved=layout.moved.packages,
+        patched=tuple(file.binary.label for file in layout.placed if file.changes and not file.vendored),
+    )

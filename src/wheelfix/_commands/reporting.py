@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from wheelfix._loader.graph import Graph
+from wheelfix._loader.graph import DataFile, Graph
 from wheelfix._model.findings import Finding, has_errors, note
-from wheelfix._model.results import AddedFile, DataPath, Library
+from wheelfix._model.results import AddedFile, Library
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._stages.judge.tagging import Tagging
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest
-from wheelfix._stages.resolve.data.records import Data, DataFile
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import name_of
@@ -26,7 +25,7 @@ def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget
     findings = tagging.findings
     if retarget or refused or not has_errors(findings):
         return findings
-    from wheelfix._stages.rewrite.retarget.hints import hint
+    from wheelfix._retarget.hints import hint
 
     wanted = target.wanted
     missed = wanted if wanted and wanted.libc and any(need.blocks(wanted.minor) for need in verdict.needs) else None
@@ -72,22 +71,3 @@ def added_files(wheel: Contents, manifest: Manifest, licences: Iterable[LicenceT
             continue
         added.append(AddedFile(name=name_of(place, manifest.name.stem, manifest.root), source=source or "wheelfix"))
     return tuple(added)
-
-
-def data_paths(data: Data) -> tuple[DataPath, ...]:
-    """List what --include-data ships, and the certificate paths that it leads to the user's own."""
-    paths = [
-        DataPath(
-            path=shipment.path,
-            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
-            library=shipment.opener.label if shipment.opener else None,
-            files=len(shipment.files),
-            size=shipment.size,
-        )
-        for shipment in data.shipments
-    ]
-    for sibling, binary in data.siblings:
-        size = binary.elf.size
-        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
-    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
-    return tuple(paths)

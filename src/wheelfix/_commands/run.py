@@ -8,14 +8,14 @@ from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import usage
-from wheelfix._model.options import Options, flag, subset
+from wheelfix._model.options import Options, flag
 from wheelfix._model.triage import Triage
 from wheelfix._provenance.environment import Distributions, module_search_path
 from wheelfix._provenance.owners import PackageIndex
+from wheelfix._resources.scanner import PathScanner
 from wheelfix._runtime.runtime import Progress, Runtime, no_progress
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.resolve.data.scanner import PathScanner
 from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._stages.rewrite.pending import Stager
 from wheelfix._stages.write.stage import Writer
@@ -41,7 +41,7 @@ class Run:
     ) -> None:
         self.options, self._origins = options, origins or {}
         self.runtime = Runtime(environ, options.jobs, progress)
-        self.triage = subset(options, Triage)
+        self.triage = Triage(options.fail_on, options.ignore)
         #: This machine, whatever --sysroot says.
         self.machine = Host()
         self.distributions = Distributions(lambda: module_search_path(options.python, self.runtime.environ))

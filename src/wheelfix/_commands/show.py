@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Literal
 
 from wheelfix._commands.batch import Input
-from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
+from wheelfix._commands.passthrough import nothing_to_repair
 from wheelfix._commands.repair import propose
-from wheelfix._commands.reporting import data_paths, vendored_libraries
+from wheelfix._commands.reporting import vendored_libraries
 from wheelfix._commands.run import Run
-from wheelfix._commands.sizes import as_it_stands, break_down
+from wheelfix._commands.sizes import Breakdown, as_it_stands, break_down, judge_size
 from wheelfix._model.assessments import Rung, ShowResult
 from wheelfix._model.findings import has_errors, note
 from wheelfix._platforms.tags import best_tag
-from wheelfix._stages.judge.size import Breakdown, judge_size
-from wheelfix._stages.rewrite.retarget.hints import hint
+from wheelfix._resources.review import data_paths
+from wheelfix._retarget.hints import hint
 from wheelfix._wheel.wheel import open_wheel
 
 
@@ -24,13 +24,12 @@ def show(item: Input, run: Run) -> ShowResult:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
             return _with_size(result, as_it_stands(wheel, None), run)
-        target, verdict, data, plan, findings, hazards, added = propose(wheel, item.tolerance, run)
-        manifest = breakdown = None
-        if plan and not has_errors(findings):
-            manifest = None if is_left_alone(wheel, plan, target, item.tolerance, run.options) else plan.manifest
+        verdict, resources, findings, hazards, plan, manifest, added = propose(wheel, item.tolerance, run)
+        breakdown = None
+        if not has_errors(findings):
             breakdown = break_down(wheel, verdict.graph, manifest, None, run.runtime.workers)
     status: Literal["repairable", "unchanged", "refused"]
-    if plan is None or has_errors(findings):
+    if has_errors(findings):
         # With a library missing, what it would add to the verdict is unknown.
         status, tag = "refused", verdict.best if verdict.graph.is_complete else None
     elif manifest is None:
@@ -45,9 +44,9 @@ def show(item: Input, run: Run) -> ShowResult:
         tag=str(tag) if tag else None,
         reaches=tag.distributions(everything=True) if tag else (),
         vendored=vendored_libraries(verdict.graph),
-        data=data_paths(data),
-        added=added if manifest else (),
-        moved=plan.moved.packages if plan else (),
+        data=data_paths(resources),
+        added=() if status == "refused" else added,
+        moved=plan.layout.moved.packages if plan else (),
         ladder=tuple(Rung(tag=str(older), blockers=tuple(found)) for older, found in verdict.ladder()),
         findings=(*findings, *hazards),
     )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from wheelfix._frontend.settings import refuse_idle_test_options
 from wheelfix._model.assessments import CheckResult, ShowResult
 from wheelfix._model.errors import usage
-from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest, subset
+from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest
 from wheelfix._model.results import RepairResult, TestResult
 
 if TYPE_CHECKING:
@@ -78,8 +78,8 @@ def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
     if sys.platform != "linux":
         raise usage("wheelfix reads and repairs wheels only on Linux")
     from wheelfix._commands.run import Run
+    from wheelfix._model.options import Options
     from wheelfix._stages.resolve.patterns import check_patterns
-    from wheelfix._stages.resolve.policy import Patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     if not isinstance(options, Options | None):
@@ -88,7 +88,7 @@ def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
         raise usage(f"{name} is not an option", f"the nearest is {nearest(name, SPECS)}")
     options = replace(options or Options(), **overrides)
     parse_plat(options.plat, "--plat")
-    check_patterns(subset(options, Patterns))
+    check_patterns(options)
     return Run(options, os.environ)
 
 

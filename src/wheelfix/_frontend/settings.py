@@ -13,7 +13,7 @@ import tomli
 
 from wheelfix._model.errors import OptionError, UsageError, usage
 from wheelfix._model.findings import Finding
-from wheelfix._model.options import COMMANDS, RIVALS, SPECS, Options, Spec, checked, flag, nearest, subset
+from wheelfix._model.options import COMMANDS, RIVALS, SPECS, Options, Spec, checked, flag, nearest
 
 #: Options of the command line alone.
 OUTPUT_SPECS = {
@@ -175,8 +175,8 @@ def combine(
 ) -> tuple[Options, dict[str, str]]:
     """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
     # The hooks read settings on every system, and these two bring in the pipeline.
+    from wheelfix._model.options import Options
     from wheelfix._stages.resolve.patterns import check_patterns
-    from wheelfix._stages.resolve.policy import Patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     values, origins = {}, {}
@@ -197,7 +197,7 @@ def combine(
         del values["plat"], origins["plat"]
     try:
         options = Options(**values)
-        check_patterns(subset(options, Patterns))
+        check_patterns(options)
     except OptionError as failure:
         raise _with_origins(failure, origins) from None
     parse_plat(options.plat, origins.get("plat", "--plat"))

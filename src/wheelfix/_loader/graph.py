@@ -111,6 +111,20 @@ class Edge(NamedTuple):
         return self.step == UNREACHABLE_IN_WHEEL
 
 
+class DataFile(NamedTuple):
+    """A file of the build machine that a binary opens at run time, and that ships with the vendored libraries."""
+
+    #: Its path under the folder of vendored libraries.
+    path: str
+    #: The file on disk. For a plugin, this is also its key in the graph.
+    source: str
+    size: int
+    is_executable: bool
+    is_plugin: bool
+    #: The key of the binary that is known to open it.
+    opener: str | None
+
+
 class Graph(NamedTuple):
     """The wheel's binaries, the libraries that they load, and where each link leads."""
 
@@ -126,8 +140,11 @@ class Graph(NamedTuple):
     opened: tuple[str, ...] = ()
     #: The binaries in shipped data, each with the key of the file that opens it.
     plugins: Mapping[str, str] = MappingProxyType({})
-    #: The key of the library that leads paths to that data.
-    redirector: str | None = None
+    data: tuple[DataFile, ...] = ()
+    #: The key of a library that looks for the data beside itself, so that each copy of it needs a copy of the data.
+    data_reader: str | None = None
+    #: How rewritten files behave differently from their originals. The SBOM records these.
+    differences: tuple[str, ...] = ()
 
     @property
     def is_complete(self) -> bool:

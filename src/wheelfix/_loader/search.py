@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, takewhile
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Candidate, Host
 from wheelfix._loader.steps import SearchRule, Step
-from wheelfix._model.options import StrPath
+from wheelfix._model.options import Options
 from wheelfix._platforms.libc import Libc
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
@@ -33,13 +33,6 @@ class Folder(NamedTuple):
 
     path: str
     in_wheel: bool = False
-
-
-class SearchOptions(NamedTuple):
-    """The options that change where libraries are looked for."""
-
-    lib_dir: Sequence[StrPath] = ()
-    ldpaths: str | None = None
 
 
 class Scope(NamedTuple):
@@ -93,7 +86,7 @@ class Search:
     """
 
     def __init__(
-        self, host: Host, arch: str, libc: Libc, options: SearchOptions, environ: Mapping[str, str], lenient: bool
+        self, host: Host, arch: str, libc: Libc, options: Options, environ: Mapping[str, str], lenient: bool
     ) -> None:
         self.host, self.arch, self.libc, self._lenient = host, arch, libc, lenient
         self._first = [Step(SearchRule.LIB_DIR, host.inside(os.fspath(path))) for path in options.lib_dir]

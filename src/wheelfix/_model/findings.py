@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 Severity = Literal["error", "warning", "note"]
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,16 @@ class Finding:
     chain: tuple[str, ...] = ()
     details: tuple[str, ...] = ()
     remedy: str | None = None
+
+
+class Findings(list[Finding]):
+    """The findings of a pipeline so far."""
+
+    def collect(self, outcome: tuple[Value, Iterable[Finding]]) -> Value:
+        """Keep the findings of a stage, and return its result."""
+        value, findings = outcome
+        self.extend(findings)
+        return value
 
 
 def error(code: str, message: str, **evidence: Any) -> Finding:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from wheelfix._model.codes import ANY_WARNING, CODES
 from wheelfix._model.errors import OptionError, usage
 from wheelfix._model.text import parse_size
 
 StrPath = str | os.PathLike[str]
-Subset = TypeVar("Subset", bound=NamedTuple)
 
 
 class Spec(NamedTuple):
@@ -254,11 +253,6 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
-
-
-def subset(options: Options, record: type[Subset]) -> Subset:
-    """Pick the options that a stage declares, as the fields of a NamedTuple, by their names."""
-    return record._make(getattr(options, name) for name in record._fields)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -22,9 +22,9 @@ class Ceiling(NamedTuple):
 
 
 @cache
-def rows(table: str) -> tuple[list[str], ...]:
-    """Return the rows of data/TABLE.tsv, its heading first."""
-    with open(os.path.join(_DATA, f"{table}.tsv"), encoding="utf-8") as file:
+def rows(table: str, folder: str = _DATA) -> tuple[list[str], ...]:
+    """Return the rows of TABLE.tsv, its heading first."""
+    with open(os.path.join(folder, f"{table}.tsv"), encoding="utf-8") as file:
         return tuple(line.split("\t") for line in file.read().splitlines())
 
 

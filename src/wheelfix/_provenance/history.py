@@ -5,9 +5,11 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from wheelfix._loader.graph import Graph
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
+from wheelfix._platforms.libraries import unhashed
 from wheelfix._wheel.wheel import Wheel
 
 SBOM_PATH = "sboms/wheelfix.cdx.json"
@@ -17,6 +19,8 @@ FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", 
 DIFFERENCE_KEY, DATA_KEY = "wheelfix:retarget-difference", "wheelfix:include-data"
 #: The options whose effect must outlast the repair.
 WAIVERS = ("allow_execstack", "disable_isa_ext_check")
+#: The name, before its hash is added, of the library that redirects paths to shipped data.
+REDIRECTOR = "libwheelfix-redirect.so"
 
 
 class History(NamedTuple):
@@ -74,3 +78,11 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(value)
     return value
+
+
+def redirected_earlier(graph: Graph) -> set[str]:
+    """Return the keys of the wheel's own binaries that an earlier repair shipped along with a redirector."""
+    places = {key: place for key in graph.own if (place := graph.binaries[key].place)}
+    redirectors = (p for p in places.values() if p.name.startswith("libwheelfix-") and unhashed(p.name) == REDIRECTOR)
+    folders = tuple(place.path.removesuffix(place.name) for place in redirectors)
+    return {key for key, place in places.items() if place.path.startswith(folders)}

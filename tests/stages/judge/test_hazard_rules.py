@@ -2,8 +2,8 @@
 
 import pytest
 
+from wheelfix._resources.records import Resource, Use
 from wheelfix._stages.judge.hazards import judge_hazards
-from wheelfix._stages.resolve.data.records import Resource, Use
 
 from lab import assert_found
 from records import NATIVE, graph_of, host, left_out, own, shared, summary

@@ -3,8 +3,8 @@
 import pytest
 
 from wheelfix._elf.image import VersionNeed
+from wheelfix._loader.needs import needs_of
 from wheelfix._platforms.libc import MUSL
-from wheelfix._stages.judge.needs import needs_of
 
 from records import NATIVE, elf_of, graph_of, host, imported, left_out, own, shared, system
 

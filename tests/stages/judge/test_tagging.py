@@ -2,8 +2,9 @@
 
 import pytest
 
+from wheelfix._model.options import Options
 from wheelfix._stages.judge.interpreter import corrected_name
-from wheelfix._stages.judge.tagging import TagOptions, choose_tags
+from wheelfix._stages.judge.tagging import choose_tags
 
 from lab import assert_found
 from records import NATIVE, contents_of, graph_of, name_with, own, summary, system, target_of, verdict_of
@@ -15,7 +16,7 @@ def tagging(version, claimed, plat, origin="--plat", **options):
     graph = graph_of(own(NATIVE, system("libc.so.6"), imports=[f"symbol@GLIBC_{version}"]))
     platforms = ".".join(tag if tag == "any" else f"{tag}_x86_64" for tag in claimed.split())
     target = target_of(graph, plat and f"{plat}_x86_64", origin)
-    return choose_tags(verdict_of(graph), name_with(f"cp311-cp311-{platforms}"), target, TagOptions(**options))
+    return choose_tags(verdict_of(graph), name_with(f"cp311-cp311-{platforms}"), target, Options(**options))
 
 
 @pytest.mark.parametrize(

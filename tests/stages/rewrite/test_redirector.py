@@ -6,14 +6,14 @@ import shutil
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._stages.rewrite.redirect.functions import C_FUNCTIONS, wrapper_source
+from wheelfix._resources.redirect.functions import C_FUNCTIONS, wrapper_source
 
 from lab import CP, PROJECT, need, sh
 from toolchains import emulated, natively, newest, plat, sysroot
 
 PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", PROJECT / "fixtures/redirect/probe.c", "-ldl", "-lpthread"]
 WITH_ZLIB = ["-DWITH_ZLIB", "-Wl,--no-as-needed", "-lz"]
-SOURCES = PROJECT / "src/wheelfix/_stages/rewrite/redirect/c"
+SOURCES = PROJECT / "src/wheelfix/_resources/redirect/c"
 
 
 def data_folder(lab, cc="gcc"):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from wheelfix._stages.rewrite.retarget.rules import rows
+from wheelfix._retarget.rules import rows
 
 from lab import CP, INFO, MODULE, PROJECT, contents, dynamic, need, platforms, runpath, sh, vendored
 from toolchains import debian_testing, emulated, natively, newest, plat, sysroot

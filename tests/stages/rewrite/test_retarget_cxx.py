@@ -5,7 +5,7 @@ import json
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._stages.rewrite.retarget.rules import rules_for
+from wheelfix._retarget.rules import rules_for
 
 from lab import INFO, MODULE, PROJECT, contents, need, platforms, runpath, sh, vendored
 from toolchains import natively, newest, plat

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._stages.rewrite.retarget.rules import rules_for
+from wheelfix._retarget.rules import rules_for
 
 from lab import MODULE, dynamic, need, sh, vendored
 from toolchains import emulated, plat, sysroot

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._stages.rewrite.retarget.rules import shim_rows
+from wheelfix._retarget.rules import shim_rows
 
 from lab import CP, PROJECT, Lab, need, sh
 from toolchains import debian_testing, emulated, natively, newest, plat, sysroot

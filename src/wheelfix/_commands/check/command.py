@@ -14,26 +14,25 @@ from wheelfix._loader.search import after_origin
 from wheelfix._model.assessments import CheckResult
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
-from wheelfix._model.options import subset
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
 from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.opened import with_opened_libraries
-from wheelfix._stages.judge.copies import judge_copies
-from wheelfix._stages.judge.faults import Waivers
 from wheelfix._stages.judge.interpreter import faults_as_tagged
 from wheelfix._stages.judge.processor import judge_instructions
 from wheelfix._stages.judge.verdict import Verdict, judge
 from wheelfix._stages.resolve.inside import WheelResolver
 from wheelfix._stages.resolve.missing import review_missing
 from wheelfix._stages.resolve.patterns import review_patterns
-from wheelfix._stages.resolve.policy import InstalledPolicy, Patterns
+from wheelfix._stages.resolve.policy import InstalledPolicy
 from wheelfix._stages.resolve.review import review_libraries
-from wheelfix._stages.resolve.sharing import Sharing, SharingOptions
+from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
+from wheelfix._stages.rewrite.dedupe import judge_copies
 from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel, open_wheel
@@ -94,8 +93,10 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     target, foreign = identify(wheel)
     # What is installed here counts only where the user points at it.
     installed = run.distributions if options.python or options.provided_by else Distributions(list)
-    sharing = Sharing(wheel, target.arch, SharingOptions(options.provided_by), installed, run.machine)
-    policy = InstalledPolicy(target, Patterns(exclude=options.exclude, deny=options.deny), history, sharing)
+    # The options that would copy a library do not apply to a wheel as it stands.
+    left_out = Options(exclude=options.exclude, deny=options.deny, provided_by=options.provided_by)
+    sharing = Sharing(wheel, target.arch, left_out, installed, run.machine)
+    policy = InstalledPolicy(target, left_out, history, sharing)
     resolver = WheelResolver(wheel, policy)
     graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
@@ -103,7 +104,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
     preloads = Preloads(wheel, graph)
     claimed = linux_tags(wheel.name.platforms)
-    verdict = judge(with_opened_libraries(graph, wheel), wheel.name, target, subset(options, Waivers))
+    verdict = judge(with_opened_libraries(graph, wheel), wheel.name, target, options)
     faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
     findings += [*faults_as_tagged(wheel, graph), *_layout_faults(wheel, graph, preloads), *doubts]
@@ -126,8 +127,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
 
 
 def _size_faults(wheel: Wheel, graph: Graph | None, max_size: int | None) -> list[Finding]:
-    from wheelfix._commands.sizes import as_it_stands
-    from wheelfix._stages.judge.size import judge_size
+    from wheelfix._commands.sizes import as_it_stands, judge_size
 
     return [replace(finding, severity="error") for finding in judge_size(as_it_stands(wheel, graph), max_size)]
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from wheelfix._loader.process import Dependency, Loaded, Process
-from wheelfix._loader.search import Hit, Search, SearchOptions
+from wheelfix._loader.search import Hit, Search
 from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.options import Options
 from wheelfix._provenance.environment import Environment
 
 
@@ -18,7 +19,7 @@ class Alternatives:
         self._process, self._program, self._environ = process, program, environ
         self._installed = Environment([site for site in sites if site])
         search = process.search
-        self._lenient = Search(search.host, search.arch, search.libc, SearchOptions(), {}, lenient=True)
+        self._lenient = Search(search.host, search.arch, search.libc, Options(), {}, lenient=True)
 
     def copies(self, link: Dependency) -> list[Hit]:
         """List each other usable copy: those on the search path, then those off it, marked `last_resort`."""

@@ -14,9 +14,10 @@ from wheelfix._elf.facts import Elf
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Process, lookup_scope, read_binary
-from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.search import Search
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.android import is_for_android
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
@@ -96,7 +97,7 @@ def _wrong_python(paths: list[str], python: Python) -> Finding:
 def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     """Diagnose a program as if it were started by itself."""
     real = real_path(given)
-    process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, SearchOptions(), environ, lenient=False), elf)
+    process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, Options(), environ, lenient=False), elf)
     program = process.start(real, elf, environ.get("LD_PRELOAD", "") if elf.interpreter else "")
     if not runs_here(elf.arch):
         message = f"{given} is built for {elf.arch}, and this machine is {os.uname().machine}"

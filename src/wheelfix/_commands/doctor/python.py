@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Loaded, Process, read_binary
-from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.search import Search
 from wheelfix._model.errors import usage
+from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._runtime.process import execute
 
@@ -73,6 +74,6 @@ def ask_python(name: str, environ: Mapping[str, str], module: str = "") -> Pytho
 def start_python(python: Python, host: Host) -> tuple[Process, Loaded]:
     """Simulate the interpreter's process before any import. Return the process and its program."""
     elf = read_binary(python.program, python.program)
-    search = Search(host, elf.arch, libc_of(elf) or GLIBC, SearchOptions(), python.environ, lenient=False)
+    search = Search(host, elf.arch, libc_of(elf) or GLIBC, Options(), python.environ, lenient=False)
     process = Process(search, elf)
     return process, process.start(python.program, elf, python.environ.get("LD_PRELOAD", ""))

@@ -7,11 +7,10 @@ from typing import Literal
 from wheelfix._commands.doctor.symptoms import missing_libraries
 from wheelfix._commands.run import Run
 from wheelfix._loader.process import Dependency, Loaded, Process, read_binary
-from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.search import Search
 from wheelfix._loader.steps import SearchRule
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, has_errors
-from wheelfix._model.options import subset
 from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._runtime.paths import exists, real_path
 
@@ -98,8 +97,6 @@ def lddtree(given: str, run: Run) -> list[Report]:
     if elf.is_program and not is_outside:
         path = real.removeprefix(host.root)
     libc = libc_of(elf, os.path.basename(given)) or GLIBC
-    process = Process(
-        Search(host, elf.arch, libc, subset(run.options, SearchOptions), run.runtime.environ, lenient=False), elf
-    )
+    process = Process(Search(host, elf.arch, libc, run.options, run.runtime.environ, lenient=False), elf)
     file = process.open(path, real, elf, None if is_outside else os.path.dirname(path))
     return [report(given, process, file, list(missing_libraries(process, file, None)))]

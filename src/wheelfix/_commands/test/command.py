@@ -3,17 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from wheelfix._commands.batch import Failure, Input, examine
-from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
 from wheelfix._commands.run import Run
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
-from wheelfix._model.options import flag, subset
+from wheelfix._model.options import flag
 from wheelfix._model.results import TestResult
-from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import writing
+from wheelfix._roots.requirements import link_as
+from wheelfix._roots.store import RootStore, require_extra
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
 
@@ -33,12 +31,12 @@ def test_all(
 
     def test(item: Input, run: Run) -> TestResult:
         require_extra("installer")
-        from wheelfix._commands.test.trial import TestOptions, test_wheel
+        from wheelfix._commands.test.trial import test_wheel
 
         with open_wheel(item.path, run.runtime) as wheel:
             links = {path: link_as(path, name, run.runtime) for path, name in names.items()}
-            store = RootStore(run.runtime, subset(run.options, RootOptions), item.path)
-            options = subset(run.options, TestOptions)
+            store = RootStore(run.runtime, run.options, item.path)
+            options = run.options
             result = test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
         # A sysroot in the settings is a repair's too.
         is_shared = sysroot is not None and run.origin("sysroot") != flag("sysroot")
@@ -58,13 +56,3 @@ def _names(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
             yield item.path, str(parse_name(os.path.basename(item.path))[0])
         except BadWheelError:
             continue
-
-
-def link_as(path: str, name: str, runtime: Runtime) -> Path:
-    """A temporary path that leads to the file and ends in `name`. Installers go by a wheel's file name."""
-    # pip and uv do not read a variant label yet.
-    link = Path(runtime.scratch.path(), str(parse_name(name)[0]._replace(variant=None)))
-    with writing(os.fspath(link)):
-        link.parent.mkdir()
-        link.symlink_to(os.path.abspath(path))
-    return link

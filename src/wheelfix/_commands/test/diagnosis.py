@@ -9,8 +9,9 @@ from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.test.machine import Machine
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.process import Process, lookup_scope
-from wheelfix._loader.search import Search, SearchOptions
+from wheelfix._loader.search import Search
 from wheelfix._model.findings import Finding
+from wheelfix._model.options import Options
 from wheelfix._wheel.places import Place
 
 #: What glibc's and musl's loaders say when they fail.
@@ -65,7 +66,7 @@ def _faults(path: str, definitions: Definitions, machine: Machine) -> Iterator[F
     if python is None or binary is None:
         return
     first = binary if binary.is_program else python
-    process = Process(Search(host, root.arch, root.libc, SearchOptions(), {}, lenient=False), first)
+    process = Process(Search(host, root.arch, root.libc, Options(), {}, lenient=False), first)
     file = program = process.start(host.resolve(path if binary.is_program else root.python) or path, first, "")
     resident = set() if binary.is_program else set(process.files)
     if not binary.is_program:

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfix._commands.batch import Failure, Input, attempt, triaged
-from wheelfix._commands.roots.store import RootOptions, RootStore, require_extra
 from wheelfix._commands.run import Run
-from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT, link_as
+from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT
 from wheelfix._model.errors import RefusedError, refuse_on_errors
 from wheelfix._model.findings import Finding, note
-from wheelfix._model.options import subset
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import linux_tags
+from wheelfix._roots.requirements import link_as
+from wheelfix._roots.store import RootStore, require_extra
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
@@ -46,7 +46,7 @@ def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Pre
 
 def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) -> RepairResult:
     require_extra("installer")
-    from wheelfix._commands.test.trial import TestOptions, test_wheel
+    from wheelfix._commands.test.trial import test_wheel
 
     # The user knows the wheel by its input's path, not by the draft's.
     runtime = copy.copy(run.runtime)
@@ -55,8 +55,8 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
         # A repair's --sysroot holds the build's libraries, so it serves only where there is no other root.
         is_musl = any(tag.libc is MUSL for tag in linux_tags(wheel.name.platforms))
         sysroot = run.host if is_musl and run.options.sysroot is not None else None
-        store = RootStore(runtime, subset(run.options, RootOptions), wheel.path)
-        test = test_wheel(wheel, file, siblings, sysroot, subset(run.options, TestOptions), store, runtime)
+        store = RootStore(runtime, run.options, wheel.path)
+        test = test_wheel(wheel, file, siblings, sysroot, run.options, store, runtime)
     test = triaged(test, run.triage)
     if not test.ok:
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from wheelfix._commands.test.claims import python_name
 from wheelfix._commands.test.entry import PROJECT, Entry
-from wheelfix._commands.test.environment import VirtualEnvironment
 from wheelfix._commands.test.mounted import MountedHost
-from wheelfix._commands.test.processes import Finished, clear_stage, run_limited
 from wheelfix._commands.test.processor import QEMU, Processor
 from wheelfix._commands.test.system import Root
+from wheelfix._roots.environment import VirtualEnvironment
+from wheelfix._roots.processes import Finished, clear_stage, run_limited
 from wheelfix._runtime.paths import exists
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing

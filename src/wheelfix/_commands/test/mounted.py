@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from wheelfix._commands.roots.private import binary_at
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
+from wheelfix._roots.private import binary_at
 from wheelfix._runtime.paths import exists, is_symlink
 
 _MOST_HOPS = 40

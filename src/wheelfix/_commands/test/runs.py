@@ -7,9 +7,9 @@ from typing import NamedTuple
 from wheelfix._commands.test.diagnosis import diagnose
 from wheelfix._commands.test.entry import PROJECT
 from wheelfix._commands.test.machine import Machine
-from wheelfix._commands.test.modules import IMPORT, IMPORTED, Modules, parents
-from wheelfix._commands.test.processes import Finished
 from wheelfix._model.findings import Finding, error
+from wheelfix._roots.modules import IMPORT, IMPORTED, Modules, parents
+from wheelfix._roots.processes import Finished
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel.wheel import Wheel
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelfix._commands.roots.root import PYTHON, SHELL, glibc_for
-from wheelfix._commands.roots.store import RootStore
 from wheelfix._commands.test.claims import python_name
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc
 from wheelfix._platforms.tags import Tag
+from wheelfix._roots.root import PYTHON, SHELL, glibc_for
+from wheelfix._roots.store import RootStore
 
 #: The folders that each test gets afresh, whatever a root has there.
 _REPLACED = {"dev", "proc", "sys", "tmp", "venv", "project"}

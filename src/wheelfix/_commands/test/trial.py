@@ -3,23 +3,23 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from wheelfix._commands.roots.store import RootStore
 from wheelfix._commands.test.claims import claimed_abis, claimed_tags, python_name
 from wheelfix._commands.test.entry import Chroot, choose_entry
 from wheelfix._commands.test.machine import Machine, start_machine
-from wheelfix._commands.test.modules import modules_of, path_entries
 from wheelfix._commands.test.processor import choose_processor
-from wheelfix._commands.test.requirements import Destination, install_with_requirements
 from wheelfix._commands.test.runs import import_modules, run_test_command
 from wheelfix._commands.test.system import oldest_root, own_root
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import MachineError, RefusedError, doing, refuse_on_errors
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
+from wheelfix._model.options import Options
 from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
+from wheelfix._roots.modules import modules_of, path_entries
+from wheelfix._roots.requirements import Destination, install_with_requirements
+from wheelfix._roots.store import RootStore
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.requirements import Markers
@@ -37,21 +37,12 @@ print("\\n%d.%d.%d" % sys.version_info[:3], libc)
 _PROBE_SECONDS = 120
 
 
-class TestOptions(NamedTuple):
-    """The options that say what to run, and on which processor."""
-
-    test_command: str | None
-    test_requires: Sequence[str]
-    test_timeout: int
-    cpu: str | None
-
-
 def test_wheel(
     wheel: Wheel,
     file: Path,
     siblings: Sequence[Path],
     sysroot: Host | None,
-    options: TestOptions,
+    options: Options,
     store: RootStore,
     runtime: Runtime,
 ) -> TestResult:

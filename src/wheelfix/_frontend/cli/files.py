@@ -13,7 +13,6 @@ from wheelfix._frontend.cli.session import Session
 from wheelfix._frontend.cli.text import field
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import Finding
-from wheelfix._model.options import subset
 from wheelfix._model.text import count
 from wheelfix._model.triage import Triage
 
@@ -26,7 +25,7 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
             reports = doctor(given, run) if command == "doctor" else lddtree(given, run)
     except RefusedError as refusal:
         reports = [Report(input=given, status="failed", findings=refusal.findings)]
-    reports = [triaged(report, subset(session.options, Triage)) for report in reports]
+    reports = [triaged(report, Triage(session.options.fail_on, session.options.ignore)) for report in reports]
     failed = [report for report in reports if report.status == "failed"]
     if session.json:
         console.write(console.stdout, document(files=[asdict(report, dict_factory=_published) for report in reports]))

@@ -153,7 +153,7 @@ def _show_report(result: ShowResult, style: Style) -> Iterator[Line]:
 
 
 def _size(result: ShowResult, style: Style) -> Iterator[Line]:
-    from wheelfix._stages.judge.size import describe_part, describe_savings
+    from wheelfix._commands.sizes import describe_part, describe_savings
 
     if result.size is not None:
         size = f"{'about ' * (result.status != 'unchanged')}{size_text(result.size)}"

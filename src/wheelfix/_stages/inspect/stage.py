@@ -1,17 +1,20 @@
 """The inspect stage: gather what the judge and the plan need from the disk, so that they need not read it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.graph import Binary, DataFile, Graph
+from wheelfix._provenance.history import History
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.resolve.data.records import Data
+from wheelfix._stages.inspect.disassembly import Instructions
+from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.wheel import Wheel
 
 
 class Inspection(NamedTuple):
@@ -25,18 +28,20 @@ class Inspection(NamedTuple):
     licences: Mapping[Package, LicenceTexts]
     #: The file that holds a library's FIPS checksum, for the few that have one.
     checksums: Mapping[str, str] = {}
+    #: The instruction sets in a sample of each file's code.
+    instructions: Mapping[str, Instructions | None] = {}
 
 
 def inspect(
-    wheel: Contents, graph: Graph, data: Data, store: DigestStore, index: PackageIndex, workers: Workers
+    wheel: Wheel, graph: Graph, history: History, store: DigestStore, index: PackageIndex, workers: Workers
 ) -> Inspection:
-    """Hash the shipped files, and trace the copied ones to their packages."""
+    """Hash the shipped files, trace the copied ones to their packages, and sample their code."""
     shipped = graph.shipped()
     packages, hashed = workers.both(lambda: _packages(shipped, index), lambda: _digests(wheel, shipped, store, workers))
     source_digests, digests = hashed
-    if sizes := {file.source: file.size for s in data.shipments for file in s.files if not file.is_plugin}:
+    if sizes := {file.source: file.size for file in graph.data if not file.is_plugin}:
         source_digests |= zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True)
-    packages |= _packages_of_data(data, packages, index)
+    packages |= _packages_of_data(graph.data, packages, index)
     # The first of a package's files, a library where it has any, shows how it was installed.
     paths = {binary.key: binary.host_path for binary in shipped}
     firsts = {package: paths.get(key, key) for key, package in reversed(packages.items()) if package}
@@ -46,6 +51,7 @@ def inspect(
         packages=packages,
         licences={package: index.licence_texts(package, path) for package, path in firsts.items()},
         checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
+        instructions=read_instructions(wheel, graph, packages, history),
     )
 
 
@@ -56,15 +62,15 @@ def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package |
 
 
 def _packages_of_data(
-    data: Data, known: Mapping[str, Package | None], index: PackageIndex
+    data: Sequence[DataFile], known: Mapping[str, Package | None], index: PackageIndex
 ) -> dict[str, Package | None]:
     """Trace the files of data. What no package owns goes with its library, if that was built by hand too."""
-    owners = index.installed_by(file.source for shipment in data.shipments for file in shipment.files)
+    owners = index.installed_by(file.source for file in data)
     found: dict[str, Package | None] = {}
-    for shipment in data.shipments:
-        library = known.get(shipment.opener.key) if shipment.opener else None
+    for file in data:
+        library = known.get(file.opener) if file.opener else None
         by_hand = library if library and not library.source else None
-        found |= {file.source: owners[file.source] or known.get(file.source) or by_hand for file in shipment.files}
+        found[file.source] = owners[file.source] or known.get(file.source) or by_hand
     return found
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wheelfix._elf.arch import ARCHES
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, warning
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.android import android_refusal, is_for_android
 from wheelfix._platforms.libc import GLIBC
@@ -17,25 +18,25 @@ from wheelfix._wheel.names import WheelName
 
 
 class Waivers(NamedTuple):
-    """The options that turn an error into a warning."""
+    """The checks that a verdict waives, by the names of their options."""
 
     allow_execstack: bool = False
     disable_isa_ext_check: bool = False
 
 
-def file_faults(graph: Graph, name: WheelName, isa_level: int, waivers: Waivers) -> Iterator[Finding]:
+def file_faults(graph: Graph, name: WheelName, isa_level: int, options: Options) -> Iterator[Finding]:
     """Yield errors for what makes every portable tag false, and warnings for what fails only on some systems."""
     chains, page, unaligned = graph.chains(), ARCHES[graph.arch].largest_page, []
     for binary in graph.shipped():
         elf, label = binary.elf, binary.label
         found = list(_python_faults(binary, name))
         if elf.executable_stack and graph.libc is GLIBC:
-            found.append(_executable_stack(binary, waivers))
+            found.append(_executable_stack(binary, options))
         if is_for_android(elf):
             found.append(android_refusal([label]))
         if elf.isa_level > isa_level:
             message = f"{label} is marked as needing x86-64-v{elf.isa_level}, and will not load on older CPUs"
-            if waivers.disable_isa_ext_check:
+            if options.disable_isa_ext_check:
                 found.append(warning("isa-level-waived", message, file=label))
             else:
                 remedy = "rebuild it with -march=x86-64, or accept that with --disable-isa-ext-check"
@@ -53,23 +54,23 @@ def file_faults(graph: Graph, name: WheelName, isa_level: int, waivers: Waivers)
         yield warning("page-alignment", message, file=unaligned[0], remedy=remedy)
 
 
-def waivers_used(graph: Graph, waivers: Waivers) -> Waivers:
+def waivers_used(graph: Graph, options: Options) -> Waivers:
     """Keep only the waivers that some shipped file relies on. A repair records those."""
     elves = [binary.elf for binary in graph.shipped()]
     has_execstack = graph.libc is GLIBC and any(elf.executable_stack and not elf.is_program for elf in elves)
     return Waivers(
-        allow_execstack=waivers.allow_execstack and has_execstack,
-        disable_isa_ext_check=waivers.disable_isa_ext_check and any(elf.isa_level > 1 for elf in elves),
+        allow_execstack=options.allow_execstack and has_execstack,
+        disable_isa_ext_check=options.disable_isa_ext_check and any(elf.isa_level > 1 for elf in elves),
     )
 
 
-def _executable_stack(binary: Binary, waivers: Waivers) -> Finding:
+def _executable_stack(binary: Binary, options: Options) -> Finding:
     label = binary.label
     if binary.elf.is_program:
         message = f"the program {label} asks for an executable stack, which hardened systems deny"
         return warning("executable-stack-program", message, file=label, remedy="link with -Wl,-z,noexecstack")
     message = f"{label} asks for an executable stack, so glibc 2.41 and later will not dlopen it"
-    if waivers.allow_execstack:
+    if options.allow_execstack:
         return warning("executable-stack-waived", message, file=label)
     remedy = (
         "link with -Wl,-z,noexecstack; or pass --clear-execstack if no code runs on its stack, "

@@ -7,19 +7,13 @@ from wheelfix._model.findings import Finding, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.hazards import hazards_of
-from wheelfix._stages.resolve.data.records import Resource
 
 
-def judge_hazards(graph: Graph, unshipped: Sequence[Resource], keep_name: Sequence[str]) -> list[Finding]:
+def judge_hazards(graph: Graph, keep_name: Sequence[str]) -> list[Finding]:
     """Return at most one warning of each kind, so that hundreds of libraries still make a short report."""
     shipped = graph.shipped()
     copied = [binary for binary in shipped if binary.host_path]
-    findings = [*_openmp(graph, shipped, keep_name), *_cluster(graph, copied)]
-    if unshipped:
-        from wheelfix._stages.judge.unshipped import judge_unshipped
-
-        findings += judge_unshipped(unshipped)
-    return findings
+    return [*_openmp(graph, shipped, keep_name), *_cluster(graph, copied)]
 
 
 def _has_hazard(kind: str, name: str) -> bool:

@@ -9,8 +9,8 @@ from wheelfix._loader.graph import Graph
 from wheelfix._model.findings import Finding, error, has_errors, note
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
+from wheelfix._provenance.history import redirected_earlier
 from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
-from wheelfix._stages.resolve.data.records import redirected_earlier
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import WheelName

@@ -1,40 +1,13 @@
 """Judge the sets of libraries of which some ship while others stay with the system."""
 
-import re
 from collections.abc import Iterator
 
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Graph, Kind
+from wheelfix._loader.needs import original_name
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms import tables
-from wheelfix._platforms.libraries import is_hashed, unhashed
+from wheelfix._platforms.libraries import is_hashed
 from wheelfix._platforms.sets import GLIB_EXTRAS, SETS
-from wheelfix._platforms.symbols import symbol_releases
-
-#: libtool names GLib 2.74.6's files libgio-2.0.so.0.7400.6.
-_FILE_VERSION = re.compile(r"\.so\.0\.(\d{2,3})\d\d\.\d+$")
-
-
-def original_name(binary: Binary) -> str:
-    """Return the SONAME that a library had before any tool vendored it."""
-    name = unhashed(binary.elf.soname or "")
-    stem, suffix, version = name.partition(".so.")
-    return stem + suffix + version.partition(".")[0]
-
-
-def glib_release(binary: Binary) -> str | None:
-    """Return the release of a GIO or GModule, as far as its file's name and its functions tell.
-
-    They reach into GLib through a private table of functions, so their imports do not show all that they need.
-    """
-    name = original_name(binary)
-    if name not in GLIB_EXTRAS:
-        return None
-    dates = symbol_releases(binary.elf.arch, name)
-    releases = {dates[export.name] for export in binary.elf.symbols.exports() if export.name in dates}
-    if match := _FILE_VERSION.search(binary.path or binary.label):
-        releases.add(f"2.{match[1]}")
-    return max(releases, key=tables.version_of, default=None)
 
 
 def split_sets(graph: Graph) -> Iterator[Finding]:

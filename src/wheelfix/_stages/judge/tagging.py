@@ -4,17 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._model.findings import Finding, error, note
+from wheelfix._model.options import Options
 from wheelfix._platforms.tags import Tag, linux_tags
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.names import WheelName
-
-
-class TagOptions(NamedTuple):
-    """The options that decide which true tags the output carries."""
-
-    only_plat: bool = False
-    no_update_tags: bool = False
 
 
 class Tagging(NamedTuple):
@@ -32,7 +26,7 @@ class Tagging(NamedTuple):
         return [self.refusal, *self.evidence] if self.refusal else self.evidence
 
 
-def choose_tags(verdict: Verdict, name: WheelName, target: Target, options: TagOptions) -> Tagging:
+def choose_tags(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Tagging:
     """Give the wheel its true tags, or refuse a false one that the options demand."""
     wanted, best, findings = target.wanted, verdict.best, verdict.findings
     claimed = linux_tags(name.platforms)

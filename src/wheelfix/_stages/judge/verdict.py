@@ -1,16 +1,17 @@
 """Find the oldest tag that is true of everything shipped, and what blocks older ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Edge, Graph, Kind
+from wheelfix._loader.needs import Need, needs_of
 from wheelfix._model.findings import Finding, Severity, has_errors, note
+from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.sets import is_vendored_on_request
 from wheelfix._platforms.tags import Tag
 from wheelfix._stages.judge.faults import Waivers, file_faults, waivers_used
-from wheelfix._stages.judge.needs import Need, needs_of
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.names import WheelName
 
@@ -86,10 +87,10 @@ class Verdict(NamedTuple):
         return rungs
 
 
-def judge(graph: Graph, name: WheelName, target: Target, waivers: Waivers) -> Verdict:
+def judge(graph: Graph, name: WheelName, target: Target, options: Options) -> Verdict:
     """Find the oldest tag that is true of everything shipped. `name` gives the interpreter and ABI tags."""
-    faults, needs = list(file_faults(graph, name, target.isa_level, waivers)), needs_of(graph)
-    verdict = Verdict(graph, needs, None, faults, waivers_used(graph, waivers))
+    faults, needs = list(file_faults(graph, name, target.isa_level, options)), needs_of(graph)
+    verdict = Verdict(graph, needs, None, faults, waivers_used(graph, options))
     if has_errors(faults) or any(need.minor is None for need in needs):
         return verdict
     minor = max([target.floor, *(need.minor or 0 for need in needs)])
@@ -103,18 +104,18 @@ def judge(graph: Graph, name: WheelName, target: Target, waivers: Waivers) -> Ve
     return verdict._replace(best=Tag(graph.libc, next((tag for tag in known if tag >= minor), minor), graph.arch))
 
 
-def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, vendor: Sequence[str]) -> Verdict:
+def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Verdict:
     """Correct the best tag of a refusal. The refused tag may have forced in a library that a later one allows."""
     graph = verdict.graph
 
     def is_forced(edge: Edge) -> bool:
         allowed = graph.libc.first_allowing(graph.arch, edge.name) is not None
-        return edge.kind is Kind.HOST and allowed and not is_vendored_on_request(edge.name, vendor)
+        return edge.kind is Kind.HOST and allowed and not is_vendored_on_request(edge.name, options.vendor)
 
     edges = {
         key: tuple(Edge(edge.name, Kind.SYSTEM) if is_forced(edge) else edge for edge in own)
         for key, own in graph.edges.items()
         if any(map(is_forced, own))
     }
-    other = judge(graph.replaced([], edges), name, target, verdict.waived).best if edges else None
+    other = judge(graph.replaced([], edges), name, target, options).best if edges else None
     return verdict._replace(best=other) if verdict.best and other and other.minor < verdict.best.minor else verdict

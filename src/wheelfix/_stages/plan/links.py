@@ -11,21 +11,13 @@ from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin, is_understood
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.findings import Finding, error, warning
-from wheelfix._model.options import matches
+from wheelfix._model.options import Options, matches
 from wheelfix._stages.plan.relocate import edges_of
 from wheelfix._stages.resolve.patterns import unmatched_pattern
 from wheelfix._wheel.places import Place
 
 _LEFT_OUT = (Kind.SYSTEM, Kind.EXCLUDED, Kind.DRIVER)
 _SEPARATE = "rename one of them, or move it to a folder of its own"
-
-
-class LinkOptions(NamedTuple):
-    """The options that affect a binary's edit."""
-
-    keep_rpath: Sequence[str] = ()
-    strip: StripLevel | None = None
-    patcher: str = "patchelf"
 
 
 class Placed(NamedTuple):
@@ -55,7 +47,7 @@ def link_binaries(
     homes: Homes,
     installed: InstalledTree[Place],
     python: str | None,
-    options: LinkOptions,
+    options: Options,
 ) -> tuple[list[Placed], list[Finding]]:
     """Give each file its edit, and refuse those that cannot be made.
 
@@ -73,9 +65,10 @@ def link_binaries(
 
 class _Linker:
     def __init__(
-        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], python: str | None, options: LinkOptions
+        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], python: str | None, options: Options
     ) -> None:
         self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
+        self._strip = StripLevel.chosen(options.strip, options.strip_debug)
         self.python = python
         self.findings: list[Finding] = []
 
@@ -101,12 +94,12 @@ class _Linker:
 
     def _strip_level(self, binary: Binary) -> StripLevel | None:
         # A rewritten file was stripped beforehand, if it could be.
-        if binary.staged or not any(binary.elf.strippable.at(self.options.strip)):
+        if binary.staged or not any(binary.elf.strippable.at(self._strip)):
             return None
         if binary.elf.payload:
             self.findings.append(payload_not_stripped(binary.label, binary.elf.payload))
             return None
-        return self.options.strip
+        return self._strip
 
     def _name(self, item: Placed, edge: Edge) -> str:
         """Return what the link must be called in the output."""
@@ -197,7 +190,7 @@ def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: Insta
                 yield error("bad-search-path", message, file=label, library=name, details=details, remedy=_SEPARATE)
 
 
-def _obstacles(item: Placed, options: LinkOptions) -> Iterator[Finding]:
+def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
     """Say why a file that must change cannot be changed safely."""
     elf, label, edit = item.binary.elf, item.binary.label, item.edit
     if not item.changes:

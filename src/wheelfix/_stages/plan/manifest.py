@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from wheelfix._loader.graph import DataFile
 from wheelfix._model.findings import Finding, error
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.relocate import Relocation
-from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._wheel import layout
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
@@ -88,7 +88,7 @@ def make_manifest(
         add(item.place, OutputFile(item, 0o755, stamp), item.binary.path or item.binary.label)
     for place, file in sorted(data.items()):
         if isinstance(file, bytes):
-            add(place, OutputFile(file, 0o644, stamp), "the table of redirections")
+            add(place, OutputFile(file, 0o644, stamp), "a file that wheelfix generates")
         else:
             add(place, OutputFile(file, 0o755 if file.is_executable else 0o644, stamp), file.source)
     written = {**provenance_files, _WHEEL: wheel.info.render(name, moved.root == "purelib")}

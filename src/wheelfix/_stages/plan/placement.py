@@ -30,7 +30,7 @@ class Placement(NamedTuple):
     #: The place of each of the wheel's own binaries in the output, by key.
     own: dict[str, Place]
     copies: list[Copy]
-    #: The folders of copies that get the shipped data and plugins too, since the redirector looks beside itself.
+    #: The folders of copies that get the shipped data and plugins too.
     data_folders: list[Place]
     #: Whether files in the prefix load libraries from site-packages, instead of from copies of their own.
     prefix_uses_site: bool
@@ -43,7 +43,7 @@ def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: s
     included = [(edge.target, "site") for edge in graph.included if edge.target]
     present = [(key, place.tree) for key, place in own.items()]
     loaded = _closure(graph, [*present, *included], own, prefix_uses_site)
-    data_trees = [tree for key, tree in loaded if key == graph.redirector] or ["site"]
+    data_trees = [tree for key, tree in loaded if key == graph.data_reader] or ["site"]
     # A plugin has its place in the data, and gets a copy here only if some file links it.
     of_plugins = [edge.target for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]) if edge.target]
     opened = [(key, tree) for tree in data_trees for key in of_plugins]

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.graph import Binary, DataFile, Graph
 from wheelfix._model.findings import Finding
 from wheelfix._provenance.history import SBOM_PATH, History
 from wheelfix._provenance.sbom import Property, Shipped, render_sbom
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.licences import LicenceFolder, review_licences
 from wheelfix._stages.plan.links import Placed
-from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import name_of
 from wheelfix._wheel.names import WheelName

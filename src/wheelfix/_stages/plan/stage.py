@@ -4,87 +4,81 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.strippable import StripLevel
-from wheelfix._loader.graph import Graph
+from wheelfix._loader.graph import DataFile, Graph
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
+from wheelfix._stages.plan.aliases import replace_aliases
 from wheelfix._stages.plan.checksums import broken_checksums
-from wheelfix._stages.plan.data import place_data, redirection_table, with_data
-from wheelfix._stages.plan.links import Homes, LinkOptions, Placed, link_binaries
+from wheelfix._stages.plan.links import Homes, Placed, link_binaries
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, place_binaries
 from wheelfix._stages.plan.provenance import provenance_files
 from wheelfix._stages.plan.relocate import Relocation, relocate
-from wheelfix._stages.resolve.data.records import Data, DataFile
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 
 
-class PlanOptions(NamedTuple):
-    """The options that affect the output's layout."""
+class Layout(NamedTuple):
+    """Where each file of the output goes, and the edit of each binary."""
 
-    lib_sdir: str = ".libs"
-    keep_name: Sequence[str] = ()
-    keep_rpath: Sequence[str] = ()
-    strip: bool = False
-    strip_debug: bool = False
-    dedupe: bool = False
-    patcher: str = "patchelf"
+    moved: Relocation
+    placed: list[Placed]
+    homes: Homes
+    #: The folders of vendored libraries that hold the graph's data, and the data that is no binary.
+    data_folders: list[Place]
+    data: Mapping[Place, DataFile]
+    #: Files that wheelfix writes itself, outside .dist-info.
+    generated: Mapping[Place, bytes]
 
 
 class Plan(NamedTuple):
-    """The layout of the output, and the findings from making it."""
+    """All that is needed to write the output and to report on it."""
 
     manifest: Manifest
-    moved: Relocation
-    placed: list[Placed]
+    layout: Layout
     #: Whether there is an SBOM or a licence text to add.
     adds_provenance: bool
-    findings: list[Finding]
+
+
+def lay_out(wheel: Contents, graph: Graph, inspection: Inspection, options: Options) -> tuple[Layout, list[Finding]]:
+    """Place and name the shipped files, and plan the edits that let each binary find its libraries."""
+    moved = relocate(wheel, graph)
+    placement, placing = place_binaries(graph, moved, wheel.name, options.lib_sdir)
+    folders = placement.data_folders
+    files = {Place(folder.scheme, f"{folder.path}/{file.path}"): file for folder in folders for file in graph.data}
+    plugins = {place: file.source for place, file in files.items() if file.is_plugin}
+    data = {place: file for place, file in files.items() if not file.is_plugin}
+    placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, inspection.digests, options)
+    placed, stubs = replace_aliases(placed, homes) if options.dedupe else (placed, {})
+    if not graph.own:
+        placing += _where_to_load(graph, homes)
+    findings = [*placing, *linking, *broken_checksums(placed, inspection.checksums)]
+    return Layout(moved, placed, homes, folders, data, stubs), findings
 
 
 def make_plan(
     wheel: Contents,
     name: WheelName,
     graph: Graph,
-    data: Data,
-    facts: Inspection,
+    layout: Layout,
+    inspection: Inspection,
     record: Sequence[Property],
     history: History,
-    options: PlanOptions,
     epoch: int | None = None,
-) -> Plan:
-    """Lay out the wheel `name`. `record` holds the decisions for its SBOM, and `epoch` dates all its files."""
-    moved, name = relocate(wheel, graph), name.normalised
-    placement, placing = place_binaries(graph, moved, wheel.name, options.lib_sdir)
-    plugins: dict[Place, str] = {}
-    plain: dict[Place, DataFile] = {}
-    for folder in placement.data_folders:
-        its_plugins, its_files = place_data(data, folder)
-        plugins |= its_plugins
-        plain |= its_files
-    digests = with_data(facts.digests, graph, data, facts.source_digests)
-    placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, digests, options)
-    stubs: dict[Place, bytes] = {}
-    if options.dedupe:
-        from wheelfix._stages.plan.aliases import replace_aliases
-
-        placed, stubs = replace_aliases(placed, homes)
-    linking += broken_checksums(placed, facts.checksums)
-    if not graph.own:
-        placing += _where_to_load(graph, homes)
+) -> tuple[Plan, list[Finding]]:
+    """List the files of the wheel `name`. `record` holds the decisions for its SBOM, and `epoch` dates them all."""
+    name, moved, placed = name.normalised, layout.moved, layout.placed
     copies = [item for item in placed if item.vendored]
-    added, licences = provenance_files(wheel, name, graph, copies, plain, moved.root, facts, record, history)
-    tables: dict[Place, bytes] = {}
-    for folder in placement.data_folders:
-        tables |= redirection_table(graph, data, homes, folder)
-    manifest, collisions = make_manifest(wheel, name, moved, placed, {**plain, **tables, **stubs}, added, epoch)
-    return Plan(manifest, moved, placed, bool(added), [*placing, *linking, *licences, *collisions])
+    added, licences = provenance_files(wheel, name, graph, copies, layout.data, moved.root, inspection, record, history)
+    manifest, collisions = make_manifest(wheel, name, moved, placed, {**layout.data, **layout.generated}, added, epoch)
+    return Plan(manifest, layout, bool(added)), [*licences, *collisions]
 
 
 def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
@@ -109,7 +103,7 @@ def _name_and_link(
     placement: Placement,
     plugins: Mapping[Place, str],
     digests: Mapping[str, str],
-    options: PlanOptions,
+    options: Options,
 ) -> tuple[list[Placed], Homes, list[Finding]]:
     kept = kept_names(graph, options.keep_name)
     strip = StripLevel.chosen(options.strip, options.strip_debug)
@@ -141,7 +135,6 @@ def _name_and_link(
         homes = {(key, "prefix"): place for (key, tree), place in homes.items() if tree == "site"} | homes
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
-    link_options = LinkOptions(options.keep_rpath, strip, options.patcher)
     python = wheel.name.python_folder if placement.prefix_uses_site else None
-    placed, linking = link_binaries(graph, files, homes, installed, python, link_options)
+    placed, linking = link_binaries(graph, files, homes, installed, python, options)
     return placed, homes, findings + linking

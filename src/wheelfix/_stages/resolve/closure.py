@@ -39,7 +39,7 @@ class HostResolver(WheelResolver):
 
     def __init__(self, wheel: Wheel, policy: Policy, search: Search) -> None:
         super().__init__(wheel, policy)
-        self._search, self._code = search, LoadingCode(wheel)
+        self.search, self._code = search, LoadingCode(wheel)
         #: The wheel's own libraries that have turned out to be needed in place of the host's.
         self._preferred: set[str] = set()
         #: The host's files by the name that each was linked as.
@@ -76,6 +76,18 @@ class HostResolver(WheelResolver):
             self._walk(self._load(self._binaries[edge.target], on_host, user)._replace(cause=edge), process)
         return edge
 
+    def execute(self, program: Binary, origin: str) -> None:
+        """Resolve a program of the host, which starts a process of its own in the folder `origin`."""
+        if program.key not in self._edges:
+            self._walk(self._load(self._binaries.setdefault(program.key, program), (program.elf, origin), None))
+
+    def is_same_build(self, binary: Binary, path: str) -> bool:
+        """Tell whether the host's library at this path is another copy of a shipped one."""
+        other = self.search.host.library(path, binary.elf.arch)
+        if other is None or other.elf is None:
+            return False
+        return self._builds.same(binary, Binary(other.real, other.real, other.elf, path=other.real))
+
     def files_behind(self, user: Binary, edge: Edge) -> Sequence[Elf] | None:
         if edge.provider:
             return self._closure(edge.provider.path, edge.provider.elf) if edge.provider.path else None
@@ -89,7 +101,7 @@ class HostResolver(WheelResolver):
         load = self._loaded(user.key)
         seen = {edge.target, edge.provider.path if edge.provider else None}
         # The file of another module counts too, since that module may be imported first.
-        hits = (*self._search.hits(edge.name, load.scope, load.origin), *self._found[edge.name].values())
+        hits = (*self.search.hits(edge.name, load.scope, load.origin), *self._found[edge.name].values())
         first = self._find(edge.name, load)
         for hit in hits:
             path, real, elf, _ = hit.candidate
@@ -110,31 +122,31 @@ class HostResolver(WheelResolver):
         from wheelfix._loader.process import Process, lookup_scope
 
         if elf and path not in self._closures:
-            files = lookup_scope(Process(self._search, elf).open(path, path, elf, posixpath.dirname(path)))
+            files = lookup_scope(Process(self.search, elf).open(path, path, elf, posixpath.dirname(path)))
             is_whole = all(link.target or link.optional for file in files for link in file.links)
             self._closures[path] = [file.elf for file in files] if is_whole else None
         return self._closures.get(path)
 
     def _find(self, name: str, user: Load) -> Hit | None:
-        return self._search.find(name, user.scope, user.origin)
+        return self.search.find(name, user.scope, user.origin)
 
     def _load(self, binary: Binary, on_host: tuple[Elf, str] | None, parent: Load | None) -> Load:
         elf, origin = on_host or (binary.elf, None)
         if on_host:
             # A file of the wheel that stands in for one of the host finds its libraries where that one did.
-            scope = self._search.scope(elf, binary.label, origin, parent.scope if parent else None)
+            scope = self.search.scope(elf, binary.label, origin, parent.scope if parent else None)
         else:
             scope = super()._load(binary, None, parent).scope
         self._directories.update((step.directory, step) for step in scope.passed_on if not step.in_wheel)
         return Load(binary, scope, origin, in_program=parent.in_program if parent else binary.elf.is_program)
 
     def _folder(self, entry: str, binary: Binary) -> Folder | None:
-        path = self._search.expand(entry, None)
+        path = self.search.expand(entry, None)
         return Folder(path) if path else super()._folder(entry, binary)
 
     def _in_reach(self, edge: Edge, user: Load, step: Step) -> Choice:
         own = self._binaries[edge.target or ""]
-        earlier = list(self._search.hits_before(edge.name, user.scope, step))
+        earlier = list(self.search.hits_before(edge.name, user.scope, step))
         if not earlier or (hit := earlier[0]).candidate.elf is None:
             return Choice(edge)
         if all(one.step.rule is SearchRule.LD_LIBRARY_PATH for one in earlier):
@@ -144,7 +156,7 @@ class HostResolver(WheelResolver):
             return Choice(edge)
         if self._stand_in(edge.name, user, [own], hit):
             return self._standing_in(edge, hit)
-        left_out = self._policy.left_out(edge.name)
+        left_out = self.policy.left_out(edge.name)
         return self._left_out(edge.name, user, left_out) if left_out else self._from_host(edge.name, user, [own], hit)
 
     def _blocked(self, miss: Edge, user: Load) -> Choice:
@@ -163,7 +175,7 @@ class HostResolver(WheelResolver):
     def _out_of_reach(self, name: str, user: Load) -> Choice:
         copies, hit = self._own.copies(name.rpartition("/")[2], user.binary), self._find(name, user)
         if copies and not (hit and hit.candidate.elf):
-            return Choice(unreachable(name, _defining_most(user.binary, copies, self._policy)))
+            return Choice(unreachable(name, _defining_most(user.binary, copies, self.policy)))
         if own := self._stand_in(name, user, copies, hit):
             return self._standing_in(unreachable(name, [own]), hit)
         return self._from_host(name, user, copies, hit)
@@ -199,14 +211,14 @@ class HostResolver(WheelResolver):
         base = name.rpartition("/")[2]
         if hit:
             self._pass_over(name, user, namesakes, f"{hit.candidate.path} ({hit.step.reason})")
-        if edge := self._policy.shared(base, hit.candidate.real if hit else None, user.elf):
+        if edge := self.policy.shared(base, hit.candidate.real if hit else None, user.elf):
             return Choice(as_linked(name, edge))
         if hit is None or hit.candidate.elf is None:
             problem = f"{hit.candidate.path} ({hit.step.reason}) {hit.candidate.problem}" if hit else None
-            return Choice(Edge(name, Kind.MISSING, tried=self._search.tried(name, user.scope), problem=problem))
+            return Choice(Edge(name, Kind.MISSING, tried=self.search.tried(name, user.scope), problem=problem))
         path, real, elf = hit.candidate.path, hit.candidate.real, hit.candidate.elf
         # The file may turn out to be a system library under another name, such as libz.so.
-        if edge := self._policy.left_out(posixpath.basename(elf.soname or base), real):
+        if edge := self.policy.left_out(posixpath.basename(elf.soname or base), real):
             return Choice(as_linked(name, edge._replace(step=hit.step)))
         self._binaries.setdefault(real, Binary(real, base, elf, path=real))
         self._found[name].setdefault(real, hit)
@@ -216,7 +228,7 @@ class HostResolver(WheelResolver):
         for copy in copies:
             self._passed_over[copy.key].add((user.key, name))
         for copy in copies:
-            if _taken_from(copy, user.binary, self._policy):
+            if _taken_from(copy, user.binary, self.policy):
                 self._warn_of_namesake(user, name, taken, f"the wheel's {copy.label}")
 
     def _warn_of_namesake(self, user: Load, name: str, taken: str, other: str) -> None:
@@ -246,7 +258,7 @@ class HostResolver(WheelResolver):
             lacking = (symbol for symbol in unbound if not any(definitions.defines(elf, symbol) for elf in meant))
             below = graph.reach(edge.target for _, edge in edges if edge.target)
             is_broken = any(e.kind is Kind.MISSING and not e.optional for other in below for e in graph.edges[other])
-            serves = not copy.place.is_test_data and any(_taken_from(copy, user, self._policy) for user, _ in edges)
+            serves = not copy.place.is_test_data and any(_taken_from(copy, user, self.policy) for user, _ in edges)
             if (is_broken and serves) or any(definitions.defines(copy.elf, symbol) for symbol in lacking):
                 needed.add(key)
         return needed
@@ -255,7 +267,7 @@ class HostResolver(WheelResolver):
         """Look for each library that is opened by name wherever any shipped file would look."""
         scope = Scope(inherited=tuple(step._replace(last_resort=False) for step in self._directories.values()))
         edges: dict[str, Edge] = {}
-        for pattern in self._policy.patterns.include:
+        for pattern in self.policy.options.include:
             is_glob = bool(set(pattern) & set("*?["))
             for name in self._expand(pattern, scope) if is_glob or "/" in pattern else [pattern]:
                 if (opener := self._opener(name, scope)) is None:
@@ -278,14 +290,14 @@ class HostResolver(WheelResolver):
         """Make up the file that opens an included library. In a pure wheel, the library itself stands for it."""
         if self._own.all:
             return Load(next(iter(self._own.all.values()))._replace(place=None), scope)
-        hit = self._search.find(name, scope, None)
+        hit = self.search.find(name, scope, None)
         return Load(Binary("", name, hit.candidate.elf), scope) if hit and hit.candidate.elf else None
 
     def _expand(self, pattern: str, scope: Scope) -> Sequence[str]:
-        host = self._search.host
+        host = self.search.host
         if "/" in pattern:
             return host.glob(host.inside(os.path.expanduser(pattern)))
-        return [name for name in (*self._own.by_name, *self._search.names(scope)) if fnmatchcase(name, pattern)]
+        return [name for name in (*self._own.by_name, *self.search.names(scope)) if fnmatchcase(name, pattern)]
 
 
 def _taken_from(library: Binary, user: Binary, policy: Policy) -> frozenset[str]:

@@ -51,7 +51,7 @@ class WheelResolver:
     """Resolves a wheel as it stands: a library is the wheel's own, left out or shared, or else it is missing."""
 
     def __init__(self, wheel: Wheel, policy: Policy) -> None:
-        self._policy, self._libc, self._builds = policy, policy.target.libc, Builds(wheel)
+        self.policy, self._libc, self._builds = policy, policy.target.libc, Builds(wheel)
         self._own = OwnBinaries(
             wheel, ((p, elf) for p, elf in sorted(wheel.binaries.items()) if policy.target.covers(p, elf))
         )
@@ -81,8 +81,13 @@ class WheelResolver:
             if binary.key not in self._edges:
                 self._open(binary, alike)
         own = tuple(binary.key for binary in order)
-        graph = Graph(self._policy.target.arch, self._libc, self._binaries, self._edges, own, self._include())
-        return graph, [*self._ambiguities(graph).values(), *self._findings.values()]
+        graph = Graph(self.policy.target.arch, self._libc, self._binaries, self._edges, own, self._include())
+        return graph, [*self._ambiguities(graph).values(), *self.findings]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The warnings about namesakes, which may grow as libraries are added after `resolve`."""
+        return list(self._findings.values())
 
     def files_behind(self, user: Binary, edge: Edge) -> Sequence[Elf] | None:
         """List the files of a library that does not ship, and of all that it loads, if they are at hand."""
@@ -142,7 +147,7 @@ class WheelResolver:
     def _choose(self, name: str, user: Load, loaded: Load | None) -> Choice:
         """Choose the library for one link. `loaded` is the file of the process that already has that name."""
         base = name.rpartition("/")[2]
-        left_out = self._policy.left_out(base)
+        left_out = self.policy.left_out(base)
         if left_out and self._libc.claims(base):
             return Choice(as_linked(name, left_out))
         if loaded and not loaded.binary.place:
@@ -187,7 +192,7 @@ class WheelResolver:
         """Choose, where the user's search path leads to nothing in the wheel."""
         if copies := self._own.copies(name.rpartition("/")[2], user.binary):
             return Choice(unreachable(name, copies))
-        shared = self._policy.shared(name.rpartition("/")[2], None, user.elf)
+        shared = self.policy.shared(name.rpartition("/")[2], None, user.elf)
         return Choice(as_linked(name, shared) if shared else Edge(name, Kind.MISSING))
 
     def _record(self, binary: Binary, edges: tuple[Edge, ...]) -> None:

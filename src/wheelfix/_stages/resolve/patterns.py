@@ -6,18 +6,18 @@ from fnmatch import fnmatchcase
 from wheelfix._loader.graph import Edge, Graph, Kind
 from wheelfix._model.errors import OptionError
 from wheelfix._model.findings import Finding, warning
-from wheelfix._model.options import flag, matches, nearest
+from wheelfix._model.options import Options, flag, matches, nearest
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import driver_reason, is_libc, is_libc_stem, is_libpython, unhashed
-from wheelfix._stages.resolve.policy import Patterns, Policy
+from wheelfix._stages.resolve.policy import Policy
 
 
-def check_patterns(patterns: Patterns) -> None:
+def check_patterns(options: Options) -> None:
     """Raise a usage error for naming a library that can never be copied. A wildcard just passes over it."""
     for option in ("vendor", "include", "keep_name"):
-        for pattern in getattr(patterns, option):
+        for pattern in getattr(options, option):
             name = pattern.rpartition("/")[2].rstrip("*").rstrip(".")
-            if "/" in pattern and matches(name, patterns.exclude):
+            if "/" in pattern and matches(name, options.exclude):
                 message = f"{flag(option)} {pattern} contradicts --exclude"
                 raise OptionError(message, "drop one of them", options=[option, "exclude"])
             reason, remedy = driver_reason(name), "drop the option"
@@ -37,25 +37,25 @@ def review_patterns(graph: Graph, policy: Policy, nearby: Sequence[str] = ()) ->
     linked = dict.fromkeys(edge.library.rpartition("/")[2] for edge in edges)
     known = [*linked, *included, *policy.history.left_out, *policy.history.vendored]
     for option in ("exclude", "vendor", "keep_name", "deny"):
-        for pattern in getattr(policy.patterns, option):
+        for pattern in getattr(policy.options, option):
             names = [*known, *policy.excluded_paths, *(map(unhashed, known) if option == "deny" else ())]
             if not any(fnmatchcase(name, pattern) for name in names):
                 yield unmatched_pattern(option, pattern, known)
-    for pattern in policy.patterns.include:
+    for pattern in policy.options.include:
         if not any(fnmatchcase(name, pattern.rpartition("/")[2]) for name in included):
             yield unmatched_pattern("include", pattern, [*known, *nearby])
-    yield from _ineffective_patterns(graph, edges, policy.patterns)
+    yield from _ineffective_patterns(graph, edges, policy.options)
 
 
-def _ineffective_patterns(graph: Graph, edges: list[Edge], patterns: Patterns) -> Iterator[Finding]:
+def _ineffective_patterns(graph: Graph, edges: list[Edge], options: Options) -> Iterator[Finding]:
     """Find patterns that ask for a copy and match only what is not copied, or exclude what is left out anyway."""
-    for pattern in patterns.exclude:
+    for pattern in options.exclude:
         hits = [edge for edge in edges if fnmatchcase(edge.library, pattern)]
         if hits and all(edge.kind is Kind.SYSTEM for edge in hits):
             message = f"--exclude {pattern} does nothing: {hits[0].library} is the system's, and counts for the tag"
             yield warning("unmatched-pattern", message, library=hits[0].library)
     for option in ("vendor", "keep_name", "include"):
-        for pattern in getattr(patterns, option):
+        for pattern in getattr(options, option):
             among = graph.included if option == "include" else [*edges, *graph.included]
             wanted = pattern.rpartition("/")[2]
             hits = [edge for edge in among if fnmatchcase(edge.library.rpartition("/")[2], wanted)]

@@ -65,11 +65,11 @@ def _expected_of_users(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]])
 
 
 def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Policy) -> Iterator[Finding]:
-    if not policy.patterns.deny:
+    if not policy.options.deny:
         return
 
     def is_denied(name: str) -> bool:
-        return matches(name, policy.patterns.deny) or matches(unhashed(name), policy.patterns.deny)
+        return matches(name, policy.options.deny) or matches(unhashed(name), policy.options.deny)
 
     chains = graph.chains()
     for name, (user, edge) in first_uses.items():

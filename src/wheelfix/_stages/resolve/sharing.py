@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
 from wheelfix._model.findings import Finding, error, note, warning
-from wheelfix._model.options import matches
+from wheelfix._model.options import Options, matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
 from wheelfix._provenance.environment import Distribution, Distributions, Environment, required
@@ -29,19 +28,10 @@ def _unstable_part(name: str) -> str | None:
     return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
 
 
-class SharingOptions(NamedTuple):
-    """The options that decide what is shared."""
-
-    provided_by: Sequence[str] = ()
-    vendor: Sequence[str] = ()
-
-
 class Sharing:
     """Finds the distribution that provides a library: by the options, what is installed, and a table of known ones."""
 
-    def __init__(
-        self, wheel: Contents, arch: str, options: SharingOptions, installed: Distributions, machine: Host
-    ) -> None:
+    def __init__(self, wheel: Contents, arch: str, options: Options, installed: Distributions, machine: Host) -> None:
         self._wheel, self._arch, self._vendor = wheel, arch, options.vendor
         self._distributions, self._machine = installed, machine
         self._own = canonical(wheel.name.distribution)

@@ -10,6 +10,7 @@ from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error, note, warning
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.android import android_refusal, is_for_android
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
@@ -44,14 +45,6 @@ class Target(NamedTuple):
     def covers(self, place: Place, elf: Elf) -> bool:
         """Tell whether one of the wheel's files is for this platform, and so is judged and repaired."""
         return elf.arch == self.arch and place not in self.foreign
-
-
-class TargetOptions(NamedTuple):
-    """The options that choose the target tag."""
-
-    plat: str = "auto"
-    retarget: bool = False
-    include: Sequence[str] = ()
 
 
 def parse_plat(text: str, origin: str) -> Tag | None:
@@ -173,7 +166,7 @@ def _of_included(wheel: Contents, wanted: Tag | None, include: Sequence[str], ho
     return Target(arch, libc, floor=_MUSL_DEFAULT if libc is MUSL else 0)
 
 
-def select_target(wheel: Contents, options: TargetOptions, origin: str, host: Host) -> tuple[Target, list[Finding]]:
+def select_target(wheel: Contents, options: Options, origin: str, host: Host) -> tuple[Target, list[Finding]]:
     """Determine a wheel's platform, and the tag that the options ask for. `origin` is where `plat` was set.
 
     Raises WrongPlatformError where that tag is for another processor or C library.

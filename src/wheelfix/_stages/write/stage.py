@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import DebugFile
+from wheelfix._loader.graph import DataFile
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
@@ -15,7 +16,6 @@ from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
-from wheelfix._stages.resolve.data.records import DataFile
 from wheelfix._stages.write.draft import Draft
 from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec

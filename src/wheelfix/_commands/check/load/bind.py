@@ -12,16 +12,16 @@ from wheelfix._commands.check.load.plan import LoadPlan, plan_load
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.load.transcript import Transcript, Unbound, read_transcript
 from wheelfix._commands.check.preloads import Preloads
-from wheelfix._commands.roots.root import glibc_for
-from wheelfix._commands.roots.store import RootOptions, RootStore
 from wheelfix._commands.run import Run
 from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.findings import Finding, error, note, warning
-from wheelfix._model.options import matches, subset
+from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
+from wheelfix._roots.root import glibc_for
+from wheelfix._roots.store import RootStore
 from wheelfix._stages.resolve.binding import process_roots
 from wheelfix._wheel.wheel import Wheel
 
@@ -51,7 +51,7 @@ def _oldest_root(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) -> st
     """Return the folder of the oldest root to be had for the wheel's tags, after downloading it if need be."""
     fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
     minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
-    return str(RootStore(run.runtime, subset(run.options, RootOptions), wheel.path).system(graph.arch, minor).folder)
+    return str(RootStore(run.runtime, run.options, wheel.path).system(graph.arch, minor).folder)
 
 
 def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:

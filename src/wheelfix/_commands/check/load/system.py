@@ -7,9 +7,10 @@ import re
 from wheelfix._commands.run import Run
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._loader.host import Candidate, Host
-from wheelfix._loader.search import Scope, Search, SearchOptions
+from wheelfix._loader.search import Scope, Search
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
+from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
 from wheelfix._platforms.tables import glibc_minor
 from wheelfix._runtime.paths import is_dir
@@ -32,7 +33,7 @@ class System:
         self._host, self.loader = _find_loader(self.arch, libc, root, run)
         self.name = self._host.root or "this machine"
         # No variable and no option adds to the places where the system keeps its libraries.
-        self._search = Search(self._host, arch, libc, SearchOptions(), {}, lenient=True)
+        self._search = Search(self._host, arch, libc, Options(), {}, lenient=True)
         self._emulator = _emulator(self.arch, self.loader.real, run)
         self.minor = self._host.musl_minor(arch)
         if libc is GLIBC:

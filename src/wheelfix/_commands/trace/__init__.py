@@ -1,1 +1,0 @@
-"""--trace: run the input wheel's tests on this machine, and ship what its binaries open."""

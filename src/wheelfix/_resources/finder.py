@@ -1,0 +1,188 @@
+"""From the strings of a binary to the data, plugins and certificates that are its own."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from wheelfix._elf.strings import Strings
+from wheelfix._loader.graph import Binary
+from wheelfix._loader.host import Host
+from wheelfix._loader.search import after_origin
+from wheelfix._model.errors import doing
+from wheelfix._platforms.libraries import unhashed
+from wheelfix._provenance.owners import PackageIndex
+from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, describes_the_machine, is_under
+from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
+from wheelfix._resources.ownership import Location, Ownership, is_standard_folder, location_of
+from wheelfix._resources.records import Resource, Use, is_excluded
+from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
+from wheelfix._runtime.paths import is_dir
+
+#: This many files decide who owns a folder, and whether it holds plugins.
+_SAMPLE = 8
+_FOR_LINKING = (".a", ".o", ".pc")
+
+
+class Finder:
+    """Judges the paths of one host. It opens no file at them, so it is quick enough for every repair."""
+
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self.host, self.privacy, self._packages = host, packages.privacy, packages
+        self._locate = cache(lambda real: location_of(real, host, self.privacy))
+        self._ownership = Ownership(host, packages)
+
+    def location(self, binary: Binary) -> Location | None:
+        """Return where a vendored library lies. The wheel's own files lie nowhere."""
+        return self._locate(binary.host_path) if binary.host_path else None
+
+    def installation(self, binary: Binary, path: str) -> LibraryInstallation:
+        """Return what the privacy rule holds a binary's file to. The wheel's own binaries have no prefix."""
+        library = self.location(binary)
+        if library and binary.host_path:
+            return self.privacy.installation(library.prefix, binary.host_path)
+        return LibraryInstallation("/", built_in=posixpath.dirname(posixpath.dirname(path)))
+
+    def users_certificates(self, rules: Rules, path: str) -> tuple[str, ...]:
+        """Return the places on a user's machine that stand for a path, if it is that of the system's certificates."""
+        places = rules.certificates_for(path)
+        if not places or path in WELL_KNOWN_CERTIFICATES:
+            return places
+        real = self.host.real(path)
+        # conda keeps an empty folder by putting a hidden file in it.
+        if real is None or (is_dir(real) and all(name.startswith(".") for name in self.host.listing(path))):
+            # OpenSSL looks at these two in any prefix, and leaves it to the distribution to fill them.
+            return places if posixpath.basename(path) in ("cert.pem", "certs") else ()
+        if real in map(self.host.real, WELL_KNOWN_CERTIFICATES):
+            return places
+        # A conda environment has a copy of the public ones.
+        package = self._packages.installed_by([real])[real]
+        return places if package and package.name == "ca-certificates" else ()
+
+    def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
+        """Yield what the binary opens of its own, and the other existing paths that it names."""
+        rules, library = rules_for(binary), self.location(binary)
+        by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), Use.DATA)
+        finds_certificates = tries_each_system(strings.paths)
+        for path in strings.paths:
+            if self.users_certificates(rules, path):
+                yield from () if finds_certificates else [Resource(Use.CERTIFICATES, path, path, binary)]
+            elif rules.certificates_for(path):
+                if resolved := resolved_path(self.host, path):
+                    yield Resource(Use.PRIVATE_CA, path, resolved, binary)
+            elif opened := rules.opened_through(path):
+                by_table |= opened
+            elif library and (verdict := self.judge(binary, path)):
+                yield verdict
+        for path, expected in by_table.items():
+            verdict = self.judge(binary, path, is_own=True)
+            # A folder for plugins that holds none has at most their settings.
+            if verdict and (isinstance(verdict, PassedOver) or expected in (Use.DATA, verdict.use)):
+                yield verdict
+        if library:
+            folders = [library.folder, *_search_folders(binary, library)]
+            for name in strings.libraries:
+                first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
+                if first and (sibling := self._sibling(binary, library, first)):
+                    yield sibling
+        else:
+            yield from self.on_search_path(binary, strings.libraries)
+
+    def on_search_path(self, binary: Binary, names: Sequence[str]) -> Iterator[Resource]:
+        """Yield the libraries that one of the wheel's binaries names, and finds by an entry that a repair drops."""
+        entries = (posixpath.normpath(entry) for entry in binary.elf.search_path if entry.startswith("/"))
+        folders = [folder for folder in entries if not is_standard_folder(folder, None)]
+        for name in names:
+            path = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
+            candidate = self.host.library(path, binary.elf.arch) if path else None
+            if path and candidate and candidate.elf:
+                yield Resource(Use.SIBLING, path, resolved_path(self.host, path) or path, binary)
+
+    def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
+        """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""
+        resolved = resolved_path(self.host, path)
+        library = self.location(binary) if resolved else None
+        if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
+            return None
+        if reason := describes_the_machine(path, library.prefix if library else None):
+            return PassedOver(path, reason)
+        if not is_own and self.is_systems(binary, path):
+            return PassedOver(path, "part of the user's system")
+        sample: list[HostFile] = []
+        with doing("read", path):
+            try:
+                for entry in self.shippable(binary, path):
+                    if isinstance(entry, PassedOver) and entry.path == path:
+                        return entry
+                    sample += [entry] if isinstance(entry, HostFile) else []
+                    if len(sample) == _SAMPLE:
+                        break
+            except TooLargeError as cause:
+                return PassedOver(path, str(cause))
+            except PermissionError as cause:
+                # This is a verdict of the privacy rule: the library could not have opened it for this user either.
+                return PassedOver(path, f"closed to this user at {cause.filename}")
+        if not sample:
+            return None
+        files = [file.resolved for file in sample]
+        if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
+            return PassedOver(path, f"not {binary.label}'s own")
+        holds_plugins = any(".so" in posixpath.basename(file) for file in files)
+        return Resource(Use.PLUGINS if holds_plugins else Use.DATA, path, resolved, binary)
+
+    def is_systems(self, binary: Binary, path: str) -> bool:
+        """Tell whether the table gives this path of a binary to the user's system."""
+        library = self.location(binary)
+        return rules_for(binary).is_systems(path, library.folder if library else "/")
+
+    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | PassedOver]:
+        """Walk a path that the user has not named, passing over all that is private or the system's."""
+        rules, library = rules_for(binary), self.location(binary)
+        resolved_top = resolved_path(self.host, top) or top
+        installation = self.installation(binary, resolved_top)
+        reach = ["/usr", "/lib", "/lib64", top, *([library.prefix] if library else [])]
+        # Where the last part of `top` is a link, its own name counts too.
+        above, name = posixpath.split(top)
+        entry_of_top = posixpath.join(resolved_path(self.host, above) or above, name)
+
+        def veto(path: str, resolved: str) -> str | None:
+            if is_excluded(path, excluded):
+                return "left out by --exclude-data"
+            if rules.is_systems(path, top):
+                return "part of the user's system"
+            spelling = entry_of_top if path == top else resolved_top + path[len(top) :]
+            reason = describes_the_machine(path, installation.prefix)
+            if reason := reason or self.privacy.why_private(spelling, resolved, installation):
+                return reason
+            return None if any(is_under(resolved, folder) for folder in reach) else f"a link to {resolved}"
+
+        for entry in walk(self.host, top, veto):
+            is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_FOR_LINKING)
+            yield PassedOver(entry.path, "only for linking") if is_for_linking else entry
+
+    def _sibling(self, binary: Binary, library: Location, path: str) -> Resource | None:
+        name, rules = posixpath.basename(path), rules_for(binary)
+        resolved = resolved_path(self.host, path)
+        if resolved is None or resolved == library.file or rules.is_systems(path, library.folder):
+            return None
+        if not (rules.is_sibling(name) or self._ownership.is_own(library, resolved, [resolved])):
+            return None
+        candidate = self.host.library(path, binary.elf.arch)
+        return Resource(Use.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
+
+
+def _search_folders(binary: Binary, library: Location) -> Iterator[str]:
+    """Yield the folders of a library's own search path, where its dlopen looks and a vendored copy's does not."""
+    for entry in binary.elf.search_path:
+        rest = after_origin(entry)
+        if rest is not None or entry.startswith("/"):
+            yield posixpath.normpath(entry if rest is None else library.folder + rest)
+
+
+def rules_for(binary: Binary) -> Rules:
+    """Return what the table says of a shipped binary."""
+    return _rules(binary.place.name if binary.place else binary.elf.soname or binary.label, binary.place is not None)
+
+
+@cache
+def _rules(name: str, is_the_wheels: bool) -> Rules:
+    return Rules(unhashed(posixpath.basename(name)), linked_statically=is_the_wheels)

@@ -1,0 +1,144 @@
+"""From a path to a shipment: list its files, and open each to see what it is."""
+
+import posixpath
+import stat
+from collections.abc import Iterable, Sequence
+
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.image import MAGIC, ElfError
+from wheelfix._loader.graph import Binary
+from wheelfix._model import limits
+from wheelfix._model.errors import RefusedError, doing
+from wheelfix._model.findings import error
+from wheelfix._model.text import size_text
+from wheelfix._provenance.privacy import PassedOver, is_under, private_by_content, secret_by_content, secret_by_name
+from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
+from wheelfix._resources.finder import Finder
+from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
+from wheelfix._stages.resolve.policy import Policy
+
+#: Keys and bundles of certificates are far smaller than this.
+_SEARCHED_FOR_KEYS = 2 << 20
+
+
+class Gatherer:
+    """Makes the shipments of one wheel, and notes what it leaves out of them."""
+
+    def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
+        self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
+        self.passed_over: list[PassedOver] = []
+        #: What is held back of the folders that the user named, which only naming it ships.
+        self.private: list[PassedOver] = []
+
+    def found(self, resource: Resource) -> Shipment | None:
+        """Gather a path that wheelfix found by itself, without anything private."""
+        try:
+            with doing("read", resource.path, "leave it out with --exclude-data"):
+                entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
+        except TooLargeError as cause:
+            self.passed_over.append(PassedOver(resource.path, str(cause)))
+            return None
+        files = []
+        for found, file, start in self._opened(entries, resource.path):
+            if reason := None if file.is_plugin else private_by_content(posixpath.basename(found.path), start):
+                self.passed_over.append(PassedOver(found.path, reason))
+            else:
+                files.append(file)
+        return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
+
+    def named(self, path: str, opener: Binary | None) -> Shipment:
+        """Gather a path that the user named. A folder's secrets stay behind, and so do its links to private files."""
+        top = resolved_path(self._host, path)
+        if top is None:
+            raise _refusal(path, "not there", "give a path of the build machine, or auto")
+        privacy, library = self._finder.privacy, self._finder.location(opener) if opener else None
+        # What lies in the folder is held to the folder's own mode, which the user has accepted by naming it.
+        inside = privacy.installation(top, self._host.root + top)
+        if opener and library:
+            inside = inside._replace(readers=inside.readers & self._finder.installation(opener, top).readers)
+        around = inside._replace(prefix=library.prefix if library else posixpath.dirname(top))
+        # A folder may be left out but for a path in it.
+        excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
+
+        def veto(reached: str, resolved: str) -> str | None:
+            if is_excluded(reached, excluded):
+                return "left out by --exclude-data"
+            if reached == path:
+                return None
+            if is_under(resolved, top):
+                reason = privacy.by_permissions(resolved, inside)
+            elif reason := privacy.why_private(resolved, resolved, around):
+                reason = f"a link to what is {reason}"
+            if reason:
+                self.private.append(PassedOver(reached, reason))
+            return reason
+
+        try:
+            entries = list(walk(self._host, path, veto))
+        except TooLargeError as cause:
+            remedy = f"name the parts that are needed; the limits are {size_text(limits.DATA_BYTES)}, "
+            remedy += f"{limits.DATA_ENTRIES:,} entries and {limits.DATA_DEPTH} levels"
+            raise _refusal(path, str(cause), remedy) from None
+        except OSError as cause:
+            reason = f"unreadable ({cause.filename}: {cause.strerror})"
+            raise _refusal(path, reason, "make it readable, or leave it out with --exclude-data") from None
+        files = []
+        for found, file, start in self._opened(entries, path):
+            if secret := _why_secret(found, file, start, top) if file.suffix else None:
+                self.private.append(PassedOver(found.path, secret))
+                self.passed_over.append(self.private[-1])
+            else:
+                files.append(file)
+        if not files:
+            if held := next((entry for entry in self.private if is_under(entry.path, path)), None):
+                reason = f"without a file to ship, since {held.path} is {held.reason}"
+                raise _refusal(path, reason, "name each file that is meant for everyone in --include-data")
+            reason = next((entry.reason for entry in self.passed_over if entry.path == path), "without a file to ship")
+            raise _refusal(path, reason, "drop it from --include-data")
+        return Shipment(path, top, tuple(files), opener)
+
+    def _opened(
+        self, entries: Iterable[HostFile | PassedOver], top: str
+    ) -> Iterable[tuple[HostFile, ShipmentFile, bytes]]:
+        """Yield each file that may ship, with the start of its content."""
+        for entry in entries:
+            if isinstance(entry, PassedOver):
+                self.passed_over.append(entry)
+                continue
+            source = self._host.root + entry.resolved
+            with doing("read", source, "leave it out with --exclude-data"), open(source, "rb") as file:
+                start = file.read(_SEARCHED_FOR_KEYS)
+            is_plugin = start.startswith(MAGIC) and self._is_plugin(entry, source)
+            if is_plugin is not None:
+                size, is_executable = entry.status.st_size, bool(entry.status.st_mode & stat.S_IXUSR)
+                yield entry, ShipmentFile(entry.path[len(top) :], source, size, is_executable, is_plugin), start
+
+    def _is_plugin(self, file: HostFile, source: str) -> bool | None:
+        """Tell a binary from ELF that is only data, such as GPU code. None means that it is passed over."""
+        try:
+            elf = read_elf(source)
+        except ElfError as cause:
+            reason = f"damaged: it {cause}"
+        else:
+            if elf is None:
+                return False
+            name = posixpath.basename(elf.soname or file.path)
+            if elf.arch != self._policy.target.arch:
+                reason = f"a binary for {elf.arch}"
+            elif self._policy.left_out(name, source):
+                reason = "a library that is left to the user's system"
+            else:
+                return True
+        self.passed_over.append(PassedOver(file.path, reason))
+        return None
+
+
+def _why_secret(found: HostFile, file: ShipmentFile, start: bytes, top: str) -> str | None:
+    """Judge a file in a named folder by its name, by that of a link's target, and by its content."""
+    target = found.resolved[len(top) :] if is_under(found.resolved, top) else posixpath.basename(found.resolved)
+    reason = secret_by_name(file.suffix) or secret_by_name(target)
+    return reason or (None if file.is_plugin else secret_by_content(posixpath.basename(target), start))
+
+
+def _refusal(path: str, reason: str, remedy: str) -> RefusedError:
+    return RefusedError(error("cannot-ship-data", f"--include-data {path} is {reason}", file=path, remedy=remedy))

@@ -1,0 +1,1 @@
+"""Lead the shipped binaries' file accesses to the wheel's copies."""

@@ -1,0 +1,248 @@
+"""Carry out --include-data: choose what ships, and add its plugins to the graph."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.strings import Strings
+from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.host import Host
+from wheelfix._model.errors import OptionError
+from wheelfix._model.findings import Finding
+from wheelfix._model.options import Options
+from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._resources.files import resolved_path
+from wheelfix._resources.finder import rules_for
+from wheelfix._resources.gather import Gatherer
+from wheelfix._resources.layout import lay_out
+from wheelfix._resources.records import AUTO, Data, Resource, Shipment, ShipmentFile, Use, is_excluded
+from wheelfix._resources.review import new_requests, review_passed_over, review_private
+from wheelfix._resources.rules import Rules
+from wheelfix._resources.scanner import PathScanner
+from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._wheel.wheel import Wheel
+
+
+def select_resources(
+    wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner
+) -> tuple[tuple[Graph, Data], list[Finding]]:
+    """Add to the graph the data and plugins that the options ask for."""
+    options = resolver.policy.options
+    if not options.include_data:
+        return (graph, Data(excluded=_excluded_patterns(options, scanner.host))), []
+    selection = Selection(wheel, graph, resolver, scanner)
+    data, findings = selection.select()
+    return (selection.graph._replace(data=data.files()), data), findings
+
+
+def _included_paths(options: Options, host: Host) -> list[str]:
+    paths = [os.fspath(path) for path in options.include_data]
+    if "" in paths:
+        # It would stand for the current folder, and is more likely an unset variable.
+        raise OptionError("--include-data is empty", "give a path, or auto", options=["include_data"])
+    return [path if path == AUTO else _absolute(path, host) for path in paths]
+
+
+def _excluded_patterns(options: Options, host: Host) -> list[str]:
+    """Make the paths of --exclude-data absolute. A name or a pattern stays as it is."""
+    return [_absolute(path, host) if "/" in path and path[0] != "*" else path for path in options.exclude_data]
+
+
+def _absolute(path: str, host: Host) -> str:
+    return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
+
+
+class Selection:
+    """What ships with one wheel so far. Each plugin may bring libraries with paths of their own, so it grows."""
+
+    def __init__(self, wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner) -> None:
+        self._wheel, self.graph, self.resolver, self._scanner = wheel, graph, resolver, scanner
+        self._finder, self._host = scanner.finder, scanner.host
+        self._policy = policy = resolver.policy
+        self._requests = new_requests(_included_paths(policy.options, self._host), wheel, policy.history)
+        self._excluded = _excluded_patterns(policy.options, self._host)
+        self._gatherer = Gatherer(self._finder, policy, self._excluded)
+        self.passed_over = self._gatherer.passed_over
+        self._shipments: list[Shipment] = []
+        self._siblings: list[tuple[Resource, Binary]] = []
+        self._certificates: dict[str, Sequence[str]] = {}
+        self._own_strings = cache(self._read_own_strings)
+
+    def select(self) -> tuple[Data, list[Finding]]:
+        """Ship what the options ask for. `graph` then holds the plugins and siblings too."""
+        if not self.graph.shipped():
+            return Data(), []
+        reported = self.resolver.findings
+        for path in sorted(set(self._requests) - {AUTO}):
+            self._add_named(path)
+        searched: set[str] = set()
+        while AUTO in self._requests and (new := [b for b in self.graph.shipped() if b.key not in searched]):
+            searched.update(binary.key for binary in new)
+            found = [verdict for binary in new for verdict in self.resources(binary)]
+            self.passed_over += (verdict for verdict in found if isinstance(verdict, PassedOver))
+            for resource in sorted((r for r in found if isinstance(r, Resource)), key=lambda r: r.resolved):
+                self.add_found(resource)
+        data = self.data()
+        if self._requests:
+            shipped = self.graph.shipped()
+            libraries = [location for binary in shipped if (location := self._finder.location(binary))]
+            named = (path for binary in shipped for path in self.strings(binary).paths)
+            shipments = lay_out(self._shipments, libraries, named, self._host)
+            data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
+        return data, [
+            *(finding for finding in self.resolver.findings if finding not in reported),
+            *review_passed_over(data, self.passed_over),
+            *review_private(data, self._gatherer.private),
+        ]
+
+    def data(self) -> Data:
+        """Return what has been chosen so far, not yet laid out."""
+        shipments, siblings = tuple(self._shipments), tuple(self._siblings)
+        return Data(self._requests, tuple(self._excluded), shipments, siblings, dict(self._certificates))
+
+    def exclude(self, paths: Iterable[str]) -> None:
+        self._excluded += paths
+
+    def strings(self, binary: Binary, tops: Iterable[str] = ()) -> Strings:
+        """Search a binary. One of the wheel's own has no prefix to go by, so `tops` adds folders to look for."""
+        if binary.path:
+            return self._scanner.library_strings(binary, binary.path)
+        named = (path.split("/")[1] for path in self._requests if path != AUTO)
+        return self._own_strings(binary.key, frozenset({*named, *tops}))
+
+    def _read_own_strings(self, key: str, tops: frozenset[str]) -> Strings:
+        binary = self.graph.binaries[key]
+        assert binary.place is not None
+        with self._wheel.on_disk(self._wheel.members[binary.place]) as file:
+            return self._scanner.strings(binary, file, tops)
+
+    def resources(self, binary: Binary) -> list[Resource | PassedOver]:
+        """List what a shipped binary opens of its own, and the other existing paths that it names."""
+        if binary.path:
+            return self._scanner.resources(binary, binary.path)
+        return list(self._finder.resources(binary, self.strings(binary)))
+
+    def _is_shipped(self, resolved: str) -> bool:
+        return any(is_under(resolved, shipment.resolved) for shipment in self._shipments)
+
+    def _add_named(self, path: str) -> None:
+        shipped = self.graph.shipped()
+        readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
+        stand_ins = (self._finder.users_certificates(rules, path) for rules in (*readers, Rules("")))
+        if places := next(filter(None, stand_ins), None):
+            self._lead_to_certificates(path, places)
+        else:
+            self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
+
+    def _opener_of(self, path: str, shipped: list[Binary]) -> Binary | None:
+        """Find the binary that names a path or something in it."""
+        resolved = resolved_path(self._host, path) or path
+        for binary in shipped:
+            opened = (resource.resolved for resource in self.resources(binary) if isinstance(resource, Resource))
+            if any(is_under(p, path) or is_under(p, resolved) for p in (*self.strings(binary).paths, *opened)):
+                return binary
+        return None
+
+    def add_found(self, resource: Resource) -> None:
+        """Provide for a path that the user has not named."""
+        if is_excluded(resource.path, self._excluded):
+            return
+        if resource.use is Use.CERTIFICATES:
+            self._lead_to_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
+        elif resource.use is Use.PRIVATE_CA:
+            self.passed_over.append(PassedOver(resource.path, "a private choice of CA certificates"))
+        elif resource.use is Use.SIBLING:
+            self._add_sibling(resource)
+        elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
+            self._add(shipment, strict=False)
+
+    def _lead_to_certificates(self, path: str, places: Sequence[str]) -> None:
+        # A system that has the very path keeps its certificates there. Anyone could make a build's folder.
+        first = [path] if path.startswith(("/etc/", "/usr/")) else []
+        self._certificates[path] = tuple(dict.fromkeys([*first, *places]))
+
+    def _add_sibling(self, resource: Resource) -> None:
+        if self._host.root + resource.resolved in {binary.key for binary in self.graph.shipped()}:
+            return
+        edge = self.resolver.dlopen(resource.opener.key, resource.path)
+        if edge.kind is not Kind.HOST or edge.target is None:
+            return
+        if reason := self._why_private(edge.target, resource.opener) or self._cannot_load(edge.target):
+            self.passed_over.append(PassedOver(resource.path, reason))
+        else:
+            self.graph = self.graph._replace(included=(*self.graph.included, edge))
+            self._siblings.append((resource, self.graph.binaries[edge.target]))
+
+    def _why_private(self, key: str, opener: Binary) -> str | None:
+        """Say why a library that is opened by name may not ship unasked. Any place will do beside its opener."""
+        library, other = self._finder.location(self.graph.binaries[key]), self._finder.location(opener)
+        if library is None:
+            return None
+        privacy, installation = self._finder.privacy, self._finder.installation(opener, library.file)
+        if other and other.folder == library.folder:
+            return privacy.by_permissions(library.file, installation)
+        # It has a prefix of its own, but is held to its opener's permissions.
+        built_in = installation.built_in or installation.prefix
+        installation = installation._replace(prefix=library.prefix, built_in=built_in)
+        return privacy.why_private(library.file, library.file, installation)
+
+    def _add(self, shipment: Shipment, *, strict: bool) -> None:
+        """Add a shipment and its plugins. One that cannot load is passed over, or if `strict` left to be refused."""
+        opener = shipment.opener or self.graph.shipped()[0]
+        files = []
+        for file in shipment.files:
+            reason = self._load(file, shipment.path + file.suffix, opener) if file.is_plugin else None
+            if file.is_plugin and not reason and not strict:
+                reason = self._cannot_load(file.source)
+            if reason:
+                self.passed_over.append(PassedOver(shipment.path + file.suffix, reason))
+            else:
+                files.append(file)
+        if files:
+            plugins = {file.source: opener.key for file in files if file.is_plugin}
+            self.graph = self.graph._replace(plugins={**plugins, **self.graph.plugins})
+            self._absorb(shipment._replace(files=tuple(files)))
+
+    def _absorb(self, shipment: Shipment) -> None:
+        """Merge a shipment with those in it or around it. A file stays, even one that the outermost passes over."""
+        if outer := next((other for other in self._shipments if is_under(shipment.resolved, other.resolved)), None):
+            self._shipments[self._shipments.index(outer)], shipment = shipment, outer
+        files = {file.suffix: file for file in shipment.files}
+        for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
+            self._shipments.remove(inner)
+            starts = {inner.resolved[len(shipment.resolved) :]}
+            # A link that is named ships under its own name too.
+            starts |= {inner.path[len(shipment.path) :]} if is_under(inner.path, shipment.path) else set()
+            files |= {at + file.suffix: file._replace(suffix=at + file.suffix) for at in starts for file in inner.files}
+        self._shipments.append(shipment._replace(files=tuple(files[suffix] for suffix in sorted(files))))
+
+    def _load(self, file: ShipmentFile, path: str, opener: Binary) -> str | None:
+        """Resolve a plugin's closure, or say why another file must stand for it."""
+        elf = read_elf(file.source)
+        if elf and elf.is_program:
+            program = Binary(file.source, posixpath.basename(path), elf, path=file.source)
+            self.resolver.execute(program, posixpath.dirname(file.source[len(self._host.root) :]))
+            return None
+        edge = self.resolver.dlopen(opener.key, path)
+        return None if edge.target == file.source else "a library that the wheel has from elsewhere"
+
+    def _cannot_load(self, key: str) -> str | None:
+        edges = (edge for reached in self.graph.reach([key]) for edge in self.graph.edges[reached])
+        missing = next((edge.name for edge in edges if edge.kind is Kind.MISSING and not edge.optional), None)
+        return missing and f"unusable here, where {missing} is missing"
+
+    def _opened_by_name(self, shipped: list[Binary]) -> Iterator[tuple[str, str]]:
+        """Yield each name by which a shipped binary may open a library that ships under another, and its key."""
+        linked = (edge for binary in shipped for edge in self.graph.edges[binary.key])
+        renamed = {edge.target for edge in linked if edge.kind is Kind.HOST}
+        renamed -= {edge.target for edge in self.graph.included}
+        libraries = [binary for binary in shipped if binary.key in renamed]
+        keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
+        for binary in shipped:
+            folder = posixpath.dirname(binary.path[len(self._host.root) :]) if binary.path else None
+            for name in self.strings(binary).libraries:
+                key = keys.get(name) or (folder and self._host.real(f"{folder}/{name}"))
+                if key and key in renamed:
+                    yield name, key

@@ -1,0 +1,1 @@
+"""--trace: run the wheel, and ship what it opens."""

@@ -1,0 +1,1 @@
+"""--retarget: lower binaries to an older glibc, and make vendored GCC runtimes private."""

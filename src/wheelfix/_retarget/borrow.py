@@ -1,0 +1,54 @@
+"""Stand-ins from a library of the compiler's, which then ships like any vendored one."""
+
+from collections.abc import Sequence
+
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.image import ElfError
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._model.errors import doing
+from wheelfix._model.options import matches
+from wheelfix._retarget.decide import Blocked, choices, revised
+from wheelfix._retarget.rules import Rule
+from wheelfix._runtime.paths import real_path
+from wheelfix._stages.rewrite.compiler import CompileError, Compiler
+from wheelfix._stages.rewrite.pending import PendingFile
+
+
+def supply_borrowed(
+    found: Blocked, graph: Graph, minor: int, compiler: Compiler, barred: Sequence[str]
+) -> tuple[Blocked, list[PendingFile]]:
+    """Find the libraries that the "borrow" rules name. Where one is not to be had, its rules become refusals."""
+    libraries: dict[str, PendingFile] = {}
+    lacks: dict[str, str] = {}
+    for name in sorted({rule.home for _, _, rule in choices(found, minor) if rule.treatment == "borrow"}):
+        try:
+            if matches(name, barred):
+                raise CompileError(f"its stand-in is in {name}, which --deny or --exclude keeps out")
+            libraries[name] = _find(name, graph, compiler)
+        except CompileError as cause:
+            lacks[name] = str(cause)
+
+    def revise(rule: Rule) -> Rule:
+        library = libraries.get(rule.home)
+        if rule.treatment != "borrow" or (library and library.binary.elf.symbols.defines(rule.name)):
+            return rule
+        remark = lacks.get(rule.home, f"{rule.home} lacks {rule.name}")
+        return Rule("refuse", remark=remark, floor=None, way_out=f"install GCC's {rule.home} and let it ship")
+
+    return revised(found, revise) if libraries or lacks else found, list(libraries.values())
+
+
+def _find(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
+    """Take the copy that is vendored anyway, or else the compiler's."""
+    for binary in graph.shipped():
+        if binary.path and binary.elf.soname == name:
+            return PendingFile(binary, graph.edges[binary.key])
+    path = real_path(compiler.locate(graph.arch, name))
+    try:
+        with doing("read", path):
+            elf = read_elf(path)
+    except ElfError:
+        elf = None
+    if elf is None or (elf.arch, elf.soname) != (graph.arch, name):
+        raise CompileError(f"{path} is not {name} for {graph.arch}")
+    return PendingFile(Binary(path, name, elf, path=path), [Edge(link.name, Kind.SYSTEM) for link in elf.links])

@@ -1,0 +1,129 @@
+"""Find the rules that can remove each need that blocks a tag. No file is read here, so a hint costs little."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from wheelfix._elf.symbols import Import
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.needs import STREAMS_MARKER, Need, needs_of
+from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._retarget.rules import SHIM_PREFIX, Rule, fixes, rules_for
+
+LIBMVEC = "libmvec.so.1"
+#: Code tests a weak symbol before it calls it, so it is enough to drop the version.
+_WEAK = Rule("weak", remark="weak references are null where glibc lacks the function")
+#: For needs that name no symbol. Every rewrite unpacks relocations, and drops the records and links that fall idle.
+_STRUCTURAL = Rule("structural")
+
+
+class Obstacle(NamedTuple):
+    """One symbol, or one need without symbols, and the rules that can replace it, the preferred one first."""
+
+    need: Need
+    symbol: Import | None
+    rules: list[Rule]
+
+    def rule(self, minor: int) -> Rule | None:
+        """Return the first rule that works on this glibc minor version."""
+        return next((rule for rule in self.rules if rule.floor and rule.floor <= minor), None)
+
+    @property
+    def floor(self) -> int | None:
+        """The oldest glibc minor version that this obstacle allows, with or without a rule."""
+        return min(filter(None, [self.need.minor, *(rule.floor for rule in self.rules)]), default=None)
+
+
+#: A file's key, and what blocks the tag there.
+Blocked = dict[str, list[Obstacle]]
+
+
+def blocked(graph: Graph, minor: int) -> Blocked:
+    """Find what keeps each shipped file from the tag."""
+    needs: defaultdict[str, list[Need]] = defaultdict(list)
+    for need in needs_of(graph):
+        if need.blocks(minor):
+            needs[need.key].append(need)
+    return {key: list(obstacles(graph.binaries[key], found)) for key, found in needs.items()}
+
+
+def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
+    """Yield the file, the symbol and the rule of each replacement."""
+    for key, in_file in found.items():
+        for obstacle in in_file:
+            if obstacle.symbol and (rule := obstacle.rule(minor)):
+                yield key, obstacle.symbol, rule
+
+
+def revised(found: Blocked, revise: Callable[[Rule], Rule]) -> Blocked:
+    """Pass every rule through a function."""
+    return {key: [o._replace(rules=list(map(revise, o.rules))) for o in in_file] for key, in_file in found.items()}
+
+
+def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
+    """Split one file's needs by symbol, and look up the rules."""
+    imports = binary.elf.symbols.imports
+    by_name: dict[str, list[Import]] = {name: [] for need in needs for name in need.symbols}
+    for symbol in [symbol for symbol in imports if symbol.name in by_name]:
+        by_name[symbol.name].append(symbol)
+    for need in needs:
+        symbols = [
+            s for name in need.symbols for s in by_name[name] if need.version in (None, s.version or need.version)
+        ]
+        if need.symbols == (STREAMS_MARKER,) and not symbols:
+            # The file has lost its marker, and is lowered as if it had one.
+            symbols = [Import(STREAMS_MARKER, need.library, need.version, False)]
+        elif (need.code, need.library) == ("library-not-allowed", LIBMVEC):
+            symbols = [symbol for symbol in imports if symbol.library == LIBMVEC]
+        if not need.symbols:
+            yield Obstacle(need, None, [_STRUCTURAL] if _is_structural(binary, need) else [])
+        yield from (Obstacle(need, symbol, _rules(binary, need, symbol)) for symbol in symbols)
+
+
+def with_fixes(binary: Binary, edges: Sequence[Edge], found: Sequence[Obstacle], minor: int) -> list[Obstacle]:
+    """Add the functions that the tag's oldest system has, but in which it behaves otherwise than a new one."""
+    symbols = binary.elf.symbols
+    system = {edge.name: edge.library for edge in edges if edge.kind is Kind.SYSTEM}
+    # A symbol that no rule can lower must stay a refusal.
+    stuck = {obstacle.symbol for obstacle in found if not obstacle.rule(minor)}
+    fixed: dict[Import, Obstacle] = {}
+    for fix in fixes(binary.elf.arch):
+        if minor >= fix.minor or (fix.only_with and all(symbol.name != fix.only_with for symbol in symbols.imports)):
+            continue
+        for symbol in symbols.imports:
+            library = system.get(symbol.library or "")
+            rule = fix.row.rule_for(symbol.name) if library in fix.libraries else None
+            # An earlier repair's shim calls the function that it fixes, and must not come to call itself.
+            if rule and symbol not in stuck and not symbols.defines(SHIM_PREFIX + rule.name):
+                need = Need(binary.key, "unversioned-symbol", fix.minor, f"a newer {library}", library)
+                fixed.setdefault(symbol, Obstacle(need, symbol, [])).rules.append(rule)
+    return [*(obstacle for obstacle in found if obstacle.symbol not in fixed), *fixed.values()]
+
+
+def _is_structural(binary: Binary, need: Need) -> bool:
+    if need.code == "packed-relocations":
+        # A static program relocates itself, from tables whose address is in its code.
+        return bool(binary.elf.interpreter or not binary.elf.is_program)
+    if need.code == "library-not-allowed":
+        return need.library == LIBMVEC
+    # GNU ld marks -z mark-plt with one or the other. Any other marker asks for something that is not known here.
+    return need.version == "GLIBC_ABI_DT_X86_64_PLT" or (need.code == "too-new-version" and _is_numbered(need))
+
+
+def _is_numbered(need: Need) -> bool:
+    return (need.version or "").partition("_")[2][:1].isdigit()
+
+
+def _rules(binary: Binary, need: Need, symbol: Import) -> list[Rule]:
+    arch = binary.elf.arch
+    first = tables.first_versions(arch).get(symbol.name)
+    version = symbol.version or first or ""
+    rules = rules_for(arch, symbol.name, version)
+    if not symbol.weak or not (binary.generated or is_libc(need.library or "")):
+        return rules
+    # Without a version, a reference binds to the oldest one, which must therefore be the same function.
+    same = {version, *(f"GLIBC_2.{rule.since}" for rule in rules if rule.treatment == "shim")}
+    if first in same or (binary.generated and any(rule.treatment == "shim" for rule in rules)):
+        return [*(rule for rule in rules if rule.treatment in ("alias", "compatible")), _WEAK]
+    return rules

@@ -1,0 +1,72 @@
+"""Turn the rules that were chosen for one file into its edit."""
+
+from collections.abc import Mapping, Sequence
+
+from wheelfix._elf.edit import Edit, LibraryVersion
+from wheelfix._elf.symbols import Import
+from wheelfix._loader.graph import Edge, Kind, Rewrite
+from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._retarget.decide import LIBMVEC, Obstacle
+from wheelfix._retarget.rules import FIRST_VERSION, SHIM_PREFIX, Rule
+from wheelfix._stages.rewrite.pending import PendingFile
+
+SHIM = "libwheelfix-shim.so"
+_LIBPTHREAD_MERGED, _PACKED_RELOCATIONS = 34, 36
+
+
+def lower(file: PendingFile, found: Sequence[Obstacle], minor: int, added: Mapping[str, str]) -> None:
+    """Add the lowering of one file to its pending edit. Every obstacle has a rule.
+
+    `added` gives the key of each library that ships for the sake of retargeting, by its name.
+    """
+    elf, arch = file.binary.elf, file.binary.elf.arch
+    rebind: dict[Import, Import] = {}
+    gone: dict[LibraryVersion, LibraryVersion | None] = {}
+    for obstacle in found:
+        rule = obstacle.rule(minor)
+        assert rule is not None
+        if obstacle.symbol:
+            rebind[obstacle.symbol] = _link_stand_in(file, obstacle.symbol, rule, added)
+        else:
+            gone |= {n[:2]: None for n in elf.version_needs if _is_record_of(n[:2], obstacle, file)}
+    # The loader checks a version's record even where no symbol has that version any more.
+    left = {(symbol.library, symbol.version) for symbol in (rebind.get(old, old) for old in elf.symbols.imports)}
+    vacated = {(symbol.library, symbol.version) for symbol in rebind} - left
+    gone |= {need[:2]: None for need in elf.version_needs if need[:2] in vacated}
+    if any(o.need.library == LIBMVEC for o in found) and all(library != LIBMVEC for library, _ in left):
+        # x86_64 has had that library since glibc 2.22, and aarch64 since 2.38.
+        file.edges = [edge for edge in file.edges if edge.name != LIBMVEC]
+        gone |= {need[:2]: None for need in elf.version_needs if need.library == LIBMVEC}
+    if gone and len(gone) == len({need[:2] for need in elf.version_needs}):
+        # glibc cannot load a file that has versions on its symbols and no version table.
+        gone[next(iter(gone))] = file.link(Edge("libc.so.6", Kind.SYSTEM)), FIRST_VERSION[arch]
+    uses_cxx = any(edge.library == "libstdc++.so.6" for edge in file.edges)
+    if minor < _LIBPTHREAD_MERGED and (elf.is_program or uses_cxx):
+        # The file was built where threads are always there. An old libstdc++ has none unless libpthread is loaded.
+        file.link(Edge("libpthread.so.0", Kind.SYSTEM))
+    edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
+    # Without their version marker, packed relocations load on no glibc at all.
+    unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == "packed-relocations" for obstacle in found)
+    file.add(Rewrite.RETARGET, edit._replace(plain_relocations=unpack))
+
+
+def _link_stand_in(file: PendingFile, symbol: Import, rule: Rule, added: Mapping[str, str]) -> Import:
+    """Link the file to the library that has the stand-in, and return the new import."""
+    if rule.treatment == "keep":
+        return symbol
+    if rule.treatment == "weak":
+        return Import(symbol.name, None, None, True)
+    home = SHIM if rule.treatment == "shim" else rule.home
+    edge = Edge(home, Kind.HOST, added[home], Step(SearchRule.RETARGET)) if home in added else Edge(home, Kind.SYSTEM)
+    library = file.link(edge)
+    if rule.treatment == "shim":
+        return Import(SHIM_PREFIX + rule.name, None, None, symbol.weak)
+    if not file.binary.elf.version_needs:
+        # Such a file has no version table. It only ever lacks new names, whose stand-ins have one version.
+        return symbol._replace(name=rule.name)
+    return Import(rule.name, library, rule.version, symbol.weak)
+
+
+def _is_record_of(record: LibraryVersion, obstacle: Obstacle, file: PendingFile) -> bool:
+    library = next((edge.library for edge in file.edges if edge.name == record[0]), record[0])
+    return (library, record[1]) == (obstacle.need.library, obstacle.need.version)

@@ -1,0 +1,80 @@
+"""The findings of retargeting: what cannot be lowered, what was, and what then differs at run time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelfix._loader.graph import Graph
+from wheelfix._model.findings import Finding, Severity, error, note
+from wheelfix._model.text import abbreviate, count
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.tags import Tag
+from wheelfix._retarget.decide import Blocked, Obstacle, choices
+
+_REBUILD = "rebuild it on the older system, or ask for a later tag with --plat"
+
+
+def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
+    """Yield an error for each file and library whose symbols have no stand-in."""
+    chains = graph.chains()
+    for key, in_file in found.items():
+        label = graph.binaries[key].label
+        stuck: defaultdict[str | None, list[Obstacle]] = defaultdict(list)
+        for obstacle in in_file:
+            if obstacle.rule(tag.minor) is None:
+                stuck[obstacle.need.library].append(obstacle)
+        for library, group in stuck.items():
+            floors = [obstacle.floor for obstacle in group]
+            reach = "" if None in floors else f"; these need {tag._replace(minor=max(filter(None, floors)))}"
+            remedy = f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD
+            ways = {rule.way_out for obstacle in group for rule in obstacle.rules if rule.way_out}
+            yield error(
+                "cannot-retarget",
+                f"{label} cannot be lowered to {tag}{reach}",
+                file=label,
+                library=library,
+                symbols=tuple(sorted({obstacle.symbol.name for obstacle in group if obstacle.symbol})),
+                details=tuple(sorted(set(map(_why, group)))),
+                chain=chains(key),
+                remedy="; or ".join([*sorted(ways), remedy]),
+            )
+
+
+def _why(obstacle: Obstacle) -> str:
+    need, symbol = obstacle.need, obstacle.symbol
+    if symbol is None:
+        static = ", which a static program applies itself" if need.code == "packed-relocations" else ""
+        return f"it needs {need.what}{static}"
+    reason = next((f": {rule.remark}" for rule in obstacle.rules if rule.treatment == "refuse"), "")
+    return f"{symbol.name} ({symbol.version or need.version or need.what}){reason}"
+
+
+def summary(found: Blocked, tag: Tag) -> Finding:
+    """Count the files and symbols that were lowered."""
+    chosen = list(choices(found, tag.minor))
+    names = {symbol.name for _, symbol, _ in chosen}
+    shimmed = {rule.name for _, _, rule in chosen if rule.treatment in ("shim", "nonshared")}
+    through = f", {len(shimmed)} of them through a shim" if shimmed else ""
+    return note("retargeted", f"lowered {count(len(found), 'file')} to {tag}: {count(len(names), 'symbol')}{through}")
+
+
+def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
+    """Return a finding for each way in which the lowered files behave differently."""
+    groups: defaultdict[tuple[Severity, str], list[tuple[str, str]]] = defaultdict(list)
+    for key, symbol, rule in choices(found, minor):
+        if rule.remark:
+            groups[rule.severity, rule.remark].append((symbol.name, graph.binaries[key].label))
+    findings = []
+    for (severity, remark), uses in groups.items():
+        names, files = tuple(sorted({name for name, _ in uses})), sorted({label for _, label in uses})
+        details = (f"in {abbreviate(files)}",)
+        findings.append(
+            Finding(
+                code="retarget-difference",
+                severity=severity,
+                message=remark,
+                file=files[0],
+                symbols=names,
+                details=details,
+            )
+        )
+    return sorted(findings, key=lambda finding: finding.symbols)

@@ -1,0 +1,129 @@
+"""The steps of retargeting: find what blocks the tag, supply the stand-ins or refuse, and add each file's edit."""
+
+from collections.abc import Sequence
+
+from wheelfix._loader.graph import Graph
+from wheelfix._loader.needs import needs_of
+from wheelfix._model.findings import Finding, Findings, error, has_errors
+from wheelfix._model.options import Options
+from wheelfix._platforms.libc import GLIBC, MUSL
+from wheelfix._platforms.tags import Tag, best_tag
+from wheelfix._retarget.borrow import supply_borrowed
+from wheelfix._retarget.decide import Blocked, blocked, choices, with_fixes
+from wheelfix._retarget.lower import lower
+from wheelfix._retarget.nonshared import supply_nonshared
+from wheelfix._retarget.report import differences, refusals, summary
+from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
+from wheelfix._retarget.runtimes import make_private
+from wheelfix._retarget.shim import build_shim
+from wheelfix._retarget.unversioned import unversioned_needs
+from wheelfix._stages.rewrite.compiler import Compiler
+from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Stager
+from wheelfix._wheel.wheel import Wheel
+
+
+def retarget(
+    graph: Graph, wheel: Wheel, tag: Tag | None, options: Options, stager: Stager, compiler: Compiler
+) -> tuple[Graph, list[Finding]]:
+    """Make vendored GCC runtimes private and, under --retarget, lower the binaries to `tag`.
+
+    Both edit symbol tables, so their edits are collected, and each file is written once.
+    """
+    pending, findings = PendingFiles(graph), Findings()
+    if _vendors_a_runtime(graph):
+        findings += make_private(pending, wheel.name.distribution, options.keep_name)
+    if options.retarget and tag:
+        findings += _lower_all(pending, wheel, tag, compiler, [*options.exclude, *options.deny])
+    if not has_errors(findings):
+        graph = findings.collect(stager.stage(pending, wheel))
+    return graph, [finding for finding in findings if finding.severity == "error"] or findings
+
+
+def _vendors_a_runtime(graph: Graph) -> bool:
+    copies = (binary for binary in graph.binaries.values() if binary.path)
+    return graph.libc is GLIBC and any(copy.elf.soname in ("libstdc++.so.6", "libgcc_s.so.1") for copy in copies)
+
+
+def _out_of_range(graph: Graph, tag: Tag) -> str | None:
+    if tag.libc is None:
+        return f"--retarget needs a manylinux tag to aim at, and {tag} names no glibc"
+    if graph.arch not in FIRST_VERSION:
+        return f"--retarget supports {' and '.join(FIRST_VERSION)}, not {graph.arch}"
+    if (tag.libc is MUSL or tag.minor < OLDEST) and any(need.blocks(tag.minor) for need in needs_of(graph)):
+        return f"--retarget lowers glibc binaries as far as {Tag(GLIBC, OLDEST, tag.arch)}, not to {tag}"
+    return None
+
+
+def _lower_all(
+    pending: PendingFiles, wheel: Wheel, tag: Tag, compiler: Compiler, barred: Sequence[str]
+) -> list[Finding]:
+    """Add the lowering to each file's pending edit.
+
+    No library is added whose name matches a pattern in `barred`.
+    """
+    graph, minor = pending.graph, tag.minor
+    if problem := _out_of_range(graph, tag):
+        remedy = "drop --retarget, and build on the oldest system to support"
+        return [error("cannot-retarget", problem, remedy=remedy)]
+    if graph.libc is not GLIBC:
+        return []
+
+    found = _obstacles(graph, best_tag(wheel.name.platforms), minor)
+    found, nonshared = supply_nonshared(found, graph.arch, minor, compiler)
+    found, borrowed = supply_borrowed(found, graph, minor, compiler, barred)
+    libraries = [nonshared, *borrowed] if nonshared else borrowed
+    found = _with_own_obstacles(found, libraries, graph, minor)
+
+    findings = list(refusals(_with(graph, libraries), found, tag))
+    if shimmed := {rule for _, _, rule in choices(found, minor) if rule.treatment == "shim"}:
+        shim = build_shim(graph.arch, minor, shimmed, compiler)
+        if isinstance(shim, Finding):
+            return [*findings, shim]
+        libraries.append(shim)
+    if findings:
+        return findings
+
+    pending.graph = _with(graph, libraries)
+    added = {library.binary.elf.soname or "": library.binary.key for library in libraries}
+    for key, in_file in found.items():
+        lower(pending[key], in_file, minor, added)
+    changes = differences(pending.graph, found, minor)
+    recorded = tuple(f"{', '.join(change.symbols)}: {change.message}" for change in changes)
+    pending.graph = pending.graph._replace(differences=recorded)
+    shipped, workers = graph.shipped(), compiler.runtime.workers
+    scans = workers.map(lambda binary: unversioned_needs(binary, minor, wheel), shipped, lambda b: b.elf.size)
+    return [*([summary(found, tag)] if found else []), *changes, *(finding for scan in scans for finding in scan)]
+
+
+def _obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
+    """Find what is too new, and the fixes that files from a newer system may count on.
+
+    Such a file is one that is too new, or one of the wheel's own unless the wheel claims the tag already.
+    """
+    found = blocked(graph, minor)
+    is_new_build = not (claim and claim.libc is GLIBC and claim.minor <= minor)
+    for binary in graph.shipped():
+        if binary.key in found or (is_new_build and binary.place and not binary.elf.payload):
+            found[binary.key] = with_fixes(binary, graph.edges[binary.key], found.get(binary.key, []), minor)
+    return {key: in_file for key, in_file in found.items() if in_file}
+
+
+def _with(graph: Graph, libraries: Sequence[PendingFile]) -> Graph:
+    """Add libraries to the graph. They ship once some file links to them."""
+    return graph.replaced((file.binary for file in libraries), {f.binary.key: tuple(f.edges) for f in libraries})
+
+
+def _with_own_obstacles(found: Blocked, libraries: Sequence[PendingFile], graph: Graph, minor: int) -> Blocked:
+    """Add what is too new in the libraries of stand-ins, which come from this machine too. Only the shim can help."""
+    keys = tuple(library.binary.key for library in libraries if library.binary.key not in found)
+    extended = _with(graph, libraries)._replace(own=keys)
+    theirs = blocked(extended, minor) if keys else {}
+    found = dict(found)
+    for key in keys:
+        in_file = with_fixes(extended.binaries[key], extended.edges[key], theirs.get(key, []), minor)
+        if in_file:
+            found[key] = [
+                o._replace(rules=[rule for rule in o.rules if rule.treatment not in ("nonshared", "borrow")])
+                for o in in_file
+            ]
+    return found

@@ -1,0 +1,179 @@
+"""conda-forge or a mirror of it, through py-rattler. Every download of a root's packages goes through here."""
+
+import asyncio
+import os
+import re
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+import rattler
+from rattler import exceptions
+from rattler.install.installer import InstallerReporter
+
+from wheelfix._model.errors import MachineError, usage
+from wheelfix._model.findings import error
+from wheelfix._roots.root import OWN_ROOT
+
+Value = TypeVar("Value")
+CondaPackage = rattler.RepoDataRecord
+
+#: conda's name for each architecture that conda-forge has an old glibc for.
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
+_PATIENCE = 0.2
+_FAILURES = (
+    OSError,
+    exceptions.CacheDirError,
+    exceptions.ExtractError,
+    exceptions.FetchRepoDataError,
+    exceptions.GatewayError,
+    exceptions.InstallerError,
+    exceptions.IoError,
+    exceptions.LinkError,
+    exceptions.TransactionError,
+)
+
+
+class Channel:
+    """Solves for packages and installs them. `check` is called during a download, and ends it by raising."""
+
+    def __init__(self, cache: str, mirror: str | None = None, check: Callable[[], None] = lambda: None) -> None:
+        self._cache, self._check = Path(cache), check
+        self.name = _without_secrets(mirror) if mirror else "conda-forge"
+        try:
+            self._channel = rattler.Channel(_url(mirror) if mirror else "conda-forge")
+        except exceptions.InvalidChannelError as cause:
+            raise usage(f"--conda-mirror {self.name} is not a URL: {cause}") from None
+        self._client = rattler.Client.default_client()
+        self._gateway = rattler.Gateway(self._cache / "repodata", client=self._client)
+
+    def solve(
+        self, specs: Sequence[str], arch: str, glibc: str, *, oldest: bool = False, constraints: Sequence[str] = ()
+    ) -> list[CondaPackage] | None:
+        """These packages and what they need, in builds that run on this glibc. None where the channel has none."""
+        system = [
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+            for name, version in {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}.items()
+        ]
+        solving = rattler.solve(
+            [self._channel],
+            specs,
+            gateway=self._gateway,
+            platforms=[rattler.Subdir(SUBDIRS[arch]), "noarch"],
+            virtual_packages=system,
+            strategy="lowest-direct" if oldest else "highest",
+            constraints=constraints,
+        )
+        try:
+            return self._finish(solving)
+        except exceptions.SolverError:
+            return None
+
+    def install(
+        self,
+        packages: Sequence[CondaPackage],
+        folder: str,
+        arch: str,
+        *,
+        seen_at: str | None = None,
+        advance: Callable[[int], None] = lambda size: None,
+    ) -> None:
+        """Unpack packages into `folder`, checking each against the channel's SHA-256, and run none of their scripts.
+
+        `seen_at` is the path to write into files that name their own prefix. The files may be hard links into the
+        package cache, so copy one before changing it.
+        """
+        if unverifiable := [package.file_name for package in packages if not package.sha256]:
+            raise self._failure(f"it gives no SHA-256 for {unverifiable[0]}")
+        installing = rattler.install(
+            list(packages),
+            folder,
+            cache_dir=self._cache / "packages",
+            platform=rattler.Subdir(SUBDIRS[arch]),
+            execute_link_scripts=False,
+            client=self._client,
+            reporter=_Reporter(packages, advance),  # type: ignore[abstract]
+            alternative_target_prefix=seen_at,
+        )
+        self._finish(installing)
+
+    def _finish(self, work: Coroutine[Any, Any, Value]) -> Value:
+        # The caller's thread may be running an event loop already, as a notebook's is.
+        loop = _Loop()
+        task = loop.create_task(work)
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                future = thread.submit(loop.run_until_complete, task)
+                try:
+                    while not wait([future], _PATIENCE).done:
+                        self._check()
+                finally:
+                    loop.call_soon_threadsafe(task.cancel)
+            return future.result()
+        except _FAILURES as cause:
+            raise self._failure(str(cause)) from None
+        finally:
+            loop.close()
+
+    def _failure(self, reason: str) -> MachineError:
+        details = tuple(filter(None, map(str.strip, _without_secrets(reason).splitlines())))
+        message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
+        remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
+        return MachineError(error("download-failed", message, details=details, remedy=remedy))
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """An event loop that does not close while one of rattler's threads is still handing it a result.
+
+    Python does not wait for those threads when it exits, and one that is then inside Python code crashes the process:
+    https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    """
+
+    def __init__(self) -> None:
+        self._handing_over = threading.RLock()
+        super().__init__()
+
+    def call_soon_threadsafe(self, *arguments: Any, **keywords: Any) -> asyncio.Handle:  # type: ignore[override]
+        with self._handing_over:
+            return super().call_soon_threadsafe(*arguments, **keywords)
+
+    def close(self) -> None:
+        with self._handing_over:
+            super().close()
+
+
+class _Reporter(InstallerReporter):
+    """Counts each package's bytes as they arrive, or all at once where the cache has it."""
+
+    def __init__(self, packages: Sequence[CondaPackage], advance: Callable[[int], None]) -> None:
+        self._names = [package.name.normalized for package in packages]
+        self._sizes = [package.size or 0 for package in packages]
+        self._done, self._advance = [0] * len(packages), advance
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return self._names.index(package_name)
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._advance(progress - self._done[download_idx])
+        self._done[download_idx] = progress
+
+    def on_populate_cache_complete(self, cache_entry: int) -> None:
+        self.on_download_progress(cache_entry, self._sizes[cache_entry], None)
+
+
+def _url(mirror: str) -> str:
+    if "://" in mirror:
+        return mirror
+    if not os.path.isdir(mirror):
+        raise usage(f"--conda-mirror {mirror} is neither a URL nor a folder", "give the place that holds noarch/")
+    return Path(mirror).absolute().as_uri()
+
+
+def _without_secrets(text: str) -> str:
+    """The text without the passwords and conda tokens in its URLs."""
+    return re.sub(r"(://[^/\s]+)/t/[^/\s]+", r"\1/t/****", re.sub(r"://[^/\s]+@", "://****@", text))

@@ -1,0 +1,192 @@
+"""Install a wheel with its requirements, in releases that another system's Python can run.
+
+pip or uv resolves them on this machine, so the user's index settings, credentials and certificates all apply.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.tags import compatible_tags, cpython_tags
+
+from wheelfix._model.errors import MachineError, RefusedError
+from wheelfix._model.findings import error
+from wheelfix._platforms.libc import GLIBC
+from wheelfix._platforms.tags import Tag
+from wheelfix._roots.environment import VirtualEnvironment
+from wheelfix._runtime.paths import files_under, read_if_present
+from wheelfix._runtime.process import execute, which
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.scratch import writing
+from wheelfix._wheel.names import canonical, parse_name
+
+#: pip picks files for the Python in its options, but judges markers by what `platform` says of its own.
+_PIP = """
+import platform, runpy, sys
+version, machine = sys.argv.pop(1), sys.argv.pop(1)
+platform.python_version = lambda: version
+platform.python_version_tuple = lambda: tuple(version.split("."))
+platform.machine = lambda: machine
+if sys.path[0] == "":
+    del sys.path[0]
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+_UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+_REMEDY = "a requirement needs a wheel that this system takes; --test-requires accepts the path of one"
+
+
+class Destination(NamedTuple):
+    """The system to install for."""
+
+    #: The newest platform tag that it takes.
+    tag: Tag
+    abi: str
+    #: As in 3.11.9.
+    python_version: str
+
+    @property
+    def platforms(self) -> list[str]:
+        tags = [self.tag._replace(minor=minor) for minor in range(self.tag.minor, -1, -1)]
+        return [*(spelling for tag in tags for spelling in tag.spellings), f"linux_{self.tag.arch}"]
+
+    def takes(self, filename: str) -> bool:
+        """Whether an installer there would accept a wheel of this name."""
+        version = tuple(map(int, self.python_version.split(".")[:2]))
+        accepted = [
+            *cpython_tags(version, [self.abi], self.platforms),
+            *compatible_tags(version, f"cp3{version[1]}", self.platforms),
+        ]
+        return not set(map(str, accepted)).isdisjoint(parse_name(filename)[0].tags)
+
+
+def install_with_requirements(
+    wheel: Path,
+    requirements: Sequence[str],
+    environment: VirtualEnvironment,
+    destination: Destination,
+    runtime: Runtime,
+    siblings: Sequence[Path] = (),
+) -> None:
+    """Install the wheel, what it requires and `requirements`. A wheel in `siblings` goes before the index's."""
+    _refuse_sources(requirements, wheel)
+    work = Path(runtime.scratch.path())
+    # To an installer, two paths for one distribution are a conflict, even where they lead to one file.
+    own = canonical(parse_name(wheel.name)[0].distribution)
+    # Of another path to the wheel under test, only the extras count.
+    requirements = [
+        re.sub(r".*\.whl[^\[;]*", own, text) if _distribution_in(text) == own else text for text in requirements
+    ]
+    pins = {_distribution_in(path.name): path for path in siblings if destination.takes(path.name)}
+    for given in (own, *map(_distribution_in, requirements)):
+        pins.pop(given, None)
+    with writing(os.fspath(work)):
+        work.mkdir()
+        (work / "pins.txt").write_text("".join(f"{name} @ {path.as_uri()}\n" for name, path in pins.items()))
+    wanted = ["--only-binary", ":all:", "--constraint", (work / "pins.txt").as_uri(), "--", os.fspath(wheel)]
+    wanted += requirements
+    if uv := _preferred_uv(runtime.environ):
+        _run("uv", [uv, "pip", "install", *_uv_options(destination, work / "prefix"), *wanted], destination, runtime)
+        _adopt(work / "prefix", environment)
+    else:
+        pip = [sys.executable, "-c", _PIP, destination.python_version, destination.tag.arch, "download"]
+        _run("pip", [*pip, *_pip_options(destination, work / "wheels"), *wanted], destination, runtime)
+        downloads = sorted((work / "wheels").iterdir())
+        _refuse_sources([os.fspath(path) for path in downloads], wheel)
+        for path in downloads:
+            environment.install(path, runtime.workers.check)
+
+
+def _distribution_in(requirement: str) -> str:
+    """The distribution whose wheel this names by its path or URL. Empty for any other requirement."""
+    match = re.search(r"(?:^|/)([\w.]+)-[^/]+\.whl(?:$|[#?\[\s;])", requirement)
+    return canonical(match[1]) if match else ""
+
+
+def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
+    """Refuse a folder, an sdist or a repository, which would be built for this machine and not for the other."""
+    for text in requirements:
+        location = text.partition(";")[0].strip()
+        if ("/" in location or location.startswith(".")) and not re.search(r"\.whl(?:$|[#?\[])", location):
+            name = parse_name(wheel.name)[0].distribution
+            remedy = f"give a name or a wheel; for an extra of the wheel under test, write {name}[EXTRA]"
+            message = f"the requirement {os.path.basename(location) or location} would have to be built"
+            raise RefusedError(error("install-failed", message, remedy=remedy))
+
+
+def _preferred_uv(environ: Mapping[str, str]) -> str | None:
+    """uv, where it is the installer whose index the user has set, or the only one."""
+    uv = which("uv", environ) or which(os.path.join(os.path.dirname(sys.executable), "uv"), environ)
+    has_pip = find_spec("pip") is not None
+    if not (uv or has_pip):
+        remedy = "run `python -m pip install 'wheelfix[test]'` in wheelfix's environment, or put uv on PATH"
+        raise MachineError(error("tool-missing", "installing requirements needs pip or uv", remedy=remedy))
+    return uv if not has_pip or any(_uv_index_settings(environ)) else None
+
+
+def _uv_index_settings(environ: Mapping[str, str]) -> Iterator[object]:
+    yield from map(environ.get, (*_UV_INDEX_VARIABLES, "UV_CONFIG_FILE"))
+    configs = environ.get("XDG_CONFIG_HOME") or os.path.join(environ.get("HOME", "/"), ".config")
+    for path in (Path("uv.toml"), Path(configs, "uv/uv.toml"), Path("/etc/uv/uv.toml")):
+        yield re.search(r"index|find-links", _text(path))
+    yield re.search(r"^\[\[tool\.uv\.index\]\]", _text(Path("pyproject.toml")), re.MULTILINE)
+
+
+def _text(path: Path) -> str:
+    return read_if_present(path, skip_forbidden=True).decode("utf-8", "replace")
+
+
+def _pip_options(destination: Destination, folder: Path) -> list[str]:
+    options = ["--quiet", "--no-input", "--disable-pip-version-check", "--dest", os.fspath(folder)]
+    options += ["--python-version", destination.python_version, "--implementation", "cp", "--abi", destination.abi]
+    return [*options, *(f"--platform={platform}" for platform in destination.platforms)]
+
+
+def _uv_options(destination: Destination, prefix: Path) -> list[str]:
+    tag = destination.tag
+    # uv knows no glibc between 2.17 and 2.28, or between 2.28 and 2.31.
+    minor = min(tag.minor, 40) if tag.minor >= 31 else 28 if tag.minor >= 28 else 17
+    platform = f"{tag.arch}-manylinux_2_{minor}" if tag.libc is GLIBC else f"{tag.arch}-unknown-linux-musl"
+    options = ["--quiet", "--python", sys.executable, "--prefix", os.fspath(prefix), "--link-mode", "copy"]
+    return [*options, "--python-version", destination.python_version, "--python-platform", platform]
+
+
+def _run(name: str, command: Sequence[str], destination: Destination, runtime: Runtime) -> None:
+    temporary = runtime.scratch.path()
+    with writing(temporary):
+        os.mkdir(temporary)
+    # An installer that is killed cannot remove its temporary files.
+    environ = runtime.environ | {"TMPDIR": temporary, "PIP_REQUIRE_VIRTUALENV": "0"}
+    outcome = execute(command, environ, check=runtime.workers.check)
+    if outcome.status:
+        lines = [line.strip() for line in outcome.stderr.splitlines() if line.strip()]
+        details = [line for line in lines if not line.startswith("WARNING: Location")][-8:] or [outcome.reason]
+        message = f"{name} cannot install the requirements for Python {destination.python_version} on {destination.tag}"
+        raise RefusedError(error("install-failed", message, details=tuple(details), remedy=_REMEDY))
+
+
+def _adopt(prefix: Path, environment: VirtualEnvironment) -> None:
+    """Move in what uv installed. It laid that out for the Python that runs wheelfix, and named it in scripts."""
+    ours = os.fsencode(sys.executable)
+    with writing(os.fspath(environment.folder)):
+        for path in map(Path, files_under(prefix)):
+            relative = re.sub(r"^lib(64)?/python[^/]+/site-packages/", "", os.fspath(path.relative_to(prefix)))
+            is_in_site = prefix / relative != path
+            target = (environment.site_packages if is_in_site else environment.folder) / relative
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if path.parent == prefix / "bin" and (script := path.read_bytes()).startswith(b"#!"):
+                path.write_bytes(script.replace(ours, os.fsencode(environment.python), 1))
+            path.replace(target)
+
+
+def link_as(path: str, name: str, runtime: Runtime) -> Path:
+    """A temporary path that leads to the file and ends in `name`. Installers go by a wheel's file name."""
+    # pip and uv do not read a variant label yet.
+    link = Path(runtime.scratch.path(), str(parse_name(name)[0]._replace(variant=None)))
+    with writing(os.fspath(link)):
+        link.parent.mkdir()
+        link.symlink_to(os.path.abspath(path))
+    return link

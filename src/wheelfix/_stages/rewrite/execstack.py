@@ -1,0 +1,19 @@
+"""--clear-execstack."""
+
+from wheelfix._loader.graph import Graph, Rewrite
+from wheelfix._model.findings import Finding, warning
+
+
+def clear_execstack(graph: Graph) -> tuple[Graph, list[Finding]]:
+    """Mark the libraries that are to lose their executable stack. The flag changes with the file's other edits."""
+    cleared, findings = [], []
+    for binary in graph.shipped():
+        if binary.elf.executable_stack and not binary.elf.is_program:
+            elf = binary.elf._replace(executable_stack=False)
+            cleared.append(binary._replace(elf=elf, rewrites=(*binary.rewrites, Rewrite.CLEAR_EXECSTACK)))
+            message = (
+                f"{binary.label} loses its executable stack; it will crash if code does run there, "
+                "as with GCC's nested functions"
+            )
+            findings.append(warning("executable-stack-cleared", message, file=binary.label, remedy="run its tests"))
+    return graph.replaced(cleared, {}), findings

@@ -1,1 +1,0 @@
-"""Lead the shipped binaries from the paths that they were built with to the files that ship."""

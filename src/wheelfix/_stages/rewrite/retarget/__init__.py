@@ -1,1 +1,0 @@
-"""Lower binaries to an older glibc. docs/guides/retargeting.md has the design."""
