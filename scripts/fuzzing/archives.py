@@ -72,7 +72,7 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 
 def wheel_target(folder: Path) -> Target:
     """Fuzz the wheel reader. A mutated zip would fail its CRC, so this packs mutated names and content soundly."""
-    from wheelfix._commands.check.upload.rules import upload_faults
+    from wheelfix._commands.check.upload import upload_faults
     from wheelfix._model.errors import BadWheelError
     from wheelfix._provenance.history import read_history
     from wheelfix._runtime.runtime import Runtime
@@ -116,7 +116,7 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 
 def archive_target(folder: Path) -> Target:
     """Fuzz the reader of static libraries."""
-    from wheelfix._retarget.archive import Archive, ArchiveError
+    from wheelfix._retarget.nonshared import Archive, ArchiveError
 
     def run(data: bytes) -> None:
         with contextlib.suppress(ArchiveError):

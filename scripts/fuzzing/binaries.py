@@ -25,7 +25,6 @@ int main(void) { return stdout != 0; }
 def elf_target(folder: Path) -> Target:
     """Fuzz the readers of facts, symbols, strings and code, the edits in place and their verification."""
     from wheelfix._elf import image
-    from wheelfix._elf.buildid import read_build_id
     from wheelfix._elf.code import sample_avx_code
     from wheelfix._elf.edit import NO_EDIT, Edit
     from wheelfix._elf.facts import Elf, parse
@@ -34,10 +33,11 @@ def elf_target(folder: Path) -> Target:
     from wheelfix._elf.layout import APPENDABLE
     from wheelfix._elf.relabel import relabel
     from wheelfix._elf.strings import read_strings
+    from wheelfix._elf.strip import read_build_id
     from wheelfix._elf.verify import verify_edit
     from wheelfix._runtime.files import DiskFile, LazyCopy
     from wheelfix._runtime.scratch import Scratch
-    from wheelfix._stages.inspect.disassembly import disassemble
+    from wheelfix._stages.inspect.instructions import disassemble
 
     fd = os.memfd_create("elf")
 
@@ -142,7 +142,7 @@ def retable_target(folder: Path) -> Target:
 
 def ldcache_target(folder: Path) -> Target:
     """Fuzz the ld.so.cache parser."""
-    from wheelfix._loader.ldcache import parse_cache
+    from wheelfix._loader.host import parse_cache
 
     def run(data: bytes) -> None:
         assert not any("\0" in path for paths in parse_cache(data).values() for path in paths)

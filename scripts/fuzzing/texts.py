@@ -43,7 +43,7 @@ def names_seeds(folder: Path) -> Iterator[bytes]:
 def copyright_target(folder: Path) -> Target:
     """Fuzz the reader of Debian's copyright files."""
     from wheelfix._provenance.copyleft import copyleft
-    from wheelfix._provenance.dep5 import read_paragraphs, with_licences
+    from wheelfix._provenance.dpkg import read_paragraphs, with_licences
     from wheelfix._provenance.package import Package
 
     def run(data: bytes) -> None:

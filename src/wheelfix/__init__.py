@@ -9,18 +9,29 @@ from wheelfix._model.version import VERSION
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from wheelfix._frontend.api import check, repair, show, test
-    from wheelfix._model.assessments import CheckResult, Part, Rung, Saving, ShowResult
     from wheelfix._model.errors import BadWheelError, MachineError, RefusedError, UsageError, WheelfixError
     from wheelfix._model.findings import Finding
     from wheelfix._model.options import Options
-    from wheelfix._model.results import AddedFile, DataPath, Library, RepairResult, TestResult
+    from wheelfix._model.results import (
+        AddedFile,
+        CheckResult,
+        DataPath,
+        Library,
+        Part,
+        RepairResult,
+        Rung,
+        Saving,
+        ShowResult,
+        TestResult,
+    )
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'wheelfix' has no attribute {name!r}")
         from wheelfix._frontend import api
-        from wheelfix._model import assessments, errors, findings, options, results
+        from wheelfix._model import errors, findings, options, results
+        from wheelfix._model import results as assessments
 
         modules = (api, assessments, errors, findings, options, results)
         return next(getattr(module, name) for module in modules if hasattr(module, name))

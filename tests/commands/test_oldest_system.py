@@ -10,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import wheelfix
-from wheelfix._commands.test.claims import claimed_abis
+from wheelfix._commands.test.system import claimed_abis
 from wheelfix._wheel.names import parse_name
 
 from lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh

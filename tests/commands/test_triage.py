@@ -7,8 +7,7 @@ import pytest
 import wheelfix
 from wheelfix._commands.batch import triaged
 from wheelfix._commands.doctor.tree import Report
-from wheelfix._model.findings import error, note, warning
-from wheelfix._model.triage import Triage
+from wheelfix._model.findings import Triage, error, note, warning
 
 IDLE = ["--exclude", "libnothing*"]
 

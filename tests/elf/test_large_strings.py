@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from wheelfix._elf import append, image, strings, symbols
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import parse, read_elf
-from wheelfix._elf.image import Image
+from wheelfix._elf.image import Image, UnreadBytes
 from wheelfix._elf.inplace import editing
-from wheelfix._elf.intact import content_changes
 from wheelfix._elf.relabel import relabel
-from wheelfix._elf.unread import UnreadBytes
+from wheelfix._elf.verify import content_changes
 
 from lab import dynamic
 

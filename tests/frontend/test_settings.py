@@ -1,6 +1,7 @@
 """[tool.wheelfix]: how it is read, how it ranks, and what a mistake in it is told."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -248,9 +249,10 @@ def test_output_settings_apply_and_a_mistake_exits_2(lab):
     assert "the nearest is exclude" in done.stderr and "\x1b" not in done.stderr
 
 
-def test_the_option_reference_is_current(tmp_path):
-    command = [sys.executable, PROJECT / "scripts/option_reference.py", "--check"]
+@pytest.mark.parametrize("page", ["options.md", "findings.md"])
+def test_the_generated_pages_are_current(tmp_path, page):
+    command = [sys.executable, PROJECT / "scripts/reference.py", "--check"]
     sh(*command)
-    stale = tmp_path / "options.md"
-    stale.write_text((PROJECT / "docs/reference/options.md").read_text().replace("--strip", "--strop"))
-    assert "is stale" in subprocess.run([*command, stale], capture_output=True, text=True).stderr
+    stale = shutil.copytree(PROJECT / "docs/reference", tmp_path / "reference")
+    (stale / page).write_text((stale / page).read_text().replace("--strip", "--strop"))
+    assert f"{page} is stale" in subprocess.run([*command, stale], capture_output=True, text=True).stderr

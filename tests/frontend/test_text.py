@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from wheelfix._frontend.cli.demangle import demangle
-from wheelfix._frontend.cli.text import Style
+from wheelfix._frontend.cli.text import Style, demangle
 from wheelfix._model.findings import error, warning
 
 from lab import need

@@ -4,8 +4,7 @@ import ast
 import re
 from collections import Counter
 
-from wheelfix._model.codes import CODES, RETIRED
-from wheelfix._wheel.layout import _UNTIDY
+from wheelfix._model.codes import Code
 
 from lab import PROJECT
 
@@ -19,17 +18,11 @@ def nodes():
             yield path, node
 
 
-def test_every_finding_code_is_registered_explained_and_used():
-    listed = re.findall(r"^\| `([a-z0-9-]+)` \|", (PROJECT / "docs/reference/findings.md").read_text(), re.MULTILINE)
-    literals = {node.value for path, node in nodes() if isinstance(node, ast.Constant) and path.name != "codes.py"}
-    position = {"error": 0, "warning": 0, "note": 0, "_bad": 0, "Need": 1}
-    calls = [(node, getattr(node.func, "id", None)) for _, node in nodes() if isinstance(node, ast.Call)]
-    arguments = [node.args[position[name]] for node, name in calls if name in position]
-
-    used = {argument.value for argument in arguments if isinstance(argument, ast.Constant)} | _UNTIDY.keys()
-    assert list(CODES) == sorted(set(CODES)) == sorted(listed)
-    assert used - set(CODES) == set()
-    assert set(CODES) - literals == set(RETIRED)
+def test_every_finding_code_is_reported_somewhere():
+    attributes = (node for _, node in nodes() if isinstance(node, ast.Attribute))
+    used = {node.attr for node in attributes if getattr(node.value, "id", None) == "Code"}
+    # Users' settings may still name a code that is no longer reported.
+    assert {code for code in Code if code.name not in used} == {code for code in Code if not code.severities}
 
 
 def test_imports_follow_the_architecture_table():

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from wheelfix._commands.run import Run
-from wheelfix._model.assessments import ShowResult
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError, doing
-from wheelfix._model.findings import Finding, error, has_errors
-from wheelfix._model.triage import Triage
+from wheelfix._model.findings import Finding, Triage, error, has_errors
+from wheelfix._model.results import ShowResult
 
 
 class HasFindings(Protocol):
@@ -81,7 +81,7 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
     """Work on one wheel, and return any failure. Wrong usage concerns every wheel, so it alone is raised."""
     try:
         if item.problem:
-            raise BadWheelError(error("unreadable", item.problem, file=item.path, remedy="check the path"))
+            raise BadWheelError(error(Code.UNREADABLE, item.problem, file=item.path, remedy="check the path"))
         with doing("work on", item.path):
             return work(item, run)
     except UsageError:
@@ -91,15 +91,15 @@ def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Resu
         return Failure(Path(item.path), failure if findings == failure.findings else type(failure)(*findings))
     except MemoryError:
         message = f"out of memory while working on {item.path}"
-        return Failure(Path(item.path), MachineError(error("system-error", message, remedy="try -j 1")))
+        return Failure(Path(item.path), MachineError(error(Code.SYSTEM_ERROR, message, remedy="try -j 1")))
     except ImportError as cause:
         # Python reports an extension module that it has no descriptor or memory for in this way.
         message = f"cannot work on {item.path}: {cause}"
-        return Failure(Path(item.path), MachineError(error("system-error", message, file=item.path)))
+        return Failure(Path(item.path), MachineError(error(Code.SYSTEM_ERROR, message, file=item.path)))
     except Exception as cause:
         message = f"wheelfix failed on {item.path}: {cause!r}"
         details = tuple(f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__))
-        bug = WheelfixError(error("internal-error", message, details=details[-4:], remedy="please report this"))
+        bug = WheelfixError(error(Code.INTERNAL_ERROR, message, details=details[-4:], remedy="please report this"))
         bug.__cause__ = cause
         return Failure(Path(item.path), bug)
 

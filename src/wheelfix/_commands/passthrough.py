@@ -1,13 +1,15 @@
 """Decide when a wheel is copied unchanged instead of being repaired."""
 
 from wheelfix._commands.batch import Tolerance
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options
-from wheelfix._platforms.android import ANDROID_REMEDY
+from wheelfix._platforms.libc import ANDROID_REMEDY
 from wheelfix._platforms.tags import best_tag
 from wheelfix._stages.plan.stage import Plan
 from wheelfix._stages.resolve.target import Target
+from wheelfix._wheel.framing import form_faults
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -19,21 +21,21 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
             system, remedy = "Android", ANDROID_REMEDY
         message = f"{wheel.name} is for {system}, not for Linux"
         if not tolerance.no_binaries:
-            raise RefusedError(error("other-system", message, remedy=remedy))
-        return note("other-system", message)
+            raise RefusedError(error(Code.OTHER_SYSTEM, message, remedy=remedy))
+        return note(Code.OTHER_SYSTEM, message)
     if wheel.binaries or (options.include and not tolerance.no_includes):
         return None
     message = f"{wheel.name} has no binaries"
     if options.include:
         return note(
-            "pure-wheel", message, remedy="--include applies to a pure wheel only where it is named, not its folder"
+            Code.PURE_WHEEL, message, remedy="--include applies to a pure wheel only where it is named, not its folder"
         )
     if not (tolerance.no_binaries or options.allow_pure_python_wheel):
         remedy = "check that the build compiled its extensions, or pass --allow-pure-python-wheel"
-        raise RefusedError(error("pure-wheel", message, remedy=remedy))
+        raise RefusedError(error(Code.PURE_WHEEL, message, remedy=remedy))
     if any(platform.startswith("linux") for platform in wheel.name.platforms):
-        return warning("pure-wheel", f"{message}, yet a linux tag", remedy="check that the build compiled them")
-    return note("pure-wheel", message)
+        return warning(Code.PURE_WHEEL, f"{message}, yet a linux tag", remedy="check that the build compiled them")
+    return note(Code.PURE_WHEEL, message)
 
 
 def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
@@ -44,8 +46,6 @@ def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance
     if not tolerance.modest_tags:
         if (old.stem, set(old.tags)) != (new.stem, set(new.tags)) or plan.adds_provenance:
             return False
-        from wheelfix._wheel.framing import form_faults
-
         return not form_faults(wheel)
     # One more tag is not worth changing the hash of someone else's wheel.
     claimed = best_tag(old.platforms)

@@ -13,6 +13,7 @@ from wheelfix._commands.sizes import break_down, judge_size
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.search import Search
 from wheelfix._model import limits
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing, refuse_on_errors
 from wheelfix._model.findings import Finding, Findings, has_errors, note
 from wheelfix._model.options import Options
@@ -23,21 +24,19 @@ from wheelfix._provenance.sbom import record_of
 from wheelfix._resources.records import Data
 from wheelfix._resources.redirect.rebind import redirect
 from wheelfix._resources.redirect.table import add_redirection_tables, digest_with_data
-from wheelfix._resources.review import data_paths
-from wheelfix._resources.selection import select_resources
+from wheelfix._resources.selection import data_paths, select_resources
 from wheelfix._resources.unshipped import review_unshipped
 from wheelfix._retarget.retarget import retarget
-from wheelfix._stages.inspect.changes import unchanged_input, unchanged_libraries
-from wheelfix._stages.inspect.opened import with_opened_libraries
-from wheelfix._stages.inspect.stage import inspect
+from wheelfix._stages.inspect.digests import unchanged_input, unchanged_libraries
+from wheelfix._stages.inspect.stage import inspect, with_opened_libraries
 from wheelfix._stages.judge.stage import judge_output
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, lay_out, make_plan
 from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.policy import Policy
+from wheelfix._stages.resolve.review import review_graph
 from wheelfix._stages.resolve.sharing import Sharing
-from wheelfix._stages.resolve.stage import review_graph
 from wheelfix._stages.resolve.target import Target, WrongPlatformError, select_target
 from wheelfix._stages.rewrite.dedupe import dedupe
 from wheelfix._stages.rewrite.execstack import clear_execstack
@@ -145,7 +144,7 @@ def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target
         if options.retarget or not tolerance.other_platform:
             raise
     target, findings = select_target(wheel, Options(), run.origin("plat"), run.host)
-    return target, [*findings, note("target-origin", f"{options.plat} is for another platform, and is not applied")]
+    return target, [*findings, note(Code.TARGET_ORIGIN, f"{options.plat} is for another platform, and is not applied")]
 
 
 def _write(

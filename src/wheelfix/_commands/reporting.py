@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wheelfix._loader.graph import DataFile, Graph
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, has_errors, note
 from wheelfix._model.results import AddedFile, Library
 from wheelfix._provenance.licences import LicenceTexts
-from wheelfix._stages.judge.tagging import Tagging
+from wheelfix._retarget.decide import hint
+from wheelfix._stages.judge.stage import Tagging
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest
@@ -25,14 +27,12 @@ def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget
     findings = tagging.findings
     if retarget or refused or not has_errors(findings):
         return findings
-    from wheelfix._retarget.hints import hint
-
     wanted = target.wanted
     missed = wanted if wanted and wanted.libc and any(need.blocks(wanted.minor) for need in verdict.needs) else None
     advice = hint(verdict, missed)
     if advice and missed and tagging.refusal:
         return [replace(tagging.refusal, remedy=advice), *tagging.evidence]
-    return [*findings, note("retarget-hint", advice)] if advice else findings
+    return [*findings, note(Code.RETARGET_HINT, advice)] if advice else findings
 
 
 def vendored_libraries(graph: Graph) -> tuple[Library, ...]:

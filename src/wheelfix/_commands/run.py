@@ -8,11 +8,12 @@ from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.host import Host
 from wheelfix._model.errors import usage
+from wheelfix._model.findings import Triage
 from wheelfix._model.options import Options, flag
-from wheelfix._model.triage import Triage
+from wheelfix._platforms.libc import Libc
 from wheelfix._provenance.environment import Distributions, module_search_path
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._resources.scanner import PathScanner
+from wheelfix._resources.finder import PathScanner
 from wheelfix._runtime.runtime import Progress, Runtime, no_progress
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
@@ -21,9 +22,8 @@ from wheelfix._stages.rewrite.pending import Stager
 from wheelfix._stages.write.stage import Writer
 
 if TYPE_CHECKING:
-    from wheelfix._commands.check.load.interpreter import PythonSymbols
+    from wheelfix._commands.check.load.bind import PythonSymbols
     from wheelfix._commands.check.load.system import System
-    from wheelfix._platforms.libc import Libc
 
 
 class Run:

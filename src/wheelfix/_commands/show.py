@@ -10,11 +10,12 @@ from wheelfix._commands.repair import propose
 from wheelfix._commands.reporting import vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import Breakdown, as_it_stands, break_down, judge_size
-from wheelfix._model.assessments import Rung, ShowResult
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import has_errors, note
+from wheelfix._model.results import Rung, ShowResult
 from wheelfix._platforms.tags import best_tag
-from wheelfix._resources.review import data_paths
-from wheelfix._retarget.hints import hint
+from wheelfix._resources.selection import data_paths
+from wheelfix._retarget.decide import hint
 from wheelfix._wheel.wheel import open_wheel
 
 
@@ -37,7 +38,7 @@ def show(item: Input, run: Run) -> ShowResult:
     else:
         status, tag = "repairable", best_tag(manifest.name.platforms)
     if plan and not run.options.retarget and (advice := hint(verdict, None)):
-        findings.append(note("retarget-hint", advice))
+        findings.append(note(Code.RETARGET_HINT, advice))
     result = ShowResult(
         input=Path(item.path),
         status=status,

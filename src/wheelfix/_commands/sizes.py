@@ -8,10 +8,11 @@ from typing import NamedTuple
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.strippable import StripLevel, Strippable
 from wheelfix._loader.graph import DataFile, Graph
-from wheelfix._model.assessments import Part, Saving
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.limits import PYPI_BYTES
+from wheelfix._model.results import Part, Saving
 from wheelfix._model.text import count, size_text
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.plan.links import Placed
@@ -116,10 +117,10 @@ def judge_size(wheel: Breakdown, max_size: int | None) -> Iterator[Finding]:
     if max_size is None:
         message = f"{subject}, and PyPI rejects files over 100 MiB ({size_text(limit)}) by default"
         remedy = f"{advice}; if PyPI grants a higher limit, give it as --max-size"
-        yield warning("over-pypi-limit", message, details=details, remedy=remedy)
+        yield warning(Code.OVER_PYPI_LIMIT, message, details=details, remedy=remedy)
     else:
         message = f"{subject}, which is {size_text(wheel.size - limit)} over --max-size {size_text(limit)}"
-        yield (warning if wheel.is_estimate else error)("over-max-size", message, details=details, remedy=advice)
+        yield (warning if wheel.is_estimate else error)(Code.OVER_MAX_SIZE, message, details=details, remedy=advice)
 
 
 _SLICE = 8 << 10

@@ -10,10 +10,10 @@ from wheelfix._commands.batch import Failure, Input, attempt
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
 from wheelfix._commands.test.drafts import test_drafts
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError, refuse_on_errors
-from wheelfix._model.findings import error, has_errors, warning
+from wheelfix._model.findings import Triage, error, has_errors, warning
 from wheelfix._model.results import RepairResult
-from wheelfix._model.triage import Triage
 from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._stages.write.draft import Draft
@@ -97,7 +97,7 @@ def _commit_output(
     names = " and ".join(item.path for item in contenders)
     if not drafts:
         message = f"{names} get one name, which fails unless their results are identical"
-        doubts = triage.apply([warning("output-collision", message)] if len(contenders) > 1 else [])
+        doubts = triage.apply([warning(Code.OUTPUT_COLLISION, message)] if len(contenders) > 1 else [])
         if has_errors(doubts):
             return {item: Failure(Path(item.path), RefusedError(*doubts)) for item in contenders}
         return {item: replace(result, findings=(*result.findings, *doubts)) for item, (result, _) in contenders.items()}
@@ -106,12 +106,12 @@ def _commit_output(
         if not all(same_bytes(first.path, other.path) for other in drafts[1:]):
             message = f"{names} would both become {output}, and their results differ"
             remedy = "repair them into different folders, or give each a build tag or a local version"
-            raise RefusedError(error("output-collision", message, file=str(output), remedy=remedy))
+            raise RefusedError(error(Code.OUTPUT_COLLISION, message, file=str(output), remedy=remedy))
         replaced_input = protected.get(_identity(output) or (-1, -1))
         if replaced_input and not same_bytes(first.path, replaced_input):
             message = f"the repair of {names} would replace the input {replaced_input} with other bytes"
             raise RefusedError(
-                error("would-replace-input", message, file=replaced_input, remedy="choose another folder with -w")
+                error(Code.WOULD_REPLACE_INPUT, message, file=replaced_input, remedy="choose another folder with -w")
             )
         first.commit()
     except WheelfixError as failure:

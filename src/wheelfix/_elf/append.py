@@ -9,10 +9,9 @@ from itertools import pairwise
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import LARGEST_PAGE
-from wheelfix._elf.image import ElfError, Image, Section, Segment, aligned
+from wheelfix._elf.image import ElfError, Image, Section, Segment, UnreadBytes, aligned
 from wheelfix._elf.inplace import Editor, fit_dynamic, holds_headers, sections_in
 from wheelfix._elf.notes import SHT_NOTE, has_own_notes
-from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.arch import ARCHES, arch_name
-from wheelfix._elf.constructors import flushes_subnormals
-from wheelfix._elf.demands import NO_DEMANDS, Demands, read_demands
+from wheelfix._elf.demands import NO_DEMANDS, Demands, flushes_subnormals, read_demands
 from wheelfix._elf.image import ElfError, Image, VersionNeed
 from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols

@@ -6,14 +6,39 @@ Everything that the loader uses is reached through program headers, since sectio
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
-from wheelfix._elf.cached import cached_property
-from wheelfix._elf.unread import UnreadBytes
 from wheelfix._model import limits
+from wheelfix._runtime.files import OpenFile
 
-if TYPE_CHECKING:
-    from wheelfix._runtime.files import OpenFile
+_FIRST_STEP, _LARGEST_STEP = 1 << 9, 1 << 20
+
+
+class UnreadBytes:
+    """A range of a file with `len`, slices and `find`, as for bytes. It works only while the file is open."""
+
+    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
+        self._read_at, self._size = read_at, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        return self._read_at(start, max(0, stop - start))
+
+    def find(self, wanted: bytes, start: int = 0) -> int:
+        """Return the first offset from `start` at which these bytes lie, or -1."""
+        # Most searches are for the end of a name, which is near.
+        step = _FIRST_STEP
+        while start < self._size:
+            found = self[start : start + step + len(wanted)].find(wanted)
+            if found >= 0:
+                return start + found
+            start, step = start + step, min(2 * step, _LARGEST_STEP)
+        return -1
+
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3

@@ -18,6 +18,7 @@ from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
 from wheelfix._elf.tools import find_patchelf
 from wheelfix._elf.verify import verify_edit
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
@@ -130,13 +131,13 @@ class Patcher:
         except LayoutError as cause:
             remedy = "link it with GNU ld, or give it a SONAME and an RPATH when it is linked"
             message = f"{label} cannot be patched: it {cause}"
-            raise RefusedError(error("cannot-patch", message, file=label, remedy=remedy)) from cause
+            raise RefusedError(error(Code.CANNOT_PATCH, message, file=label, remedy=remedy)) from cause
         except ElfError as cause:
             problems = [f"it {cause}"]
         if problems:
             remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
             message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
-            raise MachineError(error("patch-failed", message, file=label, remedy=remedy))
+            raise MachineError(error(Code.PATCH_FAILED, message, file=label, remedy=remedy))
         return job.path
 
 
@@ -217,7 +218,7 @@ class _Job:
             reason = outcome.reason if outcome.status else "it reported success and wrote nothing"
             message = f"{tool} failed on {self._label} while writing {output}: {reason}"
             remedy = "check the space under TMPDIR and the free memory, rebuild a damaged file, or reinstall that tool"
-            raise MachineError(error("tool-failed", message, file=self._label, remedy=remedy))
+            raise MachineError(error(Code.TOOL_FAILED, message, file=self._label, remedy=remedy))
         if self.path != self._source:
             discard(self.path)
         self.path = output

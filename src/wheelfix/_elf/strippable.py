@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 
 _SHF_COMPRESSED = 0x800
@@ -48,7 +49,7 @@ class DebugFile(NamedTuple):
 
 def not_stripped(label: str, reason: str, remedy: str) -> Finding:
     """Warn that a file ships whole."""
-    return warning("not-stripped", f"{label} ships unstripped", file=label, details=(reason,), remedy=remedy)
+    return warning(Code.NOT_STRIPPED, f"{label} ships unstripped", file=label, details=(reason,), remedy=remedy)
 
 
 def payload_not_stripped(label: str, size: int) -> Finding:

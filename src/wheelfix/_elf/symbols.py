@@ -10,8 +10,7 @@ from operator import not_
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, ElfLimitError, Image
-from wheelfix._elf.unread import UnreadBytes
+from wheelfix._elf.image import ElfError, ElfLimitError, Image, UnreadBytes
 from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import StrPath
@@ -39,14 +40,16 @@ def find_patchelf(given: StrPath | None, runtime: Runtime) -> str:
     path = next(filter(None, (which(candidate, runtime.environ) for candidate in candidates)), None)
     if path is None:
         message = "patchelf is not installed" if given is None else f"--patchelf {given} is not a program"
-        raise MachineError(error("tool-missing", message, remedy=_INSTALL))
+        raise MachineError(error(Code.TOOL_MISSING, message, remedy=_INSTALL))
     outcome = execute([path, "--version"], runtime.environ, check=runtime.workers.check)
     match = re.match(r"patchelf (\d+(?:\.\d+)*)", outcome.stdout)
     if outcome.status or match is None:
-        raise MachineError(error("tool-failed", f"{path} does not work: {outcome.reason}", file=path, remedy=_INSTALL))
+        raise MachineError(
+            error(Code.TOOL_FAILED, f"{path} does not work: {outcome.reason}", file=path, remedy=_INSTALL)
+        )
     if tuple(map(int, match[1].split("."))) < OLDEST_PATCHELF:
         message = f"{path} is patchelf {match[1]}, which is too old: before 0.19.3 it damages some files"
-        raise MachineError(error("tool-too-old", message, file=path, remedy=_INSTALL))
+        raise MachineError(error(Code.TOOL_TOO_OLD, message, file=path, remedy=_INSTALL))
     return path
 
 
@@ -60,5 +63,5 @@ def find_strip(arch: str, environ: Mapping[str, str]) -> str:
     path = next(filter(None, (which(name, environ) for name in names)), None)
     if path is None:
         remedy = "install binutils, or name a strip program in STRIP"
-        raise MachineError(error("tool-missing", f"stripping needs {names[0]}, which is not on PATH", remedy=remedy))
+        raise MachineError(error(Code.TOOL_MISSING, f"stripping needs {names[0]}, which is not on PATH", remedy=remedy))
     return path

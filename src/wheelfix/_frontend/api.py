@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wheelfix._frontend.settings import refuse_idle_test_options
-from wheelfix._model.assessments import CheckResult, ShowResult
 from wheelfix._model.errors import usage
 from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, nearest
-from wheelfix._model.results import RepairResult, TestResult
+from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
 
 if TYPE_CHECKING:
     from wheelfix._commands.batch import Examined, Failure, Input
@@ -78,8 +77,7 @@ def _start(options: Options | None, overrides: dict[str, Any]) -> "Run":
     if sys.platform != "linux":
         raise usage("wheelfix reads and repairs wheels only on Linux")
     from wheelfix._commands.run import Run
-    from wheelfix._model.options import Options
-    from wheelfix._stages.resolve.patterns import check_patterns
+    from wheelfix._stages.resolve.policy import check_patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     if not isinstance(options, Options | None):

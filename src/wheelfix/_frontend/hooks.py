@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._frontend.cli.console import Console, Line
+from wheelfix._frontend.cli.reports import repair_report
 from wheelfix._frontend.cli.text import Style
 from wheelfix._frontend.settings import Settings, combine, load_settings
 from wheelfix._model.errors import UsageError, WheelfixError, doing, usage
@@ -72,7 +73,6 @@ class Hook(NamedTuple):
         from wheelfix._commands.batch import Failure, Input, Tolerance
         from wheelfix._commands.run import Run
         from wheelfix._commands.wheelhouse import repair_all
-        from wheelfix._frontend.cli.reports import repair_report
 
         name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
         style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")

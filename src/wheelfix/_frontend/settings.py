@@ -175,8 +175,7 @@ def combine(
 ) -> tuple[Options, dict[str, str]]:
     """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
     # The hooks read settings on every system, and these two bring in the pipeline.
-    from wheelfix._model.options import Options
-    from wheelfix._stages.resolve.patterns import check_patterns
+    from wheelfix._stages.resolve.policy import check_patterns
     from wheelfix._stages.resolve.target import parse_plat
 
     values, origins = {}, {}

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._loader.rejections import RELR_MARKER, file_rejections
+from wheelfix._model.codes import Code
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC, MUSL
-from wheelfix._platforms.libraries import is_libc, unhashed
-from wheelfix._platforms.sets import GLIB, GLIB_EXTRAS
+from wheelfix._platforms.libraries import GLIB, GLIB_EXTRAS, is_libc, unhashed
 from wheelfix._platforms.symbols import PROJECTS, first_providing, symbol_releases, system_symbols
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import is_extension
 
 
 class Need(NamedTuple):
@@ -27,7 +27,7 @@ class Need(NamedTuple):
 
     key: str
     #: The finding's code, should this need stand in a tag's way.
-    code: str
+    code: Code
     #: The oldest libc minor version that meets it, or None where no tag does.
     minor: int | None
     #: Completes "FILE needs ...".
@@ -69,7 +69,7 @@ class _NeedFinder:
         system = {edge.name: edge.library for edge in graph.edges[key] if edge.kind is Kind.SYSTEM}
         for library in dict.fromkeys(system.values()):
             minor = graph.libc.first_allowing(graph.arch, library)
-            yield Need(key, "library-not-allowed", minor, library, library)
+            yield Need(key, Code.LIBRARY_NOT_ALLOWED, minor, library, library)
         yield from self._formats(binary)
         if graph.libc.has_symbol_versions:
             yield from self._versions(binary, system)
@@ -79,9 +79,9 @@ class _NeedFinder:
         is_marked = any(need.version == RELR_MARKER for need in binary.elf.version_needs)
         for code, what, remedy, _, minor in file_rejections(binary.elf, self.graph.libc):
             # A marker is a version like any other, and is counted with those.
-            if code == "packed-relocations" and not is_marked:
+            if code == Code.PACKED_RELOCATIONS and not is_marked:
                 yield Need(binary.key, code, minor, what, remedy=None if minor else remedy)
-            elif code != "packed-relocations" and minor:
+            elif code != Code.PACKED_RELOCATIONS and minor:
                 yield Need(binary.key, code, minor, f"a loader that accepts {what}", remedy=remedy)
 
     def _versions(self, binary: Binary, system: dict[str, str]) -> Iterator[Need]:
@@ -104,11 +104,11 @@ class _NeedFinder:
                     minor = min(minor or _WEAK_VERSIONS_WORK, _WEAK_VERSIONS_WORK)
                 elif {symbol.name for symbol in symbols} == {_LASTING_PRIVATE}:
                     continue
-            code, what = "too-new-version" if minor is not None else "unknown-version", need.version
+            code, what = Code.TOO_NEW_VERSION if minor is not None else Code.UNKNOWN_VERSION, need.version
             if need.version == RELR_MARKER:
-                code, what = "packed-relocations", f"packed relocations ({RELR_MARKER})"
+                code, what = Code.PACKED_RELOCATIONS, f"packed relocations ({RELR_MARKER})"
             elif need.version == "GLIBC_PRIVATE":
-                code = "private-version"
+                code = Code.PRIVATE_VERSION
             names = tuple(sorted({symbol.name for symbol in symbols}))
             yield Need(binary.key, code, minor, what, library, need.version, names)
 
@@ -127,7 +127,7 @@ def stream_needs(graph: Graph) -> Iterator[Need]:
     for key in (key for key in suspects if key in exposed):
         minor = tables.first_allowing_version(graph.arch, _VERSION)
         what = f"{_VERSION} (without saying so) to construct std::cout"
-        yield Need(key, "unversioned-symbol", minor, what, _LIBRARY, _VERSION, (STREAMS_MARKER,))
+        yield Need(key, Code.UNVERSIONED_SYMBOL, minor, what, _LIBRARY, _VERSION, (STREAMS_MARKER,))
 
 
 def _uses_streams_unmarked(binary: Binary, graph: Graph) -> bool:
@@ -176,7 +176,7 @@ def needs_by_name(graph: Graph) -> Iterator[Need]:
     for key, found in suspects.items():
         groups: defaultdict[Need, list[str]] = defaultdict(list)
         for name, is_versioned, need in found:
-            if need.code == "glibc-symbol":
+            if need.code == Code.GLIBC_SYMBOL:
                 is_met = shipped.may_provide(key, name)
             else:
                 is_met = not is_versioned and shipped.defines(key, name)
@@ -184,7 +184,7 @@ def needs_by_name(graph: Graph) -> Iterator[Need]:
                 groups[need].append(name)
         yield from (need._replace(symbols=tuple(sorted(set(names)))) for need, names in groups.items())
         if GLIB.members[0] in finder.system and (release := glib_release(graph.binaries[key])):
-            yield _release_need(key, GLIB.members[0], release, "library-set")._replace(
+            yield _release_need(key, GLIB.members[0], release, Code.LIBRARY_SET)._replace(
                 what=f"GLib {_short('GLib', release)}, which it is part of"
             )
 
@@ -197,7 +197,7 @@ def _short(project: str, release: str) -> str:
     return f"2.{minor + minor % 2}"
 
 
-def _release_need(key: str, library: str, release: str, code: str = "unversioned-symbol") -> Need:
+def _release_need(key: str, library: str, release: str, code: Code = Code.UNVERSIONED_SYMBOL) -> Need:
     project = PROJECTS[library]
     what, remedy = f"{project} {_short(project, release)}", f"ship a private copy with --vendor {library}"
     if library in GLIB.members:
@@ -256,14 +256,14 @@ class _NameFinder:
         # Of the table, only zlib's internals bear on musl: they are as absent there as under every manylinux tag.
         if owner and (self._graph.libc is GLIBC or minors[owner] is None):
             what = f"symbols that some distributions' {owner} lacks"
-            yield Need(key, "unreliable-symbol", minors[owner], what, owner)
+            yield Need(key, Code.UNRELIABLE_SYMBOL, minors[owner], what, owner)
 
     def _glibc(self, key: str, name: str) -> Iterator[Need]:
         arch = self._graph.arch
         for column, owner in ((arch, "libc.so.6"), ("zlib", _ZLIB)):
             if (owner != _ZLIB or owner in self.system) and (since := tables.first_versions(column).get(name)):
                 minor, what = tables.first_allowing_version(arch, since), f"{since} (without saying so)"
-                yield Need(key, "unversioned-symbol", minor, what, owner, since)
+                yield Need(key, Code.UNVERSIONED_SYMBOL, minor, what, owner, since)
         if name in self._dated and (need := _release_need(key, *self._dated[name])).blocks(self._floor):
             yield need
 
@@ -271,10 +271,10 @@ class _NameFinder:
         arch = self._graph.arch
         musl = system_symbols(MUSL, arch, "libc.so")
         if minor := musl.get(name):
-            yield Need(key, "unversioned-symbol", minor, MUSL.release(minor), "libc.so")
+            yield Need(key, Code.UNVERSIONED_SYMBOL, minor, MUSL.release(minor), "libc.so")
         elif name not in musl and name in system_symbols(GLIBC, arch, "libc.so.6"):
             yield Need(
-                key, "glibc-symbol", None, "symbols that glibc has and musl lacks", "libc.so", remedy=_NOT_IN_MUSL
+                key, Code.GLIBC_SYMBOL, None, "symbols that glibc has and musl lacks", "libc.so", remedy=_NOT_IN_MUSL
             )
 
 

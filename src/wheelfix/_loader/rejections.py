@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
+from wheelfix._model.codes import Code
 from wheelfix._platforms.libc import GLIBC, Libc
 
 RELR_MARKER = "GLIBC_ABI_DT_RELR"
@@ -22,7 +23,7 @@ _DYNAMIC_TLS = "build it with -ftls-model=global-dynamic (for jemalloc, --disabl
 class Rejection(NamedTuple):
     """One reason for a loader to refuse a file, or to crash on it."""
 
-    code: str
+    code: Code
     #: Completes "FILE has ...".
     what: str
     remedy: str
@@ -40,25 +41,25 @@ def file_rejections(elf: Elf, libc: Libc) -> Iterator[Rejection]:
     if elf.is_program and not elf.interpreter:
         return
     if demands.shifted_segments:
-        yield Rejection("unloadable-file", "segments that cannot be mapped page by page", _WHOLE_PAGES)
+        yield Rejection(Code.UNLOADABLE_FILE, "segments that cannot be mapped page by page", _WHOLE_PAGES)
     if demands.no_dynamic_section and not elf.is_program:
-        yield Rejection("unloadable-file", "no dynamic section", "link it with -shared")
+        yield Rejection(Code.UNLOADABLE_FILE, "no dynamic section", "link it with -shared")
     if libc is not GLIBC:
         if demands.indirect_functions:
-            yield Rejection("unloadable-file", "indirect functions", "build it without ifunc and target_clones")
+            yield Rejection(Code.UNLOADABLE_FILE, "indirect functions", "build it without ifunc and target_clones")
         return
     if demands.read_only_dynamic and not elf.is_program and elf.arch != "riscv64":
         # Older loaders relocate the section in place. Distributions took 2.35's fix into their 2.34.
         remedy = "link it without -z rodynamic"
-        yield Rejection("too-new-layout", "a read-only dynamic section", remedy, accepted_from=34)
+        yield Rejection(Code.TOO_NEW_LAYOUT, "a read-only dynamic section", remedy, accepted_from=34)
     if elf.is_program:
         return
     if demands.loose_segments and not demands.shifted_segments:
-        yield Rejection("too-new-layout", "segments aligned to less than a page", _WHOLE_PAGES, accepted_from=35)
+        yield Rejection(Code.TOO_NEW_LAYOUT, "segments aligned to less than a page", _WHOLE_PAGES, accepted_from=35)
     if demands.foreign_header:
-        yield Rejection("unloadable-file", f"an ELF header with {demands.foreign_header}", "build it for Linux")
+        yield Rejection(Code.UNLOADABLE_FILE, f"an ELF header with {demands.foreign_header}", "build it for Linux")
     if demands.no_dlopen:
-        yield Rejection("no-dlopen", "the mark of -z nodlopen", "link it without that option", only_in_dlopen=True)
+        yield Rejection(Code.NO_DLOPEN, "the mark of -z nodlopen", "link it without that option", only_in_dlopen=True)
 
 
 def _packed_relocations(elf: Elf, libc: Libc) -> Iterator[Rejection]:
@@ -68,9 +69,9 @@ def _packed_relocations(elf: Elf, libc: Libc) -> Iterator[Rejection]:
     if libc is GLIBC and elf.version_needs and links_libc and not is_marked:
         # Before 2.36 the file loads without its relocations and crashes. From then on, it is refused.
         remedy = "--retarget unpacks them; or link it with -Wl,-z,pack-relative-relocs, which adds the marker"
-        yield Rejection("packed-relocations", f"{what} without the marker {RELR_MARKER}", remedy)
+        yield Rejection(Code.PACKED_RELOCATIONS, f"{what} without the marker {RELR_MARKER}", remedy)
     else:
-        yield Rejection("packed-relocations", what, _NO_PACKING, accepted_from=36 if libc is GLIBC else 2)
+        yield Rejection(Code.PACKED_RELOCATIONS, what, _NO_PACKING, accepted_from=36 if libc is GLIBC else 2)
 
 
 def dlopen_rejections(opened: Mapping[str, Elf], libc: Libc) -> Iterator[tuple[str, Rejection]]:
@@ -80,7 +81,7 @@ def dlopen_rejections(opened: Mapping[str, Elf], libc: Libc) -> Iterator[tuple[s
     """
     first, elf = next(iter(opened.items()), ("", None))
     if elf and elf.is_program and libc is GLIBC:
-        yield first, Rejection("no-dlopen", "the form of a program", "link it with -shared", only_in_dlopen=True)
+        yield first, Rejection(Code.NO_DLOPEN, "the form of a program", "link it with -shared", only_in_dlopen=True)
     static = _static_tls(opened)
     if libc is GLIBC:
         total = sum(opened[key].demands.tls_size for key in static)
@@ -100,7 +101,7 @@ def dlopen_rejections(opened: Mapping[str, Elf], libc: Libc) -> Iterator[tuple[s
             if static[key] == key
             else "build the files that use its variables with -ftls-model=global-dynamic"
         )
-        yield key, Rejection("static-tls", what, remedy, only_in_dlopen=True)
+        yield key, Rejection(Code.STATIC_TLS, what, remedy, only_in_dlopen=True)
 
 
 def _static_tls(opened: Mapping[str, Elf]) -> dict[str, str]:

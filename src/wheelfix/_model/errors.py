@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._model.text import printable
 
@@ -32,7 +33,7 @@ class OptionError(UsageError):
     """A usage error that knows which options it is about, so that a front end can say where they were set."""
 
     def __init__(self, message: str, remedy: str | None = None, *, options: Iterable[str] = ()) -> None:
-        super().__init__(error("usage", message, remedy=remedy))
+        super().__init__(error(Code.USAGE, message, remedy=remedy))
         self.options = tuple(options)
 
     def __reduce__(self) -> tuple[type[UsageError], tuple[Finding, ...]]:
@@ -60,7 +61,7 @@ def refuse_on_errors(findings: Iterable[Finding]) -> None:
 
 def usage(message: str, remedy: str | None = None) -> UsageError:
     """Return a UsageError with one finding."""
-    return UsageError(error("usage", message, remedy=remedy))
+    return UsageError(error(Code.USAGE, message, remedy=remedy))
 
 
 @contextmanager
@@ -72,4 +73,4 @@ def doing(action: str, path: str, remedy: str | None = None) -> Iterator[None]:
         if cause.errno in (errno.EMFILE, errno.ENFILE):
             remedy = "raise the limit on open files with `ulimit -n`, or use fewer threads with -j"
         message = f"cannot {action} {path}: {cause.strerror or cause}"
-        raise MachineError(error("system-error", message, file=path, remedy=remedy)) from cause
+        raise MachineError(error(Code.SYSTEM_ERROR, message, file=path, remedy=remedy)) from cause

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -267,8 +268,6 @@ def flag(name: str) -> str:
 
 def nearest(name: str, names: Iterable[str], cutoff: float = 0) -> str | None:
     """Return the name most similar to a misspelt one."""
-    from difflib import get_close_matches
-
     return next(iter(get_close_matches(name, sorted(set(names)), n=1, cutoff=cutoff)), None)
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf
+from wheelfix._model.codes import Code
+from wheelfix._model.findings import Finding, error
+from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
-from wheelfix._platforms.libraries import is_glibc, is_libc, is_musl
-from wheelfix._platforms.sets import GLVND
+from wheelfix._platforms.libraries import GLVND, is_glibc, is_libc, is_musl
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +100,24 @@ def libc_of(elf: Elf, filename: str = "") -> Libc | None:
     if loader.startswith(("ld-linux", "ld64.so")):
         return GLIBC
     return MUSL if "-linux-musl" in filename else None
+
+
+ANDROID_REMEDY = "wheelfix handles only glibc and musl; auditwheel repairs wheels for Android"
+#: The NDK links the first into everything. On musl, neither is a shared library.
+_ONLY_ON_ANDROID = ("libdl.so", "libandroid.so")
+
+
+def is_for_android(elf: Elf) -> bool:
+    """Tell whether a file is linked against bionic."""
+    names = {link.name for link in elf.links}
+    return (
+        (elf.interpreter or "").startswith("/system/bin/")
+        or any(need.library == "libc.so" and need.version.partition("_")[0] == "LIBC" for need in elf.version_needs)
+        or ("libc.so" in names and not names.isdisjoint(_ONLY_ON_ANDROID))
+    )
+
+
+def android_refusal(files: list[str]) -> Finding:
+    """Return the error for these files, which are linked against bionic."""
+    message = f"no Linux tag is true of binaries for Android's C library, bionic: {abbreviate(files)}"
+    return error(Code.ANDROID_BINARY, message, file=files[0], remedy=ANDROID_REMEDY)

@@ -1,9 +1,12 @@
-"""Classify a library by its name: the C library, libpython, a driver, or a vendored copy with a hash."""
+"""Classify a library by its name: the C library, libpython, a driver, a hazard, one of a set, a hashed copy."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from typing import NamedTuple
 
+from wheelfix._model.options import matches
 from wheelfix._platforms.tables import rows
 
 #: glibc's own libraries only work with the loader that they were built with.
@@ -66,3 +69,57 @@ def driver_reason(name: str) -> str | None:
         if name.startswith(start) and fnmatchcase(name, pattern):
             return reason
     return None
+
+
+class LibrarySet(NamedTuple):
+    """A set, with the library that names it in a hint first."""
+
+    name: str
+    members: tuple[str, ...]
+
+
+#: These share one dispatch table, which the machine's driver fills. A tag names only libGL, but all stay with it.
+GLVND = LibrarySet(
+    "libglvnd",
+    (
+        "libGL.so.1",
+        "libGLX.so.0",
+        "libEGL.so.1",
+        "libOpenGL.so.0",
+        "libGLESv1_CM.so.1",
+        "libGLESv2.so.2",
+        "libGLdispatch.so.0",
+    ),
+)
+#: A tag allows the first three. GIO and GModule may ship without them, and then need a GLib as new as themselves.
+GLIB = LibrarySet("GLib", tuple(f"lib{part}-2.0.so.0" for part in ("glib", "gobject", "gthread", "gio", "gmodule")))
+GLIB_EXTRAS = GLIB.members[3:]
+SETS = (GLVND, GLIB)
+
+
+def is_vendored_on_request(name: str, patterns: Sequence[str]) -> bool:
+    """Tell whether --vendor asks for this library, or for another of its set."""
+    if not patterns:
+        return False
+    # GIO and GModule ship in any case, so naming one says nothing about the rest.
+    kin = next((one.members for one in SETS if name in one.members), ())
+    return matches(name, patterns) or any(matches(other, patterns) for other in kin if other not in GLIB_EXTRAS)
+
+
+@cache
+def _table() -> tuple[dict[str, set[str]], tuple[str, ...]]:
+    """Return the kinds by pattern, and the beginnings that patterns with a star stand for."""
+    table: dict[str, set[str]] = {}
+    for kind, patterns in rows("hazards")[1:]:
+        for pattern in patterns.split():
+            table.setdefault(pattern, set()).add(kind)
+    return table, tuple(pattern[:-1] for pattern in table if pattern.endswith("*"))
+
+
+def hazards_of(name: str) -> set[str]:
+    """Return the kinds of hazards.tsv that name this library."""
+    table, starts = _table()
+    stem = unhashed(name).partition(".so")[0]
+    if stem not in table and stem.startswith(starts):
+        stem = next(start for start in starts if stem.startswith(start)) + "*"
+    return table.get(stem, set())

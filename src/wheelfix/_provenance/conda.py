@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wheelfix._loader.host import Host
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._provenance.package import Package, files, purl
@@ -37,7 +38,7 @@ def owners(host: Host, prefix: str, paths: Sequence[str]) -> dict[str, Package]:
     if lost := min(wanted.keys() & damaged.keys(), default=None):
         path = f"{prefix}/conda-meta/{damaged[lost]}"
         message = f"cannot tell which package owns {wanted[lost]}: {path} is not a valid conda record"
-        raise MachineError(error("system-error", message, file=path, remedy="reinstall that package"))
+        raise MachineError(error(Code.SYSTEM_ERROR, message, file=path, remedy="reinstall that package"))
     return found
 
 

@@ -1,11 +1,13 @@
 """Read what an earlier repair recorded in the wheel, so that `check` and a second repair agree with it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from wheelfix._loader.graph import Graph
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
@@ -49,8 +51,6 @@ def read_history(wheel: Wheel) -> History:
     data = wheel.read_metadata(SBOM_PATH)
     if data is None:
         return History()
-    import json
-
     name = f"{wheel.name.stem}.dist-info/{SBOM_PATH}"
     try:
         document = json.loads(data)
@@ -58,7 +58,7 @@ def read_history(wheel: Wheel) -> History:
         version = dict(properties)[FORMAT_KEY]
         if version != FORMAT:
             message = f"{name} is in format {version}, and this wheelfix knows only {FORMAT}"
-            raise BadWheelError(error("bad-metadata", message, file=name, remedy="upgrade wheelfix"))
+            raise BadWheelError(error(Code.BAD_METADATA, message, file=name, remedy="upgrade wheelfix"))
         names = [(_text(part["name"]), part.get("type")) for part in document.get("components", [])]
         vendored = tuple(name for name, kind in names if kind != "file")
         for component in document.get("components", []):
@@ -67,7 +67,7 @@ def read_history(wheel: Wheel) -> History:
             _text("".join([row["ref"], *row["dependsOn"]]))
     except (ValueError, LookupError, TypeError, RecursionError) as cause:
         message = f"{name} is not a record that wheelfix wrote"
-        raise BadWheelError(error("bad-metadata", message, file=name, remedy="repair the original wheel")) from cause
+        raise BadWheelError(error(Code.BAD_METADATA, message, file=name, remedy="repair the original wheel")) from cause
     left_out = {value: key.removeprefix(LEFT_OUT_KEY) for key, value in properties if key.startswith(LEFT_OUT_KEY)}
     waived = {value.replace("-", "_") for key, value in properties if key == WAIVER_KEY}
     requests = tuple(value for key, value in properties if key == DATA_KEY)

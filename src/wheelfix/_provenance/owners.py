@@ -4,20 +4,17 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from wheelfix._loader.host import Host
+from wheelfix._provenance import apk, conda, rpm
+from wheelfix._provenance.dpkg import Database
 from wheelfix._provenance.environment import Distributions
-from wheelfix._provenance.gcc import with_runtime_licence
-from wheelfix._provenance.handmade import LicenceSearch
 from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
-from wheelfix._provenance.package import Package, files, licences_in, purl
+from wheelfix._provenance.package import Package, files, licences_in, purl, with_runtime_licence
 from wheelfix._provenance.privacy import Privacy
+from wheelfix._provenance.unpackaged import LicenceSearch
 from wheelfix._runtime.paths import file_status, is_dir, real_path
 from wheelfix._runtime.workers import Memo
-
-if TYPE_CHECKING:
-    from wheelfix._provenance.dpkg import Database
 
 #: Where system packages put libraries. Proving that none owns a file means reading every list.
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/bin/", "/sbin/", "/var/lib/")
@@ -70,19 +67,13 @@ class PackageIndex:
         if rest() and host.real("/var/lib/dpkg"):
             found |= self._dpkg.owners(rest(), related)
         if rest() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
-            from wheelfix._provenance import apk
-
             found |= apk.owners(host, rest())
         if rest():
-            from wheelfix._provenance import rpm
-
             found |= rpm.owners(host, rest(), self._environ)
         return found
 
     @cached_property
     def _dpkg(self) -> "Database":
-        from wheelfix._provenance.dpkg import Database
-
         return Database(self._host)
 
     def _look_up(self, paths: list[str]) -> dict[str, Package]:
@@ -104,8 +95,6 @@ def _in_conda(host: Host, paths: list[str]) -> dict[str, Package]:
             here = os.path.dirname(here)
         prefixes[folder] = here if len(here) > len(host.root) + 1 else None
     for prefix in filter(None, dict.fromkeys(prefixes.values())):
-        from wheelfix._provenance import conda
-
         found |= conda.owners(host, prefix, [path for path in paths if prefixes[os.path.dirname(path)] == prefix])
     return found
 

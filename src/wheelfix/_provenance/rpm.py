@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from wheelfix._loader.host import Host
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._provenance.package import Package, files, is_file, is_licence_name, purl, system_of
@@ -69,7 +70,7 @@ def _query(program: str, host: Host, database: str, selection: list[str], enviro
         reason, remedy = outcome.reason.replace(copy, folder), "mend the database with `rpm --rebuilddb`"
     else:
         return outcome.stdout
-    raise MachineError(error("tool-failed", f"{program} cannot read {folder}: {reason}", file=folder, remedy=remedy))
+    raise MachineError(error(Code.TOOL_FAILED, f"{program} cannot read {folder}: {reason}", file=folder, remedy=remedy))
 
 
 def _has_failed(outcome: Completed) -> bool:

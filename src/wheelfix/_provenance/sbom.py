@@ -1,5 +1,6 @@
 """Write the CycloneDX SBOM: what was vendored, and what was left out on purpose."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -64,8 +65,6 @@ def render_sbom(
     fresh = [(key, value) for key, value in record if not (key.startswith(LEFT_OUT_KEY) and value in history.left_out)]
     if not shipped and set(fresh) <= set(known):
         return None
-    import json
-
     own = purl("pypi", "", canonical(name.distribution), name.version)
     members = {item.member for item in shipped}
     kept = [part for part in earlier.get("components", []) if part.get("bom-ref") not in members]

@@ -1,22 +1,104 @@
-"""From the strings of a binary to the data, plugins and certificates that are its own."""
+"""Find the data, plugins and certificates that a binary opens, from its strings and its package."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
-from functools import cache
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
 
-from wheelfix._elf.strings import Strings
+from wheelfix._elf.strings import Strings, read_strings
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._loader.search import after_origin
 from wheelfix._model.errors import doing
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, describes_the_machine, is_under
+from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, Privacy, describes_the_machine, is_under
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
-from wheelfix._resources.ownership import Location, Ownership, is_standard_folder, location_of
 from wheelfix._resources.records import Resource, Use, is_excluded
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
 from wheelfix._runtime.paths import is_dir
+from wheelfix._runtime.workers import Memo
+
+#: Many projects install into these.
+_SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+_LIBRARY_FOLDER = re.compile(r"(.*)/lib(?:32|64)?(?:/[^/]+){0,2}")
+#: The standard folders of a prefix, which are nobody's own, and the programs and headers in them.
+_STANDARD = re.compile(
+    r"(/usr(/local)?)?(/(etc|share|share/misc|libexec|lib(32|64)?(/[^/]+-linux-[^/]+)?)|/(s?bin|include|src)(/.*)?)?"
+)
+_BUILD_FOLDERS = {"source", "build", "test", "tests", "doc", "docs", "man", "tmp", "log", "logs", "cache"}
+_BUILD_FILES = (".git", "CMakeLists.txt", "CMakeCache.txt", "Makefile", "meson.build", "pyproject.toml", "setup.py")
+_SOURCE_SUFFIXES = {
+    *("c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "inc", "inl", "tcc", "cu", "cuh"),
+    *("rs", "go", "f", "f90", "f95", "pyx", "pxd", "y", "l", "s"),
+}
+
+
+class Location(NamedTuple):
+    """Where a library lies on the host, with symlinks resolved."""
+
+    file: str
+    folder: str
+    prefix: str
+    #: False where other projects install into the prefix too.
+    is_private: bool
+
+
+def location_of(real: str, host: Host, privacy: Privacy) -> Location:
+    file = real[len(host.root) :]
+    folder = posixpath.dirname(file)
+    match = _LIBRARY_FOLDER.fullmatch(folder)
+    prefix = (match[1] or "/usr") if match else folder
+    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
+    is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
+    return Location(file, folder, prefix, not is_shared)
+
+
+def is_standard_folder(path: str, library: Location | None) -> bool:
+    """Whether the path is only part of a prefix's layout, as /usr/share and the library's own folder are."""
+    if _STANDARD.fullmatch(path) or path in _SHARED_PREFIXES:
+        return True
+    if library is None:
+        return False
+    return is_under(library.folder, path) or (
+        is_under(path, library.prefix) and _STANDARD.fullmatch(path[len(library.prefix) :]) is not None
+    )
+
+
+def is_source(name: str) -> bool:
+    """Assertions and logging leave the paths of source files in a library."""
+    return posixpath.splitext(name)[1][1:].lower() in _SOURCE_SUFFIXES
+
+
+def _project(name: str) -> str:
+    """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
+    return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")
+
+
+class Ownership:
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self._host, self._packages = host, packages
+
+    def is_own(self, library: Location, path: str, sample: Sequence[str]) -> bool:
+        """Judge a resolved path by where it lies, and by who owns `sample`, which are some of the files at it."""
+        if all(map(is_source, sample)):
+            return False
+        files = [self._host.root + file for file in (library.file, *sample)]
+        packages = self._packages.installed_by(files)
+        source, *of_sample = (package and package.source for package in map(packages.get, files))
+        if source:
+            return 2 * of_sample.count(source) >= len(of_sample)
+        if any(of_sample) or not is_under(path, library.prefix):
+            return False
+        parts = path[len(library.prefix) :].strip("/").split("/")
+        if not library.is_private:
+            project = _project(posixpath.basename(library.file))
+            return bool(project) and project in map(_project, parts)
+        is_of_the_build = any(self._host.real(f"{path}/{name}") for name in _BUILD_FILES)
+        return parts[0] not in _BUILD_FOLDERS and not is_of_the_build
+
 
 #: This many files decide who owns a folder, and whether it holds plugins.
 _SAMPLE = 8
@@ -186,3 +268,55 @@ def rules_for(binary: Binary) -> Rules:
 @cache
 def _rules(name: str, is_the_wheels: bool) -> Rules:
     return Rules(unhashed(posixpath.basename(name)), linked_statically=is_the_wheels)
+
+
+#: A path is worth finding only under one of these, or under the top folder that the library itself lies in.
+_USUAL_TOPS = ("usr", "etc", "opt", "lib", "lib64")
+_LOADERS = (
+    "dlopen",
+    "dlmopen",
+    "lt_dlopen",
+    "lt_dlopenext",
+    "g_module_open",
+    "g_module_open_full",
+    "PR_LoadLibrary",
+    "PR_LoadLibraryWithFlags",
+)
+
+
+def opens_libraries(binary: Binary) -> bool:
+    """Tell whether a binary calls dlopen, or a library's wrapper of it."""
+    return any(symbol.name in _LOADERS and not symbol.weak for symbol in binary.elf.symbols.imports)
+
+
+class PathScanner:
+    """Searches each of a host's libraries once, and judges what it names."""
+
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self.host, self._packages = host, packages
+        self._strings: Memo[str, Strings] = Memo()
+        self._resources: Memo[tuple[str, str], list[Resource | PassedOver]] = Memo()
+
+    @cached_property
+    def finder(self) -> "Finder":
+        return Finder(self.host, self._packages)
+
+    def strings(self, binary: Binary, file: str, tops: Iterable[str] = ()) -> Strings:
+        """Search `file`, which holds `binary`. `tops` are further top-level folders to look for."""
+        imports = {symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak}
+        if not imports and not binary.elf.is_program:
+            # It calls nothing, so it is only data, and may be huge.
+            return Strings()
+        own_top = binary.host_path[len(self.host.root) :].split("/")[1:2] if binary.host_path else []
+        wanted = sorted({*_USUAL_TOPS, *own_top, *tops})
+        return read_strings(file, wanted, libraries=opens_libraries(binary))
+
+    def library_strings(self, library: Binary, file: str) -> Strings:
+        return self._strings.get(file, lambda: self.strings(library, file))
+
+    def resources(self, library: Binary, file: str) -> list[Resource | PassedOver]:
+        """List what a library of the host opens of its own, and the other existing paths that it names."""
+        strings = self.library_strings(library, file)
+        if strings == Strings():
+            return []
+        return self._resources.get((file, library.label), lambda: list(self.finder.resources(library, strings)))

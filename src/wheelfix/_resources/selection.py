@@ -9,19 +9,21 @@ from wheelfix._elf.facts import read_elf
 from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._loader.host import Host
-from wheelfix._model.errors import OptionError
-from wheelfix._model.findings import Finding
+from wheelfix._model.codes import Code
+from wheelfix._model.errors import OptionError, RefusedError
+from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options
+from wheelfix._model.results import DataPath
+from wheelfix._model.text import abbreviate
+from wheelfix._provenance.history import History
 from wheelfix._provenance.privacy import PassedOver, is_under
 from wheelfix._resources.files import resolved_path
-from wheelfix._resources.finder import rules_for
-from wheelfix._resources.gather import Gatherer
-from wheelfix._resources.layout import lay_out
+from wheelfix._resources.finder import PathScanner, rules_for
+from wheelfix._resources.gather import Gatherer, lay_out
 from wheelfix._resources.records import AUTO, Data, Resource, Shipment, ShipmentFile, Use, is_excluded
-from wheelfix._resources.review import new_requests, review_passed_over, review_private
 from wheelfix._resources.rules import Rules
-from wheelfix._resources.scanner import PathScanner
 from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -246,3 +248,66 @@ class Selection:
                 key = keys.get(name) or (folder and self._host.real(f"{folder}/{name}"))
                 if key and key in renamed:
                     yield name, key
+
+
+def new_requests(requests: Sequence[str], wheel: Contents, history: History) -> list[str]:
+    """Return the values of --include-data that no earlier repair has carried out. Refuse those that come too late."""
+    new = [request for request in dict.fromkeys(requests) if request not in history.data]
+    imports = (symbol.name for elf in wheel.binaries.values() for symbol in elf.symbols.imports)
+    if new and history.vendored and (AUTO in new or any(name.startswith("wheelfix_") for name in imports)):
+        message = f"--include-data {new[0]} comes too late: {wheel.name.distribution} is repaired already"
+        raise RefusedError(error(Code.CANNOT_SHIP_DATA, message, remedy="repair the wheel that the build made"))
+    return new
+
+
+def _still_missing(data: Data, passed_over: Iterable[PassedOver]) -> dict[str, str]:
+    """Map each path that the user has neither shipped nor left out by another option to its reason."""
+    taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
+    taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
+    return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
+
+
+def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
+    """List what was passed over, other than on the user's own word."""
+    reasons = _still_missing(data, passed_over)
+    if reasons:
+        # What is missing from a shipped folder matters most.
+        folders = tuple(f"{shipment.path}/" for shipment in data.shipments)
+        paths = sorted(reasons, key=lambda path: (not path.startswith(folders), path))
+        yield note(
+            Code.DATA_PASSED_OVER,
+            f"passed over {abbreviate(paths)}",
+            file=paths[0],
+            details=tuple(f"{path} is {reasons[path]}" for path in paths),
+        )
+
+
+def review_private(data: Data, private: Iterable[PassedOver]) -> Iterator[Finding]:
+    """Warn of what is held back of a folder that the user named, and so expects to ship whole."""
+    if reasons := _still_missing(data, private):
+        yield warning(
+            Code.PRIVATE_DATA,
+            f"a folder that --include-data names ships without {abbreviate(list(reasons))}",
+            file=next(iter(reasons)),
+            details=tuple(f"{path} is {reason}" for path, reason in reasons.items()),
+            remedy="name a file in --include-data if it is meant for everyone, or else in --exclude-data",
+        )
+
+
+def data_paths(data: Data) -> tuple[DataPath, ...]:
+    """List what --include-data ships, and the certificate paths that it leads to the user's own."""
+    paths = [
+        DataPath(
+            path=shipment.path,
+            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
+            library=shipment.opener.label if shipment.opener else None,
+            files=len(shipment.files),
+            size=shipment.size,
+        )
+        for shipment in data.shipments
+    ]
+    for sibling, binary in data.siblings:
+        size = binary.elf.size
+        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
+    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
+    return tuple(paths)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from wheelfix._elf.strings import read_strings
 from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.options import matches
 from wheelfix._provenance.privacy import is_under
+from wheelfix._resources.finder import PathScanner, opens_libraries
 from wheelfix._resources.records import AUTO, Data, Resource, Use
-from wheelfix._resources.scanner import PathScanner, opens_libraries
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.wheel import Wheel
 
@@ -68,10 +69,14 @@ def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathSca
 
 
 _WARNINGS = (
-    ("data-path", (Use.DATA,), "reads data from {}, which users will not have"),
-    ("plugin-path", (Use.PLUGINS, Use.SIBLING), "loads {}, which users will not have"),
-    ("certificate-path", (Use.CERTIFICATES,), "reads CA certificates from {}, and other systems keep them elsewhere"),
-    ("private-data", (Use.PRIVATE_CA,), "reads its own CA certificates from {}, which users will not have"),
+    (Code.DATA_PATH, (Use.DATA,), "reads data from {}, which users will not have"),
+    (Code.PLUGIN_PATH, (Use.PLUGINS, Use.SIBLING), "loads {}, which users will not have"),
+    (
+        Code.CERTIFICATE_PATH,
+        (Use.CERTIFICATES,),
+        "reads CA certificates from {}, and other systems keep them elsewhere",
+    ),
+    (Code.PRIVATE_DATA, (Use.PRIVATE_CA,), "reads its own CA certificates from {}, which users will not have"),
 )
 
 

@@ -1,15 +1,20 @@
 """Find the rules that can remove each need that blocks a tag. No file is read here, so a hint costs little."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.needs import STREAMS_MARKER, Need, needs_of
+from wheelfix._model.codes import Code
+from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms import tables
+from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.libraries import is_libc
-from wheelfix._retarget.rules import SHIM_PREFIX, Rule, fixes, rules_for
+from wheelfix._platforms.tags import Tag
+from wheelfix._retarget.rules import FIRST_VERSION, OLDEST, SHIM_PREFIX, Rule, fixes, rules_for
+from wheelfix._stages.judge.verdict import Verdict
 
 LIBMVEC = "libmvec.so.1"
 #: Code tests a weak symbol before it calls it, so it is enough to drop the version.
@@ -74,7 +79,7 @@ def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
         if need.symbols == (STREAMS_MARKER,) and not symbols:
             # The file has lost its marker, and is lowered as if it had one.
             symbols = [Import(STREAMS_MARKER, need.library, need.version, False)]
-        elif (need.code, need.library) == ("library-not-allowed", LIBMVEC):
+        elif (need.code, need.library) == (Code.LIBRARY_NOT_ALLOWED, LIBMVEC):
             symbols = [symbol for symbol in imports if symbol.library == LIBMVEC]
         if not need.symbols:
             yield Obstacle(need, None, [_STRUCTURAL] if _is_structural(binary, need) else [])
@@ -96,19 +101,19 @@ def with_fixes(binary: Binary, edges: Sequence[Edge], found: Sequence[Obstacle],
             rule = fix.row.rule_for(symbol.name) if library in fix.libraries else None
             # An earlier repair's shim calls the function that it fixes, and must not come to call itself.
             if rule and symbol not in stuck and not symbols.defines(SHIM_PREFIX + rule.name):
-                need = Need(binary.key, "unversioned-symbol", fix.minor, f"a newer {library}", library)
+                need = Need(binary.key, Code.UNVERSIONED_SYMBOL, fix.minor, f"a newer {library}", library)
                 fixed.setdefault(symbol, Obstacle(need, symbol, [])).rules.append(rule)
     return [*(obstacle for obstacle in found if obstacle.symbol not in fixed), *fixed.values()]
 
 
 def _is_structural(binary: Binary, need: Need) -> bool:
-    if need.code == "packed-relocations":
+    if need.code == Code.PACKED_RELOCATIONS:
         # A static program relocates itself, from tables whose address is in its code.
         return bool(binary.elf.interpreter or not binary.elf.is_program)
-    if need.code == "library-not-allowed":
+    if need.code == Code.LIBRARY_NOT_ALLOWED:
         return need.library == LIBMVEC
     # GNU ld marks -z mark-plt with one or the other. Any other marker asks for something that is not known here.
-    return need.version == "GLIBC_ABI_DT_X86_64_PLT" or (need.code == "too-new-version" and _is_numbered(need))
+    return need.version == "GLIBC_ABI_DT_X86_64_PLT" or (need.code == Code.TOO_NEW_VERSION and _is_numbered(need))
 
 
 def _is_numbered(need: Need) -> bool:
@@ -127,3 +132,49 @@ def _rules(binary: Binary, need: Need, symbol: Import) -> list[Rule]:
     if first in same or (binary.generated and any(rule.treatment == "shim" for rule in rules)):
         return [*(rule for rule in rules if rule.treatment in ("alias", "compatible")), _WEAK]
     return rules
+
+
+def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
+    """Say what --retarget would gain, or return None if nothing. `wanted` is a tag that the wheel fails to reach."""
+    graph = verdict.graph
+    if graph.libc is not GLIBC or graph.arch not in FIRST_VERSION:
+        return None
+    needs: defaultdict[str, list[Need]] = defaultdict(list)
+    for need in verdict.needs:
+        if need.blocks(OLDEST):
+            needs[need.key].append(need)
+    found = [obstacle for key in needs for obstacle in obstacles(graph.binaries[key], needs[key])]
+    now, reach = _reach(o.need.minor for o in found), _reach(o.floor for o in found)
+
+    def tag(minor: int) -> Tag:
+        known = GLIBC.minors(graph.arch)
+        return Tag(GLIBC, next((row for row in known if row >= minor), minor), graph.arch)
+
+    if wanted and reach and reach <= wanted.minor:
+        blocking = {o.symbol.name for o in found if o.symbol and o.need.blocks(wanted.minor)}
+        what = f"all {len(blocking)} of these symbols" if len(blocking) > 1 else "this"
+        further = f", and reaches as far as {tag(reach)}" if reach < wanted.minor else ""
+        return f"--retarget can lower {what}{further}"
+
+    advice = [f"--retarget can lower it as far as --plat {tag(reach)}"] if reach and reach != now else []
+    # A vendored library brings needs of its own, which are not known until it has been found.
+    further_on = _reach(o.floor for o in found if not _is_vendorable(o))
+    goal = further_on and max(further_on, wanted.minor if wanted else OLDEST)
+    if goal and (reach is None or goal < reach):
+        stuck = [o for o in found if o.floor is None or o.floor > goal]
+        flags = " ".join(f"--vendor {name}" for name in sorted({o.need.library or "" for o in stuck}))
+        if any(o.need.blocks(goal) and o not in stuck for o in found) or not wanted:
+            advice.append(f"--retarget {flags} may reach {tag(goal)}")
+    elif advice and reach and reach > OLDEST:
+        names = sorted({o.symbol.name if o.symbol else o.need.what for o in found if o.floor == reach})
+        advice.append(f"{count(len(names), 'need')} it cannot lower further: {abbreviate(names)}")
+    return "; ".join(advice) or None
+
+
+def _reach(floors: Iterable[int | None]) -> int | None:
+    distinct = set(floors)
+    return None if None in distinct else max([OLDEST, *filter(None, distinct)])
+
+
+def _is_vendorable(obstacle: Obstacle) -> bool:
+    return bool(obstacle.need.library) and not is_libc(obstacle.need.library or "")

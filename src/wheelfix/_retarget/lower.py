@@ -6,6 +6,7 @@ from wheelfix._elf.edit import Edit, LibraryVersion
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Edge, Kind, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.codes import Code
 from wheelfix._retarget.decide import LIBMVEC, Obstacle
 from wheelfix._retarget.rules import FIRST_VERSION, SHIM_PREFIX, Rule
 from wheelfix._stages.rewrite.pending import PendingFile
@@ -46,7 +47,7 @@ def lower(file: PendingFile, found: Sequence[Obstacle], minor: int, added: Mappi
         file.link(Edge("libpthread.so.0", Kind.SYSTEM))
     edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
     # Without their version marker, packed relocations load on no glibc at all.
-    unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == "packed-relocations" for obstacle in found)
+    unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == Code.PACKED_RELOCATIONS for obstacle in found)
     file.add(Rewrite.RETARGET, edit._replace(plain_relocations=unpack))
 
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelfix._loader.graph import Graph
-from wheelfix._model.findings import Finding, Severity, error, note
+from wheelfix._model.codes import Code
+from wheelfix._model.findings import Finding, Severity, error, graded, note
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag
@@ -28,7 +29,7 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
             remedy = f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD
             ways = {rule.way_out for obstacle in group for rule in obstacle.rules if rule.way_out}
             yield error(
-                "cannot-retarget",
+                Code.CANNOT_RETARGET,
                 f"{label} cannot be lowered to {tag}{reach}",
                 file=label,
                 library=library,
@@ -42,7 +43,7 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
 def _why(obstacle: Obstacle) -> str:
     need, symbol = obstacle.need, obstacle.symbol
     if symbol is None:
-        static = ", which a static program applies itself" if need.code == "packed-relocations" else ""
+        static = ", which a static program applies itself" if need.code == Code.PACKED_RELOCATIONS else ""
         return f"it needs {need.what}{static}"
     reason = next((f": {rule.remark}" for rule in obstacle.rules if rule.treatment == "refuse"), "")
     return f"{symbol.name} ({symbol.version or need.version or need.what}){reason}"
@@ -54,7 +55,9 @@ def summary(found: Blocked, tag: Tag) -> Finding:
     names = {symbol.name for _, symbol, _ in chosen}
     shimmed = {rule.name for _, _, rule in chosen if rule.treatment in ("shim", "nonshared")}
     through = f", {len(shimmed)} of them through a shim" if shimmed else ""
-    return note("retargeted", f"lowered {count(len(found), 'file')} to {tag}: {count(len(names), 'symbol')}{through}")
+    return note(
+        Code.RETARGETED, f"lowered {count(len(found), 'file')} to {tag}: {count(len(names), 'symbol')}{through}"
+    )
 
 
 def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
@@ -68,10 +71,10 @@ def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
         names, files = tuple(sorted({name for name, _ in uses})), sorted({label for _, label in uses})
         details = (f"in {abbreviate(files)}",)
         findings.append(
-            Finding(
-                code="retarget-difference",
-                severity=severity,
-                message=remark,
+            graded(
+                Code.RETARGET_DIFFERENCE,
+                severity,
+                remark,
                 file=files[0],
                 symbols=names,
                 details=details,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.needs import needs_of
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, Findings, error, has_errors
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL
@@ -64,7 +65,7 @@ def _lower_all(
     graph, minor = pending.graph, tag.minor
     if problem := _out_of_range(graph, tag):
         remedy = "drop --retarget, and build on the oldest system to support"
-        return [error("cannot-retarget", problem, remedy=remedy)]
+        return [error(Code.CANNOT_RETARGET, problem, remedy=remedy)]
     if graph.libc is not GLIBC:
         return []
 

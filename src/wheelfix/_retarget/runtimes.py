@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from wheelfix._elf.edit import NO_EDIT, Edit, LibraryVersion
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, STB_WEAK, Import
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.options import matches
@@ -39,12 +40,12 @@ def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[s
                 f"{LIBSTDCXX} ships as a private runtime; as with static linking, it shares no locale, stream or "
                 "error category with C++ code outside the wheel"
             )
-            findings.append(note("private-runtime", message, library=LIBSTDCXX))
+            findings.append(note(Code.PRIVATE_RUNTIME, message, library=LIBSTDCXX))
     return findings
 
 
 def _refusal(message: str, library: str, remedy: str, **evidence: object) -> Finding:
-    return error("cannot-retarget", message, library=library, remedy=remedy, **evidence)
+    return error(Code.CANNOT_RETARGET, message, library=library, remedy=remedy, **evidence)
 
 
 def _obstacles(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
@@ -167,4 +168,4 @@ def _isolate_libgcc(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
         used = True
     if used:
         message = f"{LIBGCC} ships for its newer helpers only; exceptions still unwind through the system's copy"
-        yield note("private-runtime", message, library=LIBGCC)
+        yield note(Code.PRIVATE_RUNTIME, message, library=LIBGCC)

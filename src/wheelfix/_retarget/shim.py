@@ -8,6 +8,7 @@ from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.retable import rewrite_tables
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
 from wheelfix._retarget.decide import blocked, choices
@@ -44,7 +45,7 @@ def build_shim(arch: str, minor: int, rules: Collection[Rule], compiler: Compile
         return compiler.once(key, lambda: _lowered(key, *_compile(arch, rules, compiler), minor))
     except CompileError as cause:
         return error(
-            "cannot-retarget",
+            Code.CANNOT_RETARGET,
             f"{cause}; --retarget compiles a shim for these symbols",
             symbols=names,
             details=(", ".join(names),) if len(names) > 5 else (),

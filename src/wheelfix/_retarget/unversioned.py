@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.relocations import RELA, table_of
+from wheelfix._elf.retable import RELA, table_of
 from wheelfix._loader.graph import Binary
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
@@ -56,7 +57,7 @@ def _stack_size(code: "_Code", label: str) -> Iterator[Finding]:
     if any(code.calls(at, _SYSCONF.fullmatch) for at in code.first_arguments(249, 250)):
         message = f"{label} asks sysconf for SIGSTKSZ or MINSIGSTKSZ, and gets -1 before glibc 2.{_SIGSTKSZ_SINCE}"
         remedy = "unless it handles that, rebuild it with a fixed size for its signal stack"
-        yield warning("unversioned-need", message, file=label, remedy=remedy)
+        yield warning(Code.UNVERSIONED_NEED, message, file=label, remedy=remedy)
 
 
 def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
@@ -72,7 +73,7 @@ def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
     if used := sorted({candidates[address] for at, address in loads if code.calls(at, _PRINTF.fullmatch)}):
         message = f"{label} passes {abbreviate(used)} to printf, which older glibc prints as letters"
         details = (f"%b came with glibc 2.{_BINARY_SINCE}, and %wN with 2.{_WIDTH_SINCE}",)
-        yield warning("unversioned-need", message, file=label, details=details, remedy="format the number by hand")
+        yield warning(Code.UNVERSIONED_NEED, message, file=label, details=details, remedy="format the number by hand")
 
 
 class _Code(ABC):

@@ -13,6 +13,7 @@ import rattler
 from rattler import exceptions
 from rattler.install.installer import InstallerReporter
 
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, usage
 from wheelfix._model.findings import error
 from wheelfix._roots.root import OWN_ROOT
@@ -121,7 +122,7 @@ class Channel:
         details = tuple(filter(None, map(str.strip, _without_secrets(reason).splitlines())))
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
         remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
-        return MachineError(error("download-failed", message, details=details, remedy=remedy))
+        return MachineError(error(Code.DOWNLOAD_FAILED, message, details=details, remedy=remedy))
 
 
 class _Loop(asyncio.SelectorEventLoop):

@@ -1,21 +1,64 @@
-"""Build the three parts of a root: the system libraries, a Python and a shell. Each goes into a folder of its own."""
+"""Build the three layers of a sysroot, each in a folder of its own: the system libraries, a Python and a shell.
+
+Python's ctypes needs libffi. Under its own name, that copy would also serve a wheel that forgot to ship libffi.
+"""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from wheelfix._elf.arch import ARCHES
+from wheelfix._elf.facts import Elf, read_elf
+from wheelfix._elf.image import MAGIC
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libraries import is_glibc
 from wheelfix._platforms.tables import system_libraries
 from wheelfix._roots.conda import SUBDIRS, Channel, CondaPackage
-from wheelfix._roots.private import PrivateLibraries, RunPatchelf, binary_at
 from wheelfix._roots.root import GLIBC_MINORS, OWN_ROOT, PYTHON, SHELL, LayerContents
 from wheelfix._runtime.paths import exists, is_dir, is_symlink
+
+#: Runs patchelf with these arguments.
+RunPatchelf = Callable[[Sequence[str]], None]
+
+
+def binary_at(path: Path) -> Elf | None:
+    """The facts of a program or shared library. None for any other file, and for a symlink."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    with open(path, "rb") as file:
+        return read_elf(os.fspath(path)) if file.read(len(MAGIC)) == MAGIC else None
+
+
+class PrivateLibraries:
+    """Takes libraries from `source` to `folder`, with `label` in their names. Those in `public` are left alone."""
+
+    def __init__(self, source: Path, folder: Path, label: str, public: Collection[str], patch: RunPatchelf) -> None:
+        self._source, self._folder, self._label, self._public, self._patch = source, folder, label, public, patch
+
+    def serve(self, binary: Path, *edits: str) -> None:
+        """Give `binary` its private libraries, and apply these further patchelf arguments to it."""
+        elf = binary_at(binary)
+        arguments = list(edits)
+        for link in elf.links if elf else ():
+            if link.name not in self._public and (self._source / link.name).exists():
+                arguments += ["--replace-needed", link.name, self._take(link.name)]
+        if arguments:
+            binary.chmod(0o755)
+            self._patch([*arguments, os.fspath(binary)])
+
+    def _take(self, name: str) -> str:
+        private = name.replace(".so", f"-{self._label}.so", 1)
+        copy = self._folder / private
+        if not copy.exists():
+            shutil.copyfile(self._source / name, copy)
+            self.serve(copy, "--set-soname", private)
+        return private
+
 
 _SHELL_PACKAGES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 #: A process must not hold two of either, so Python shares the system's with the wheel.
@@ -133,7 +176,7 @@ class LayerBuilder:
 
     def _lacking(self, what: str) -> MachineError:
         remedy = f"name a fuller mirror with --conda-mirror, or {OWN_ROOT}"
-        return MachineError(error("no-root", f"{self._channel.name} has no {what}", remedy=remedy))
+        return MachineError(error(Code.NO_ROOT, f"{self._channel.name} has no {what}", remedy=remedy))
 
 
 def _library_table(minor: int) -> list[tuple[list[str], list[str]]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._model.errors import doing
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 

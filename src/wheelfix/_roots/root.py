@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC
@@ -45,4 +46,4 @@ def glibc_for(tag: Tag) -> int:
         remedy = f"lower the tag with `wheelfix repair --retarget`, or {remedy}"
     else:
         return next(minor for minor in GLIBC_MINORS if minor >= tag.minor)
-    raise MachineError(error("no-root", message, remedy=remedy))
+    raise MachineError(error(Code.NO_ROOT, message, remedy=remedy))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelfix._elf.tools import find_patchelf
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
@@ -35,7 +36,7 @@ def require_extra(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         message = f"this needs wheelfix's `test` extra, and the module {missing[0]} is not installed"
         remedy = "run `python -m pip install 'wheelfix[test]'` in wheelfix's environment"
-        raise MachineError(error("tool-missing", message, remedy=remedy))
+        raise MachineError(error(Code.TOOL_MISSING, message, remedy=remedy))
 
 
 def cache_folder(environ: Mapping[str, str]) -> Path:
@@ -83,7 +84,7 @@ class RootStore:
     def _patch(self, arguments: Sequence[str]) -> None:
         outcome = execute([self._patchelf, *arguments], {}, check=self._check)
         if outcome.status:
-            raise MachineError(error("tool-failed", f"patchelf failed on {arguments[-1]}: {outcome.reason}"))
+            raise MachineError(error(Code.TOOL_FAILED, f"patchelf failed on {arguments[-1]}: {outcome.reason}"))
 
     def _layer(self, name: str, build: Callable[[Path], LayerContents]) -> Layer:
         home = self.folder / f"roots-{_FORMAT}" / name

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from wheelfix._model.errors import doing
 from wheelfix._model.options import StrPath
@@ -83,3 +84,20 @@ def files_under(folder: StrPath) -> Iterator[str]:
         path = os.path.join(folder, name)
         if status := file_status(path, follow_symlinks=False):
             yield from files_under(path) if stat.S_ISDIR(status.st_mode) else [path]
+
+
+class FileStamp(NamedTuple):
+    """What the file system tells of a file's content without reading it."""
+
+    size: int
+    modified: int
+    #: A write moves this whatever becomes of `modified`, but so does a chmod or a new hard link.
+    touched: int
+    inode: int
+
+
+def stamp_of(path: str) -> FileStamp | None:
+    """Return a file's stamp, or None where it is gone."""
+    if (status := file_status(path)) is None:
+        return None
+    return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

@@ -1,5 +1,6 @@
 """A wheel's contents as plain records, for the stages that read no disk."""
 
+import posixpath
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,3 +50,16 @@ class Contents:
 def content_of(member: Member) -> tuple[int, int, bytes]:
     """Return a value that is equal for members with equal bytes."""
     return member.packed.size, member.packed.crc, member.packed.sha256
+
+
+def module_name(place: Place) -> str:
+    """Return the last part of the name that this file would be imported by."""
+    stem = place.name.partition(".")[0]
+    return posixpath.basename(posixpath.dirname(place.path)) if stem == "__init__" else stem
+
+
+def is_extension(place: Place, elf: Elf) -> bool:
+    """Tell whether Python can import this file as a module."""
+    stem = module_name(place)
+    entry_points = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
+    return place.in_site and place.path.endswith(".so") and any(map(elf.symbols.defines, entry_points))

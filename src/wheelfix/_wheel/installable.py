@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.metadata import values
 from wheelfix._wheel.names import canonical
@@ -44,10 +45,12 @@ def review_installability(wheel: "Wheel") -> Iterator[Finding]:
     for file, problems in (("METADATA", in_metadata), ("entry_points.txt", _entry_point_problems(wheel))):
         for text, stops_both in problems:
             report, who = (error, "pip and uv refuse") if stops_both else (warning, "pip or uv refuses")
-            yield report("uninstallable", f"{file} {text}, so {who} the wheel", file=f"{info}/{file}", remedy=_REMEDY)
+            yield report(
+                Code.UNINSTALLABLE, f"{file} {text}, so {who} the wheel", file=f"{info}/{file}", remedy=_REMEDY
+            )
     if nested := [place for place in wheel.members if place.scheme == "scripts" and "/" in place.path]:
         message = f"{nested[0]} lies in a folder under scripts, so uv refuses the wheel"
-        yield warning("uninstallable", message, file=str(nested[0]), remedy="move it into the package")
+        yield warning(Code.UNINSTALLABLE, message, file=str(nested[0]), remedy="move it into the package")
 
 
 def installer_faults(wheel: "Wheel") -> Iterator[Finding]:

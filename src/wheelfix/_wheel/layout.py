@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_version
 
 from wheelfix._model import limits
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.text import abbreviate
@@ -22,15 +23,15 @@ from wheelfix._wheel.zipwrite import Stamp
 _ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
 _MAX_SYMLINK_HOPS = 40
 _UNTIDY = {
-    "backslash-names": (warning, "backslashes in names are read as slashes"),
-    "untidy-names": (note, "./ and // in names are dropped"),
-    "folder-entries": (warning, "installers take a folder entry without a final slash for a file"),
-    "control-characters": (warning, "PyPI rejects control characters in names"),
-    "name-encoding": (warning, "names that the zip does not mark as UTF-8 are read as UTF-8"),
-    "unicode-path": (warning, "only some installers read names from a Unicode Path field"),
-    "zip-features": (note, "PyPI rejects data descriptors, bzip2 and LZMA"),
-    "bad-dates": (note, "impossible dates are read as 1980-01-01"),
-    "symlink-entries": (warning, "installers write a symlink as a text file, so it stands for a copy"),
+    Code.BACKSLASH_NAMES: (warning, "backslashes in names are read as slashes"),
+    Code.UNTIDY_NAMES: (note, "./ and // in names are dropped"),
+    Code.FOLDER_ENTRIES: (warning, "installers take a folder entry without a final slash for a file"),
+    Code.CONTROL_CHARACTERS: (warning, "PyPI rejects control characters in names"),
+    Code.NAME_ENCODING: (warning, "names that the zip does not mark as UTF-8 are read as UTF-8"),
+    Code.UNICODE_PATH: (warning, "only some installers read names from a Unicode Path field"),
+    Code.ZIP_FEATURES: (note, "PyPI rejects data descriptors, bzip2 and LZMA"),
+    Code.BAD_DATES: (note, "impossible dates are read as 1980-01-01"),
+    Code.SYMLINK_ENTRIES: (warning, "installers write a symlink as a text file, so it stands for a copy"),
 }
 
 
@@ -42,13 +43,13 @@ class File(NamedTuple):
     entry: ZipEntry
 
 
-def _bad(code: str, message: str, file: str, remedy: str = "rebuild the wheel without it") -> BadWheelError:
+def _bad(code: Code, message: str, file: str, remedy: str = "rebuild the wheel without it") -> BadWheelError:
     return BadWheelError(error(code, message, file=file, remedy=remedy))
 
 
 def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Finding]]:
     """List the regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
-    untidy: defaultdict[str, list[str]] = defaultdict(list)
+    untidy: defaultdict[Code, list[str]] = defaultdict(list)
     links: dict[str, str] = {}
     files, stamps = [], {}
     for entry in reader.entries:
@@ -56,28 +57,28 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
             _check_length(entry.name)
         name = _normalise_name(entry.name, untidy) if _ODD_NAME.search(entry.name) else entry.name
         if entry.flags & zipread.DATA_DESCRIPTOR or entry.method not in (zipread.STORED, zipread.DEFLATED):
-            untidy["zip-features"].append(name)
+            untidy[Code.ZIP_FEATURES].append(name)
         if entry.name.endswith(("/", "\\")) or (stat.S_ISDIR(entry.mode) and not entry.size):
             if entry.size:
-                raise _bad("bad-member", f"{entry.name} is named as a folder but has content", entry.name)
+                raise _bad(Code.BAD_MEMBER, f"{entry.name} is named as a folder but has content", entry.name)
             if not entry.name.endswith(("/", "\\")):
-                untidy["folder-entries"].append(name)
+                untidy[Code.FOLDER_ENTRIES].append(name)
             continue
         if not name:
-            raise _bad("bad-member", f"the member {entry.name!r} has no name", entry.name)
+            raise _bad(Code.BAD_MEMBER, f"the member {entry.name!r} has no name", entry.name)
         if entry.offset in reader.renamed:
-            untidy["unicode-path"].append(name)
+            untidy[Code.UNICODE_PATH].append(name)
         elif not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
-            untidy["name-encoding"].append(name)
+            untidy[Code.NAME_ENCODING].append(name)
         if (stamp := (entry.time, entry.date)) not in stamps:
             stamps[stamp] = Stamp(*stamp).valid
         if not stamps[stamp]:
-            untidy["bad-dates"].append(name)
+            untidy[Code.BAD_DATES].append(name)
         if stat.S_ISLNK(entry.mode) and entry.size <= 4096:
             target = reader.read(entry).decode("utf-8", "replace")
             if links.setdefault(name, target) != target:
-                raise _bad("duplicate-member", f"two symlinks named {name} differ", name)
-            untidy["symlink-entries"].append(name)
+                raise _bad(Code.DUPLICATE_MEMBER, f"two symlinks named {name} differ", name)
+            untidy[Code.SYMLINK_ENTRIES].append(name)
         else:
             files.append(File(name, entry.name, entry))
     if links:
@@ -95,19 +96,19 @@ def _check_length(name: str) -> None:
         raise ZipLimitError(f"has a member, {name[:60]}..., whose name is past the limits of {bounds}")
 
 
-def _normalise_name(written: str, untidy: defaultdict[str, list[str]]) -> str:
+def _normalise_name(written: str, untidy: defaultdict[Code, list[str]]) -> str:
     parts = written.replace("\\", "/").split("/")
     if ".." in parts or not parts[0] or re.fullmatch(r"[A-Za-z]:", parts[0]):
-        raise _bad("member-outside", f"the member {written} would be installed outside the wheel", written)
+        raise _bad(Code.MEMBER_OUTSIDE, f"the member {written} would be installed outside the wheel", written)
     if "\0" in written or len(f"{written}.".splitlines()) > 1:
-        raise _bad("bad-member", f"RECORD cannot hold the name {written}", written, "rename the file")
+        raise _bad(Code.BAD_MEMBER, f"RECORD cannot hold the name {written}", written, "rename the file")
     name = "/".join(part for part in parts if part not in ("", "."))
     if "\\" in written:
-        untidy["backslash-names"].append(written)
+        untidy[Code.BACKSLASH_NAMES].append(written)
     elif name != written.rstrip("/"):
-        untidy["untidy-names"].append(written)
+        untidy[Code.UNTIDY_NAMES].append(written)
     if re.search(r"[\0-\x1f\x7f-\x9f]", name):
-        untidy["control-characters"].append(name)
+        untidy[Code.CONTROL_CHARACTERS].append(name)
     return name
 
 
@@ -122,7 +123,7 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
 
     def refusal(link: str, problem: str) -> BadWheelError:
         message = f"the symlink {link} -> {links[link]} {problem}"
-        return _bad("bad-symlink", message, link, "put the file itself in the wheel, or drop the link")
+        return _bad(Code.BAD_SYMLINK, message, link, "put the file itself in the wheel, or drop the link")
 
     def resolve(link: str) -> str:
         done: list[str] = []
@@ -170,7 +171,7 @@ def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Findi
     infos = [top for top in tops if top.endswith(".dist-info")]
     if len(infos) != 1:
         problem = f"several .dist-info folders: {abbreviate(infos)}" if infos else "no .dist-info folder at its top"
-        raise _bad("bad-metadata", f"{wheel} has {problem}", str(wheel), "rebuild it from a clean folder")
+        raise _bad(Code.BAD_METADATA, f"{wheel} has {problem}", str(wheel), "rebuild it from a clean folder")
     # pip asks no more of the .dist-info folder than that it starts with the distribution's name.
     own_stem = (
         infos[0].removesuffix(".dist-info") if canonical(infos[0]).startswith(canonical(wheel.distribution)) else None
@@ -181,10 +182,10 @@ def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Findi
         if top.endswith((".dist-info", ".data")) and stem != wheel.stem:
             if stem != own_stem and not _same_release(stem, wheel):
                 message = f"the folder {top} does not belong to {wheel.stem}, which the file name says"
-                raise _bad("bad-metadata", message, top, "make the file name and the folder agree")
+                raise _bad(Code.BAD_METADATA, message, top, "make the file name and the folder agree")
             spelling[top] = f"{wheel.stem}.{suffix}"
             message = f"{top} is spelt unlike the file name, so some installers look for {spelling[top]}"
-            findings.append(warning("folder-spelling", message, file=top))
+            findings.append(warning(Code.FOLDER_SPELLING, message, file=top))
     if not spelling:
         return files
     parts = ((file, *file.name.partition("/")) for file in files)
@@ -210,9 +211,9 @@ def place_of(name: str, stem: str, root: str) -> Place:
     scheme, _, path = rest.partition("/")
     if scheme not in SCHEMES or not path:
         remedy = f"move it under one of {', '.join(SCHEMES)}"
-        raise _bad("bad-member", f"{name} is in no folder that installers know", name, remedy)
+        raise _bad(Code.BAD_MEMBER, f"{name} is in no folder that installers know", name, remedy)
     if scheme in ("purelib", "platlib") and path.startswith(f"{stem}.dist-info/"):
-        raise _bad("bad-member", f"{name} would be installed into the wheel's own .dist-info folder", name)
+        raise _bad(Code.BAD_MEMBER, f"{name} would be installed into the wheel's own .dist-info folder", name)
     return Place(scheme, path)
 
 

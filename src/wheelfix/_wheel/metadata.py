@@ -1,14 +1,16 @@
-"""Parse and write WHEEL, METADATA and RECORD."""
+"""Parse and write WHEEL, METADATA, RECORD and variant.json."""
 
 import base64
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable
 from email.parser import HeaderParser
 from typing import NamedTuple
 
 from wheelfix._model import limits
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.names import WheelName
@@ -57,7 +59,7 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
     """Parse WHEEL, and warn of anything that installers reject or disagree on."""
 
     def bad(problem: str, remedy: str = "rebuild the wheel, or correct that file") -> BadWheelError:
-        return BadWheelError(error("bad-metadata", f"{member} {problem}", file=member, remedy=remedy))
+        return BadWheelError(error(Code.BAD_METADATA, f"{member} {problem}", file=member, remedy=remedy))
 
     # PowerShell's > writes UTF-16.
     is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -82,18 +84,18 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
 
     findings = []
     if is_wide or data.startswith(b"\xef\xbb\xbf"):
-        findings.append(warning("wheel-bom", f"{member} starts with a BOM, which pip rejects", file=member))
+        findings.append(warning(Code.WHEEL_BOM, f"{member} starts with a BOM, which pip rejects", file=member))
     if roots not in (["true"], ["false"]):
         message = f"{member} does not say Root-Is-Purelib plainly as true or false, so installers disagree"
-        findings.append(warning("wheel-file-untidy", message, file=member))
+        findings.append(warning(Code.WHEEL_FILE_UNTIDY, message, file=member))
     if not all(re.match(r"[!-9;-~]+:|[ \t]+\S", line) for line in lines):
         message = f"{member} has a line that is no field, and installers stop reading there"
-        findings.append(warning("wheel-file-untidy", message, file=member))
+        findings.append(warning(Code.WHEEL_FILE_UNTIDY, message, file=member))
     if (tags := set(values(fields, "Tag"))) != set(name.tags):
         message = f"{member} and the file name give different tags; installers go by the name"
         details = tuple(f"only in WHEEL: {tag}" for tag in sorted(tags - set(name.tags)))
         details += tuple(f"only in the name: {tag}" for tag in name.tags if tag not in tags)
-        findings.append(warning("tags-differ", message, file=member, details=details))
+        findings.append(warning(Code.TAGS_DIFFER, message, file=member, details=details))
     return WheelInfo(meanings == {"true"}, fields), findings
 
 
@@ -123,3 +125,20 @@ def render_record(rows: Iterable[tuple[str, bytes, int]], own_name: str) -> byte
     writer.writerows((name, record_hash(digest), size) for name, digest, size in rows)
     writer.writerow((own_name, "", ""))
     return text.getvalue().encode()
+
+
+def declared_isa_level(name: WheelName, data: bytes | None) -> int:
+    """Return the x86-64 level that installers ensure for this variant, of which 1 is the baseline.
+
+    Without variant.json, what looked like a label is only a fault in the file name, and that raises BadWheelError.
+    """
+    if data is None:
+        message = f"{name} is not a wheel's name: {name.variant} is no variant label, since there is no variant.json"
+        remedy = "give it back the name that its build gave it: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+        raise BadWheelError(error(Code.BAD_NAME, message, file=str(name), remedy=remedy))
+    try:
+        levels = json.loads(data)["variants"][name.variant]["x86_64"]["level"]
+        # A system needs to meet only one of a feature's values.
+        return min(int(level[1]) if re.fullmatch("v[1-4]", level) else 1 for level in levels)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return 1

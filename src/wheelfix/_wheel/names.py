@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
 
@@ -67,11 +68,13 @@ def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
     except ValueError as cause:
         message = f"{filename} is not a wheel's name"
         remedy = "give it back the name that its build gave it: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
-        raise BadWheelError(error("bad-name", message, file=filename, details=(str(cause),), remedy=remedy)) from None
+        raise BadWheelError(
+            error(Code.BAD_NAME, message, file=filename, details=(str(cause),), remedy=remedy)
+        ) from None
     if clean == filename:
         return name, []
     message = f"installers reject the name {filename}; it is read as {clean}"
-    return name, [warning("download-name", message, file=filename)]
+    return name, [warning(Code.DOWNLOAD_NAME, message, file=filename)]
 
 
 def _split_name(filename: str) -> WheelName:

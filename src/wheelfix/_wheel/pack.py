@@ -6,17 +6,20 @@ Content is read once, so the digest in RECORD is that of the very bytes that wer
 import hashlib
 import os
 import threading
+import zlib
 from collections.abc import Callable
 
+from wheelfix._model import limits
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._runtime.files import OpenFile, reading
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, fetch
+from wheelfix._runtime.scratch import Scratch, fetch, writing
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import Bytes, CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
-from wheelfix._wheel.zipwrite import Packed
+from wheelfix._wheel.zipwrite import Item, Packed
 
 #: libdeflate is faster than zlib-ng and compresses better, but needs the whole member in memory, on one thread.
 #: ICU's data, which many wheels vendor, is below this and comes out 7% larger in pieces.
@@ -104,4 +107,34 @@ def _verify(stream: Bytes, data: Bytes) -> None:
             raise CodecError("it inflates to other content")
     except CodecError as cause:
         remedy = "try again; if it recurs, suspect the disk, the memory or the deflate package"
-        raise MachineError(error("verify-failed", "compressed data did not read back", remedy=remedy)) from cause
+        raise MachineError(error(Code.VERIFY_FAILED, "compressed data did not read back", remedy=remedy)) from cause
+
+
+def within_ratio(items: list[Item], scratch: Scratch) -> list[Item]:
+    """Return the members, with as much left uncompressed as PyPI's limit on the ratio demands. Mostly that is none."""
+    smallest = limits.smallest_for_pypi(sum(item.packed.size for item in items))
+    lacking = smallest - sum(item.packed.compressed_size for item in items)
+    if lacking <= 0:
+        return items
+    loosened = {}
+    for item in sorted(items, key=lambda item: item.packed.compressed_size - item.packed.size):
+        if lacking > 0 and item.packed.method == DEFLATED:
+            loosened[item.name] = _partly_stored(item.packed, item.packed.compressed_size + lacking, scratch)
+            lacking -= loosened[item.name].compressed_size - item.packed.compressed_size
+    return [item._replace(packed=loosened.get(item.name, item.packed)) for item in items]
+
+
+def _partly_stored(packed: Packed, wanted: int, scratch: Scratch) -> Packed:
+    """Write a deflate stream that starts with stored blocks, until it has the wanted size."""
+    path, raw_crc = scratch.path(), 0
+    with writing(path), open(path, "wb") as file:
+        for piece in codec.inflate_stream(packed.chunks(), packed.size):
+            stream = zlib.compressobj(0 if file.tell() < wanted else codec.ZLIB_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
+            raw = stream.compress(piece) + stream.flush(zlib.Z_SYNC_FLUSH)
+            raw_crc = codec.crc32(raw, raw_crc)
+            file.write(raw)
+        file.write(codec.END_OF_STREAM)
+        size = file.tell()
+    return packed._replace(
+        compressed_size=size, raw_crc=codec.crc32(codec.END_OF_STREAM, raw_crc), source=path, offset=0
+    )

@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 from collections.abc import Mapping
 
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._wheel.layout import File
@@ -21,7 +22,7 @@ def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], rea
     rows = None if data is None else parse_record(data)
     if rows is None:
         problem = "is missing" if data is None else "is not rows of path, hash and size"
-        return [warning("wrong-record", f"{name} {problem}", file=name)]
+        return [warning(Code.WRONG_RECORD, f"{name} {problem}", file=name)]
 
     def matches(file: File, digest: bytes, claimed: str, size: str) -> bool:
         algorithm = claimed.partition("=")[0]
@@ -47,7 +48,7 @@ def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], rea
     absent = [path for path in rows if not path.endswith("/") and path not in unlisted]
     problems = (("omits", omitted), ("has a wrong hash or size for", changed), ("lists absent files:", absent))
     return [
-        warning("wrong-record", f"RECORD {problem} {abbreviate(names)}", file=names[0])
+        warning(Code.WRONG_RECORD, f"RECORD {problem} {abbreviate(names)}", file=names[0])
         for problem, names in problems
         if names
     ]

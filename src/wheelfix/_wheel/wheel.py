@@ -2,17 +2,20 @@
 
 import hashlib
 import os
+import re
 import stat
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import TypeVar
 
 from wheelfix._elf import facts
 from wheelfix._elf.code import CodeSample, sample_avx_code
-from wheelfix._elf.image import MAGIC, ElfError, Image
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.image import MAGIC, ElfError, ElfLimitError, Image
 from wheelfix._model import limits
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError, doing
 from wheelfix._model.findings import Finding, error, has_errors, warning
 from wheelfix._model.text import abbreviate
@@ -21,13 +24,12 @@ from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
 from wheelfix._wheel.codec import Bytes
 from wheelfix._wheel.contents import Contents, Member, content_of
-from wheelfix._wheel.damage import judge_damage
 from wheelfix._wheel.installable import review_installability
 from wheelfix._wheel.layout import File
+from wheelfix._wheel.metadata import declared_isa_level
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.record import check_record
-from wheelfix._wheel.variants import declared_isa_level
 from wheelfix._wheel.zipread import WHOLE, Unpacker, ZipEntry, ZipError, ZipLimitError, ZipReader
 from wheelfix._wheel.zipwrite import Packed
 
@@ -116,7 +118,7 @@ class Wheel(Contents):
         if data is None:
             message = f"{self.name} has no {self._dist_info_path(path)}"
             raise BadWheelError(
-                error("bad-metadata", message, file=self._dist_info_path(path), remedy="rebuild the wheel")
+                error(Code.BAD_METADATA, message, file=self._dist_info_path(path), remedy="rebuild the wheel")
             )
         if metadata.header_lines(data, whole=path == "WHEEL") > limits.HEADER_LINES:
             raise ZipLimitError(f"has a {path} with over {limits.HEADER_LINES:,} header lines, the limit")
@@ -208,19 +210,19 @@ class Wheel(Contents):
                 _require_equal(place, twin, member)
         if clashes := layout.file_and_folder({*members, Place(METADATA, "RECORD")}):
             message = f"{min(clashes)} is both a file and a folder"
-            raise BadWheelError(error("duplicate-member", message, file=str(min(clashes)), remedy="rename one"))
+            raise BadWheelError(error(Code.DUPLICATE_MEMBER, message, file=str(min(clashes)), remedy="rename one"))
         if repeated:
             message = f"PyPI rejects members that appear twice: {abbreviate(repeated)}"
-            self.findings.append(warning("repeated-member", message, file=repeated[0]))
+            self.findings.append(warning(Code.REPEATED_MEMBER, message, file=repeated[0]))
         return members
 
     def _check_framing(self) -> Iterator[Finding]:
         if stale := sorted(self.reader.stale_headers):
             message = f"a member's own header disagrees with the zip's directory, which uv rejects: {abbreviate(stale)}"
-            yield warning("stale-header", message, file=stale[0])
+            yield warning(Code.STALE_HEADER, message, file=stale[0])
         if stray := self.reader.stray_bytes:
             message = f"{stray:,} bytes of the zip belong to no member, which uv can reject"
-            yield warning("stray-bytes", message, file=str(self.name))
+            yield warning(Code.STRAY_BYTES, message, file=str(self.name))
 
     def _check_modes(self) -> list[Finding]:
         runnable = [
@@ -231,7 +233,7 @@ class Wheel(Contents):
         # pip heeds the bit only beside the one that marks a regular file.
         names = [str(place) for place, mode in runnable if not (stat.S_ISREG(mode) and mode & 0o111)]
         message = f"programs lack the executable bit: {abbreviate(names)}"
-        return [warning("missing-mode", message, file=names[0])] if names else []
+        return [warning(Code.MISSING_MODE, message, file=names[0])] if names else []
 
     def _check_damage(self) -> list[Finding]:
         suspects = {
@@ -262,7 +264,7 @@ def _require_equal(place: Place, one: Member, other: Member) -> None:
     if content_of(one) != content_of(other):
         names = " and ".join(dict.fromkeys([one.file.written, other.file.written]))
         message = f"two members that differ would overwrite each other at {place}: {names}"
-        raise BadWheelError(error("duplicate-member", message, file=str(place), remedy="keep one"))
+        raise BadWheelError(error(Code.DUPLICATE_MEMBER, message, file=str(place), remedy="keep one"))
 
 
 @contextmanager
@@ -275,7 +277,7 @@ def open_wheel(path: str, runtime: Runtime) -> Iterator[Wheel]:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as cause:
             message = f"cannot read {path}: {cause.strerror}"
-            raise BadWheelError(error("unreadable", message, file=path, remedy="check the path")) from cause
+            raise BadWheelError(error(Code.UNREADABLE, message, file=path, remedy="check the path")) from cause
         stack.callback(os.close, fd)
         try:
             with doing("read", path):
@@ -285,7 +287,39 @@ def open_wheel(path: str, runtime: Runtime) -> Iterator[Wheel]:
             yield wheel
         except ZipLimitError as cause:
             remedy = "split the wheel into several distributions"
-            raise BadWheelError(error("over-limit", f"{path} {cause}", file=path, remedy=remedy)) from cause
+            raise BadWheelError(error(Code.OVER_LIMIT, f"{path} {cause}", file=path, remedy=remedy)) from cause
         except ZipError as cause:
             remedy = "build or download the wheel again"
-            raise BadWheelError(error("bad-zip", f"{path} {cause}", file=path, remedy=remedy)) from cause
+            raise BadWheelError(error(Code.BAD_ZIP, f"{path} {cause}", file=path, remedy=remedy)) from cause
+
+
+_MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
+_LIBRARY_OR_PROGRAM = re.compile(r"\.so(?:\.\d+)*$|(?:^|/)(?:s?bin|libexec)/[^/]+$")
+#: Python imports nothing under such a name: gdb's .debug/ folder, or the ._ files that macOS adds to a zip.
+_HIDDEN = re.compile(r"(?:^|/)\.")
+
+
+def judge_damage(suspects: Mapping[Place, ElfError | None], binaries: Mapping[Place, Elf]) -> Iterator[Finding]:
+    """Yield an error for each damaged binary, and a warning for each that is test data.
+
+    `suspects` are the members that are damaged ELF, or that end in .so and are no binary. One is test data only if
+    nothing suggests that it is meant to be loaded or run.
+    """
+    sound = {place.name for place in binaries}
+    needed = {link.name for elf in binaries.values() for link in elf.links} - sound
+    for place, damage in suspects.items():
+        is_module = bool(_MODULE.search(place.path)) and not _HIDDEN.search(place.path)
+        # Debug information is often kept under the name of the module that it was split from.
+        if place.scheme == METADATA or not (damage or (is_module and place.name not in sound)):
+            continue
+        # A file past a limit may be a valid binary, which must not ship unchecked.
+        too_large = isinstance(damage, ElfLimitError)
+        looks_live = too_large or place.scheme == "scripts" or _LIBRARY_OR_PROGRAM.search(place.path)
+        problem = f"{place} {damage or 'is named as an extension module but is no shared library'}"
+        if not (is_module or place.name in needed or (looks_live and not place.is_test_data)):
+            yield warning(Code.BROKEN_ELF_DATA, f"{problem}; it is kept as data", file=str(place))
+        elif too_large:
+            yield error(Code.OVER_LIMIT, problem, file=str(place), remedy="split the library")
+        else:
+            remedy = "rebuild the wheel" if is_module else "rebuild the wheel; if it is test data, put it under tests/"
+            yield error(Code.BROKEN_ELF, problem, file=str(place), remedy=remedy)

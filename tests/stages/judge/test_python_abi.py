@@ -7,7 +7,7 @@ import pytest
 
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.pythons import PythonBuild, split_suffix
-from wheelfix._stages.judge.interpreter import corrected_name
+from wheelfix._stages.judge.python_abi import corrected_name
 
 from lab import PROJECT, sh
 from records import contents_of, graph_of, host, imported, own, program, shared, summary

@@ -3,8 +3,8 @@
 import pytest
 
 from wheelfix._model.options import Options
-from wheelfix._stages.judge.interpreter import corrected_name
-from wheelfix._stages.judge.tagging import choose_tags
+from wheelfix._stages.judge.python_abi import corrected_name
+from wheelfix._stages.judge.stage import choose_tags
 
 from lab import assert_found
 from records import NATIVE, contents_of, graph_of, name_with, own, summary, system, target_of, verdict_of

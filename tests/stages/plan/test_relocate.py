@@ -2,8 +2,7 @@
 
 import pytest
 
-from wheelfix._stages.plan.placement import place_binaries
-from wheelfix._stages.plan.relocate import relocate
+from wheelfix._stages.plan.placement import place_binaries, relocate
 from wheelfix._wheel.names import parse_name
 
 from records import NATIVE, contents_of, graph_of, host, left_out, own, program, shared, spelt, summary, system

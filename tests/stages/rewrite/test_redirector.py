@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from wheelfix._elf.facts import read_elf
-from wheelfix._resources.redirect.functions import C_FUNCTIONS, wrapper_source
+from wheelfix._resources.redirect.build import C_FUNCTIONS, wrapper_source
 
 from lab import CP, PROJECT, need, sh
 from toolchains import emulated, natively, newest, plat, sysroot

@@ -8,27 +8,27 @@ from pathlib import Path
 from wheelfix._commands.batch import Input
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
 from wheelfix._commands.run import Run
+from wheelfix._commands.sizes import as_it_stands, judge_size
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin
-from wheelfix._model.assessments import CheckResult
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
 from wheelfix._model.options import Options
+from wheelfix._model.results import CheckResult
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
 from wheelfix._stages.inspect.instructions import read_instructions
-from wheelfix._stages.inspect.opened import with_opened_libraries
-from wheelfix._stages.judge.interpreter import faults_as_tagged
-from wheelfix._stages.judge.processor import judge_instructions
+from wheelfix._stages.inspect.stage import with_opened_libraries
+from wheelfix._stages.judge.hazards import judge_instructions
+from wheelfix._stages.judge.python_abi import faults_as_tagged
 from wheelfix._stages.judge.verdict import Verdict, judge
 from wheelfix._stages.resolve.inside import WheelResolver
-from wheelfix._stages.resolve.missing import review_missing
-from wheelfix._stages.resolve.patterns import review_patterns
-from wheelfix._stages.resolve.policy import InstalledPolicy
-from wheelfix._stages.resolve.review import review_libraries
+from wheelfix._stages.resolve.policy import InstalledPolicy, review_patterns
+from wheelfix._stages.resolve.review import review_libraries, review_missing
 from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
@@ -38,8 +38,8 @@ from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
-_BREAKS_USERS = {"wrong-record", "wheel-bom", "backslash-names", "symlink-entries", "download-name"}
-_BREAKS_USERS |= {"folder-entries", "stale-header", "stray-bytes"}
+_BREAKS_USERS = {Code.WRONG_RECORD, Code.WHEEL_BOM, Code.BACKSLASH_NAMES, Code.SYMLINK_ENTRIES, Code.DOWNLOAD_NAME}
+_BREAKS_USERS |= {Code.FOLDER_ENTRIES, Code.STALE_HEADER, Code.STRAY_BYTES}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 
@@ -55,20 +55,20 @@ def check(item: Input, run: Run) -> CheckResult:
             if finding.code in _BREAKS_USERS
             else finding
             for finding in wheel.findings
-            if finding.code != "uninstallable"
+            if finding.code != Code.UNINSTALLABLE
         ]
         # A repair goes on if one installer takes the wheel. A check needs them all to.
         findings += installer_faults(wheel)
         if run.options.pypi:
-            from wheelfix._commands.check.upload.rules import upload_faults
+            from wheelfix._commands.check.upload import upload_faults
 
             findings += upload_faults(wheel)
         best, loaded, graph = None, False, None
         if wheel.name.for_other_system:
-            findings.append(note("other-system", "it is not for Linux, so only its archive was checked"))
+            findings.append(note(Code.OTHER_SYSTEM, "it is not for Linux, so only its archive was checked"))
             if loads:
                 message = "the load check could not run: the wheel is not for Linux"
-                findings.append(error("load-impossible", message, remedy="check this wheel without --load"))
+                findings.append(error(Code.LOAD_IMPOSSIBLE, message, remedy="check this wheel without --load"))
         elif wheel.binaries:
             try:
                 best, loaded, graph = _check_binaries(wheel, run, findings)
@@ -127,8 +127,6 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
 
 
 def _size_faults(wheel: Wheel, graph: Graph | None, max_size: int | None) -> list[Finding]:
-    from wheelfix._commands.sizes import as_it_stands, judge_size
-
     return [replace(finding, severity="error") for finding in judge_size(as_it_stands(wheel, graph), max_size)]
 
 
@@ -136,13 +134,13 @@ def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[
     remedy = "repair the wheel"
     for platform in wheel.name.platforms:
         if parse_tag(platform) is None:
-            yield error("false-tag", f"the tag {platform} is false of a wheel with Linux binaries", remedy=remedy)
+            yield error(Code.FALSE_TAG, f"the tag {platform} is false of a wheel with Linux binaries", remedy=remedy)
     if any(tag.libc is None for tag in claimed):
-        yield warning("linux-tag", "a linux tag promises nothing, and PyPI rejects it", remedy=remedy)
+        yield warning(Code.LINUX_TAG, "a linux tag promises nothing, and PyPI rejects it", remedy=remedy)
     false = sorted((tag for tag in claimed if not verdict.holds(tag)), key=lambda tag: tag.minor)
     for tag in false:
         truth = f"the best true tag is {verdict.best}" if verdict.best else "no portable tag is true"
-        yield error("false-tag", f"the tag {tag} is false; {truth}", remedy=remedy)
+        yield error(Code.FALSE_TAG, f"the tag {tag} is false; {truth}", remedy=remedy)
     oldest = next((tag for tag in false if tag.libc is verdict.graph.libc), None)
     yield from verdict.against(oldest) if oldest else ()
 
@@ -151,14 +149,14 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
     """Yield the faults that show once the files are installed: wrong schemes, loaders and search paths."""
     if pure := sorted(str(place) for place in wheel.binaries if place.scheme == "purelib"):
         message = f"binaries belong in platlib, but purelib holds {abbreviate(pure)}"
-        yield error("binary-in-purelib", message, file=pure[0], remedy="a repair moves them")
+        yield error(Code.BINARY_IN_PURELIB, message, file=pure[0], remedy="a repair moves them")
     loader = graph.libc.loaders[graph.arch]
     outside: defaultdict[str, list[str]] = defaultdict(list)
     for binary in graph.shipped():
         label, elf = binary.label, binary.elf
         if elf.is_program and elf.interpreter not in (None, loader):
             message = f"the program {label} asks for the loader {elf.interpreter}, not {loader}"
-            yield error("foreign-loader", message, file=label, remedy="a repair corrects this")
+            yield error(Code.FOREIGN_LOADER, message, file=label, remedy="a repair corrects this")
         for edge in graph.edges[binary.key]:
             if finding := _link_fault(wheel, graph, binary, edge, preloads):
                 yield finding
@@ -168,27 +166,27 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
     if outside:
         details = tuple(f"{entry or 'the current folder'} in {abbreviate(labels)}" for entry, labels in outside.items())
         message = f"search paths lead out of the wheel: {abbreviate([entry or '.' for entry in outside])}"
-        yield warning("build-path", message, file=next(iter(outside.values()))[0], details=details)
+        yield warning(Code.BUILD_PATH, message, file=next(iter(outside.values()))[0], details=details)
 
 
 def _link_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
     label, name = binary.label, edge.name
     evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
     if edge.kind is Kind.PYTHON:
-        return error("needs-libpython", f"{label} needs {name}, which many Pythons do not have", **evidence)
+        return error(Code.NEEDS_LIBPYTHON, f"{label} needs {name}, which many Pythons do not have", **evidence)
     if edge.rename and "/" in name and edge.kind is not Kind.EXCLUDED:
-        return error("build-path", f"{label} needs {edge.rename} at the fixed path {name}", **evidence)
+        return error(Code.BUILD_PATH, f"{label} needs {edge.rename} at the fixed path {name}", **evidence)
     target = graph.binaries[edge.target] if edge.target else None
     if target is None or target.place is None or binary.place is None or edge.optional:
         return None
     if edge.is_unreachable:
         message = f"{label} needs {name}, but its search path does not reach {target.label}"
         if how := preloads.evidence(binary, edge):
-            return warning("unreachable-library", f"{message}; it loads only {how}", **evidence)
-        return error("unreachable-library", message, **evidence)
+            return warning(Code.UNREACHABLE_LIBRARY, f"{message}; it loads only {how}", **evidence)
+        return error(Code.UNREACHABLE_LIBRARY, message, **evidence)
     if target.place.tree != binary.place.tree and not _searches_every_layout(wheel, binary, target.place):
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"
-        return warning("no-fixed-path", message, **evidence)
+        return warning(Code.NO_FIXED_PATH, message, **evidence)
     return None
 
 

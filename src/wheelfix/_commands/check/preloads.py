@@ -8,11 +8,12 @@ from functools import cached_property
 
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.installed import InstalledTree
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
+from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.loading_code import LoadingCode
-from wheelfix._wheel.modules import is_extension
 from wheelfix._wheel.names import canonical
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import Markers
@@ -36,7 +37,7 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
                 changed[binary.key] = tuple(edges)
     findings = [
         warning(
-            "unproven-library",
+            Code.UNPROVEN_LIBRARY,
             f"{name}, needed by {abbreviate(labels)}, is taken to come {reason}",
             file=labels[0],
             library=name,

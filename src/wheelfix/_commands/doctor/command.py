@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from wheelfix._commands.doctor.alternatives import Alternatives
-from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
-from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
+from wheelfix._commands.doctor.symptoms import Binder, dlopen_faults, machine_faults, missing_libraries, runs_here
 from wheelfix._commands.doctor.tree import Report, report
 from wheelfix._commands.run import Run
 from wheelfix._elf.facts import Elf
@@ -15,12 +14,12 @@ from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.host import Host
 from wheelfix._loader.process import Process, lookup_scope, read_binary
 from wheelfix._loader.search import Search
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.android import is_for_android
-from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
+from wheelfix._platforms.libc import GLIBC, MUSL, is_for_android, libc_of
 from wheelfix._provenance.environment import interpreter
 from wheelfix._runtime.paths import exists, files_under, is_file, real_path
 
@@ -84,14 +83,14 @@ def _not_found(module: str, python: Python) -> Finding:
     if foreign := [path for path in paths if os.path.basename(path).startswith(start) and path.endswith(".so")]:
         return _wrong_python(foreign, python)
     message = f"{module} is neither a file nor a module that {python.name} can find"
-    return error("module-not-found", message, remedy="check the name, or name another interpreter with --python")
+    return error(Code.MODULE_NOT_FOUND, message, remedy="check the name, or name another interpreter with --python")
 
 
 def _wrong_python(paths: list[str], python: Python) -> Finding:
     message = f"{python.name} does not import {abbreviate(paths)}: the suffix is another Python's"
     details = (f"it imports {', '.join(f'*{suffix}' for suffix in python.suffixes)}",)
     remedy = "install the build for this Python, or name the other interpreter with --python"
-    return error("wrong-interpreter", message, file=paths[0], details=details, remedy=remedy)
+    return error(Code.WRONG_INTERPRETER, message, file=paths[0], details=details, remedy=remedy)
 
 
 def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
@@ -101,10 +100,10 @@ def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     program = process.start(real, elf, environ.get("LD_PRELOAD", "") if elf.interpreter else "")
     if not runs_here(elf.arch):
         message = f"{given} is built for {elf.arch}, and this machine is {os.uname().machine}"
-        findings = [error("wrong-architecture", message, file=given, remedy="install the build for this machine")]
+        findings = [error(Code.WRONG_ARCHITECTURE, message, file=given, remedy="install the build for this machine")]
     elif elf.interpreter and process.loader is None:
         message = f"{given} asks for the loader {elf.interpreter}, which this machine does not have"
-        findings = [error("foreign-loader", message, file=given, remedy="install the build for this C library")]
+        findings = [error(Code.FOREIGN_LOADER, message, file=given, remedy="install the build for this C library")]
     else:
         alternatives = Alternatives(process, program, environ, ())
         binder = Binder(process, process.files, alternatives, Definitions(process.search.libc))
@@ -112,7 +111,7 @@ def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
         for file in lookup_scope(program):
             findings += [*binder.faults(file), *machine_faults(process, file)]
     if not os.access(real, os.X_OK):
-        findings.append(error("missing-mode", f"{given} may not be run", file=given, remedy="give it the x bit"))
+        findings.append(error(Code.MISSING_MODE, f"{given} may not be run", file=given, remedy="give it the x bit"))
     return report(given, process, program, findings)
 
 
@@ -145,19 +144,19 @@ class _Examiner:
         if must_import and not _has_entry_point(path, elf):
             message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
-            findings.append(error("missing-entry-point", message, file=path, remedy=remedy))
+            findings.append(error(Code.MISSING_ENTRY_POINT, message, file=path, remedy=remedy))
         return report(given, process, file, findings, python.name)
 
     def _platform_mismatches(self, path: str, elf: Elf, process: Process) -> Iterator[Finding]:
         python, search = self._python, process.search
         if elf.arch != search.arch:
             message = f"{path} is built for {elf.arch}, and {python.name} for {search.arch}"
-            yield error("wrong-architecture", message, file=path, remedy=f"install the build for {search.arch}")
+            yield error(Code.WRONG_ARCHITECTURE, message, file=path, remedy=f"install the build for {search.arch}")
         elif is_for_android(elf):
             message = f"{path} is built for Android, and {python.name} for {search.libc}"
-            yield error("wrong-platform", message, file=path, remedy="install a build for Linux")
+            yield error(Code.WRONG_PLATFORM, message, file=path, remedy="install a build for Linux")
         elif libc_of(elf) is MUSL and search.libc is not MUSL:
             message = f"{path} is built for musl, and {python.name} for {search.libc}"
-            yield error("wrong-platform", message, file=path, remedy="install a manylinux build")
+            yield error(Code.WRONG_PLATFORM, message, file=path, remedy="install a manylinux build")
         elif (match := _TAGGED.search(path)) and match[0] not in python.suffixes:
             yield _wrong_python([path], python)

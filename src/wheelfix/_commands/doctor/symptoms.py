@@ -1,18 +1,24 @@
-"""Find what would stop the loader in a simulated process: a missing library, version or symbol."""
+"""Find what would stop the loader in a simulated process: a library, version, symbol, processor or kernel."""
 
+import os
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from wheelfix._commands.doctor.alternatives import Alternatives
+from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.process import Dependency, Loaded, Process, lookup_scope
+from wheelfix._loader.rejections import Rejection, dlopen_rejections, file_rejections
 from wheelfix._loader.search import Hit
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.libraries import is_libc
-from wheelfix._platforms.tables import newest_version
+from wheelfix._platforms.tables import glibc_minor, newest_version
 
 _OLD_GLIBC = "glibc cannot be swapped: use a build for an older glibc, or lower one with `wheelfix repair --retarget`"
 
@@ -34,12 +40,12 @@ def missing_libraries(process: Process, root: Loaded, alternatives: Alternatives
             message = f"{name}, needed by {users}, cannot be loaded: {problem}"
             details.insert(0, f"chosen by {link.step}")
             remedy = remedy or "put the real library in that file's place"
-            yield error("unusable-library", message, details=tuple(details), remedy=remedy, **evidence)
+            yield error(Code.UNUSABLE_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)
         else:
             details += [f"tried {step}" for step in process.search.tried(name, link.user.scope)]
             remedy = remedy or f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH"
             message = f"{name} is missing; it is needed by {users}"
-            yield error("missing-library", message, details=tuple(details), remedy=remedy, **evidence)
+            yield error(Code.MISSING_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)
 
 
 def _other(hit: Hit, verdict: str = "") -> str:
@@ -90,7 +96,7 @@ class Binder:
         symbols = {s.name for s in file.elf.symbols.imports if s.library == link.name and s.version in versions}
         listed = abbreviate([version, *sorted(set(versions) - {version})])
         return error(
-            "missing-version", f"{file.path} needs {listed}, which {target.path} does not define", file=file.path,
+            Code.MISSING_VERSION, f"{file.path} needs {listed}, which {target.path} does not define", file=file.path,
             library=link.name, version=version, symbols=tuple(sorted(symbols)), chain=file.chain,
             details=tuple(details),
             remedy=remedy or f"install a {link.name} that has {version}, or rebuild the file against this one",
@@ -118,7 +124,7 @@ class Binder:
                 remedy = "it was built for another Python: rebuild it, or name that interpreter with --python"
             names = tuple(sorted(symbol.name for symbol in symbols))
             message = f"{file.path} needs symbols that nothing defines"
-            yield error("undefined-symbol", message, file=file.path, symbols=names, chain=file.chain, remedy=remedy)
+            yield error(Code.UNDEFINED_SYMBOL, message, file=file.path, symbols=names, chain=file.chain, remedy=remedy)
 
     def _lacking(self, file: Loaded, link: Dependency, symbols: list[Import]) -> Finding:
         assert link.target is not None
@@ -126,7 +132,7 @@ class Binder:
             link, lambda elf: all(self._defines(elf, s) for s in symbols), "defines them"
         )
         return error(
-            "undefined-symbol", f"{file.path} needs symbols that {link.target.path} does not define", file=file.path,
+            Code.UNDEFINED_SYMBOL, f"{file.path} needs symbols that {link.target.path} does not define", file=file.path,
             library=link.name, symbols=tuple(sorted(symbol.name for symbol in symbols)), chain=file.chain,
             details=tuple(details),
             remedy=remedy or f"install the {link.name} that it was built against, or rebuild it against this one",
@@ -148,3 +154,72 @@ class Binder:
         ]
         details += [_other(hit, f", which {virtue}") for hit in better]
         return details, self._alternatives.how_to_take(better[0], link) if better else None
+
+
+#: The flags in /proc/cpuinfo that each level adds, after the x86-64 psABI.
+_LEVELS = {
+    2: "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
+    3: "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
+    4: "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+_ALSO_RUNS = {"x86_64": "i686", "aarch64": "armv7l", "armv8l": "armv7l"}
+
+
+def runs_here(arch: str) -> bool:
+    """Tell whether this machine runs binaries of that architecture natively."""
+    machine = os.uname().machine
+    return arch in (machine, _ALSO_RUNS.get(machine))
+
+
+def machine_faults(process: Process, file: Loaded) -> Iterator[Finding]:
+    """Yield errors for a page alignment, layout or ISA level that this machine cannot load."""
+    elf, path = file.elf, file.path
+    evidence = {"file": path, "chain": file.chain}
+    if elf.alignment < (page := os.sysconf("SC_PAGESIZE")):
+        message = f"{path} is aligned for pages of {elf.alignment:,} bytes, and this kernel's have {page:,}"
+        yield error(Code.PAGE_ALIGNMENT, message, remedy=f"link it with -Wl,-z,max-page-size={page}", **evidence)
+    minor = _glibc_of(process)
+    is_musl = process.search.libc is MUSL and elf.arch in ARCHES
+    release = process.search.host.musl_minor(elf.arch) if is_musl else minor
+    for rejection in file_rejections(elf, process.search.libc):
+        is_accepted = rejection.accepted_from is not None and (release is None or release >= rejection.accepted_from)
+        if not (rejection.only_in_dlopen or is_accepted):
+            yield _refusal(process, file, rejection)
+    if elf.isa_level > 1 and minor and minor >= 33:
+        flags = set(os.fsdecode(process.search.host.read("/proc/cpuinfo")).split())
+        needed = [flag for level in range(2, elf.isa_level + 1) for flag in _LEVELS[level].split()]
+        if flags and (lacking := [flag for flag in needed if flag not in flags]):
+            message = f"{path} needs x86-64-v{elf.isa_level}, and this processor lacks {', '.join(lacking)}"
+            yield error(Code.ISA_LEVEL, message, remedy="rebuild it with -march=x86-64", **evidence)
+
+
+def dlopen_faults(process: Process, files: Sequence[Loaded], tunables: str) -> Iterator[Finding]:
+    """Yield errors for what a loader accepts at start-up but refuses in dlopen.
+
+    `files` are those that the call adds to the process, and `tunables` is GLIBC_TUNABLES.
+    """
+    libc, minor = process.search.libc, _glibc_of(process) or 0
+    for file in files:
+        if file.elf.executable_stack and minor >= 41 and "glibc.rtld.execstack=2" not in tunables:
+            message = f"{file.path} asks for an executable stack, so glibc 2.{minor} will not dlopen it"
+            remedy = "run `patchelf --clear-execstack` on it, if no code runs on its stack"
+            yield error(Code.EXECUTABLE_STACK, message, remedy=remedy, file=file.path, chain=file.chain)
+        yield from (_refusal(process, file, one) for one in file_rejections(file.elf, libc) if one.only_in_dlopen)
+    by_path = {file.real: file for file in files}
+    for path, rejection in dlopen_rejections({path: file.elf for path, file in by_path.items()}, libc):
+        if rejection.code != Code.STATIC_TLS or "glibc.rtld.optional_static_tls" not in tunables:
+            yield _refusal(process, by_path[path], rejection)
+
+
+def _refusal(process: Process, file: Loaded, rejection: Rejection) -> Finding:
+    verb, remedy = "load", rejection.remedy
+    if rejection.only_in_dlopen:
+        verb = "dlopen"
+        remedy += "" if file.elf.is_program else f", or run with LD_PRELOAD={shlex.quote(file.path)}"
+    message = f"{file.path} has {rejection.what}, so this {process.search.libc} will not {verb} it"
+    return error(rejection.code, message, remedy=remedy, file=file.path, chain=file.chain)
+
+
+def _glibc_of(process: Process) -> int | None:
+    libc = next((file for file in process.files if file.elf.soname == "libc.so.6"), None)
+    return glibc_minor(libc.elf.symbols.defined_versions.values()) if libc else None

@@ -9,6 +9,7 @@ from wheelfix._commands.run import Run
 from wheelfix._loader.process import Dependency, Loaded, Process, read_binary
 from wheelfix._loader.search import Search
 from wheelfix._loader.steps import SearchRule
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._platforms.libc import GLIBC, libc_of
@@ -64,7 +65,7 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
 def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
     if depth > _MAX_DEPTH:
         message = f"{link.name} lies at the end of a chain of over {_MAX_DEPTH} libraries, the limit"
-        raise RefusedError(error("over-limit", message, library=link.name, remedy="start from a later library"))
+        raise RefusedError(error(Code.OVER_LIMIT, message, library=link.name, remedy="start from a later library"))
     target = link.target
     is_first = target is not None and target.cause is link
     others = {hit.candidate.real: hit for hit in reversed(process.copies(link))} if is_first else {}

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from wheelfix._commands.batch import Failure, Input, examine
 from wheelfix._commands.run import Run
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
 from wheelfix._model.options import flag
 from wheelfix._model.results import TestResult
-from wheelfix._roots.requirements import link_as
 from wheelfix._roots.store import RootStore, require_extra
+from wheelfix._roots.virtualenv import link_as
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
 
 IN_THE_REPAIRS_SYSROOT = warning(
-    "tested-in-sysroot",
+    Code.TESTED_IN_SYSROOT,
     "the test ran in the repair's sysroot, where the build's libraries and data are in sight",
     remedy="also run `wheelfix test --sysroot` with a bare one",
 )

@@ -8,13 +8,14 @@ from pathlib import Path
 from wheelfix._commands.batch import Failure, Input, attempt, triaged
 from wheelfix._commands.run import Run
 from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, refuse_on_errors
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import linux_tags
-from wheelfix._roots.requirements import link_as
 from wheelfix._roots.store import RootStore, require_extra
+from wheelfix._roots.virtualenv import link_as
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
@@ -31,9 +32,9 @@ def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Pre
     def test(item: Input, run: Run) -> Prepared:
         result, draft = repaired[item]
         if draft is None:
-            return _adding(result, run, note("not-tested", "a dry run writes no wheel to test")), None
+            return _adding(result, run, note(Code.NOT_TESTED, "a dry run writes no wheel to test")), None
         if parse_name(result.output.name)[0].for_other_system:
-            return _adding(result, run, note("not-tested", "it is not for Linux, so it was not tested")), draft
+            return _adding(result, run, note(Code.NOT_TESTED, "it is not for Linux, so it was not tested")), draft
         return _tested(result, links[item], list(links.values()), run), draft
 
     outcomes = {**prepared, **{item: attempt(test, item, run) for item in repaired}}

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._runtime.paths import if_present, is_dir, is_symlink
@@ -188,7 +189,7 @@ def choose_entry(environ: Mapping[str, str], check: Callable[[], None]) -> Entry
         reasons.append(f"chroot fails: {trial.reason.rpartition('; ')[2]}")
         remedy = "start the container with `--cap-add SYS_CHROOT`"
     message = "the test could not run: this machine gives no way into a root"
-    raise MachineError(error("test-impossible", message, details=tuple(reasons), remedy=remedy))
+    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, details=tuple(reasons), remedy=remedy))
 
 
 def _allow_namespaces() -> str:

@@ -1,17 +1,91 @@
-"""The two kinds of test, the user's command and the import of every module, and what to say when one fails."""
+"""Run the user's test command or import every module, and explain a failure."""
 
+import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from wheelfix._commands.test.diagnosis import diagnose
+from wheelfix._commands.doctor.alternatives import Alternatives
+from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.test.entry import PROJECT
 from wheelfix._commands.test.machine import Machine
+from wheelfix._loader.definitions import Definitions
+from wheelfix._loader.process import Process, lookup_scope
+from wheelfix._loader.search import Search
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
+from wheelfix._model.options import Options
 from wheelfix._roots.modules import IMPORT, IMPORTED, Modules, parents
 from wheelfix._roots.processes import Finished
 from wheelfix._runtime.runtime import Runtime
+from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
+
+#: What glibc's and musl's loaders say when they fail.
+_LOAD_ERRORS = (
+    "cannot open shared object file",
+    "' not found (required by",
+    "undefined symbol",
+    "not defined in file",
+    "Error loading shared library",
+    "Error relocating",
+)
+#: doctor's own advice is for a user, who has to change the machine. A maintainer has to change the wheel.
+_REMEDIES: dict[str, str] = {
+    Code.MISSING_LIBRARY: "repair the wheel so that it ships the library; if a distribution has it, require that one",
+    Code.MISSING_VERSION: "the wheel's tag is false: repair it, with --retarget to keep the tag",
+    Code.UNDEFINED_SYMBOL: "link the library that defines them, or build against the oldest one that the wheel claims",
+}
+
+
+def diagnose(output: str, binaries: Iterable[Place], machine: Machine) -> list[Finding]:
+    """Explain the load errors in a test's output by the faults of these files of the wheel."""
+    errors = "\n".join(line for line in output.splitlines() if any(phrase in line for phrase in _LOAD_ERRORS))
+    if not errors:
+        return []
+    definitions = Definitions(machine.root.libc)
+    found: dict[tuple[object, ...], Finding] = {}
+    for place in binaries:
+        path = machine.environment.path_of(place)
+        for fault in _faults(path, definitions, machine):
+            # A file that the test never loaded may have faults too, which explain nothing.
+            if any(name and name in errors for name in (fault.version, *fault.symbols, _missing_name(fault))):
+                found.setdefault((fault.code, fault.library, fault.version, fault.symbols), _advised(fault, machine))
+    return list(found.values())
+
+
+def _missing_name(fault: Finding) -> str | None:
+    return fault.library if fault.code in (Code.MISSING_LIBRARY, Code.UNUSABLE_LIBRARY) else None
+
+
+def _advised(fault: Finding, machine: Machine) -> Finding:
+    root = machine.root
+    if fault.code == Code.MISSING_LIBRARY and root.libc.first_allowing(root.arch, fault.library or "") is not None:
+        remedy = "a tag may allow it, but this root lacks it: give one that has it to `wheelfix test --sysroot`"
+        return replace(fault, remedy=remedy)
+    return replace(fault, remedy=_REMEDIES.get(fault.code, fault.remedy))
+
+
+def _faults(path: str, definitions: Definitions, machine: Machine) -> Iterator[Finding]:
+    """Resolve a program as the loader would start it, or a library as it would open it in the root's Python."""
+    root, host = machine.root, machine.files
+    python, binary = host.binary(root.python), host.binary(path)
+    if python is None or binary is None:
+        return
+    first = binary if binary.is_program else python
+    process = Process(Search(host, root.arch, root.libc, Options(), {}, lenient=False), first)
+    file = program = process.start(host.resolve(path if binary.is_program else root.python) or path, first, "")
+    resident = set() if binary.is_program else set(process.files)
+    if not binary.is_program:
+        file = process.open(path, host.real(path) or path, binary, os.path.dirname(path), program)
+    alternatives = Alternatives(process, program, {}, ())
+    yield from missing_libraries(process, file, alternatives)
+    binder = Binder(process, process.files, alternatives, definitions)
+    for member in lookup_scope(file):
+        if member not in resident:
+            yield from binder.faults(member)
+
 
 #: How much of a failed import's output its finding shows. The result's log has all of it.
 _IMPORT_LINES = 12
@@ -45,7 +119,7 @@ def run_test_command(command: str, wheel: Wheel, machine: Machine, seconds: int,
     if finished.status == _NOT_FOUND and not causes:
         remedy = "the root has only Python and a shell's small programs; --test-requires adds packages"
     status = f" with status {finished.status}" if finished.status and not finished.signal else ""
-    failed = error("test-failed", f"the command failed{status} on {where}", details=_lines(log), remedy=remedy)
+    failed = error(Code.TEST_FAILED, f"the command failed{status} on {where}", details=_lines(log), remedy=remedy)
     return Trial(log, [failed, *causes], exit_status=finished.status)
 
 
@@ -76,7 +150,7 @@ def import_modules(
         place, details = modules.extensions.get(name), _lines(_log(finished))[-_IMPORT_LINES:]
         message = f"{name} cannot be imported on {where}"
         file, remedy = str(place) if place else None, _hint(finished.output)
-        findings.append(error("import-failed", message, file=file, details=details, remedy=remedy))
+        findings.append(error(Code.IMPORT_FAILED, message, file=file, details=details, remedy=remedy))
         findings += _ending(finished, f"the import of {name}", seconds)
     findings += diagnose("\n".join(finished.output for finished in failed.values()), wheel.binaries, machine)
     log = "".join(dict.fromkeys(map(_log, runs.values())))
@@ -90,13 +164,13 @@ def _hint(output: str) -> str | None:
 def _ending(finished: Finished, subject: str, seconds: int) -> list[Finding]:
     """Why a process ended, where that was not its own choice."""
     if finished.status is None:
-        return [error("test-timeout", f"{subject} was stopped after {seconds} s", remedy=_MORE_TIME)]
+        return [error(Code.TEST_TIMEOUT, f"{subject} was stopped after {seconds} s", remedy=_MORE_TIME)]
     if (number := finished.signal) is None:
         return []
     remedy = None
     if number is signal.SIGILL:
         remedy = "this processor lacks an instruction: build without -march=native, or choose the code at run time"
-    return [error("test-crashed", f"{subject} died of {number.name} ({signal.strsignal(number)})", remedy=remedy)]
+    return [error(Code.TEST_CRASHED, f"{subject} died of {number.name} ({signal.strsignal(number)})", remedy=remedy)]
 
 
 def _log(finished: Finished) -> str:

@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelfix._commands.test.claims import claimed_abis, claimed_tags, python_name
 from wheelfix._commands.test.entry import Chroot, choose_entry
-from wheelfix._commands.test.machine import Machine, start_machine
-from wheelfix._commands.test.processor import choose_processor
+from wheelfix._commands.test.machine import Machine, choose_processor, start_machine
 from wheelfix._commands.test.runs import import_modules, run_test_command
-from wheelfix._commands.test.system import oldest_root, own_root
+from wheelfix._commands.test.system import claimed_abis, claimed_tags, oldest_root, own_root, python_name
 from wheelfix._loader.host import Host
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError, doing, refuse_on_errors
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
 from wheelfix._model.options import Options
@@ -18,8 +17,8 @@ from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
 from wheelfix._roots.modules import modules_of, path_entries
-from wheelfix._roots.requirements import Destination, install_with_requirements
 from wheelfix._roots.store import RootStore
+from wheelfix._roots.virtualenv import Destination, install_with_requirements
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.requirements import Markers
@@ -54,14 +53,14 @@ def test_wheel(
     command, seconds = options.test_command, options.test_timeout
     if command is None and not modules.top_level:
         message = f"the test could not run: {wheel.name} has no module to import"
-        raise RefusedError(error("test-impossible", message, remedy="say what to run with --test-command"))
+        raise RefusedError(error(Code.TEST_IMPOSSIBLE, message, remedy="say what to run with --test-command"))
     with doing("find", "the current folder"):
         project = None if command is None else Path.cwd()
 
     entry = choose_entry(runtime.environ, runtime.workers.check)
     if isinstance(entry, Chroot) and project == Path("/"):
         message = "the test could not run: a chroot takes a copy of the current folder, which is the whole machine"
-        raise MachineError(error("test-impossible", message, remedy="run wheelfix in the project's folder"))
+        raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="run wheelfix in the project's folder"))
     root = own_root(sysroot, tags, abis, store) if sysroot else oldest_root(tags, abis, store)
     processor = choose_processor(root.arch, options.cpu, root.conda_glibc, runtime.environ)
     runtime.progress(wheel.path, "testing", 1)
@@ -101,7 +100,7 @@ def _ask_versions(machine: Machine, sysroot: Host | None, store: RootStore) -> t
         remedy = f"TMPDIR must allow programs to run; if the cache is damaged, remove {store.folder}"
         raise MachineError(
             error(
-                "test-impossible",
+                Code.TEST_IMPOSSIBLE,
                 f"the test could not run: {root.python} does not start in the root, under {machine.entry.name}",
                 details=tuple(finished.output.splitlines()[-5:]),
                 remedy="give --sysroot a whole root file system" if sysroot else remedy,
@@ -118,7 +117,7 @@ def _claim_met(tags: Sequence[Tag], system: Tag, wheel: Wheel) -> Tag | None:
     if (claim := next(met, None)) or not tags:
         return claim
     message = f"the test could not run: the root takes tags up to {system}, so it would not install {wheel.name}"
-    raise MachineError(error("test-impossible", message, remedy="give a newer root to --sysroot, or lower the tag"))
+    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="give a newer root to --sysroot, or lower the tag"))
 
 
 def _install(
@@ -144,14 +143,14 @@ def _reservations(wheel: Wheel, machine: Machine, claim: Tag | None, system: Tag
     root = machine.root
     if claim and claim.libc and claim.minor < system.minor:
         message = f"the tag claims {root.libc.release(claim.minor)}, and the root has {root.libc.release(system.minor)}"
-        yield note("newer-than-claimed", f"{message}, the oldest to be had" if root.conda_glibc else message)
+        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest to be had" if root.conda_glibc else message)
     if root.abi != oldest_abi:
         message = f"the wheel claims {python_name(oldest_abi)}, and the root has {python_name(root.abi)}"
-        yield note("newer-than-claimed", message, remedy="set requires-python to the oldest Python that it supports")
+        yield note(Code.NEWER_THAN_CLAIMED, message, remedy="set requires-python to the oldest Python that it supports")
     if not any(elf.is_program for elf in wheel.binaries.values()):
         return
     if machine.processor.qemu:
-        yield warning("programs-untested", "qemu runs only Python, and none of the wheel's own programs")
+        yield warning(Code.PROGRAMS_UNTESTED, "qemu runs only Python, and none of the wheel's own programs")
     if isinstance(machine.entry, Chroot):
         message = "a chroot has no /proc, without which the wheel's programs cannot find libraries by $ORIGIN"
-        yield warning("programs-untested", message, remedy="test them where bubblewrap works")
+        yield warning(Code.PROGRAMS_UNTESTED, message, remedy="test them where bubblewrap works")

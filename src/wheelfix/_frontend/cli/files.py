@@ -8,13 +8,11 @@ from wheelfix._commands.doctor.command import doctor
 from wheelfix._commands.doctor.tree import Branch, Report, lddtree
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli.console import Line
-from wheelfix._frontend.cli.documents import document
-from wheelfix._frontend.cli.session import Session
-from wheelfix._frontend.cli.text import field
+from wheelfix._frontend.cli.reports import document
+from wheelfix._frontend.cli.text import Session, field
 from wheelfix._model.errors import RefusedError, doing
-from wheelfix._model.findings import Finding
+from wheelfix._model.findings import Finding, Triage
 from wheelfix._model.text import count
-from wheelfix._model.triage import Triage
 
 
 def run_command(command: str, operands: list[str], session: Session) -> int:

@@ -4,14 +4,15 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from types import FrameType
 from typing import NoReturn
 
 from wheelfix._frontend.cli import wheels
 from wheelfix._frontend.cli.arguments import parse_arguments
 from wheelfix._frontend.cli.console import Console, Line
-from wheelfix._frontend.cli.session import Session
-from wheelfix._frontend.cli.text import Style
+from wheelfix._frontend.cli.reports import document
+from wheelfix._frontend.cli.text import Session, Style
 from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings, refuse_idle_test_options
 from wheelfix._model.errors import UsageError, WheelfixError, usage
 
@@ -47,10 +48,6 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         return wheels.run_command(command, operands, session)
     except WheelfixError as failure:
         if output["json"]:
-            from dataclasses import asdict
-
-            from wheelfix._frontend.cli.documents import document
-
             console.write(console.stdout, document(findings=[asdict(finding) for finding in failure.findings]))
         console.say(err=Style(bool(output["verbose"]), environ).findings(failure.findings))
         return 2 if isinstance(failure, UsageError) else 1

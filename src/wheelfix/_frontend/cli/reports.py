@@ -1,22 +1,22 @@
-"""Format the text reports of repair, show and check, and the table that ends a batch."""
+"""Format the commands' reports, as text and as the JSON that docs/reference/report.schema.json describes."""
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import asdict, replace
+from typing import Any, TypeAlias
 
 from wheelfix._commands.batch import Failure
+from wheelfix._commands.sizes import describe_part, describe_savings
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding
-from wheelfix._model.results import DataPath, Library, RepairResult, TestResult
+from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
-
-if TYPE_CHECKING:
-    from wheelfix._model.assessments import CheckResult, Rung, ShowResult
 
 Outcome: TypeAlias = "RepairResult | ShowResult | CheckResult | TestResult | Failure"
 _PLACES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
@@ -97,7 +97,7 @@ def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
     for finding in findings:
         if finding.severity == "note":
             yield field("note", style.headline(finding) + (f" [{finding.code}]" if style.verbose else ""), "note")
-            if style.verbose or finding.code == "traced":
+            if style.verbose or finding.code == Code.TRACED:
                 yield from style.evidence(finding, " " * 14)
             if finding.remedy:
                 yield field("", finding.remedy)
@@ -126,8 +126,6 @@ def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
 
 def assessment_report(result: ShowResult | CheckResult, style: Style) -> Iterator[Line]:
     """Format the result of `show` or of `check`."""
-    from wheelfix._model.assessments import ShowResult
-
     return _show_report(result, style) if isinstance(result, ShowResult) else _check_report(result, style)
 
 
@@ -153,8 +151,6 @@ def _show_report(result: ShowResult, style: Style) -> Iterator[Line]:
 
 
 def _size(result: ShowResult, style: Style) -> Iterator[Line]:
-    from wheelfix._commands.sizes import describe_part, describe_savings
-
     if result.size is not None:
         size = f"{'about ' * (result.status != 'unchanged')}{size_text(result.size)}"
         yield field("size", "; ".join(filter(None, [size, describe_savings(result.savings)])))
@@ -234,3 +230,20 @@ def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
     statuses = [row[0] for row in rows[1:]]
     totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
     yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")
+
+
+VERSION = 1
+
+
+def wheel_entry(outcome: Outcome) -> dict[str, Any]:
+    """Return one wheel's entry in the report."""
+    entry: dict[str, Any] = {"input": outcome.input, "status": "failed", "output": None, "tag": None}
+    if isinstance(outcome, Failure):
+        return entry | {"findings": [asdict(finding) for finding in outcome.error.findings]}
+    return entry | asdict(outcome)
+
+
+def document(**parts: Any) -> str:
+    """Serialise a report as ASCII, so that no name reaches a terminal unescaped."""
+    text = json.dumps({"version": VERSION, **parts}, indent=2, default=str)
+    return text.replace("\x7f", "\\u007f") + "\n"

@@ -5,27 +5,63 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from wheelfix._frontend.cli.console import Line
-from wheelfix._frontend.cli.demangle import demangle
+from wheelfix._frontend.cli.console import Console, Line
+from wheelfix._model.codes import Code
+from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import Finding
+from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate, count
+from wheelfix._runtime.process import execute, which
+
+_MANGLED = re.compile(r"(?<![\w./-])_Z\w+(?![\w./-])", re.ASCII)
+#: The innermost list of template arguments. The operators that are spelt with < open none.
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
+
+
+def demangle(texts: Sequence[str], environ: Mapping[str, str], *, in_full: bool) -> list[str]:
+    """Replace the mangled names in these texts. Unless `in_full`, parameters and template arguments are left out."""
+    mangled = list(dict.fromkeys(name for text in texts for name in _MANGLED.findall(text)))
+    tool = which("c++filt", environ) if mangled else None
+    if tool is None:
+        return list(texts)
+    try:
+        outcome = execute([tool, *([] if in_full else ["-p"])], environ, "\n".join(mangled).encode())
+    except MachineError:
+        # A report with mangled names is still true, and better than none.
+        return list(texts)
+    names = [] if outcome.status else outcome.stdout.splitlines()
+    plain = dict(zip(mangled, names if in_full else map(_shortened, names), strict=False))
+    return [_MANGLED.sub(lambda match: plain.get(match[0], match[0]), text) for text in texts]
+
+
+def _shortened(name: str) -> str:
+    while (shorter := _TEMPLATE_ARGUMENTS.sub("", name)) != name:
+        name = shorter
+    return name.replace("std::__cxx11::", "std::").strip()
+
 
 #: These follow the refusal or the false tag that they explain, as its evidence.
-_EVIDENCE = {"too-new-version", "unversioned-symbol", "unreliable-symbol", "packed-relocations", "library-not-allowed"}
+_EVIDENCE = {
+    Code.TOO_NEW_VERSION,
+    Code.UNVERSIONED_SYMBOL,
+    Code.UNRELIABLE_SYMBOL,
+    Code.PACKED_RELOCATIONS,
+    Code.LIBRARY_NOT_ALLOWED,
+}
 #: Every one of these is a separate thing to put right, so each keeps a line of its own, and none loses details.
 _NEVER_CUT = {
-    "missing-library",
-    "unusable-library",
-    "denied-library",
-    "retarget-difference",
-    "over-pypi-limit",
-    "over-max-size",
-    "traced",
-    "usage",
-    "install-failed",
-    "test-failed",
-    "import-failed",
-    "test-crashed",
+    Code.MISSING_LIBRARY,
+    Code.UNUSABLE_LIBRARY,
+    Code.DENIED_LIBRARY,
+    Code.RETARGET_DIFFERENCE,
+    Code.OVER_PYPI_LIMIT,
+    Code.OVER_MAX_SIZE,
+    Code.TRACED,
+    Code.USAGE,
+    Code.INSTALL_FAILED,
+    Code.TEST_FAILED,
+    Code.IMPORT_FAILED,
+    Code.TEST_CRASHED,
 }
 _MAX_PER_CODE, _MAX_REMEDIES, _MAX_EVIDENCE = 3, 6, 4
 _MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 8, 2, 4
@@ -121,7 +157,12 @@ class Style:
     def _cause(self, cause: _Cause, previous: Finding | None, indent: str) -> Iterator[Line]:
         finding = cause.finding
         yield self._first_line(finding, indent)
-        if finding.code == "missing-library" and finding.details and previous and finding.details == previous.details:
+        if (
+            finding.code == Code.MISSING_LIBRARY
+            and finding.details
+            and previous
+            and finding.details == previous.details
+        ):
             finding = replace(finding, details=("tried the same places",))
         yield from self.evidence(finding, indent + "  ")
         is_whole = self.verbose or len(cause.evidence) <= _MAX_EVIDENCE + 1
@@ -164,3 +205,16 @@ def field(label: str, text: str, style: str = "good") -> Line:
 def more(number: int, noun: str) -> str:
     """Return the phrase that stands for the items left out of a list."""
     return f"and {count(number, f'more {noun}')} (-v lists them)"
+
+
+class Session(NamedTuple):
+    """A command's resolved options, and where and how it reports."""
+
+    options: Options
+    #: Where each option came from, when that is not its flag.
+    origins: Mapping[str, str]
+    environ: Mapping[str, str]
+    console: Console
+    style: Style
+    json: bool = False
+    quiet: bool = False

@@ -6,10 +6,9 @@ from wheelfix._commands.batch import Failure, examine_all, expand
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
-from wheelfix._frontend.cli.documents import document, wheel_entry
 from wheelfix._frontend.cli.progress import Bars
-from wheelfix._frontend.cli.reports import Outcome, findings_of, status_of
-from wheelfix._frontend.cli.session import Session
+from wheelfix._frontend.cli.reports import Outcome, document, findings_of, status_of, wheel_entry
+from wheelfix._frontend.cli.text import Session
 from wheelfix._model.results import RepairResult, TestResult
 from wheelfix._runtime.runtime import no_progress
 

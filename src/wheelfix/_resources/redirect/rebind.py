@@ -8,13 +8,13 @@ from wheelfix._elf.edit import Edit
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._provenance.history import REDIRECTOR
 from wheelfix._resources.records import Data
-from wheelfix._resources.redirect.build import Wrapper, build_redirector
-from wheelfix._resources.redirect.functions import Signature, library_that_opens, signature_of
+from wheelfix._resources.redirect.build import Signature, Wrapper, build_redirector, library_that_opens, signature_of
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFiles, Stager
 from wheelfix._wheel.wheel import Wheel
@@ -30,7 +30,7 @@ def redirect(graph: Graph, data: Data, wheel: Wheel, stager: Stager, compiler: C
     pending = PendingFiles(graph)
     if graph.arch not in _ARCHES:
         message = f"--include-data redirects paths on {' and '.join(_ARCHES)}, not on {graph.arch}"
-        return graph, [error("cannot-redirect", message, remedy=_BY_HAND)]
+        return graph, [error(Code.CANNOT_REDIRECT, message, remedy=_BY_HAND)]
     # A library that is loaded with RTLD_GLOBAL must not offer its wrappers to another wheel.
     identity = "\0".join([wheel.name.distribution, *(shipment.path for shipment in data.shipments), *data.certificates])
     prefix = f"wheelfix_{hashlib.sha256(identity.encode(errors='surrogateescape')).hexdigest()[:12]}"
@@ -49,7 +49,9 @@ def redirect(graph: Graph, data: Data, wheel: Wheel, stager: Stager, compiler: C
             built = compiler.once(key, lambda: build_redirector(key, wrappers, graph.arch, graph.libc, compiler))
         except CompileError as cause:
             remedy = f"install a C compiler for {graph.arch} with {graph.libc}'s headers, or name one in CC"
-            return graph, [error("cannot-redirect", f"{cause}; --include-data compiles a small library", remedy=remedy)]
+            return graph, [
+                error(Code.CANNOT_REDIRECT, f"{cause}; --include-data compiles a small library", remedy=remedy)
+            ]
         pending.graph = graph.replaced([built.binary], {key: tuple(built.edges)})._replace(data_reader=key)
         for user, found in users.items():
             pending[user].link(Edge(REDIRECTOR, Kind.HOST, key, Step(SearchRule.REDIRECT)))
@@ -112,10 +114,10 @@ def _not_followed(graph: Graph, data: Data, redirected: set[str]) -> Iterator[Fi
         else:
             continue
         message = f"{binary.label} may open {shipment.path} {how}"
-        yield warning("not-redirected", message, file=shipment.path, library=binary.label, remedy=remedy)
+        yield warning(Code.NOT_REDIRECTED, message, file=shipment.path, library=binary.label, remedy=remedy)
     own = (graph.binaries[key] for key in graph.own)
     if outside := [b.label for b in own if b.place and b.place.tree != "site" and b.place.scheme != "scripts"]:
         message = f"no fixed path leads from {abbreviate(outside)}, outside site-packages, to the shipped data"
         yield warning(
-            "not-redirected", message, file=outside[0], remedy="if it opens that data, move it into the package"
+            Code.NOT_REDIRECTED, message, file=outside[0], remedy="if it opens that data, move it into the package"
         )

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options, StrPath
 from wheelfix._platforms.tags import Tag
 from wheelfix._provenance.environment import interpreter
-from wheelfix._roots.environment import VirtualEnvironment
 from wheelfix._roots.modules import modules_of
 from wheelfix._roots.processes import run_limited
-from wheelfix._roots.requirements import Destination, install_with_requirements, link_as
+from wheelfix._roots.virtualenv import Destination, VirtualEnvironment, install_with_requirements, link_as
 from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
@@ -78,7 +78,7 @@ def observe(wheel: Wheel, target: Target, options: Options, compiler: Compiler, 
         how = f"exited with status {finished.status}" if finished.status else f"ran over {options.test_timeout} s"
         raise RefusedError(
             error(
-                "trace-failed",
+                Code.TRACE_FAILED,
                 f"the test command {how} on the unrepaired wheel, so the trace is incomplete",
                 details=tuple(finished.output.splitlines()[-_OUTPUT_LINES:]),
                 remedy="make it pass on this machine; --test-requires and --lib-dir give it packages and libraries",
@@ -106,7 +106,7 @@ def _action(logged: str, path: str, started: int) -> str:
 
 
 def _impossible(cause: str, remedy: str) -> MachineError:
-    return MachineError(error("trace-failed", f"--trace cannot run: {cause}", remedy=remedy))
+    return MachineError(error(Code.TRACE_FAILED, f"--trace cannot run: {cause}", remedy=remedy))
 
 
 def _install(wheel: Wheel, target: Target, folder: Path, options: Options, runtime: Runtime) -> VirtualEnvironment:

@@ -1,17 +1,27 @@
-"""The steps of a trace: observe, choose, and report the settings that stand for it."""
+"""Turn the calls of a trace into the options that ship what was opened."""
 
 import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from wheelfix._loader.graph import Binary, Kind
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options, flag
-from wheelfix._resources.review import review_passed_over
-from wheelfix._resources.scanner import PathScanner
-from wheelfix._resources.selection import Selection
+from wheelfix._platforms.libraries import is_libc
+from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._resources.files import resolved_path
+from wheelfix._resources.finder import Finder, PathScanner, is_standard_folder
+from wheelfix._resources.records import Resource, Use
+from wheelfix._resources.selection import Selection, review_passed_over
+from wheelfix._resources.trace.observe import Call
 from wheelfix._roots.store import require_extra
 from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.rewrite.compiler import Compiler
+from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -23,7 +33,6 @@ def trace(
     The repair then goes by those options alone, so they give the same wheel without a trace.
     """
     require_extra("installer")
-    from wheelfix._resources.trace.choose import choose
     from wheelfix._resources.trace.observe import observe
 
     options = resolver.policy.options
@@ -41,5 +50,164 @@ def trace(
     message = "these settings give the same wheel without --trace" if settings else "the trace found nothing to add"
     return replace(options, **values), [
         *review_passed_over(data, additions.passed_over),
-        note("traced", message, details=tuple(settings)),
+        note(Code.TRACED, message, details=tuple(settings)),
     ]
+
+
+#: A path that no string names ships only from these folders of a prefix. The others may hold the test's input.
+_INSTALLED = ("share", "lib", "lib64", "libexec")
+
+
+class Additions(NamedTuple):
+    """Values to add to the options of the same names, and what was opened and does not ship."""
+
+    include: list[str]
+    include_data: list[str]
+    exclude_data: list[str]
+    passed_over: list[PassedOver]
+
+
+def choose(calls: Sequence[Call], selection: Selection, finder: Finder) -> Additions:
+    """Add what the shipped binaries opened to a selection, and return the options that select the same."""
+    before, known = selection.data(), len(selection.passed_over)
+    written = {resolved_path(finder.host, call.path) for call in calls if call.action == "write"}
+    selection.exclude(path for path in written if path)
+    chooser = _Chooser([call for call in calls if call.action != "write"], selection, finder)
+    chooser.follow()
+
+    after = selection.data()
+    shipped = {shipment.path for shipment in before.shipments}
+    folders = sorted(shipment.path for shipment in after.shipments if shipment.path not in shipped)
+    siblings = [sibling.path for sibling, _ in after.siblings[len(before.siblings) :]]
+    # With no redirector to lead its old name to the copy, a library must keep that name.
+    renamed = [] if after.shipments or after.certificates else chooser.reopened
+    passed_over = selection.passed_over[known:]
+    left_out = {path for path, _ in passed_over if any(is_under(path, folder) for folder in folders)}
+    # What the user's own options ship stays in, with the folders that lead to it from a path that they name.
+    kept = [(shipment.path, shipment.path + file.suffix) for shipment in before.shipments for file in shipment.files]
+    left_out -= {path for path in left_out for named, file in kept if is_under(path, named) and is_under(file, path)}
+    return Additions(
+        include=sorted({*siblings, *renamed}),
+        include_data=[*folders, *sorted(after.certificates.keys() - before.certificates.keys())],
+        exclude_data=sorted(left_out),
+        passed_over=passed_over,
+    )
+
+
+class _Chooser:
+    def __init__(self, calls: Sequence[Call], selection: Selection, finder: Finder) -> None:
+        self._selection, self._finder = selection, finder
+        self._calls: defaultdict[Place | str, list[Call]] = defaultdict(list)
+        for call in calls:
+            self._calls[call.caller].append(call)
+        #: The paths by which vendored libraries were opened again.
+        self.reopened: list[str] = []
+
+    def follow(self) -> None:
+        """Go through the calls of each shipped binary. A plugin that is added has made calls too."""
+        done: set[str] = set()
+        while new := [binary for binary in self._selection.graph.shipped() if binary.key not in done]:
+            done.update(binary.key for binary in new)
+            siblings = {sibling.key for _, sibling in self._selection.data().siblings}
+            for binary in new:
+                # One run loads only some siblings, and those that it does not have siblings of their own.
+                if binary.key in siblings:
+                    self._take_siblings(binary)
+                for call in self._calls_of(binary):
+                    self._take(binary, call)
+            for path in self._opened_by_the_system():
+                if resource := self._own(path):
+                    self._selection.add_found(resource)
+
+    def _calls_of(self, binary: Binary) -> Iterator[Call]:
+        """Yield a binary's calls. The run may have loaded another copy of it, such as the build tree's."""
+        for caller, calls in self._calls.items():
+            is_copy = isinstance(caller, str) and self._selection.resolver.is_same_build(binary, caller)
+            if is_copy or caller in (binary.place, binary.key):
+                yield from calls
+
+    def _opened_by_the_system(self) -> Iterator[str]:
+        """Yield what libraries such as libstdc++ and GLib opened, which may have been for a shipped binary."""
+        edges = (edge for edges in self._selection.graph.edges.values() for edge in edges)
+        stems = tuple({e.library.partition(".so")[0] + ".so" for e in edges if not e.target and not is_libc(e.library)})
+        for caller, calls in self._calls.items():
+            if isinstance(caller, str) and posixpath.basename(caller).startswith(stems):
+                yield from (call.path for call in calls if call.path.startswith("/"))
+
+    def _resources(self, binary: Binary) -> list[Resource]:
+        return [resource for resource in self._selection.resources(binary) if isinstance(resource, Resource)]
+
+    def _take_siblings(self, binary: Binary) -> None:
+        for resource in self._resources(binary):
+            if resource.use is Use.SIBLING:
+                self._selection.add_found(resource)
+
+    def _take(self, binary: Binary, call: Call) -> None:
+        path = call.path
+        if call.action == "load" and self._take_library(binary, path):
+            return
+        resource = self._own(path)
+        verdict = resource or self._named_by(binary, path)
+        if isinstance(verdict, Resource):
+            self._selection.add_found(verdict)
+        elif verdict:
+            self._selection.passed_over.append(verdict)
+
+    def _take_library(self, binary: Binary, name: str) -> bool:
+        """Take a library that is opened by its name, or beside the one that opens it. Tell whether it was one."""
+        library = self._finder.location(binary)
+        folder = resolved_path(self._finder.host, posixpath.dirname(name)) if "/" in name else None
+        if "/" in name and not (library and folder == library.folder):
+            return False
+        shipped = {binary.key for binary in self._selection.graph.shipped()}
+        edge = self._selection.resolver.dlopen(binary.key, name)
+        if edge.kind is not Kind.HOST or edge.target is None:
+            return True
+        path = name if "/" in name else posixpath.join(edge.step.directory if edge.step else "", name)
+        if edge.target in shipped:
+            self.reopened += [path] * all(edge.target != other.target for other in self._selection.graph.included)
+        else:
+            self._selection.add_found(Resource(Use.SIBLING, path, edge.target, binary))
+        self._take_siblings(binary)
+        return True
+
+    def _own(self, path: str) -> Resource | None:
+        """Find the whole of the shipped library's own folder that holds this path."""
+        resolved = resolved_path(self._finder.host, path)
+        shipped = self._selection.graph.shipped()
+        holders = [
+            resource
+            for binary in shipped
+            for resource in self._resources(binary)
+            if is_under(path, resource.path) or (resolved and is_under(resolved, resource.resolved))
+        ]
+        if certificates := [resource for resource in holders if resource.use is Use.CERTIFICATES]:
+            return max(certificates, key=lambda resource: len(resource.path))
+        if resolved is None:
+            return None
+        holders += filter(None, (self._widest_own(binary, path) for binary in shipped))
+        return min(holders, key=lambda resource: len(resource.resolved), default=None)
+
+    def _widest_own(self, binary: Binary, path: str) -> Resource | None:
+        library, widest = self._finder.location(binary), None
+        entry = posixpath.join(
+            resolved_path(self._finder.host, posixpath.dirname(path)) or "", posixpath.basename(path)
+        )
+        if library and any(is_under(entry, posixpath.join(library.prefix, name)) for name in _INSTALLED):
+            while isinstance(verdict := self._finder.judge(binary, path), Resource):
+                widest, path = verdict, posixpath.dirname(path)
+        return widest
+
+    def _named_by(self, binary: Binary, path: str) -> Resource | PassedOver | None:
+        """Judge a path that is no library's own. It may still ship if it is compiled into the binary that opened it."""
+        library = self._finder.location(binary)
+        strings = self._selection.strings(binary, path.split("/")[1:2]).paths
+        named = [p for p in strings if is_under(path, p) and not is_standard_folder(p, library)]
+        verdict = self._finder.judge(binary, path, is_own=True)
+        if not isinstance(verdict, Resource):
+            return verdict
+        if self._finder.is_systems(binary, path):
+            return PassedOver(path, "part of the user's system")
+        if not named:
+            return PassedOver(path, f"not named in {binary.label}, so it may be the test's input")
+        return verdict

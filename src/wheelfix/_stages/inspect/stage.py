@@ -1,19 +1,22 @@
 """The inspect stage: gather what the judge and the plan need from the disk, so that they need not read it."""
 
+import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, DataFile, Graph
+from wheelfix._loader.rejections import dlopen_rejections, file_rejections
 from wheelfix._provenance.history import History
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
+from wheelfix._runtime.paths import exists
 from wheelfix._runtime.workers import Workers
-from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.inspect.disassembly import Instructions
-from wheelfix._stages.inspect.instructions import read_instructions
+from wheelfix._stages.inspect.instructions import Instructions, read_instructions
 from wheelfix._wheel.contents import Contents
+from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -84,3 +87,35 @@ def _digests(
         for binary in shipped
     }
     return sources, sources | {binary.key: by_path[binary.staged] for binary in shipped if binary.staged}
+
+
+def checksum_file(binary: Binary, wheel: Contents) -> str | None:
+    """Return the path of a library's checksum, on the host or in the wheel, if it has one."""
+    if binary.place:
+        folder = posixpath.dirname(binary.place.path)
+        paths = (posixpath.join(folder, name) for name in _names(binary.place.name))
+        return next((path for path in paths if binary.place._replace(path=path) in wheel.members), None)
+    if binary.host_path is None:
+        return None
+    folder, name = os.path.split(binary.host_path)
+    return next(filter(exists, (os.path.join(folder, one) for one in _names(name))), None)
+
+
+def _names(library: str) -> tuple[str, ...]:
+    """Name the files in which OpenSSL, GnuTLS and libgcrypt, fipscheck, and NSS keep a library's checksum."""
+    return f".{library}.hmac", f"fipscheck/{library}.hmac", library.removesuffix(".so") + ".chk"
+
+
+def with_opened_libraries(graph: Graph, wheel: Wheel) -> Graph:
+    """Return the graph with `opened` filled in. The sources are read only if dlopen might reject something."""
+    libraries = {binary.key: binary.elf for binary in graph.shipped() if not binary.elf.is_program}
+    rejections = (one for elf in libraries.values() for one in file_rejections(elf, graph.libc))
+    if not (
+        any(one.accepted_from is None for one in rejections)
+        or any(elf.no_default_directories for elf in libraries.values())
+        or any(dlopen_rejections(libraries, graph.libc))
+    ):
+        return graph
+    code = LoadingCode(wheel)
+    places = ((key, graph.binaries[key].place) for key in libraries)
+    return graph._replace(opened=tuple(key for key, place in places if place and any(code.openers(place))))

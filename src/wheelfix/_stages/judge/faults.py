@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.needs import original_name
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.android import android_refusal, is_for_android
-from wheelfix._platforms.libc import GLIBC
-from wheelfix._stages.judge.intruders import intrusions
-from wheelfix._stages.judge.loading import Processes, loading_faults
-from wheelfix._stages.judge.sets import split_sets
+from wheelfix._platforms.libc import GLIBC, android_refusal, is_for_android
+from wheelfix._platforms.libraries import GLIB_EXTRAS, SETS, is_hashed, unhashed
+from wheelfix._stages.judge.loading import Processes, Start, loading_faults
 from wheelfix._wheel.names import WheelName
 
 
@@ -37,10 +37,10 @@ def file_faults(graph: Graph, name: WheelName, isa_level: int, options: Options)
         if elf.isa_level > isa_level:
             message = f"{label} is marked as needing x86-64-v{elf.isa_level}, and will not load on older CPUs"
             if options.disable_isa_ext_check:
-                found.append(warning("isa-level-waived", message, file=label))
+                found.append(warning(Code.ISA_LEVEL_WAIVED, message, file=label))
             else:
                 remedy = "rebuild it with -march=x86-64, or accept that with --disable-isa-ext-check"
-                found.append(error("isa-level", message, file=label, remedy=remedy))
+                found.append(error(Code.ISA_LEVEL, message, file=label, remedy=remedy))
         yield from (replace(finding, chain=chains(binary.key)) for finding in found)
         if elf.alignment < page and not elf.demands.shifted_segments:
             unaligned.append(label)
@@ -51,7 +51,7 @@ def file_faults(graph: Graph, name: WheelName, isa_level: int, options: Options)
     if unaligned:
         message = f"a kernel with {page >> 10} KB pages cannot load {abbreviate(unaligned)}"
         remedy = f"link with -Wl,-z,max-page-size={page}"
-        yield warning("page-alignment", message, file=unaligned[0], remedy=remedy)
+        yield warning(Code.PAGE_ALIGNMENT, message, file=unaligned[0], remedy=remedy)
 
 
 def waivers_used(graph: Graph, options: Options) -> Waivers:
@@ -68,15 +68,15 @@ def _executable_stack(binary: Binary, options: Options) -> Finding:
     label = binary.label
     if binary.elf.is_program:
         message = f"the program {label} asks for an executable stack, which hardened systems deny"
-        return warning("executable-stack-program", message, file=label, remedy="link with -Wl,-z,noexecstack")
+        return warning(Code.EXECUTABLE_STACK_PROGRAM, message, file=label, remedy="link with -Wl,-z,noexecstack")
     message = f"{label} asks for an executable stack, so glibc 2.41 and later will not dlopen it"
     if options.allow_execstack:
-        return warning("executable-stack-waived", message, file=label)
+        return warning(Code.EXECUTABLE_STACK_WAIVED, message, file=label)
     remedy = (
         "link with -Wl,-z,noexecstack; or pass --clear-execstack if no code runs on its stack, "
         "or --allow-execstack to ship it as it is"
     )
-    return error("executable-stack", message, file=label, remedy=remedy)
+    return error(Code.EXECUTABLE_STACK, message, file=label, remedy=remedy)
 
 
 def _python_faults(binary: Binary, name: WheelName) -> Iterator[Finding]:
@@ -84,10 +84,68 @@ def _python_faults(binary: Binary, name: WheelName) -> Iterator[Finding]:
     symbols = [s.name for s in binary.elf.symbols.imports if s.name.startswith(("PyUnicodeUCS", "PyFPE_"))]
     if fpe := tuple(symbol for symbol in symbols if symbol.startswith("PyFPE_")):
         message = f"{label} needs a Python built --with-fpectl, which most are not"
-        yield error("python-fpe", message, file=label, symbols=fpe, remedy="rebuild it with another Python")
+        yield error(Code.PYTHON_FPE, message, file=label, symbols=fpe, remedy="rebuild it with another Python")
     for width, is_wide in (("UCS2", False), ("UCS4", True)):
         used = tuple(symbol for symbol in symbols if symbol.startswith(f"PyUnicode{width}_"))
         if used and not all(abi.startswith("cp") and abi.endswith("u") == is_wide for abi in name.abis):
             message = f"{label} needs a {width} Python, which the ABI tag {'.'.join(name.abis)} does not ensure"
             remedy = "build the wheel with the Python that its tag names"
-            yield error("unicode-width", message, file=label, symbols=used, remedy=remedy)
+            yield error(Code.UNICODE_WIDTH, message, file=label, symbols=used, remedy=remedy)
+
+
+def split_sets(graph: Graph) -> Iterator[Finding]:
+    """Warn where a process would hold a private copy of a set's state beside the system's."""
+    shipped = graph.shipped()
+    edges = (edge for binary in shipped for edge in graph.edges[binary.key])
+    system = {edge.library for edge in edges if edge.kind in (Kind.SYSTEM, Kind.EXCLUDED)}
+    for library_set in SETS:
+        if not (left := [name for name in library_set.members if name in system]):
+            continue
+        # A copy that keeps its name serves the system's members too, if it is loaded first.
+        private = (binary for binary in shipped if binary.path or is_hashed(binary.elf.soname or ""))
+        members = set(library_set.members).difference(GLIB_EXTRAS)
+        if copies := [binary for binary in private if original_name(binary) in members]:
+            yield warning(
+                Code.SPLIT_LIBRARY_SET,
+                f"the wheel has its own {abbreviate([copy.label for copy in copies])}, but takes {abbreviate(left)} "
+                f"from the system; two copies of {library_set.name} in one process can crash it",
+                file=copies[0].label,
+                library=left[0],
+                remedy=f"repair the wheel as it was built, with or without --vendor {library_set.members[0]}",
+            )
+
+
+#: std::locale::classic(). The locale's facets are what two runtimes in one process disagree about.
+_LIBSTDCXX_MARK = "_ZNSt6locale7classicEv"
+
+
+def intrusions(processes: Processes) -> Iterator[Finding]:
+    """Yield at most one warning of each kind. What only a program loads harms no other package."""
+    graph = processes.graph
+    libraries = [binary for binary in graph.shipped() if not binary.elf.is_program]
+    flushing = [binary for binary in libraries if binary.elf.flushes_subnormals]
+    exporting = [binary for binary in libraries if _exports_static_libstdcxx(binary)]
+    in_python = processes.loaded(Start.IMPORTED, Start.UNKNOWN) if flushing or exporting else set()
+    for code, found, effect, remedy in (
+        (
+            Code.FAST_MATH,
+            flushing,
+            "the start-up code of -ffast-math in {} turns subnormal numbers into zero for the whole process",
+            "leave -ffast-math, -Ofast and -funsafe-math-optimizations out of the link command, or use GCC 13 or later",
+        ),
+        (
+            Code.STATIC_LIBSTDCXX,
+            exporting,
+            "a static libstdc++ is exported by {}, and can crash beside another C++ module",
+            "link with -Wl,--exclude-libs,ALL",
+        ),
+    ):
+        if found := [binary for binary in found if binary.key in in_python]:
+            message = effect.format(abbreviate([binary.label for binary in found]))
+            yield warning(code, message, file=found[0].label, chain=graph.chains()(found[0].key), remedy=remedy)
+
+
+def _exports_static_libstdcxx(binary: Binary) -> bool:
+    names = (binary.elf.soname or "", *(link.name for link in binary.elf.links))
+    is_dynamic = any(unhashed(name).startswith("libstdc++.so") for name in names)
+    return not is_dynamic and binary.elf.symbols.defines(_LIBSTDCXX_MARK)

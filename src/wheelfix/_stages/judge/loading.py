@@ -6,12 +6,13 @@ from functools import cached_property
 
 from wheelfix._loader.graph import Binary, Graph, Kind
 from wheelfix._loader.rejections import Rejection, dlopen_rejections, file_rejections
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.libraries import WITH_PYTHON, is_libc
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import is_extension
 
 
 class Start(Enum):
@@ -79,7 +80,7 @@ def _by_file(processes: Processes) -> Iterator[tuple[str, Rejection, bool]]:
         for binary in graph.shipped()
         for rejection in file_rejections(binary.elf, graph.libc)
         # What a later release accepts, or --retarget mends, is a need of the tag.
-        if rejection.accepted_from is None and rejection.code != "packed-relocations"
+        if rejection.accepted_from is None and rejection.code != Code.PACKED_RELOCATIONS
     ]
     if not found:
         return
@@ -128,7 +129,7 @@ def _libraries_out_of_sight(graph: Graph, files: list[Binary], start: Start) -> 
         system = [edge.library for edge in edges if edge.kind is Kind.SYSTEM and edge.library not in names]
         if binary.elf.no_default_directories and system:
             what = f"the mark of -z nodefaultlib, which hides the system's {abbreviate(system)}"
-            yield binary.key, Rejection("no-default-libraries", what, "link it without that option")
+            yield binary.key, Rejection(Code.NO_DEFAULT_LIBRARIES, what, "link it without that option")
         names.update(name for edge in edges for name in (edge.name, edge.library))
         names.add(binary.elf.soname or "")
     # A library from outside may bring any other with it, and the system's bring each other.
@@ -137,4 +138,4 @@ def _libraries_out_of_sight(graph: Graph, files: list[Binary], start: Start) -> 
             absent = _unlinked_versions(graph, binary) - names - tables.system_libraries().keys()
             if absent := {name for name in absent if not is_libc(name)}:
                 what = f"symbol versions of {abbreviate(sorted(absent))}, which nothing links"
-                yield binary.key, Rejection("unloadable-file", what, "link it with that library again")
+                yield binary.key, Rejection(Code.UNLOADABLE_FILE, what, "link it with that library again")

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from wheelfix._loader.graph import Edge, Graph, Kind
 from wheelfix._loader.needs import Need, needs_of
-from wheelfix._model.findings import Finding, Severity, has_errors, note
+from wheelfix._model.codes import Code
+from wheelfix._model.findings import Finding, Severity, graded, has_errors, note
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, libc_of
-from wheelfix._platforms.libraries import is_libc
-from wheelfix._platforms.sets import is_vendored_on_request
+from wheelfix._platforms.libraries import is_libc, is_vendored_on_request
 from wheelfix._platforms.tags import Tag
 from wheelfix._stages.judge.faults import Waivers, file_faults, waivers_used
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.names import WheelName
 
 _REMEDIES = {
-    "private-version": "GLIBC_PRIVATE ties a file to one build of glibc; use a public function, or --exclude it",
-    "library-not-allowed": "it is part of the C library, so it cannot be vendored; drop the link or --exclude it",
+    Code.PRIVATE_VERSION: "GLIBC_PRIVATE ties a file to one build of glibc; use a public function, or --exclude it",
+    Code.LIBRARY_NOT_ALLOWED: "it is part of the C library, so it cannot be vendored; drop the link or --exclude it",
 }
 
 
@@ -58,10 +58,10 @@ class Verdict(NamedTuple):
                 vendorable = need.library and not is_libc(need.library)
                 remedy = f"ship a private copy with --vendor {need.library}" if vendorable else None
             findings.append(
-                Finding(
-                    code=need.code,
-                    severity=severity,
-                    message=f"{label} needs {need.what}" + (", which no tag allows" if need.minor is None else ""),
+                graded(
+                    need.code,
+                    severity,
+                    f"{label} needs {need.what}" + (", which no tag allows" if need.minor is None else ""),
                     file=label,
                     library=need.library,
                     version=need.version,
@@ -100,7 +100,7 @@ def judge(graph: Graph, name: WheelName, target: Target, options: Options) -> Ve
             f"glibc 2.{minor} is newer than wheelfix's tables; the tag follows PEP 600, "
             f"with the other system libraries held to manylinux_2_{known[-1]}"
         )
-        faults.append(note("newer-glibc", message))
+        faults.append(note(Code.NEWER_GLIBC, message))
     return verdict._replace(best=Tag(graph.libc, next((tag for tag in known if tag >= minor), minor), graph.arch))
 
 

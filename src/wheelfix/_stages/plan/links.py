@@ -4,16 +4,20 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.strippable import StripLevel, payload_not_stripped
+from wheelfix._elf.stub import alias_library
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin, is_understood
 from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.options import Options, matches
-from wheelfix._stages.plan.relocate import edges_of
-from wheelfix._stages.resolve.patterns import unmatched_pattern
+from wheelfix._model.text import abbreviate
+from wheelfix._stages.plan.placement import edges_of
+from wheelfix._stages.resolve.policy import unmatched_pattern
 from wheelfix._wheel.places import Place
 
 _LEFT_OUT = (Kind.SYSTEM, Kind.EXCLUDED, Kind.DRIVER)
@@ -139,7 +143,7 @@ class _Linker:
             elif edge.provider and place.tree != "site" and not python:
                 message = f"{label} lies outside site-packages, so no fixed path leads it to {edge.name}"
                 remedy = f"move it into the package, or pass --vendor {edge.name}"
-                self.findings.append(error("no-fixed-path", message, file=label, library=edge.name, remedy=remedy))
+                self.findings.append(error(Code.NO_FIXED_PATH, message, file=label, library=edge.name, remedy=remedy))
             elif edge.provider:
                 for folder in edge.provider.directories:
                     add(Place("platlib", posixpath.normpath(f"{folder}/library")))
@@ -149,7 +153,7 @@ class _Linker:
         for entry in entries:
             if set(entry[1:]) & set(":$"):
                 message = f"{label} needs the search path {entry}, but the loader reads : and $ as syntax"
-                self.findings.append(error("bad-search-path", message, file=label, remedy="rename that folder"))
+                self.findings.append(error(Code.BAD_SEARCH_PATH, message, file=label, remedy="rename that folder"))
         if not entries:
             return tuple(entry for entry in elf.search_path if entry in own or entry in kept)
         return (*own, *entries, *kept)
@@ -161,7 +165,7 @@ class _Linker:
         found = self.installed.first(folders if planned else added, name)
         if found and found != planned and edge.kind is not Kind.PYTHON:
             message = f"{label} would load {found} instead of {planned or f'the {name} that is left out'}"
-            self.findings.append(error("bad-search-path", message, file=label, library=name, remedy=_SEPARATE))
+            self.findings.append(error(Code.BAD_SEARCH_PATH, message, file=label, library=name, remedy=_SEPARATE))
         step = edge.step
         if "/" in edge.name and name != edge.name:
             step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
@@ -169,7 +173,7 @@ class _Linker:
         if by_entry and step and not matches(step.directory, self.options.keep_rpath):
             message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
             remedy = f"if users have it there, pass --keep-rpath {step.directory}"
-            self.findings.append(warning("rpath-dropped", message, file=label, library=name, remedy=remedy))
+            self.findings.append(warning(Code.RPATH_DROPPED, message, file=label, library=name, remedy=remedy))
 
 
 def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: InstalledTree[Place]) -> Iterator[Finding]:
@@ -187,7 +191,7 @@ def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: Insta
                 label, name = item.binary.label, edge.library
                 message = f"{label} would load {found[name]} instead of the {name} that is left out"
                 details = (f"it inherits the RPATH of {parent.binary.label}",)
-                yield error("bad-search-path", message, file=label, library=name, details=details, remedy=_SEPARATE)
+                yield error(Code.BAD_SEARCH_PATH, message, file=label, library=name, details=details, remedy=_SEPARATE)
 
 
 def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
@@ -197,14 +201,42 @@ def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
         return
     if options.patcher == "none":
         message = f"{label} must be patched, and --patcher none forbids that"
-        yield error("cannot-patch", message, file=label, remedy="pass --patcher patchelf")
+        yield error(Code.CANNOT_PATCH, message, file=label, remedy="pass --patcher patchelf")
     elif edit.adds_names and not elf.has_sections:
         message = f"{label} must be patched, but it has no section headers, which the edit needs"
-        yield error("cannot-patch", message, file=label, remedy="use a build that sstrip or UPX has not touched")
+        yield error(Code.CANNOT_PATCH, message, file=label, remedy="use a build that sstrip or UPX has not touched")
     elif edit.adds_names and elf.payload and elf.is_program:
         message = f"{label} must be patched, which would displace the {elf.payload:,} bytes appended to it"
         remedy = "ship that payload as a file of its own, or link the program with its final $ORIGIN RPATH"
-        yield error("cannot-patch", message, file=label, remedy=remedy)
+        yield error(Code.CANNOT_PATCH, message, file=label, remedy=remedy)
     elif edit.adds_names and elf.payload:
         message = f"{label} has {elf.payload:,} bytes appended; they still end it, but it has grown before them"
-        yield warning("payload-displaced", message, file=label, remedy="if they are a signature, sign it again")
+        yield warning(Code.PAYLOAD_DISPLACED, message, file=label, remedy="if they are a signature, sign it again")
+
+
+def replace_aliases(placed: Sequence[Placed], homes: Homes) -> tuple[list[Placed], dict[Place, bytes]]:
+    """Return the files that stay, and a stub for each further name in a library's own folder."""
+    stubs = {}
+    for binary, place, *_ in (item for item in placed if item.vendored and not item.binary.elf.is_program):
+        home = homes[binary.key, place.tree]
+        if home != place and posixpath.dirname(home.path) == posixpath.dirname(place.path) and "$" not in home.name:
+            stubs[place] = alias_library(ARCHES[binary.elf.arch], place.name, home.name)
+    return [item for item in placed if item.place not in stubs or not item.vendored], stubs
+
+
+def broken_checksums(placed: Sequence[Placed], checksums: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield one warning for all the files that are patched, or copied without their checksum."""
+    broken = {
+        file.binary.label: checksums[file.binary.key]
+        for file in placed
+        if file.binary.key in checksums and (file.vendored or file.changes)
+    }
+    if broken:
+        first = next(iter(broken))
+        yield warning(
+            Code.FIPS_CHECKSUM,
+            f"the FIPS checksum of {abbreviate(list(broken))} no longer holds, so a host in FIPS mode may abort",
+            file=first,
+            details=tuple(f"{label}: {path}" for label, path in broken.items()),
+            remedy="use a build without the integrity check, or leave the library to the system with --exclude",
+        )

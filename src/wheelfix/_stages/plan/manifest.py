@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._loader.graph import DataFile
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._stages.plan.links import Placed
-from wheelfix._stages.plan.relocate import Relocation
+from wheelfix._stages.plan.placement import Relocation
 from wheelfix._wheel import layout
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
@@ -73,7 +74,7 @@ def make_manifest(
         first = entries.setdefault(place, entry)
         if first is not entry and not _same(first.source, entry.source):
             message = f"{origin} would overwrite {origins[place]}, since both belong at {place} in {place.scheme}"
-            findings.append(error("file-collision", message, file=str(place), remedy="remove or rename one"))
+            findings.append(error(Code.FILE_COLLISION, message, file=str(place), remedy="remove or rename one"))
         origins.setdefault(place, origin)
 
     changed = {item.binary.place: item for item in placed if item.changes and not item.vendored}
@@ -95,7 +96,7 @@ def make_manifest(
     entries |= {place: OutputFile(text, 0o644, stamp) for place, text in written.items()}
     for place in layout.file_and_folder(entries):
         message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
-        findings.append(error("file-collision", message, file=str(place), remedy="remove or rename it"))
+        findings.append(error(Code.FILE_COLLISION, message, file=str(place), remedy="remove or rename it"))
 
     same_files = wheel.tidy and not (changed or vendored or data or moved.moves)
     # The wheel format recommends .dist-info last.

@@ -11,7 +11,7 @@ from functools import cache
 
 from wheelfix._loader.graph import Graph
 from wheelfix._model.options import matches
-from wheelfix._stages.plan.relocate import edges_of
+from wheelfix._stages.plan.placement import edges_of
 
 
 def _hash(parts: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Choose the folder that each library is copied to.
+"""Decide which of the wheel's own files move, and the folder that each library is copied to.
 
 Relative paths hold only within a tree (site-packages or the prefix), so each tree gets its own copies. The
 exception is a wheel for one version of Python, whose programs can search the few folders where site-packages may be.
@@ -8,13 +8,59 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._loader.search import after_origin
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.text import abbreviate
-from wheelfix._stages.plan.relocate import Relocation, edges_of
+from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
+
+_OPENERS = frozenset({"dlopen", "dlmopen"})
+
+
+class Relocation(NamedTuple):
+    """The moves of the wheel's own files. Calling it gives a file's place in the output."""
+
+    #: The scheme of the output's top level.
+    root: str
+    moves: dict[Place, Place]
+    #: The top-level names that go from purelib to platlib. A folder's ends in a slash.
+    packages: tuple[str, ...]
+
+    def __call__(self, place: Place) -> Place:
+        return self.moves.get(place, place)
+
+
+def _opens_libraries(binary: Binary) -> bool:
+    return any(symbol.name in _OPENERS for symbol in binary.elf.symbols.imports)
+
+
+def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
+    """Return a file's edges and, if it calls dlopen, those of the --include libraries."""
+    edges = graph.edges[binary.key]
+    if graph.included and _opens_libraries(binary):
+        return (*edges, *(edge for edge in graph.included if edge.target != binary.key))
+    return edges
+
+
+def _top(place: Place) -> str:
+    return "".join(place.path.partition("/")[:2])
+
+
+def relocate(wheel: Contents, graph: Graph) -> Relocation:
+    """Move the packages that have binaries from purelib to platlib."""
+    # Moving the binary alone would split its package wherever purelib and platlib are different folders.
+    native = {_top(place) for place in wheel.binaries if place.in_site}
+    pure = [place for place in wheel.members if place.scheme == "purelib"]
+    moving = [place for place in pure if _top(place) in native]
+    root = wheel.root
+    if root == "purelib" and (moving or any(not binary.place for binary in graph.shipped())):
+        root = "platlib"
+        moving = [p for p in pure if _top(p) in native or wheel.members[p].file.name == p.path]
+    moves = {place: Place("platlib", place.path) for place in moving}
+    return Relocation(root, moves, tuple(sorted(set(map(_top, moving)))))
 
 
 class Copy(NamedTuple):
@@ -97,12 +143,12 @@ def _second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
     """Report the wheel's own libraries that are copied into another tree."""
     if labels := [library.label for library in libraries]:
         message = f"no fixed path joins site-packages and the prefix, so a second copy ships of {abbreviate(labels)}"
-        yield note("copied-across-schemes", message, file=labels[0])
+        yield note(Code.COPIED_ACROSS_SCHEMES, message, file=labels[0])
     for library in libraries:
         if _may_look_beside_itself(graph, library):
             message = f"{library.label} may look for files beside itself, and its second copy has none there"
             remedy = "if it does, put the library and the files that link it in one folder of the package"
-            yield warning("rpath-dropped", message, file=library.label, remedy=remedy)
+            yield warning(Code.RPATH_DROPPED, message, file=library.label, remedy=remedy)
 
 
 def _may_look_beside_itself(graph: Graph, library: Binary) -> bool:

@@ -6,20 +6,18 @@ from typing import NamedTuple
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import DataFile, Graph
 from wheelfix._loader.installed import InstalledTree
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.plan.aliases import replace_aliases
-from wheelfix._stages.plan.checksums import broken_checksums
-from wheelfix._stages.plan.links import Homes, Placed, link_binaries
+from wheelfix._stages.plan.links import Homes, Placed, broken_checksums, link_binaries, replace_aliases
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
-from wheelfix._stages.plan.placement import Placement, place_binaries
+from wheelfix._stages.plan.placement import Placement, Relocation, place_binaries, relocate
 from wheelfix._stages.plan.provenance import provenance_files
-from wheelfix._stages.plan.relocate import Relocation, relocate
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
@@ -86,7 +84,7 @@ def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
     places = [homes[edge.target, "site"] for edge in graph.included if edge.target]
     return [
         note(
-            "load-from",
+            Code.LOAD_FROM,
             f"load {place.name} from {place.path}, under site-packages",
             file=place.path,
             library=place.name,
@@ -118,7 +116,7 @@ def _name_and_link(
         if len(places) > 1 and not options.dedupe:
             message = f"one library ships as {abbreviate(names[key])}; opened by two of these names, it loads twice"
             remedy = "--include only the name that is opened, or pass --dedupe"
-            findings.append(warning("included-twice", message, library=names[key][0], remedy=remedy))
+            findings.append(warning(Code.INCLUDED_TWICE, message, library=names[key][0], remedy=remedy))
         # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
         files += [
             Placed(graph.binaries[key], place, vendored=True) for place in places if key in kept or place not in taken

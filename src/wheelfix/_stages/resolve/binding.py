@@ -10,7 +10,7 @@ from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
 from wheelfix._platforms.symbols import system_symbols
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import is_extension
 
 #: Gives the files behind a library that is excluded, shared or a driver, or None where they are not all at hand.
 FilesBehind = Callable[[Binary, Edge], Sequence[Elf] | None]

@@ -1,12 +1,22 @@
-"""Whether two files are one build of a library."""
+"""Tell whether two files are one build of a library, and merge those that are.
 
+In one Python process the loader takes whichever comes first, for all of them. Vendoring gives each file a name of
+its own, and so would make two instances of one.
+"""
+
+import posixpath
+from collections import defaultdict
 from contextlib import ExitStack
 
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.intact import content_changes
-from wheelfix._loader.graph import Binary, Graph
+from wheelfix._elf.verify import content_changes
+from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.steps import UNREACHABLE_IN_WHEEL
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
+from wheelfix._model.findings import Finding, warning
 from wheelfix._runtime.scratch import discard, same_bytes
+from wheelfix._stages.resolve.binding import process_roots
 from wheelfix._wheel.contents import content_of
 from wheelfix._wheel.wheel import Wheel
 
@@ -64,3 +74,51 @@ class Builds:
         path = self._wheel.extract(self._wheel.members[binary.place])
         stack.callback(discard, path)
         return path
+
+
+def merge_instances(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]:
+    """Ship one file for the copies that are one build with the same libraries, and warn of those that stay apart."""
+    in_python = graph.reach(root.key for root in process_roots(graph) if not root.elf.is_program)
+    targets: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for key in in_python:
+        for edge in graph.edges[key]:
+            if edge.target and "/" not in edge.name:
+                targets[edge.name][edge.target] = None
+    replacements: dict[str, Binary] = {}
+    findings = []
+    for name, keys in targets.items():
+        # The wheel's own copies keep their names, so the loader goes on merging those.
+        copies = sorted((graph.binaries[key] for key in keys), key=lambda binary: binary.place is None)
+        if len(copies) == 1 or copies[-1].place:
+            continue
+        kept = [copy for copy in copies if copy.place]
+        for copy in copies[len(kept) :]:
+            if twin := next((other for other in kept if builds.same_closure(graph, other, copy)), None):
+                replacements[copy.key] = twin
+            else:
+                kept.append(copy)
+        if len(kept) > 1 and not kept[-1].place:
+            findings.append(_split(name, kept))
+    edges = {
+        key: tuple(_redirected(edge, replacements) for edge in own)
+        for key, own in (graph.edges.items() if replacements else ())
+    }
+    return graph.replaced([], edges) if edges else graph, findings
+
+
+def _redirected(edge: Edge, replacements: dict[str, Binary]) -> Edge:
+    twin = replacements.get(edge.target or "")
+    if twin and twin.place:
+        return edge._replace(kind=Kind.WHEEL, target=twin.key, step=UNREACHABLE_IN_WHEEL)
+    return edge._replace(target=twin.key) if twin else edge
+
+
+def _split(name: str, copies: list[Binary]) -> Finding:
+    return warning(
+        Code.SPLIT_LIBRARY,
+        f"the wheel's files load {len(copies)} different builds of {name}; each now gets its own, "
+        "where the first one loaded used to serve all",
+        library=name,
+        details=tuple(copy.path or copy.label for copy in copies),
+        remedy=f"if they must share its state, name one folder, as in --lib-dir {posixpath.dirname(copies[-1].key)}",
+    )

@@ -13,12 +13,14 @@ from typing import NamedTuple
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Folder, Hit, Scope, Search
 from wheelfix._loader.steps import SearchRule, Step
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._stages.resolve.binding import strong_imports, unbound_symbols
+from wheelfix._stages.resolve.builds import merge_instances
 from wheelfix._stages.resolve.inside import Choice, Load, WheelResolver, as_linked, unreachable
-from wheelfix._stages.resolve.instances import merge_instances
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
@@ -119,8 +121,6 @@ class HostResolver(WheelResolver):
 
     def _closure(self, path: str, elf: Elf | None) -> list[Elf] | None:
         """List a file of the host and all that it loads, or return None where any of that is missing."""
-        from wheelfix._loader.process import Process, lookup_scope
-
         if elf and path not in self._closures:
             files = lookup_scope(Process(self.search, elf).open(path, path, elf, posixpath.dirname(path)))
             is_whole = all(link.target or link.optional for file in files for link in file.links)
@@ -233,13 +233,13 @@ class HostResolver(WheelResolver):
 
     def _warn_of_namesake(self, user: Load, name: str, taken: str, other: str) -> None:
         finding = warning(
-            "namesake",
+            Code.NAMESAKE,
             f"{user.binary.label} gets {taken}, not {other}, which is another build of {name}",
             file=user.binary.label,
             library=name,
             remedy="if that is the wrong one, build with an $ORIGIN search path and no other; or else remove the spare",
         )
-        self._findings.setdefault(("namesake", name), finding)
+        self._findings.setdefault((Code.NAMESAKE, name), finding)
 
     def _needed_after_all(self, graph: Graph) -> set[str]:
         """Find the wheel's libraries that were passed over for one that lacks their symbols, or a library."""

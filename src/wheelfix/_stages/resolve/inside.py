@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, Link
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.process import LinkMap
 from wheelfix._loader.search import Folder, Scope
 from wheelfix._loader.steps import ALREADY_LOADED, UNREACHABLE_IN_WHEEL, SearchRule, Step
-from wheelfix._loader.walk import LinkMap
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._stages.resolve.builds import Builds
 from wheelfix._stages.resolve.members import OwnBinaries
 from wheelfix._stages.resolve.policy import Policy
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -218,7 +219,7 @@ class WheelResolver:
             one, other = self._binaries[old.target or ""], self._binaries[new.target or ""]
             if not self._builds.same_closure(graph, one, other):
                 findings[key, old.name] = error(
-                    "ambiguous-library",
+                    Code.AMBIGUOUS_LIBRARY,
                     f"{label} gets one {old.name} or another, by which file is loaded first",
                     file=label,
                     library=old.name,

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.installed import InstalledTree
-from wheelfix._wheel.contents import Contents, content_of
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import Contents, content_of, is_extension
 from wheelfix._wheel.places import Place
 
 

@@ -1,16 +1,90 @@
-"""Report on a resolved graph: the libraries that are left out and why, and those that are denied."""
+"""Report on a resolved graph: the libraries that are missing, left out or denied."""
 
 import shlex
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Chains, Edge, Graph, Kind
+from wheelfix._loader.search import Scope
 from wheelfix._loader.steps import RECORDED
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import driver_reason, unhashed
-from wheelfix._stages.resolve.policy import Policy
+from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._stages.resolve.policy import Policy, review_patterns
+from wheelfix._stages.resolve.unbound import review_symbols
+from wheelfix._wheel.names import WheelName
+
+
+def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Iterator[Finding]:
+    """Report what is missing, unbound, denied or left out, once everything that ships is in the graph."""
+    policy = resolver.policy
+    if not graph.shipped():
+        message = f"{name} has no binaries, and --include finds no {graph.arch} library that may be copied"
+        remedy = "give the library's path, or its folder with --lib-dir; --plat names another platform"
+        yield error(Code.PURE_WHEEL, message, remedy=remedy)
+    yield from review_missing(graph, policy.sharing.remedy_for_missing)
+    yield from review_symbols(graph, resolver)
+    yield from review_libpython(graph)
+    yield from review_libraries(graph, policy)
+    yield from review_patterns(graph, policy, resolver.search.names(Scope()) if policy.options.include else ())
+
+
+_MISSING = "give its folder with --lib-dir, or leave it out with --exclude if users have it"
+
+
+def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Iterator[Finding]:
+    """Yield an error for each such library. `remedy_for` may give a better hint for a missing one."""
+    chains = graph.chains()
+    misses: defaultdict[tuple[str, str | None], list[tuple[Binary, Edge]]] = defaultdict(list)
+    for binary in graph.shipped():
+        for edge in graph.edges[binary.key]:
+            if edge.kind is Kind.MISSING and not edge.optional:
+                misses[edge.name, edge.problem].append((binary, edge))
+        yield from _absent_versions(graph, binary, chains)
+    for (name, problem), users in misses.items():
+        binary, edge = users[0]
+        needers = abbreviate(list(dict.fromkeys(user.label for user, _ in users)))
+        evidence = {"file": binary.label, "library": name, "chain": chains(binary.key)}
+        if edge.is_unreachable:
+            remedy = "give the file an $ORIGIN search path to the right copy, or drop the others"
+            message = f"{name}, needed by {needers}, is out of its reach, and {problem}"
+            yield error(Code.AMBIGUOUS_LIBRARY, message, remedy=remedy, **evidence)
+        elif problem:
+            remedy = "remove that file, or give the real library's folder with --lib-dir"
+            message = f"{name}, needed by {needers}, cannot be loaded: {problem}"
+            yield error(Code.UNUSABLE_LIBRARY, message, remedy=remedy, **evidence)
+        else:
+            tried = tuple(f"tried {step}" for step in dict.fromkeys(s for _, e in users for s in e.tried))
+            message = f"{name} is missing; it is needed by {needers}"
+            yield error(Code.MISSING_LIBRARY, message, details=tried, remedy=remedy_for(name) or _MISSING, **evidence)
+    for edge in graph.included:
+        if edge.kind is Kind.MISSING:
+            yield error(Code.UNUSABLE_LIBRARY, f"{edge.name} cannot be included: {edge.problem}", library=edge.name)
+
+
+def _absent_versions(graph: Graph, binary: Binary, chains: Chains) -> Iterator[Finding]:
+    targets = {edge.name: graph.binaries[edge.target] for edge in graph.edges[binary.key] if edge.target}
+    for need in binary.elf.version_needs if graph.libc.has_symbol_versions else ():
+        library = targets.get(need.library)
+        defined = library.elf.symbols.defined_versions if library else None
+        # The loader lets a library that defines no version at all stand for any.
+        if library and defined and not need.weak and need.version not in defined.values():
+            imports = binary.elf.symbols.imports
+            yield error(
+                Code.MISSING_VERSION,
+                f"{binary.label} needs {need.version}, which {library.path or library.label} does not define",
+                file=binary.label,
+                library=need.library,
+                version=need.version,
+                symbols=tuple(s.name for s in imports if (s.library, s.version) == need[:2]),
+                chain=chains(binary.key),
+                remedy="use the copy that it was built against; --lib-dir names its folder",
+            )
+
 
 #: Package managers themselves need these.
 _EVERYWHERE = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
@@ -29,26 +103,26 @@ def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
         label = user.label
         if edge.kind is Kind.DRIVER:
             message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
-            yield note("driver-left-out", message, file=label, library=name)
+            yield note(Code.DRIVER_LEFT_OUT, message, file=label, library=name)
         elif edge.kind is Kind.WHEEL and (reason := driver_reason(unhashed(name))):
             message = f"{label} loads the wheel's own copy of {unhashed(name)}, {reason}"
             remedy = "take that file out of the build, or repair the wheel as it was before another tool copied it"
-            yield warning("driver-in-wheel", message, file=label, library=name, remedy=remedy)
+            yield warning(Code.DRIVER_IN_WHEEL, message, file=label, library=name, remedy=remedy)
         elif edge.kind is Kind.WHEEL and name in tables.system_libraries():
             message = f"{label} uses the wheel's own {name}, unless the process has already loaded the system's"
             remedy = f"take that file out of the build, and ship it under a private name with --vendor {name}"
-            yield warning("system-name", message, file=label, library=name, remedy=remedy)
+            yield warning(Code.SYSTEM_NAME, message, file=label, library=name, remedy=remedy)
         elif edge.step == RECORDED and policy.history.left_out.get(name) == Kind.SHARED.value:
             shared.append(name)
         elif edge.kind is Kind.EXCLUDED:
             reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
-            yield note("library-excluded", f"{name} is left out {reason}", file=label, library=name)
+            yield note(Code.LIBRARY_EXCLUDED, f"{name} is left out {reason}", file=label, library=name)
         elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
             message = f"{name} was found in {edge.step}, where the loader itself would not look"
-            yield note("last-resort", message, file=label, library=name, chain=chains(user.key))
+            yield note(Code.LAST_RESORT, message, file=label, library=name, chain=chains(user.key))
     if shared:
         message = f"the wheel's own record says that it shares {abbreviate(shared)} with another distribution"
-        yield note("library-shared", message, library=shared[0])
+        yield note(Code.LIBRARY_SHARED, message, library=shared[0])
     yield from _expected_of_users(graph, first_uses)
     yield from policy.sharing.review(graph)
     if not shared:
@@ -61,7 +135,7 @@ def _expected_of_users(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]])
     system = (name for name, (_, edge) in first_uses.items() if edge.kind is Kind.SYSTEM)
     if names := sorted(name for name in system if name not in _EVERYWHERE and not graph.libc.claims(name)):
         message = f"users must have {', '.join(names)} installed, which slim containers and servers may not"
-        yield note("system-libraries", message, file=first_uses[names[0]][0].label, library=names[0])
+        yield note(Code.SYSTEM_LIBRARIES, message, file=first_uses[names[0]][0].label, library=names[0])
 
 
 def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Policy) -> Iterator[Finding]:
@@ -76,7 +150,7 @@ def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Po
         soname = graph.binaries[edge.target].elf.soname if edge.target else None
         if is_denied(name) or (soname and is_denied(soname)):
             yield error(
-                "denied-library",
+                Code.DENIED_LIBRARY,
                 f"{name} is denied, but {user.label} needs it",
                 file=user.label,
                 library=name,
@@ -88,7 +162,7 @@ def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Po
     for names, cause in ((included, "--include brings it"), (policy.history.vendored, "the wheel has a copy")):
         for name in names:
             if name not in linked and is_denied(name.rpartition("/")[2]):
-                yield error("denied-library", f"{name} is denied, but {cause}", library=name)
+                yield error(Code.DENIED_LIBRARY, f"{name} is denied, but {cause}", library=name)
 
 
 def review_libpython(graph: Graph) -> Iterator[Finding]:
@@ -109,7 +183,7 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
             if program.path:
                 way_out = f"leave it out with --exclude-data {shlex.quote(program.path)}"
             yield error(
-                "embeds-python",
+                Code.EMBEDS_PYTHON,
                 f"the program {program.label} embeds Python through {linked[user]}, which is never vendored: "
                 "a copy would lack its standard library, and many Pythons have no such file",
                 file=program.label,
@@ -119,4 +193,4 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
             )
     labels = [graph.binaries[key].label for key in linked]
     message = f"libpython is unlinked from {abbreviate(labels)}; the interpreter provides its symbols"
-    yield note("libpython-unlinked", message, file=labels[0], library=next(iter(linked.values())))
+    yield note(Code.LIBPYTHON_UNLINKED, message, file=labels[0], library=next(iter(linked.values())))

@@ -2,23 +2,66 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options, matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
+from wheelfix._platforms.tables import rows
 from wheelfix._provenance.environment import Distribution, Distributions, Environment, required
 from wheelfix._runtime.scratch import same_bytes
-from wheelfix._stages.resolve.providers import known, loader_of, must_share
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.metadata import values
 from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import Markers, Requirement
+
+
+class Known(NamedTuple):
+    """A row of providers.tsv: a well-known distribution that ships a library."""
+
+    #: Patterns for the names under which it is published.
+    distributions: list[str]
+    #: The library's folder under site-packages.
+    folder: str
+    #: Whether a second copy in one process is fatal.
+    must_share: bool
+
+    def is_called(self, distribution: str) -> bool:
+        """Tell whether this row is for the distribution of that name."""
+        return any(fnmatchcase(distribution, pattern) for pattern in self.distributions)
+
+
+def _among(library: str, patterns: str) -> bool:
+    # The literal start spares compiling most patterns.
+    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns.split())
+
+
+def known(library: str) -> Iterator[Known]:
+    """Yield the well-known distributions that ship this library."""
+    for distributions, patterns, folder, must_share in rows("providers")[1:]:
+        if _among(library, patterns):
+            yield Known(distributions.split(), folder, must_share == "yes")
+
+
+def must_share(library: str) -> bool:
+    """Tell whether a second copy of this library in one process is fatal."""
+    return any(row.must_share for row in known(library))
+
+
+def loader_of(library: str, linked: Collection[str]) -> str | None:
+    """Return the distribution that depends on this library, in the build that the `linked` libraries identify."""
+    for distribution, signs, patterns in rows("companions")[1:]:
+        if any(sign in linked for sign in signs.split()) and _among(library, patterns):
+            return distribution
+    return None
 
 
 def _unstable_part(name: str) -> str | None:
@@ -165,7 +208,7 @@ class Sharing:
             return True
         message = f"{name} is vendored from {os.path.dirname(found)}; {provider} has it too, {reason}"
         remedy = f"to share it, pass --provided-by {provider}"
-        self._notes[name] = note("not-shared", message, library=name, remedy=remedy)
+        self._notes[name] = note(Code.NOT_SHARED, message, library=name, remedy=remedy)
         return False
 
     def is_namesake(self, provider: Provider, name: str, found: str, user: Elf) -> bool:
@@ -179,7 +222,7 @@ class Sharing:
         symbols = tuple(s.name for s in user.symbols.imports if s.name in lacking and not s.weak and not s.version)
         if symbols:
             message = f"{name} is vendored from {os.path.dirname(found)}, since that of {provider} lacks"
-            self._notes[name] = note("not-shared", message, library=name, symbols=symbols)
+            self._notes[name] = note(Code.NOT_SHARED, message, library=name, symbols=symbols)
         return bool(symbols)
 
     def remedy_for_missing(self, name: str) -> str | None:
@@ -221,7 +264,7 @@ class Sharing:
                 elif folder:
                     remedy = f"it stands for libraries that are missing here, or found in a folder called {folder}"
                 message = f"--provided-by {distribution} provides no library that is needed"
-                yield warning("unmatched-pattern", message, remedy=remedy)
+                yield warning(Code.UNMATCHED_PATTERN, message, remedy=remedy)
 
     def _absent_versions(self, label: str, elf: Elf, edge: Edge, provider: Provider) -> Iterator[Finding]:
         theirs = provider.elf
@@ -229,7 +272,7 @@ class Sharing:
         for need in elf.version_needs:
             if need.library == edge.name and defined and need.version not in defined and not need.weak:
                 yield error(
-                    "missing-version",
+                    Code.MISSING_VERSION,
                     f"{label} needs {need.version}, which the {edge.name} of {provider} lacks",
                     file=label,
                     library=edge.name,
@@ -249,23 +292,23 @@ class Sharing:
         names = sorted(providers)
         distribution, chain = str(providers[names[0]]), providers[names[0]].requirements
         message = f"{abbreviate(names)} {'is' if len(names) == 1 else 'are'} shared with {distribution}, not copied"
-        yield note("library-shared", message, library=names[0], details=tuple(link.text for link in chain[1:]))
+        yield note(Code.LIBRARY_SHARED, message, library=names[0], details=tuple(link.text for link in chain[1:]))
         # torch asks for its CUDA libraries under a marker, yet the build that the wheel links cannot lack them.
         certain = len(chain) > 1 and not chain[0].condition and all(map(self.companion, names))
         if not chain:
             message = f"the wheel does not require {distribution}, so users must install it themselves"
-            yield warning("provider-optional", message, library=names[0], remedy="add it to the dependencies")
+            yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy="add it to the dependencies")
         elif (conditional := next((link for link in chain if link.condition), None)) and not certain:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
-            yield warning("provider-optional", message, library=names[0], remedy=remedy)
+            yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy=remedy)
         hashed = [name for name in names if _unstable_part(name)]
         if hashed and not (chain and all(link.pinned for link in chain)):
             message = (
                 f"{hashed[0]} has {_unstable_part(hashed[0])}, which another release of {distribution} will not have"
             )
             remedy = f"pin {distribution} with ==, or copy the library with --vendor {hashed[0]}"
-            yield warning("provider-unpinned", message, library=hashed[0], remedy=remedy)
+            yield warning(Code.PROVIDER_UNPINNED, message, library=hashed[0], remedy=remedy)
 
 
 def _unrequired(distribution: str, names: list[str]) -> Finding:
@@ -275,8 +318,8 @@ def _unrequired(distribution: str, names: list[str]) -> Finding:
     )
     evidence = {"library": names[0], "remedy": _choices(distribution, names)}
     if any(map(must_share, names)):
-        return error("unrequired-provider", f"{message}, and a second copy in one process breaks it", **evidence)
-    return warning("unrequired-provider", f"{message}, so the wheel gets a copy", **evidence)
+        return error(Code.UNREQUIRED_PROVIDER, f"{message}, and a second copy in one process breaks it", **evidence)
+    return warning(Code.UNREQUIRED_PROVIDER, f"{message}, so the wheel gets a copy", **evidence)
 
 
 def _choices(distribution: str, names: list[str]) -> str:

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.android import android_refusal, is_for_android
-from wheelfix._platforms.libc import GLIBC, MUSL, Libc, libc_of
+from wheelfix._platforms.libc import GLIBC, MUSL, Libc, android_refusal, is_for_android, libc_of
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
-from wheelfix._wheel.contents import Contents
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import Contents, is_extension
 from wheelfix._wheel.places import Place
 
 _RETARGET_DEFAULT = 28
@@ -78,7 +77,7 @@ def identify(wheel: Contents) -> tuple[Target, list[Finding]]:
         if names := list(map(str, places)):
             message = f"binaries for {other} in this {libc} wheel are neither judged nor repaired: {abbreviate(names)}"
             remedy = "remove them unless they are data"
-            findings.append(warning("foreign-binary", message, file=names[0], remedy=remedy))
+            findings.append(warning(Code.FOREIGN_BINARY, message, file=names[0], remedy=remedy))
     floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_MUSL_DEFAULT) if libc is MUSL else 0
     return Target(arch, libc, floor=floor, isa_level=wheel.isa_level, foreign=frozenset(unused + android)), findings
 
@@ -116,7 +115,7 @@ def _libc(wheel: Contents, native: dict[Place, Elf], claimed: set[Libc | None]) 
         message = f"{wheel.name.distribution} has binaries for both glibc and musl, so no tag is true of it"
         details = tuple(f"{libc}: {abbreviate(list(map(str, users[libc])))}" for libc in (GLIBC, MUSL))
         file = str(min(users.values(), key=len)[0])
-        raise RefusedError(error("mixed-libc", message, file=file, details=details, remedy="build two wheels"))
+        raise RefusedError(error(Code.MIXED_LIBC, message, file=file, details=details, remedy="build two wheels"))
     return MUSL if unused == [GLIBC] else GLIBC, users[unused[0]]
 
 
@@ -128,7 +127,7 @@ def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
 
     def refusal(problem: str, remedy: str) -> RefusedError:
         message = f"{wheel.name.distribution} {problem}"
-        return RefusedError(error("wrong-architecture", message, details=details, remedy=remedy))
+        return RefusedError(error(Code.WRONG_ARCHITECTURE, message, details=details, remedy=remedy))
 
     # armv6l and armv8l wheels hold the same ELF machine as armv7l, but no portable tag describes them.
     arch, *others = claimed or sorted(places)
@@ -148,7 +147,7 @@ def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
                 raise refusal(f"is tagged {arch}, but its module {place} is for {other}", "rebuild that module")
         names = [str(place) for place in places[other]]
         message = f"binaries for {other} in this {arch} wheel are neither judged nor repaired: {abbreviate(names)}"
-        findings.append(warning("foreign-binary", message, file=names[0], remedy="remove them unless they are data"))
+        findings.append(warning(Code.FOREIGN_BINARY, message, file=names[0], remedy="remove them unless they are data"))
     return arch, findings
 
 
@@ -183,9 +182,9 @@ def select_target(wheel: Contents, options: Options, origin: str, host: Host) ->
         if wanted.arch != target.arch or wanted.libc not in (None, target.libc):
             message = f"{wheel.name.distribution} is built for {target.libc} on {target.arch}, so it cannot be "
             remedy = "choose a tag for that platform, or pass --plat auto"
-            raise WrongPlatformError(error("wrong-platform", f"{message}{wanted} (from {origin})", remedy=remedy))
+            raise WrongPlatformError(error(Code.WRONG_PLATFORM, f"{message}{wanted} (from {origin})", remedy=remedy))
         if origin != "--plat":
-            findings.append(note("target-origin", f"the target {wanted} comes from {origin}"))
+            findings.append(note(Code.TARGET_ORIGIN, f"the target {wanted} comes from {origin}"))
         target = target._replace(wanted=wanted, origin=origin)
     if target.libc is MUSL:
         of_sysroot = host.musl_minor(target.arch) if host.root else None

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._stages.resolve.binding import UnboundSymbols, strong_imports, unbound_symbols
@@ -83,7 +84,7 @@ def _defined_elsewhere(graph: Graph, user: Binary, edge: Edge, copy: OtherCopy, 
         remedy += f" --lib-dir {os.path.dirname(copy.hit.candidate.path)}"
     role = "which the loader takes on this machine" if copy.is_loaded_here else "another copy on this machine"
     return error(
-        "undefined-symbol",
+        Code.UNDEFINED_SYMBOL,
         f"{user.label} needs symbols that {chosen} lacks",
         file=user.label,
         library=edge.library,
@@ -103,7 +104,7 @@ def _unrelated_namesake(graph: Graph, item: UnboundSymbols) -> Finding | None:
             files = (graph.binaries[key].elf for key in graph.reach([edge.target]))
             if not any(map(definitions.of, files)):
                 return error(
-                    "missing-library",
+                    Code.MISSING_LIBRARY,
                     f"{edge.name} is missing; the wheel's {graph.binaries[edge.target].label} has that name, "
                     f"but nothing that {item.user.label} needs",
                     file=item.user.label,
@@ -122,7 +123,7 @@ def _never_bound(graph: Graph, unbound: list[UnboundSymbols]) -> Iterator[Findin
         first = unbound[0]
         details = tuple(f"{label}: {abbreviate(_names(symbols))}" for label, symbols in by_file.items())
         yield warning(
-            "unbound-symbol",
+            Code.UNBOUND_SYMBOL,
             f"no linked library defines some symbols of {abbreviate(list(by_file), 2)}",
             file=first.user.label,
             symbols=_names([symbol for symbols in by_file.values() for symbol in symbols]),

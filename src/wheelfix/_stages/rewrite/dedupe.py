@@ -10,11 +10,11 @@ from wheelfix._elf.facts import parse
 from wheelfix._elf.image import Image
 from wheelfix._elf.stub import alias_library
 from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.text import abbreviate, count, size_text
 from wheelfix._provenance.history import redirected_earlier
-from wheelfix._wheel.contents import Contents, content_of
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import Contents, content_of, is_extension
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 
@@ -66,7 +66,7 @@ def judge_copies(wheel: Contents, graph: Graph) -> Iterator[Finding]:
     if found:
         wasted = size_text(sum(wasted_bytes(wheel, copies) for copies in found))
         yield warning(
-            "duplicate-library",
+            Code.DUPLICATE_LIBRARY,
             f"copies of {count(len(found), 'library')} take {wasted}, and each loads with a state of its own",
             file=str(found[0].kept),
             library=found[0].kept.name,
@@ -91,7 +91,7 @@ def dedupe(graph: Graph, wheel: Wheel) -> tuple[Graph, list[Finding]]:
     edges = {key: tuple(map(redirected, links)) for key, links in graph.edges.items()}
     edges |= {key: (Edge(place.name, Kind.WHEEL, own[place].key),) for key, place in kept.items()}
     finding = note(
-        "deduplicated",
+        Code.DEDUPLICATED,
         f"stubs, which load but export nothing, replace {count(len(stubs), 'copy')} of {count(len(found), 'library')}",
         file=str(found[0].kept),
         details=tuple(map(describe_copies, found)),

@@ -1,6 +1,7 @@
 """--clear-execstack."""
 
 from wheelfix._loader.graph import Graph, Rewrite
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 
 
@@ -15,5 +16,5 @@ def clear_execstack(graph: Graph) -> tuple[Graph, list[Finding]]:
                 f"{binary.label} loses its executable stack; it will crash if code does run there, "
                 "as with GCC's nested functions"
             )
-            findings.append(warning("executable-stack-cleared", message, file=binary.label, remedy="run its tests"))
+            findings.append(warning(Code.EXECUTABLE_STACK_CLEARED, message, file=binary.label, remedy="run its tests"))
     return graph.replaced(cleared, {}), findings

@@ -8,6 +8,7 @@ from wheelfix._elf.image import ElfError
 from wheelfix._elf.patch import Patched, Patcher
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libraries import is_libc
@@ -93,8 +94,8 @@ class Stager:
         except ElfError as cause:
             message = f"{binary.label} cannot be rewritten: it {cause}"
             if file.rewrites == [Rewrite.REDIRECT]:
-                return error("cannot-redirect", message, file=binary.label, remedy="repair without --include-data")
-            return error("cannot-retarget", message, file=binary.label, remedy="rebuild it on the older system")
+                return error(Code.CANNOT_REDIRECT, message, file=binary.label, remedy="repair without --include-data")
+            return error(Code.CANNOT_RETARGET, message, file=binary.label, remedy="rebuild it on the older system")
         rewrites, debug_file = (*binary.rewrites, *file.rewrites), binary.debug_file or patched.debug_file
         return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 

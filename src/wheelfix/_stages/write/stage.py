@@ -8,6 +8,7 @@ from wheelfix._elf.edit import Edit
 from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import DebugFile
 from wheelfix._loader.graph import DataFile
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError, doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.runtime import Runtime
@@ -17,12 +18,11 @@ from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.plan.links import Placed
 from wheelfix._stages.plan.manifest import Manifest, Source
 from wheelfix._stages.write.draft import Draft
-from wheelfix._stages.write.ratio import within_ratio
 from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
 from wheelfix._wheel.layout import name_of
 from wheelfix._wheel.metadata import render_record
-from wheelfix._wheel.pack import Packer
+from wheelfix._wheel.pack import Packer, within_ratio
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.wheel import Wheel
 from wheelfix._wheel.zipread import DEFLATED, STORED, WHOLE, ZipError
@@ -75,7 +75,7 @@ class Writer:
         for item in items:
             if _UNWRITABLE.search(item.name):
                 message = f"a wheel cannot hold a file named {item.name}"
-                raise RefusedError(error("bad-member", message, file=item.name, remedy="rename that library"))
+                raise RefusedError(error(Code.BAD_MEMBER, message, file=item.name, remedy="rename that library"))
         name = name_of(Place(METADATA, "RECORD"), manifest.name.stem, manifest.root)
         record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
         items.append(Item(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
@@ -147,7 +147,7 @@ class Writer:
 
 def _not_as_written(draft: Draft, problem: str) -> MachineError:
     remedy = "make sure that nothing changes the input during a repair, and that the disk is sound"
-    return MachineError(error("verify-failed", f"the draft of {draft.destination} {problem}", remedy=remedy))
+    return MachineError(error(Code.VERIFY_FAILED, f"the draft of {draft.destination} {problem}", remedy=remedy))
 
 
 def _is_deflated(member: Member) -> bool:

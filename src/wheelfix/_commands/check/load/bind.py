@@ -5,24 +5,28 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
-from wheelfix._commands.check.load.installation import Installation
-from wheelfix._commands.check.load.interpreter import Interpreter
-from wheelfix._commands.check.load.plan import LoadPlan, plan_load
-from wheelfix._commands.check.load.system import System
-from wheelfix._commands.check.load.transcript import Transcript, Unbound, read_transcript
+from wheelfix._commands.check.load.installation import Installation, LoadPlan, plan_load
+from wheelfix._commands.check.load.system import System, Transcript, Unbound, read_transcript
 from wheelfix._commands.check.preloads import Preloads
+from wheelfix._commands.doctor.python import Python, ask_python, start_python
 from wheelfix._commands.run import Run
 from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._loader.graph import Binary, Graph
+from wheelfix._loader.process import Loaded
+from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
+from wheelfix._provenance.environment import interpreter
 from wheelfix._roots.root import glibc_for
 from wheelfix._roots.store import RootStore
 from wheelfix._stages.resolve.binding import process_roots
+from wheelfix._wheel.contents import is_extension
+from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.wheel import Wheel
 
 _FIRST_RELR = 36
@@ -35,7 +39,7 @@ def load_check(
     """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
     roots = [root for root in process_roots(graph) if root.elf.links or not root.elf.is_program]
     if not roots:
-        return False, [note("nothing-to-load", "its programs are static, so a loader has nothing to bind")]
+        return False, [note(Code.NOTHING_TO_LOAD, "its programs are static, so a loader has nothing to bind")]
     oldest = _oldest_root(wheel, graph, claimed, run) if run.options.oldest else None
     system = run.systems.get((graph.arch, graph.libc, oldest), lambda: System(graph.arch, graph.libc, oldest, run))
     check = _LoadCheck(wheel, graph, preloads, system, run)
@@ -62,7 +66,7 @@ def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Findi
     if oldest and system.minor and oldest.minor < system.minor:
         remedy = f"{oldest} promises an older one; --oldest loads with the oldest to be had, and --sysroot with any"
     message = f"{count(processes, 'file')} loaded by the {release} of {system.name}"
-    return note("loaded-by", message, file=system.loader.real, remedy=remedy)
+    return note(Code.LOADED_BY, message, file=system.loader.real, remedy=remedy)
 
 
 class _LoadCheck:
@@ -98,7 +102,7 @@ class _LoadCheck:
                 f"the load check is incomplete: {system.name} has no {name} for {system.libc} on {system.arch.name}"
             )
             remedy = "the tag lets a wheel rely on it; install it there, or pass over its symbols with --exclude"
-            self._add(error("load-impossible", message, library=name, remedy=remedy))
+            self._add(error(Code.LOAD_IMPOSSIBLE, message, library=name, remedy=remedy))
         ignores_relr = system.libc is GLIBC and (system.minor or 0) < _FIRST_RELR
         provided = {system.loader.real, *process.outside.values()}
         for path, name in said.loaded.items():
@@ -107,13 +111,13 @@ class _LoadCheck:
             if real not in provided and not real.startswith(f"{self.installation.folder}/") and not is_loader:
                 message = f"the loader took {path} from this machine, where no user need have it"
                 remedy = "repair the wheel; if /etc/ld.so.preload names that library, check on another machine"
-                self._add(error("stray-library", message, library=os.path.basename(name), remedy=remedy))
+                self._add(error(Code.STRAY_LIBRARY, message, library=os.path.basename(name), remedy=remedy))
             elif ignores_relr and (binary := self.installation.binary(path)) and binary.elf.packed_relocations:
                 message = f"{binary.label} has packed relocations, which glibc 2.{system.minor} does not apply"
-                self._add(error("load-failed", message, file=binary.label))
+                self._add(error(Code.LOAD_FAILED, message, file=binary.label))
         if said.complaints:
             details = tuple(dict.fromkeys(map(self._plain, said.complaints)))
-            self._add(error("load-failed", f"the loader fails on {root.label}", file=root.label, details=details))
+            self._add(error(Code.LOAD_FAILED, f"the loader fails on {root.label}", file=root.label, details=details))
         absent = {(self._label(user), version) for _, version, user in said.absent_versions}
         for library, version, user in said.absent_versions:
             label, name = self._label(user), os.path.basename(library)
@@ -121,7 +125,7 @@ class _LoadCheck:
             where = self._label(library) if self.installation.binary(library) else f"the {name} of {system.name}"
             self._add(
                 error(
-                    "missing-version", f"{label} needs {version}, which {where} does not define", file=label,
+                    Code.MISSING_VERSION, f"{label} needs {version}, which {where} does not define", file=label,
                     library=name, version=version, symbols=tuple(sorted(unbound)), chain=self._chain(root, label),
                 )
             )  # fmt: skip
@@ -161,16 +165,16 @@ class _LoadCheck:
                 trusted |= roots.keys()
             elif verdict == "late":
                 message = f"{label} loads only after another of the wheel's files, which it does not link, has defined"
-                yield warning("unlinked-symbol", message, **evidence)
+                yield warning(Code.UNLINKED_SYMBOL, message, **evidence)
             elif verdict == "python":
                 message = f"{label} needs symbols that {self._python.name} does not define"
-                yield error("undefined-symbol", message, remedy="rebuild it with the Python of its tag", **evidence)
+                yield error(Code.UNDEFINED_SYMBOL, message, remedy="rebuild it with the Python of its tag", **evidence)
             else:
                 message = f"{label} needs symbols that nothing defines"
-                yield error("undefined-symbol", message, remedy=_REBUILD, **evidence)
+                yield error(Code.UNDEFINED_SYMBOL, message, remedy=_REBUILD, **evidence)
         if trusted:
             message = f"symbols are taken on trust to come from {abbreviate(list(self._stand_ins))}"
-            yield note("symbols-on-trust", message, symbols=tuple(sorted(trusted)))
+            yield note(Code.SYMBOLS_ON_TRUST, message, symbols=tuple(sorted(trusted)))
 
     def _add(self, finding: Finding) -> None:
         self._found[finding] = None
@@ -188,3 +192,51 @@ class _LoadCheck:
         """Remove the names of temporary files from a line of the loader's output."""
         line = re.sub(r"\./python\d+: |\./system\d+/", "", line.replace(f"{self.installation.folder}/", ""))
         return re.sub(r"(?:\./)?prefix/(?:lib/python[\d.t]+/site-packages/)?", "", line)
+
+
+class PythonSymbols(NamedTuple):
+    """An interpreter, and the symbols that it offers to modules."""
+
+    python: Python
+    program: Loaded
+    #: All that the interpreter and its libraries define.
+    exports: set[str]
+
+
+class Interpreter:
+    """The Python of --python, or the running one. Only modules that it would import are checked against it."""
+
+    def __init__(self, wheel_name: WheelName, run: Run) -> None:
+        self._wheel_name, self._run = wheel_name, run
+
+    @property
+    def name(self) -> str:
+        return self._facts().python.name
+
+    def lacks(self, symbol: str, root: Binary) -> bool:
+        """Tell whether this Python would import the module but does not define the symbol."""
+        python, program, exports = self._facts()
+        return symbol not in exports and root.elf.arch == program.elf.arch and self._imports(python, root)
+
+    def _facts(self) -> PythonSymbols:
+        environ = self._run.runtime.environ
+        path = interpreter(self._run.options.python, environ)
+
+        def compute() -> PythonSymbols:
+            python = ask_python(path, environ)
+            process, program = start_python(python, self._run.machine)
+            exports = {export.name for file in process.files for export in file.elf.symbols.exports()}
+            return PythonSymbols(python, program, exports)
+
+        return self._run.python_symbols.get(path, compute)
+
+    def _imports(self, python: Python, module: Binary) -> bool:
+        own = re.match(r"\.cpython-(\w+)-", python.suffixes[0])
+        if not (own and module.place and is_extension(module.place, module.elf)):
+            return False
+        if f".{module.place.name.partition('.')[2]}" not in python.suffixes:
+            return False
+        name = self._wheel_name
+        minors = [int(tag[3:]) for tag in name.interpreters if re.fullmatch(r"cp3\d{1,3}", tag)]
+        is_stable = "abi3" in name.abis and ".abi3.so" in python.suffixes
+        return f"cp{own[1]}" in name.abis or (is_stable and any(minor <= python.minor for minor in minors))

@@ -1,13 +1,15 @@
-"""Find and run the real loader, with its system libraries: this machine's, or a sysroot's."""
+"""Find and run the real loader, this machine's or a sysroot's, and parse its output."""
 
 import errno
 import os
 import re
+from typing import NamedTuple
 
 from wheelfix._commands.run import Run
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._loader.host import Candidate, Host
 from wheelfix._loader.search import Scope, Search
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
@@ -21,7 +23,7 @@ _TIMEOUT_SECONDS = 120
 
 def impossible(reason: str, remedy: str) -> MachineError:
     """Return the error for a load check that cannot run."""
-    return MachineError(error("load-impossible", f"the load check could not run: {reason}", remedy=remedy))
+    return MachineError(error(Code.LOAD_IMPOSSIBLE, f"the load check could not run: {reason}", remedy=remedy))
 
 
 class System:
@@ -103,3 +105,57 @@ def _emulator(arch: Arch, loader: str, run: Run) -> str | None:
         reason = f"this machine does not run {arch.name} programs, and {name} is not on PATH"
         raise impossible(reason, f"install qemu-user-static, or check the wheel on {arch.name}") from None
     return None
+
+
+_LISTED = re.compile(r"\t(?:(.*?) => )?(.*?) ?\(0x[0-9a-f]+\)")
+_NOT_FOUND = re.compile(r"\t(.*) => not found")
+_SYMBOLS = [
+    re.compile(r"undefined symbol: (?P<name>.*?)(?:, version (?P<version>\S+))?\t\((?P<file>.*)\)"),
+    re.compile(r"symbol (?P<name>.*?),? version (?P<version>\S+) not defined in file .*\t\((?P<file>.*)\)"),
+    re.compile(r"Error relocating (?P<file>.*): (?P<name>.*): symbol not found(?P<version>)"),
+]
+_VERSION = re.compile(r".*?: (.*): version [`'](.*)' not found \(required by (.*)\)")
+#: The loader says these and goes on to load the file.
+_HARMLESS = re.compile(r"no version information available|weak version|has different size in shared object")
+
+
+class Unbound(NamedTuple):
+    """A symbol that the loader could not bind, and the file that needs it."""
+
+    file: str
+    name: str
+    version: str | None
+
+
+class Transcript(NamedTuple):
+    """The parsed output of one run of the loader."""
+
+    #: The name that each file was asked for by, by its path.
+    loaded: dict[str, str]
+    unbound: list[Unbound]
+    #: The library, the version that it lacks, and the file that needs it.
+    absent_versions: list[tuple[str, ...]]
+    #: Everything else. A line that is not understood is never taken for a success.
+    complaints: list[str]
+
+
+def read_transcript(outcome: Completed, libc: Libc) -> Transcript:
+    """Sort the loader's lines into loaded files, unbound symbols, missing versions and other errors."""
+    transcript = Transcript({}, [], [], [])
+    for line in [*outcome.stdout.split("\n"), *outcome.stderr.split("\n")]:
+        if match := _LISTED.fullmatch(line):
+            if "/" in match[2]:
+                transcript.loaded[match[2]] = match[1] or match[2]
+        elif match := _NOT_FOUND.fullmatch(line):
+            transcript.complaints.append(f"{match[1]} is not found")
+        elif match := next(filter(None, (pattern.fullmatch(line) for pattern in _SYMBOLS)), None):
+            transcript.unbound.append(Unbound(match["file"], match["name"], match["version"] or None))
+        elif match := _VERSION.fullmatch(line):
+            transcript.absent_versions.append(match.groups())
+        elif line.strip() and not _HARMLESS.search(line):
+            transcript.complaints.append(line.strip())
+    # musl fails on any unbound symbol, even one that the interpreter will provide.
+    expected = 127 if libc is MUSL and transcript.unbound else 0
+    if outcome.status != expected and (outcome.status < 0 or not transcript.complaints):
+        transcript.complaints.append(Completed(outcome.status, "", "").reason)
+    return transcript

@@ -1,21 +1,128 @@
-"""Which Pythons a wheel's extension modules are really for."""
+"""Find the Pythons that a wheel's extension modules are really for, and check abi3 wheels against the stable ABI."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
-from wheelfix._loader.graph import Graph
-from wheelfix._model.findings import Finding, error, has_errors, note
-from wheelfix._model.text import abbreviate
-from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
+import abi3info  # type: ignore[import-untyped, unused-ignore]
+
+from wheelfix._loader.definitions import is_python_symbol
+from wheelfix._loader.graph import Binary, Graph
+from wheelfix._model.codes import Code
+from wheelfix._model.findings import Finding, error, has_errors, note, warning
+from wheelfix._model.text import abbreviate, count
+from wheelfix._platforms.pythons import ABI3T_MINOR, STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
 from wheelfix._provenance.history import redirected_earlier
-from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
-from wheelfix._wheel.contents import Contents
-from wheelfix._wheel.modules import is_extension
+from wheelfix._wheel.contents import Contents, is_extension, module_name
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import admitted_minors
+
+#: The conditions of the stable ABI that every release build for Linux meets.
+_ON_LINUX = ("HAVE_FORK", "PY_HAVE_THREAD_NATIVE_ID")
+
+
+class PythonUse(NamedTuple):
+    """What one binary takes from the interpreter."""
+
+    binary: Binary
+    #: The minor version of Python 3 in which each symbol became stable.
+    stable: Mapping[str, int]
+    unstable: tuple[str, ...]
+
+
+def stable_abi_faults(graph: Graph, name: WheelName) -> Iterator[Finding]:
+    """Find the symbols that an abi3 or abi3t tag does not ensure. Other tags have no such faults."""
+    abis = [abi for abi in name.abis if abi in STABLE_ABIS]
+    minors = [minor for tag in name.interpreters if (minor := PythonBuild(tag, "none").minor)]
+    if not (abis and minors):
+        return
+    tagged, chains = min(minors), graph.chains()
+    for binary, stable, unstable in _uses(graph):
+        label, chain = binary.label, chains(binary.key)
+        # An older Python passes over a file whose suffix it does not know.
+        oldest = max(tagged, _suffix(binary).oldest_minor)
+        if newer := sorted((symbol for symbol in stable if stable[symbol] > oldest), key=lambda s: (-stable[s], s)):
+            needed = stable[newer[0]]
+            listed = abbreviate([f"{symbol} (3.{stable[symbol]})" for symbol in newer])
+            yield error(
+                Code.ABI3_TOO_NEW,
+                f"the tag says cp3{tagged}-{abis[0]}, but {label} needs the stable ABI of Python 3.{needed}: {listed}",
+                file=label,
+                version=f"3.{needed}",
+                symbols=tuple(newer),
+                chain=chain,
+                remedy=f"tag the wheel cp3{needed}, or compile with -DPy_LIMITED_API=0x03{tagged:02x}0000",
+            )
+        if unstable:
+            yield warning(
+                Code.ABI3_UNSTABLE,
+                f"{label} uses {count(len(unstable), 'symbol')} outside the stable ABI, which any Python may drop",
+                file=label,
+                symbols=unstable,
+                chain=chain,
+                remedy="compile with Py_LIMITED_API, or build a wheel for each Python",
+            )
+
+
+def oldest_by_symbols(graph: Graph) -> int:
+    """Return the first minor version of Python 3 whose stable ABI has all that the binaries take from it."""
+    minors = ((minor, _suffix(use.binary).oldest_minor) for use in _uses(graph) for minor in use.stable.values())
+    return max((minor for minor, by_suffix in minors if minor > by_suffix), default=2)
+
+
+def _uses(graph: Graph) -> Iterator[PythonUse]:
+    shipped = graph.shipped()
+    # A program has no interpreter around it, and a module with one Python's suffix is loaded by no other.
+    exempt = {binary.key for binary in shipped if binary.elf.is_program or _suffix(binary).python}
+    theirs = set(graph.reach(exempt))
+    for key in graph.reach(binary.key for binary in shipped if binary.key not in theirs):
+        binary = graph.binaries[key]
+        names = [s.name for s in binary.elf.symbols.imports if is_python_symbol(s.name) and not s.weak]
+        table = _stable_symbols() if names else {}
+        stable = {name: table[name] for name in names if name in table} | _export_hook(binary)
+        # Other libraries use Python's prefixes too, such as PySide's.
+        unstable = sorted(name for name in names if name not in table and not _is_supplied(graph, key, name))
+        if stable or unstable:
+            yield PythonUse(binary, stable, tuple(unstable))
+
+
+def _suffix(binary: Binary) -> Suffix:
+    parts = split_suffix(binary.place.path) if binary.place else None
+    return parts[1] if parts else Suffix()
+
+
+def _export_hook(binary: Binary) -> dict[str, int]:
+    """Return the module's entry point if it has only that of PEP 793, which older Pythons do not look for."""
+    if binary.place is None:
+        return {}
+    hook, classic = (f"{prefix}_{module_name(binary.place)}" for prefix in ("PyModExport", "PyInit"))
+    return {hook: ABI3T_MINOR} if binary.elf.symbols.defines(hook) and not binary.elf.symbols.defines(classic) else {}
+
+
+def _is_supplied(graph: Graph, key: str, symbol: str) -> bool:
+    """Tell whether a library that a file loads defines a symbol, or presumably does."""
+    outside = [edge for edge in graph.edges[key] if edge.target is None]
+    # An absent library that is itself built for abi3, such as libshiboken6.abi3.so, fills gaps in the stable ABI.
+    if any(".abi3" in edge.name and not (edge.provider and edge.provider.elf) for edge in outside):
+        return True
+    providers = [edge.provider.elf for edge in outside if edge.provider and edge.provider.elf]
+    libraries = [graph.binaries[other].elf for other in graph.reach([key])[1:]]
+    return any(elf.symbols.defines(symbol) for elf in (*providers, *libraries))
+
+
+@cache
+def _stable_symbols() -> dict[str, int]:
+    members = [*abi3info.FUNCTIONS.values(), *abi3info.DATAS.values()]
+    return {
+        member.symbol.name: member.added.minor
+        for member in members
+        if member.ifdef is None or member.ifdef.name in _ON_LINUX
+    }
+
 
 #: The files that one import statement could find, by their suffixes.
 Builds = dict[Suffix, Place]
@@ -49,7 +156,7 @@ def corrected_name(wheel: Contents, graph: Graph) -> tuple[WheelName, list[Findi
         if pythons:
             interpreters, abis = (tuple(sorted(set(column))) for column in zip(*pythons, strict=True))
             old, name = name, name._replace(interpreters=interpreters, abis=abis)
-            findings.append(note("interpreter-corrected", f"{_tag(old)} becomes {_tag(name)}, from {reason}"))
+            findings.append(note(Code.INTERPRETER_CORRECTED, f"{_tag(old)} becomes {_tag(name)}, from {reason}"))
     return name, [*findings, *interpreter_faults(wheel, name, graph)]
 
 
@@ -88,7 +195,7 @@ def _for_other_platforms(foreign: dict[Place, Suffix], graph: Graph) -> Iterator
         triplet = next(iter(foreign.values())).triplets(graph.arch, graph.libc)[0]
         message = f"no Python for {graph.libc} on {graph.arch} imports {abbreviate(files)}, because of the suffix"
         remedy = f"build it with the target's EXT_SUFFIX, which ends in {triplet}.so"
-        yield error("wrong-interpreter", message, file=files[0], remedy=remedy)
+        yield error(Code.WRONG_INTERPRETER, message, file=files[0], remedy=remedy)
 
 
 def _for_other_pythons(modules: list[Builds], name: WheelName) -> Iterator[Finding]:
@@ -106,7 +213,7 @@ def _for_other_pythons(modules: list[Builds], name: WheelName) -> Iterator[Findi
             f"that suffix is new in 3.{suffix.oldest_minor}: build with an older Python, "
             f"name the module NAME.abi3.so, or tag the wheel cp3{suffix.oldest_minor}"
         )
-    yield error("wrong-interpreter", message, file=files[0], remedy=remedy)
+    yield error(Code.WRONG_INTERPRETER, message, file=files[0], remedy=remedy)
 
 
 def _specific_pythons(modules: list[Builds]) -> list[PythonBuild]:

@@ -1,1 +1,0 @@
-"""check --pypi: the rules of PyPI's upload, as its source, warehouse, has them. Nothing here uses the network."""
