@@ -102,7 +102,7 @@ class Trial:
     def names(self) -> Edit:
         """Return what a repair does to a vendored library: a new SONAME, RPATH and names for what it needs."""
         renames = {}
-        for name in {link.name for link in self.elf.links if not is_libc(link.name) and "/" not in link.name}:
+        for name in {link.name for link in self.elf.needed if not is_libc(link.name) and "/" not in link.name}:
             if found := next((path for f in self.search_path if (path := Path(f, name)).exists()), None):
                 renames[name] = name.replace(".so", "-0123abcd.so", 1)
                 with suppress(FileExistsError):
@@ -111,7 +111,7 @@ class Trial:
 
     def tables(self, output: str) -> Edit:
         """Return an edit of the kind that --retarget or --include-data makes, which loads on this machine."""
-        links, imports = [link.name for link in self.elf.links], self.elf.symbols.imports
+        links, imports = [link.name for link in self.elf.needed], self.elf.symbols.imports
         if output == "retargeted":
             rebind = [(old, old._replace(version="GLIBC_2.2.5")) for old in imports if old.version == "GLIBC_2.14"]
             rebind = [pair for pair in rebind if pair[0].name == "memcpy"]
@@ -167,7 +167,7 @@ def libraries_in(source: Path, unpacked: Path, largest: int) -> Iterator[Path]:
             # A linker script may have such a name too.
             with suppress(ElfError):
                 elf = read_elf(str(path))
-                if elf and elf.links and elf.has_sections and not elf.is_program and not is_libc(elf.soname or ""):
+                if elf and elf.needed and elf.has_sections and not elf.is_program and not is_libc(elf.soname or ""):
                     yield path.absolute()
 
 

@@ -44,7 +44,7 @@ def libraries_of(root: Path) -> dict[str, Path]:
             and elf.soname == path.name
             and not (path.name in folders or is_libc(path.name) or driver_reason(path.name))
         ):
-            folders[path.name], links[path.name] = path.parent, [link.name for link in elf.links]
+            folders[path.name], links[path.name] = path.parent, [link.name for link in elf.needed]
     names = [name for name, folder in folders.items() if folder == top]
     for name in names:
         names += [link for link in links[name] if link in folders and link not in names]

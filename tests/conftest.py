@@ -11,9 +11,9 @@ from wheelfix._model.options import Options
 from wheelfix._roots.store import RootStore, cache_folder
 from wheelfix._runtime.runtime import Runtime
 
-pytest.register_assert_rewrite("lab")
+pytest.register_assert_rewrite("support")
 
-from lab import CP, Lab  # noqa: E402
+from support.lab import CP, Lab  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

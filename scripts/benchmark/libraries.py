@@ -21,7 +21,7 @@ from wheelfix._elf.facts import parse
 from wheelfix._elf.image import MAGIC, Image
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel.wheel import open_wheel
-from wheelfix._wheel.zipwrite import Item, Stamp, verify_zip, write_zip
+from wheelfix._wheel.zipwrite import ZipMember, ZipTimestamp, verify_zip, write_zip
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -52,7 +52,7 @@ def copy_with_ours(path: Path, folder: str) -> None:
         open_wheel(str(path), runtime) as wheel,
         open(Path(folder, path.name), "w+b") as file,
     ):
-        items = [Item(member.file.name, 0o644, Stamp(), member.packed) for member in wheel.members.values()]
+        items = [ZipMember(member.file.name, 0o644, ZipTimestamp(), member.packed) for member in wheel.members.values()]
         write_zip(file, items, lambda done: None, runtime.workers)
         file.flush()
         verify_zip(file.fileno(), items, runtime.workers)

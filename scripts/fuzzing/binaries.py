@@ -44,7 +44,7 @@ def elf_target(folder: Path) -> Target:
     def relabel_lazily(elf: Elf) -> None:
         if elf.arch not in APPENDABLE:
             return
-        edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.links[:1]))
+        edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.needed[:1]))
         original = DiskFile(fd)
         with (
             contextlib.closing(Scratch(tempfile.gettempdir())) as scratch,
@@ -70,7 +70,7 @@ def elf_target(folder: Path) -> Target:
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
             relabel_lazily(elf)
             editor = Editor(DiskFile(fd))
-            editor.unlink([link.name for link in elf.links[:1]])
+            editor.unlink([link.name for link in elf.needed[:1]])
             editor.clear_stack_flag()
             editor.place_sections()
             editor.erase_strings(elf.search_path)
@@ -112,7 +112,7 @@ def retable_target(folder: Path) -> Target:
     fd = os.memfd_create("elf")
 
     def edits(elf: Elf) -> Iterator[Edit]:
-        links = (*(link.name for link in elf.links), "libnew.so")
+        links = (*(link.name for link in elf.needed), "libnew.so")
         rebind = tuple((old, Import(f"new_{old.name}", None, None, old.weak)) for old in elf.symbols.imports)
         yield Edit(relink=links, rebind=rebind, plain_relocations=True)
         exports = [symbol.name for symbol in elf.symbols.exports()]

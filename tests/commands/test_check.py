@@ -4,7 +4,7 @@ import pytest
 
 import wheelfix
 
-from lab import CP, INFO, MODULE, contents, rpath, runpath, write_zip
+from support.lab import CP, INFO, MODULE, contents, rpath, runpath, write_zip
 
 TAG = f"{CP}-{CP}-manylinux_2_36_x86_64"
 

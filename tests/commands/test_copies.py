@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import MODULE, SUFFIX, contents, dynamic, need, platforms, runpath, sh
+from support.lab import MODULE, SUFFIX, contents, dynamic, need, platforms, runpath, sh
 
 COUNTER = "static int n = 40; int outer(void) { return ++n; }"
 NAMES = ("libouter.so", "libouter.so.1", "libouter.so.1.2.3")

@@ -9,7 +9,7 @@ import pytest
 
 import wheelfix
 
-from lab import CP, MODULE, WHEELFIX, assert_found, findings_in, need, rpath, runpath
+from support.lab import CP, MODULE, WHEELFIX, assert_found, findings_in, need, rpath, runpath
 
 TAG = f"{CP}-{CP}-manylinux_2_36_x86_64"
 NOWHERE = "int nowhere(void); int call(void) { return nowhere(); }"

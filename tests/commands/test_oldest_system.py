@@ -13,7 +13,7 @@ import wheelfix
 from wheelfix._commands.test.system import claimed_abis
 from wheelfix._wheel.names import parse_name
 
-from lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh
+from support.lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh
 
 OLD = f"{CP}-{CP}-manylinux_2_17_x86_64"
 IS_42 = "from pkg import native; assert native.value() == 42"

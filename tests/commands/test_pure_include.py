@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import platforms, vendored
-from openers import with_data
+from support.data_libraries import with_data
+from support.lab import platforms, vendored
 
 LOAD = """import ctypes, pathlib
 outer = ctypes.CDLL(str(pathlib.Path(__file__).parent.parent / "pkg.libs/libouter.so.1")).outer"""

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from lab import (
+from support.lab import (
     CP,
     INFO,
     MODULE,

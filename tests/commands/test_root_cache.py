@@ -15,7 +15,7 @@ import pytest
 
 from wheelfix._roots.conda import Channel
 
-from lab import CP, WHEELFIX, environment
+from support.lab import CP, WHEELFIX, environment
 
 PACKAGE = "sysroot_linux-64-2.17-0.tar.bz2"
 

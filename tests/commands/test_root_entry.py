@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import CP, WHEELFIX, assert_found, environment, findings_in, need
+from support.lab import CP, WHEELFIX, assert_found, environment, findings_in, need
 
 #: bubblewrap stands in for each kind of machine: it sets who wheelfix runs as, and what that user may do.
 MACHINES = {

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab import CP, INFO, need
+from support.lab import CP, INFO, need
 
 OLD = "py3-none-manylinux_2_17_x86_64"
 ON_3_10 = "Requires-Python: >=3.10\n"

@@ -4,7 +4,7 @@ import pytest
 
 import wheelfix
 
-from lab import MODULE, contents, platforms, runpath, write_zip
+from support.lab import MODULE, contents, platforms, runpath, write_zip
 
 #: A symbol, and the newest tag that lacks it.
 RUNGS = {

@@ -8,7 +8,7 @@ import pytest
 import wheelfix
 from wheelfix._commands.sizes import Breakdown, ZippedFile, judge_size
 
-from lab import MODULE, assert_found, runpath
+from support.lab import MODULE, assert_found, runpath
 
 NOISE = random.Random(0).randbytes(300_000)
 

@@ -11,7 +11,7 @@ import pytest
 
 import wheelfix
 
-from lab import CP, INFO, MODULE, assert_found, contents, environment, need, select, sh, write_zip
+from support.lab import CP, INFO, MODULE, assert_found, contents, environment, need, select, sh, write_zip
 
 TAG = f"{CP}-{CP}-manylinux_2_5_x86_64.manylinux1_x86_64"
 HEAD = "Metadata-Version: 2.4\nName: pkg\nVersion: 1.0\n"

@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from lab import CP, WHEELFIX, environment, need
+from support.lab import CP, WHEELFIX, environment, need
 
 
 def snapshot(folder):

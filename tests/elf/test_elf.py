@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from wheelfix._elf.facts import parse
 from wheelfix._elf.image import ElfError, Image
 
-from lab import Lab, need, sh
+from support.lab import Lab, need, sh
 
 #: Each toolchain, and the processor that its output is for.
 TOOLCHAINS = [
@@ -55,7 +55,7 @@ def by_pyelftools(data):
 
 def by_wheelfix(data):
     elf = parse(Image.of_bytes(data))
-    text = {"needed": [link.name for link in elf.links], "soname": [elf.soname] if elf.soname else []}
+    text = {"needed": [link.name for link in elf.needed], "soname": [elf.soname] if elf.soname else []}
     text |= {key: [":".join(path)] if path else [] for key, path in (("rpath", elf.rpath), ("runpath", elf.runpath))}
     return text, sorted(need[:2] for need in elf.version_needs), list(elf.symbols.imports), list(elf.symbols.exports())
 

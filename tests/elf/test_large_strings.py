@@ -12,7 +12,7 @@ from wheelfix._elf.inplace import editing
 from wheelfix._elf.relabel import relabel
 from wheelfix._elf.verify import content_changes
 
-from lab import dynamic
+from support.lab import dynamic
 
 
 @given(st.integers(0, 5000), st.binary(min_size=1, max_size=5), st.integers(0, 6000), st.integers(0, 6000))

@@ -21,7 +21,7 @@ from wheelfix._elf.strings import read_strings
 from wheelfix._model.errors import MachineError
 from wheelfix._runtime.runtime import Runtime
 
-from lab import contents, need, runpath, sh
+from support.lab import contents, need, runpath, sh
 
 LINKERS = ["bfd", "gold", "lld", "mold"]
 each_linker = pytest.mark.parametrize("linker", LINKERS)
@@ -76,7 +76,7 @@ def edit(monkeypatch):
         with closing(Runtime(os.environ)) as runtime:
             patcher, source, facts = patch.Patcher(runtime), str(path), read_elf(str(path))
             if route.startswith("tables"):
-                tables = Edit(relink=tuple(link.name for link in facts.links), plain_relocations=True)
+                tables = Edit(relink=tuple(link.name for link in facts.needed), plain_relocations=True)
                 source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch).path
             soname = None if facts.is_program else "libouter-0123abcd.so.1"
             names = Edit(soname=soname, search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from lab import CP, MODULE, contents, dynamic, need, rpath, runpath, sh, vendored
+from support.lab import CP, MODULE, contents, dynamic, need, rpath, runpath, sh, vendored
 
 pytestmark = pytest.mark.usefixtures("each_editor")
 with_and_without_strip = pytest.mark.parametrize("strip", [[], ["--strip"]], ids=["plain", "strip"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import MODULE, need, runpath, sh
+from support.lab import MODULE, need, runpath, sh
 
 
 @pytest.mark.parametrize("name", ["--output", "-x.so", "@list.so", "a b;$(touch x)'\".so", "lib\x1b[31m.so"])

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from lab import MODULE, contents, dynamic, need, runpath, sh
+from support.lab import MODULE, contents, dynamic, need, runpath, sh
 
 pytestmark = pytest.mark.usefixtures("appending")
 #: Reaches past the blocks that an edit touches.

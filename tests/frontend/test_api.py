@@ -14,7 +14,7 @@ import pytest
 import wheelfix
 from wheelfix import BadWheelError, MachineError, Options, RefusedError, UsageError, WheelfixError
 
-from lab import environment, need, platforms, sh, vendored
+from support.lab import environment, need, platforms, sh, vendored
 
 
 @pytest.fixture(autouse=True)

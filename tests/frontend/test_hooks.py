@@ -10,8 +10,8 @@ import tarfile
 
 import pytest
 
-from lab import CP, PROJECT, contents, environment, need, platforms, sh, vendored
-from shelf import shelf  # noqa: F401
+from support.distributions import distributions  # noqa: F401
+from support.lab import CP, PROJECT, contents, environment, need, platforms, sh, vendored
 
 SAMPLES = PROJECT / "fixtures/hooks"
 ASK = "import demo; print(demo.value())"
@@ -101,7 +101,9 @@ def test_a_build_delivers_only_the_repaired_wheel(lab, request, sample, front_en
         for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Sample"]):
             sh(need("git"), *words, cwd=project.folder)
     command, unisolated = FRONT_ENDS[front_end]
-    env = request.getfixturevalue("shelf").env if isolated else {"UV_PYTHON": sys.executable, "UV_NO_CACHE": "1"}
+    env = (
+        request.getfixturevalue("distributions").env if isolated else {"UV_PYTHON": sys.executable, "UV_NO_CACHE": "1"}
+    )
     project.python(*command, lab.out, *([] if isolated else unisolated), **env)
     (wheel,) = (path for path in lab.out.iterdir() if path.name != "demo-1.0.tar.gz")
     lab.assert_said(f"wheelfix: {UNREPAIRED}", "vendored  libanswer.so", f"wrote     {wheel.name}")

@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from lab import PROJECT
+from support.lab import PROJECT
 
 SCHEMA = json.loads((PROJECT / "docs/reference/report.schema.json").read_text())
 

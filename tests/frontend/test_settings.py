@@ -12,7 +12,7 @@ from wheelfix._frontend.cli.arguments import parse_arguments
 from wheelfix._frontend.settings import combine, load_settings
 from wheelfix._model.options import SPECS, flag
 
-from lab import PROJECT, platforms, sh, vendored
+from support.lab import PROJECT, platforms, sh, vendored
 
 HEADING = "[tool.wheelfix]\n"
 TAG, OTHER_TAG = "manylinux_2_28_x86_64", "manylinux_2_17_x86_64"

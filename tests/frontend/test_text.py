@@ -7,7 +7,7 @@ import pytest
 from wheelfix._frontend.cli.text import Style, demangle
 from wheelfix._model.findings import error, warning
 
-from lab import need
+from support.lab import need
 
 APPEND = "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_appendEPKcm"
 

@@ -8,7 +8,7 @@ import pytest
 
 from wheelfix._loader.host import parse_cache
 
-from lab import sh
+from support.lab import sh
 
 LDCONFIG = shutil.which("ldconfig") or "/sbin/ldconfig"
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import wheelfix
 
-from lab import MODULE, SUFFIX, Lab, dynamic, environment, need, rpath, runpath, sh, vendored
+from support.lab import MODULE, SUFFIX, Lab, dynamic, environment, need, rpath, runpath, sh, vendored
 
 THROUGH = "int inner(void); int outer(void) { return inner(); }"
 

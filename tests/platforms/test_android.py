@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import CP, MODULE, runpath
+from support.lab import CP, MODULE, runpath
 
 CALLER = "int outer(void); int PyInit_native(void) { return outer(); }"
 

@@ -4,7 +4,7 @@ import pytest
 
 import wheelfix
 
-from lab import CP, need, platforms, runpath, sh, vendored
+from support.lab import CP, need, platforms, runpath, sh, vendored
 
 #: The emulator, and the oldest tag.
 CROSS = {"aarch64": ("aarch64", 17), "i686": ("i386", 5), "s390x": ("s390x", 17)}

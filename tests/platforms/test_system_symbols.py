@@ -8,7 +8,7 @@ from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.symbols import system_symbols
 
-from lab import need, sh
+from support.lab import need, sh
 
 
 def exported(path):

@@ -12,7 +12,7 @@ from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag, parse_tag
 
-from lab import need, sh
+from support.lab import need, sh
 
 
 def policies(libc):

@@ -6,7 +6,7 @@ from collections import Counter
 
 from wheelfix._model.codes import Code
 
-from lab import PROJECT
+from support.lab import PROJECT
 
 SOURCE = PROJECT / "src/wheelfix"
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
@@ -37,6 +37,18 @@ def test_imports_follow_the_architecture_table():
             upward |= {(importer, name) for name in imported if rank[name] < rank[importer]}
     assert upward == set()
     assert {path.stem for path in SOURCE.iterdir()} - {"__pycache__", "py"} == rank.keys()
+
+
+def test_no_stage_imports_a_later_one():
+    pipeline = ["resolve", "rewrite", "inspect", "judge", "plan", "write"]
+    assert {path.name for path in (SOURCE / "_stages").iterdir() if path.name[0] != "_"} == set(pipeline)
+    forward = {
+        (str(path.relative_to(SOURCE)), node.module)
+        for path, node in nodes()
+        if path.parent.name in pipeline and isinstance(node, ast.ImportFrom) and "._stages." in node.module
+        if pipeline.index(node.module.split(".")[2]) > pipeline.index(path.parent.name)
+    }
+    assert forward == set()
 
 
 def test_the_pure_stages_import_nothing_that_reads_the_disk():

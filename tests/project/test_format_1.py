@@ -8,8 +8,8 @@ import pytest
 from wheelfix import Options
 from wheelfix._frontend.settings import combine, load_settings
 
-from lab import INFO, PROJECT, contents, rpath, vendored
-from papers import SBOM, components, licences, sbom
+from support.lab import INFO, PROJECT, contents, rpath, vendored
+from support.packages import SBOM, components, licences, sbom
 
 FIXTURES = PROJECT / "fixtures/format-1"
 RECORD = (FIXTURES / "wheelfix.cdx.json").read_bytes()

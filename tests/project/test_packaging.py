@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from lab import PROJECT, contents, need, sh
-from shelf import metadata, shelf  # noqa: F401
+from support.distributions import distributions, metadata  # noqa: F401
+from support.lab import PROJECT, contents, need, sh
 
 PURE = {"abi3info", "packaging", "rich", "tomli", "trove-classifiers"}
 
@@ -24,9 +24,9 @@ def files_under(folder):
     return {path.relative_to(folder.parent).as_posix() for path in found}
 
 
-def test_the_wheel_is_pure_and_holds_every_file_of_the_package(shelf):
-    names = {name for name in contents(shelf.wheel) if ".dist-info/" not in name}
-    assert shelf.wheel.name.endswith("-py3-none-any.whl")
+def test_the_wheel_is_pure_and_holds_every_file_of_the_package(distributions):
+    names = {name for name in contents(distributions.wheel) if ".dist-info/" not in name}
+    assert distributions.wheel.name.endswith("-py3-none-any.whl")
     assert names == files_under(PROJECT / "src/wheelfix")
     assert {
         "wheelfix/py.typed",
@@ -35,18 +35,27 @@ def test_the_wheel_is_pure_and_holds_every_file_of_the_package(shelf):
     } <= names
 
 
-def test_the_sdist_can_be_tested_and_holds_no_binary(shelf):
-    with tarfile.open(shelf.sdist) as sdist:
+def test_the_sdist_can_be_tested_and_holds_no_binary(distributions):
+    with tarfile.open(distributions.sdist) as sdist:
         starts = {member.name.partition("/")[2]: sdist.extractfile(member).read(4) for member in sdist}
-    assert {"LICENSE", "README.md", "docs/tutorial.md", "tests/lab.py", "fixtures/hooks/answer.c"} <= starts.keys()
+    assert {
+        "LICENSE",
+        "README.md",
+        "docs/tutorial.md",
+        "tests/support/lab.py",
+        "fixtures/hooks/answer.c",
+    } <= starts.keys()
     assert [name for name, start in starts.items() if start in (b"\x7fELF", b"PK\3\4")] == []
 
 
-def test_the_distributions_are_fit_for_an_index(shelf):
-    assert sh(need("twine"), "--no-color", "check", "--strict", shelf.sdist, shelf.wheel).count("PASSED") == 2
+def test_the_distributions_are_fit_for_an_index(distributions):
+    assert (
+        sh(need("twine"), "--no-color", "check", "--strict", distributions.sdist, distributions.wheel).count("PASSED")
+        == 2
+    )
 
 
-def required(shelf, python="3.11", implementation="cpython", platform="linux", machine="x86_64"):
+def required(distributions, python="3.11", implementation="cpython", platform="linux", machine="x86_64"):
     """The requirements that an installer would take from the wheel on such a system."""
     system = {
         "python_version": python,
@@ -55,7 +64,7 @@ def required(shelf, python="3.11", implementation="cpython", platform="linux", m
         "platform_machine": machine,
         "extra": "",
     }
-    requirements = map(Requirement, metadata(shelf.wheel).get_all("Requires-Dist"))
+    requirements = map(Requirement, metadata(distributions.wheel).get_all("Requires-Dist"))
     return [item for item in requirements if not item.marker or item.marker.evaluate(system)]
 
 
@@ -74,14 +83,14 @@ def required(shelf, python="3.11", implementation="cpython", platform="linux", m
         ({"implementation": "pypy"}, {"capstone", "patchelf"}),
     ],
 )
-def test_compiled_dependencies_are_required_only_where_they_have_wheels(shelf, system, compiled):
-    assert {item.name for item in required(shelf, **system)} - PURE == compiled
+def test_compiled_dependencies_are_required_only_where_they_have_wheels(distributions, system, compiled):
+    assert {item.name for item in required(distributions, **system)} - PURE == compiled
 
 
 @pytest.mark.parametrize("abi", ["cp310", "cp313t", "cp314t", "cp315", "cp315t", "pypy311_pp73"])
-def test_the_index_has_a_wheel_of_every_dependency(shelf, abi, tmp_path):
+def test_the_index_has_a_wheel_of_every_dependency(distributions, abi, tmp_path):
     python, is_pypy = "3." + re.search(r"3(\d\d)", abi)[1], abi.startswith("pypy")
-    requirements = required(shelf, python, "pypy" if is_pypy else "cpython")
+    requirements = required(distributions, python, "pypy" if is_pypy else "cpython")
     wanted = [f"{item.name}{item.specifier}" for item in requirements if item.name not in PURE]
     target = ["--python-version", python, "--implementation", "pp" if is_pypy else "cp", "--abi", abi]
     target += ["--platform", "manylinux2014_x86_64", "--platform", "manylinux_2_5_x86_64"]
@@ -109,8 +118,8 @@ def as_a_uv_tool(folder, source, env):
 
 
 @pytest.mark.parametrize("install, form", [(with_pip, "wheel"), (into_a_target, "wheel"), (as_a_uv_tool, "sdist")])
-def test_an_installed_wheelfix_repairs_with_no_patchelf_on_path(lab, shelf, install, form):
-    command = install(lab.folder / "installed", getattr(shelf, form), shelf.env)
+def test_an_installed_wheelfix_repairs_with_no_patchelf_on_path(lab, distributions, install, form):
+    command = install(lab.folder / "installed", getattr(distributions, form), distributions.env)
     wheel = lab.wheel(lab.chain_and_program())
     sh(*command, "repair", wheel, "-w", lab.out, env={"PATH": Path(os.devnull)}, cwd=lab.folder)
     assert lab.answer(*lab.out.iterdir()) == "42"

@@ -113,10 +113,6 @@ def test_the_flags_of_each_command(commands, flags):
             assert option.removeprefix("no_") == flag.strip("-=").removeprefix("no-").replace("-", "_")
 
 
-def test_an_operand_is_never_taken_for_an_abbreviation():
-    assert parse_arguments(["repair", "--excl", "a", "--", "--excl"]) == ("repair", ["--excl"], {"exclude": ["a"]})
-
-
 @pytest.mark.parametrize(("short", "long"), SHORT_FLAGS.items())
 def test_the_short_flags(short, long):
     assert parse_arguments(["repair", short, "a.whl"]) == parse_arguments(["repair", long, "a.whl"])

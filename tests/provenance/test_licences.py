@@ -4,8 +4,8 @@ import pytest
 
 from wheelfix._provenance.copyleft import copyleft
 
-from lab import INFO, MODULE, need, runpath, sh
-from papers import TERMS, components, findings, install_deb, licences, write
+from support.lab import INFO, MODULE, need, runpath, sh
+from support.packages import TERMS, components, findings, install_deb, licences, write
 
 DEP5 = "Format: 1.0\n\nFiles: debian/*\nLicense: GPL-2\n\nFiles: *\nCopyright: nobody\nLicense: {}\n {}\n"
 

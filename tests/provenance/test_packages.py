@@ -15,8 +15,8 @@ from wheelfix._provenance.conda import _channel
 from wheelfix._provenance.dpkg import Database
 from wheelfix._provenance.package import purl
 
-from lab import PROJECT, need, runpath, sh
-from papers import components, install_deb, licences, write
+from support.lab import PROJECT, need, runpath, sh
+from support.packages import components, install_deb, licences, write
 
 OUTER = "int outer(void) { return 42; }"
 MULTIARCH = "usr/lib/x86_64-linux-gnu"

@@ -12,9 +12,9 @@ from wheelfix._provenance.package import Package
 from wheelfix._provenance.privacy import LibraryInstallation, Privacy, secret_by_content
 from wheelfix._provenance.wording import reads_as_a_licence
 
-from lab import INFO, WHEELFIX, contents, environment, need, runpath, sh
-from openers import with_data
-from papers import TERMS, install_deb, licences, write
+from support.data_libraries import with_data
+from support.lab import INFO, WHEELFIX, contents, environment, need, runpath, sh
+from support.packages import TERMS, install_deb, licences, write
 
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "c2VjcmV0" * 8 + "\n-----END PRIVATE KEY-----\n"
 

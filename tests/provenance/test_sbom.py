@@ -8,8 +8,8 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from lab import CP, INFO, MODULE, PROJECT, contents, runpath, vendored
-from papers import SBOM, TERMS, components, install_deb, licences, sbom, write
+from support.lab import CP, INFO, MODULE, PROJECT, contents, runpath, vendored
+from support.packages import SBOM, TERMS, components, install_deb, licences, sbom, write
 
 # Wheels on PyPI hold this for good. Never edit it: add a later format beside it.
 FORMAT_1 = """{

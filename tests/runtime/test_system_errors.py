@@ -11,8 +11,8 @@ import pytest
 from wheelfix import MachineError
 from wheelfix._runtime import paths
 
-from lab import WHEELFIX, environment, findings_in, need, select, sh
-from papers import write
+from support.lab import WHEELFIX, environment, findings_in, need, select, sh
+from support.packages import write
 
 CHOSEN = "usr/local/lib/libouter.so.1"
 STAT, OPEN, LIST = "%%stat", "openat", "getdents64"

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from lab import INFO, MODULE, Lab, contents, need, sh, write_zip
-from zips import METADATA, WHEEL, link, member, raw_zip, rewrite, simple_wheel
+from support.lab import INFO, MODULE, Lab, contents, need, sh, write_zip
+from support.zips import METADATA, WHEEL, link, member, raw_zip, rewrite, simple_wheel
 
 
 @pytest.fixture(scope="module")

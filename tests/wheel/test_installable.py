@@ -9,7 +9,7 @@ import wheelfix
 from wheelfix._wheel.metadata import parse_fields
 from wheelfix._wheel.names import parse_name
 
-from lab import INFO, assert_found, contents, environment, need, select, write_zip
+from support.lab import INFO, assert_found, contents, environment, need, select, write_zip
 
 HEAD = "Metadata-Version: 2.4\nName: pkg\nVersion: 1.0\n"
 METADATA, ENTRY_POINTS = f"{INFO}/METADATA", f"{INFO}/entry_points.txt"

@@ -9,8 +9,8 @@ import pytest
 
 from wheelfix._model import limits
 
-from lab import MODULE, Lab, need, sh
-from zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
+from support.lab import MODULE, Lab, need, sh
+from support.zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
 
 STRSZ, HASH = 10, 4
 

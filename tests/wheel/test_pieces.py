@@ -11,7 +11,7 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel import codec, pack
 from wheelfix._wheel.wheel import open_wheel
 
-from lab import MODULE, contents, runpath
+from support.lab import MODULE, contents, runpath
 
 TABLE = f"char table[{pack.LARGEST_WHOLE}]"
 

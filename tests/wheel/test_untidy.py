@@ -9,8 +9,8 @@ import pytest
 
 import wheelfix
 
-from lab import CP, INFO, SUFFIX, Lab, contents, need, runpath, sh, write_zip
-from zips import METADATA, RECORD, WHEEL, link, member, modes, raw_zip, rewrite, simple_wheel
+from support.lab import CP, INFO, SUFFIX, Lab, contents, need, runpath, sh, write_zip
+from support.zips import METADATA, RECORD, WHEEL, link, member, modes, raw_zip, rewrite, simple_wheel
 
 SCRIPT = "pkg-1.0.data/scripts/hello"
 TAG = f"{CP}-{CP}-manylinux1_x86_64.manylinux_2_5_x86_64"

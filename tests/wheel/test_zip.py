@@ -18,10 +18,10 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec, pack
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError, ZipReader
-from wheelfix._wheel.zipwrite import Item, Packed, Stamp, verify_zip, write_zip
+from wheelfix._wheel.zipwrite import CompressedMember, ZipMember, ZipTimestamp, verify_zip, write_zip
 
-from lab import contents, need, sh
-from zips import simple_wheel
+from support.lab import contents, need, sh
+from support.zips import simple_wheel
 
 names = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="/\\"), min_size=1, max_size=30)
 bodies = st.builds(lambda data, times: data * times, st.binary(max_size=200), st.sampled_from([1, 2, 100]))
@@ -49,7 +49,8 @@ def new_packer(level=None, jobs=1):
 def test_zipfile_reads_what_was_written(codecs, files, level):
     with new_packer(level) as packer, tempfile.TemporaryFile() as file:
         items = [
-            Item(name, mode, Stamp.at(epoch), packer.pack_bytes(data)) for name, (data, mode, epoch) in files.items()
+            ZipMember(name, mode, ZipTimestamp.at(epoch), packer.pack_bytes(data))
+            for name, (data, mode, epoch) in files.items()
         ]
         write_zip(file, items, lambda done: None, Workers(1))
         file.flush()
@@ -93,7 +94,7 @@ def test_what_zipfile_wrote_is_read(codecs, files, kind, comment, prefix):
 
 def test_verification_notices_any_changed_byte_of_a_member(tmp_path):
     with new_packer() as packer, open(tmp_path / "zip", "w+b", buffering=0) as file:
-        items = [Item("name", 0o644, Stamp(), packer.pack_bytes(b"text " * 9))]
+        items = [ZipMember("name", 0o644, ZipTimestamp(), packer.pack_bytes(b"text " * 9))]
         write_zip(file, items, lambda done: None, Workers(1))
         # From the CRC to the end of the data.
         for at in range(14, 34 + items[0].packed.compressed_size):
@@ -107,7 +108,10 @@ def test_verification_notices_any_changed_byte_of_a_member(tmp_path):
 def test_verification_notices_a_changed_byte_in_any_of_many_large_members(tmp_path):
     with new_packer(jobs=3) as packer, open(tmp_path / "zip", "w+b", buffering=0) as file:
         workers, noise = packer._runtime.workers, random.Random(0)
-        items = [Item(str(n), 0o644, Stamp(), packer.pack_bytes(noise.randbytes(n * 150_000))) for n in range(1, 9)]
+        items = [
+            ZipMember(str(n), 0o644, ZipTimestamp(), packer.pack_bytes(noise.randbytes(n * 150_000)))
+            for n in range(1, 9)
+        ]
         write_zip(file, items, lambda done: None, workers)
         verify_zip(file.fileno(), items, workers)
         for entry in ZipReader(file.fileno()).entries:
@@ -126,16 +130,16 @@ class Sparse(io.FileIO):
 def test_sizes_and_offsets_past_4_gb(tmp_path):
     """The large member is a hole in the file. scripts/scaling.py repairs a real one."""
 
-    class Hole(Packed):
+    class Hole(CompressedMember):
         def chunks(self):
             return [bytes(1 << 20)] * (self.size >> 20)
 
     size = 4097 << 20
     with new_packer() as packer, Sparse(tmp_path / "big.zip", "w+") as file:
-        after = Item("after", 0o644, Stamp(), packer.pack_bytes(b"still here"))
+        after = ZipMember("after", 0o644, ZipTimestamp(), packer.pack_bytes(b"still here"))
         write_zip(
             file,
-            [Item("big", 0o644, Stamp(), Hole(STORED, 0, size, b"", size, 0, b"")), after],
+            [ZipMember("big", 0o644, ZipTimestamp(), Hole(STORED, 0, size, b"", size, 0, b"")), after],
             lambda _: None,
             Workers(1),
         )
@@ -157,7 +161,9 @@ def test_a_file_packed_in_pieces_is_one_stream_whatever_the_threads(codecs, tmp_
     data = (random.Random(0).randbytes(20_001) * 300)[:size]
     (tmp_path / "file").write_bytes(data)
     (tmp_path / "zip").write_bytes(b"before" + data + b"after")
-    stored = Packed(STORED, zlib.crc32(data), size, hashlib.sha256(data).digest(), size, zlib.crc32(data), 0, 6)
+    stored = CompressedMember(
+        STORED, zlib.crc32(data), size, hashlib.sha256(data).digest(), size, zlib.crc32(data), 0, 6
+    )
     with new_packer(level, 1) as one, new_packer(level, 3) as three, open(tmp_path / "zip", "rb") as source:
         results = [
             one.pack_file(str(tmp_path / "file")),

@@ -44,7 +44,7 @@ class Tolerance(NamedTuple):
 IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True, no_includes=True)
 
 
-class Input(NamedTuple):
+class WheelInput(NamedTuple):
     """One wheel to work on."""
 
     path: str
@@ -60,24 +60,24 @@ class Failure(NamedTuple):
     error: WheelfixError
 
 
-def expand(paths: Iterable[str]) -> list[Input]:
+def expand(paths: Iterable[str]) -> list[WheelInput]:
     """List the wheels that these files and folders stand for, each once."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, WheelInput] = {}
     for path in paths:
-        found = [Input(path)]
+        found = [WheelInput(path)]
         if os.path.isdir(path):
             try:
                 names = sorted(n for n in os.listdir(path) if n.endswith(".whl") and not n.startswith("."))
-                found = [Input(os.path.join(path, name), IN_A_FOLDER) for name in names]
-                found = found or [Input(path, problem=f"the folder {path} has no .whl file")]
+                found = [WheelInput(os.path.join(path, name), IN_A_FOLDER) for name in names]
+                found = found or [WheelInput(path, problem=f"the folder {path} has no .whl file")]
             except OSError as cause:
-                found = [Input(path, problem=f"cannot read the folder {path}: {cause.strerror}")]
+                found = [WheelInput(path, problem=f"cannot read the folder {path}: {cause.strerror}")]
         for item in found:
             inputs.setdefault(os.path.normpath(item.path), item)
     return list(inputs.values())
 
 
-def attempt(work: Callable[[Input, Run], Result], item: Input, run: Run) -> Result | Failure:
+def attempt(work: Callable[[WheelInput, Run], Result], item: WheelInput, run: Run) -> Result | Failure:
     """Work on one wheel, and return any failure. Wrong usage concerns every wheel, so it alone is raised."""
     try:
         if item.problem:
@@ -112,21 +112,21 @@ def triaged(result: Examined, triage: Triage) -> Examined:
     return replace(result, **changes)
 
 
-def examine(work: Callable[[Input, Run], Examined], item: Input, run: Run) -> Examined | Failure:
+def examine(work: Callable[[WheelInput, Run], Examined], item: WheelInput, run: Run) -> Examined | Failure:
     """Run a command that writes nothing on one wheel."""
     outcome = attempt(work, item, run)
     return outcome if isinstance(outcome, Failure) else triaged(outcome, run.triage)
 
 
 def examine_all(
-    work: Callable[[Input, Run], Examined],
-    inputs: Sequence[Input],
+    work: Callable[[WheelInput, Run], Examined],
+    inputs: Sequence[WheelInput],
     run: Run,
     done: Callable[[Examined | Failure], None],
 ) -> list[Examined | Failure]:
     """Run `work` on the wheels in parallel. `done` is called with each outcome as it finishes."""
 
-    def one(item: Input) -> Examined | Failure:
+    def one(item: WheelInput) -> Examined | Failure:
         outcome = examine(work, item, run)
         done(outcome)
         return outcome

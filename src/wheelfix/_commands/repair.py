@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelfix._commands.batch import Input, Tolerance
+from wheelfix._commands.batch import Tolerance, WheelInput
 from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
 from wheelfix._commands.reporting import added_files, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
@@ -21,7 +21,7 @@ from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import record_of
-from wheelfix._resources.records import Data
+from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.rebind import redirect
 from wheelfix._resources.redirect.table import add_redirection_tables, digest_with_data
 from wheelfix._resources.selection import data_paths, select_resources
@@ -48,7 +48,7 @@ class Proposal(NamedTuple):
     """What a repair would make of a wheel."""
 
     verdict: Verdict
-    resources: Data
+    resources: Resources
     findings: list[Finding]
     #: Warnings about what may go wrong on users' machines. A refusal omits them.
     hazards: list[Finding]
@@ -59,7 +59,7 @@ class Proposal(NamedTuple):
     added: tuple[AddedFile, ...] = ()
 
 
-def repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
+def repair(item: WheelInput, run: Run) -> tuple[RepairResult, Draft | None]:
     """Repair one wheel. Renaming the draft into place is left to the caller, and a dry run has none."""
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
@@ -114,7 +114,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
 
 
 def _rewrite(
-    wheel: Wheel, graph: Graph, resources: Data, target: Target, options: Options, run: Run
+    wheel: Wheel, graph: Graph, resources: Resources, target: Target, options: Options, run: Run
 ) -> tuple[Graph, list[Finding]]:
     """Change the binaries themselves. The judge sees only the outcome."""
     findings = Findings()

@@ -11,7 +11,7 @@ from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._retarget.decide import hint
 from wheelfix._stages.judge.stage import Tagging
 from wheelfix._stages.judge.verdict import Verdict
-from wheelfix._stages.plan.links import Placed
+from wheelfix._stages.plan.links import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents
@@ -61,7 +61,7 @@ def added_files(wheel: Contents, manifest: Manifest, licences: Iterable[LicenceT
     added = []
     for place, entry in manifest.entries.items():
         file = entry.source
-        if isinstance(file, Placed) and file.vendored:
+        if isinstance(file, PlacedBinary) and file.vendored:
             source = file.binary.host_path or (file.binary.label if file.binary.place else None)
         elif isinstance(file, DataFile):
             source = file.source

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from wheelfix._commands.batch import Input
+from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.passthrough import nothing_to_repair
 from wheelfix._commands.repair import propose
 from wheelfix._commands.reporting import vendored_libraries
@@ -19,7 +19,7 @@ from wheelfix._retarget.decide import hint
 from wheelfix._wheel.wheel import open_wheel
 
 
-def show(item: Input, run: Run) -> ShowResult:
+def show(item: WheelInput, run: Run) -> ShowResult:
     """Run every stage of a repair but the writing."""
     with open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):

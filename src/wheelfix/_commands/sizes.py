@@ -15,7 +15,7 @@ from wheelfix._model.limits import PYPI_BYTES
 from wheelfix._model.results import Part, Saving
 from wheelfix._model.text import count, size_text
 from wheelfix._runtime.workers import Workers
-from wheelfix._stages.plan.links import Placed
+from wheelfix._stages.plan.links import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest, OutputFile
 from wheelfix._stages.rewrite.dedupe import find_copies
 from wheelfix._stages.write.draft import Draft
@@ -202,7 +202,7 @@ def _copies(wheel: Wheel, graph: Graph) -> set[str]:
 
 def _member(entry: OutputFile, wheel: Wheel) -> Member | None:
     """Return the member of the input that an entry is made from."""
-    if isinstance(entry.source, Placed):
+    if isinstance(entry.source, PlacedBinary):
         return wheel.members[entry.source.binary.place] if entry.source.binary.place else None
     return entry.source if isinstance(entry.source, Member) else None
 
@@ -214,7 +214,7 @@ def _describe(
     for name, entry in entries.items():
         member, source = _member(entry, wheel), entry.source
         file = ZippedFile(name, sizes[name], member.elf if member else None)
-        if isinstance(source, Placed):
+        if isinstance(source, PlacedBinary):
             chain = (*chains(source.binary.key)[:-1], source.binary.label) if source.binary.path else ()
             file = file._replace(elf=source.binary.elf, stripped=source.edit.strip, chain=chain)
         files.append(file._replace(is_copy=True) if member and member.file.name in copies else file)
@@ -223,7 +223,7 @@ def _describe(
 
 def _known_size(entry: OutputFile, wheel: Wheel) -> int | None:
     member = _member(entry, wheel)
-    is_rewritten = isinstance(entry.source, Placed) and entry.source.binary.staged
+    is_rewritten = isinstance(entry.source, PlacedBinary) and entry.source.binary.staged
     return member.packed.compressed_size if member and member.packed.method != STORED and not is_rewritten else None
 
 
@@ -231,7 +231,7 @@ def _sampled_size(entry: OutputFile, wheel: Wheel) -> int:
     source = entry.source
     if isinstance(source, bytes):
         return compressed_size(lambda offset, length: source[offset : offset + length], len(source))
-    if isinstance(source, Placed) and (path := source.binary.staged or source.binary.path):
+    if isinstance(source, PlacedBinary) and (path := source.binary.staged or source.binary.path):
         return compressed_file_size(path)
     if isinstance(source, DataFile):
         return compressed_file_size(source.source)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfix._commands.batch import Failure, Input, attempt
+from wheelfix._commands.batch import Failure, WheelInput, attempt
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
-from wheelfix._commands.test.drafts import test_drafts
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError, RefusedError, WheelfixError, refuse_on_errors
 from wheelfix._model.findings import Triage, error, has_errors, warning
@@ -21,7 +20,7 @@ from wheelfix._wheel.names import canonical, parse_name
 
 
 def repair_all(
-    inputs: Sequence[Input], run: Run, done: Callable[[RepairResult | Failure], None]
+    inputs: Sequence[WheelInput], run: Run, done: Callable[[RepairResult | Failure], None]
 ) -> list[RepairResult | Failure]:
     """Repair the wheels and return the outcomes in input order.
 
@@ -30,12 +29,14 @@ def repair_all(
     workers = run.runtime.workers
     protected = {identity: item.path for item in inputs if (identity := _identity(item.path))}
 
-    def repair_group(group: list[Input]) -> dict[Input, RepairResult | Failure]:
+    def repair_group(group: list[WheelInput]) -> dict[WheelInput, RepairResult | Failure]:
         prepared = dict(zip(group, workers.map(lambda item: attempt(_triaged_repair, item, run), group), strict=True))
         if run.options.test:
+            from wheelfix._commands.test.drafts import test_drafts
+
             prepared = test_drafts(prepared, run)
-        outcomes: dict[Input, RepairResult | Failure] = {}
-        contenders: defaultdict[Path, dict[Input, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
+        outcomes: dict[WheelInput, RepairResult | Failure] = {}
+        contenders: defaultdict[Path, dict[WheelInput, tuple[RepairResult, Draft | None]]] = defaultdict(dict)
         for item, outcome in prepared.items():
             if isinstance(outcome, Failure):
                 outcomes[item] = outcome
@@ -53,7 +54,7 @@ def repair_all(
     return [merged[item] for item in inputs]
 
 
-def _triaged_repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
+def _triaged_repair(item: WheelInput, run: Run) -> tuple[RepairResult, Draft | None]:
     """Apply --fail-on and --ignore to a repair, whose last findings are known only once the draft is written."""
     result, draft = repair(item, run)
     findings = run.triage.apply(result.findings)
@@ -63,16 +64,16 @@ def _triaged_repair(item: Input, run: Run) -> tuple[RepairResult, Draft | None]:
     return replace(result, findings=findings), draft
 
 
-def _groups(inputs: Sequence[Input]) -> list[list[Input]]:
+def _groups(inputs: Sequence[WheelInput]) -> list[list[WheelInput]]:
     """Group the wheels that might get one output name, so that they are compared before any is committed."""
-    releases: defaultdict[object, list[tuple[Input, tuple[str, ...]]]] = defaultdict(list)
+    releases: defaultdict[object, list[tuple[WheelInput, tuple[str, ...]]]] = defaultdict(list)
     for item in inputs:
         try:
             name = parse_name(os.path.basename(item.path))[0]
             releases[canonical(name.stem), name.build].append((item, name.abis))
         except BadWheelError:
             releases[item].append((item, ()))
-    groups: defaultdict[object, list[Input]] = defaultdict(list)
+    groups: defaultdict[object, list[WheelInput]] = defaultdict(list)
     for release, members in releases.items():
         # A wheel tagged py3-none may turn out to be for any interpreter.
         open_ended = any(abis == ("none",) for _, abis in members)
@@ -88,10 +89,10 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
 
 def _commit_output(
     output: Path,
-    contenders: dict[Input, tuple[RepairResult, Draft | None]],
+    contenders: dict[WheelInput, tuple[RepairResult, Draft | None]],
     protected: dict[tuple[int, int], str],
     triage: Triage,
-) -> dict[Input, RepairResult | Failure]:
+) -> dict[WheelInput, RepairResult | Failure]:
     """Commit the drafts that share one output name, unless they differ or would replace an input."""
     drafts = [draft for _, draft in contenders.values() if draft]
     names = " and ".join(item.path for item in contenders)

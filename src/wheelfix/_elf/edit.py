@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._elf.symbols import Import
 
@@ -56,10 +56,12 @@ class Edit(NamedTuple):
             plain_relocations=self.plain_relocations or other.plain_relocations,
         )
 
-    def links_after(self, before: Elf) -> tuple[Link, ...]:
+    def needed_after(self, before: Elf) -> tuple[NeededEntry, ...]:
         """Return the file's links once `renames` and `unlink` are applied."""
         renames = dict(self.renames)
-        return tuple(Link(renames.get(name, name), tag) for name, tag in before.links if name not in self.unlink)
+        return tuple(
+            NeededEntry(renames.get(name, name), tag) for name, tag in before.needed if name not in self.unlink
+        )
 
     def stale_paths(self, before: Elf) -> list[str]:
         """List the paths of the build that the file no longer uses, and that are to be erased from its strings."""

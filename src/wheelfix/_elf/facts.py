@@ -16,7 +16,7 @@ _DF_1_NODEFLIB, _DF_1_PIE = 0x800, 0x8000000
 _NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
 
 
-class Link(NamedTuple):
+class NeededEntry(NamedTuple):
     """A library that the loader loads for a file: DT_NEEDED, DT_FILTER or DT_AUXILIARY."""
 
     name: str
@@ -35,7 +35,7 @@ class Elf(NamedTuple):
     size: int
     interpreter: str | None
     soname: str | None
-    links: tuple[Link, ...]
+    needed: tuple[NeededEntry, ...]
     rpath: tuple[str, ...] | None
     runpath: tuple[str, ...] | None
     no_default_directories: bool
@@ -101,7 +101,7 @@ def parse(image: Image, in_full: bool = True) -> Elf | None:
         size=image.size,
         interpreter=interpreter,
         soname=soname,
-        links=tuple(Link(image.string(value), tag) for tag, value in image.dynamic if tag in elf.LINK_TAGS),
+        needed=tuple(NeededEntry(image.string(value), tag) for tag, value in image.dynamic if tag in elf.LINK_TAGS),
         rpath=_entries(image, elf.DT_RPATH),
         runpath=_entries(image, elf.DT_RUNPATH),
         no_default_directories=bool(flags & _DF_1_NODEFLIB),

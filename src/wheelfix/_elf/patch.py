@@ -166,7 +166,7 @@ class _Job:
             # patchelf would rewrite one of the two and leave the other.
             dropped = {elf.DT_RPATH}
         # patchelf renames only NEEDED entries, so filters pass for those while it runs.
-        tags = [link.tag for link in edit.links_after(before)]
+        tags = [link.tag for link in edit.needed_after(before)]
         disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
         add_stack_header = False
         if dropped or disguise or edit.unlink or edit.clear_execstack or has_misplaced_sections:

@@ -144,7 +144,7 @@ def _differences(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsS
     for what, found, planned in (
         ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
         ("SONAME", after.soname, edit.soname or before.soname),
-        ("NEEDED", after.links, edit.links_after(before)),
+        ("NEEDED", after.needed, edit.needed_after(before)),
         ("RPATH", (after.rpath, after.runpath), paths),
         ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
         ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
@@ -167,7 +167,7 @@ def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
     """Check that a file whose dynamic tables were rewritten has the planned links and imports."""
     found, planned = set(after.symbols.imports), edit.imports_after(before)
     return (
-        tuple(link.name for link in after.links) == edit.relink
+        tuple(link.name for link in after.needed) == edit.relink
         and found <= planned
         # Without its version, a program's copy of a library's variable reads as its own definition.
         and all(after.symbols.defines(symbol.name) for symbol in planned - found)

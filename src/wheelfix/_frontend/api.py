@@ -15,7 +15,7 @@ from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, near
 from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
 
 if TYPE_CHECKING:
-    from wheelfix._commands.batch import Examined, Failure, Input
+    from wheelfix._commands.batch import Examined, Failure, WheelInput
     from wheelfix._commands.run import Run
 
 Result = TypeVar("Result")
@@ -31,11 +31,11 @@ def repair(
     if wheel_dir is not None:
         overrides["wheel_dir"] = wheel_dir
     with _start(options, overrides) as run:
-        from wheelfix._commands.batch import Input
+        from wheelfix._commands.batch import WheelInput
         from wheelfix._commands.wheelhouse import repair_all
 
         refuse_idle_test_options(run.options, overrides)
-        (outcome,) = repair_all([Input(_path(wheel))], run, lambda _: None)
+        (outcome,) = repair_all([WheelInput(_path(wheel))], run, lambda _: None)
     return _unwrapped(outcome)
 
 
@@ -61,10 +61,10 @@ def test(wheel: StrPath, options: Options | None = None, **overrides: Any) -> Te
     `test_command` runs in a read-only view of the current folder. This is no security sandbox.
     """
     with _start(options, overrides) as run:
-        from wheelfix._commands.batch import Input
+        from wheelfix._commands.batch import WheelInput
         from wheelfix._commands.test.command import test_all
 
-        (outcome,) = test_all([Input(_path(wheel))], run, lambda _: None)
+        (outcome,) = test_all([WheelInput(_path(wheel))], run, lambda _: None)
     return _unwrapped(outcome)
 
 
@@ -97,10 +97,10 @@ def _path(wheel: StrPath) -> str:
     return path
 
 
-def _examine(work: "Callable[[Input, Run], Examined]", wheel: StrPath, run: "Run") -> "Examined":
-    from wheelfix._commands.batch import Input, examine
+def _examine(work: "Callable[[WheelInput, Run], Examined]", wheel: StrPath, run: "Run") -> "Examined":
+    from wheelfix._commands.batch import WheelInput, examine
 
-    return _unwrapped(examine(work, Input(_path(wheel)), run))
+    return _unwrapped(examine(work, WheelInput(_path(wheel)), run))
 
 
 def _unwrapped(outcome: "Result | Failure") -> Result:

@@ -70,7 +70,7 @@ class Hook(NamedTuple):
 
     def deliver(self, wheel: str, destination: str) -> str:
         """Repair a staged wheel into `destination` and return its name there, or end the build."""
-        from wheelfix._commands.batch import Failure, Input, Tolerance
+        from wheelfix._commands.batch import Failure, Tolerance, WheelInput
         from wheelfix._commands.run import Run
         from wheelfix._commands.wheelhouse import repair_all
 
@@ -81,7 +81,7 @@ class Hook(NamedTuple):
             is_for_linux = any("linux" in platform for platform in parse_name(name)[0].platforms)
             tolerance = Tolerance(no_binaries=not is_for_linux)
             with Run(replace(self.options, wheel_dir=destination), os.environ, origins=self.origins) as run:
-                (outcome,) = repair_all([Input(wheel, tolerance)], run, lambda _: None)
+                (outcome,) = repair_all([WheelInput(wheel, tolerance)], run, lambda _: None)
         if isinstance(outcome, Failure):
             _say(
                 title,

@@ -54,7 +54,7 @@ class Binary(NamedTuple):
         return None if self.generated else self.path
 
 
-class Kind(Enum):
+class LibrarySource(Enum):
     """Where a needed library comes from."""
 
     WHEEL = "wheel"
@@ -88,7 +88,7 @@ class Edge(NamedTuple):
     """How one link of one file was resolved."""
 
     name: str
-    kind: Kind
+    kind: LibrarySource
     #: The key of the file that ships for it.
     target: str | None = None
     step: Step | None = None
@@ -150,7 +150,7 @@ class Graph(NamedTuple):
     def is_complete(self) -> bool:
         """Whether every library that a shipped file must have was found."""
         edges = (*self.included, *(edge for binary in self.shipped() for edge in self.edges[binary.key]))
-        return not any(edge.kind is Kind.MISSING and not edge.optional for edge in edges)
+        return not any(edge.kind is LibrarySource.MISSING and not edge.optional for edge in edges)
 
     def reach(self, starts: Iterable[str]) -> list[str]:
         """List these files and all the shipped files that they load, breadth-first."""

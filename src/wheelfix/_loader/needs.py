@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wheelfix._loader.definitions import Definitions, is_python_symbol
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.rejections import RELR_MARKER, file_rejections
 from wheelfix._model.codes import Code
 from wheelfix._platforms import tables
@@ -66,7 +66,7 @@ class _NeedFinder:
 
     def needs(self, binary: Binary) -> Iterator[Need]:
         graph, key = self.graph, binary.key
-        system = {edge.name: edge.library for edge in graph.edges[key] if edge.kind is Kind.SYSTEM}
+        system = {edge.name: edge.library for edge in graph.edges[key] if edge.kind is LibrarySource.SYSTEM}
         for library in dict.fromkeys(system.values()):
             minor = graph.libc.first_allowing(graph.arch, library)
             yield Need(key, Code.LIBRARY_NOT_ALLOWED, minor, library, library)
@@ -85,17 +85,17 @@ class _NeedFinder:
                 yield Need(binary.key, code, minor, f"a loader that accepts {what}", remedy=remedy)
 
     def _versions(self, binary: Binary, system: dict[str, str]) -> Iterator[Need]:
-        users = defaultdict(list)
+        dependents = defaultdict(list)
         for symbol in binary.elf.symbols.imports:
             if symbol.version:
-                users[symbol.library, symbol.version].append(symbol)
-        linked = {link.name for link in binary.elf.links}
+                dependents[symbol.library, symbol.version].append(symbol)
+        linked = {link.name for link in binary.elf.needed}
         for need in binary.elf.version_needs:
             # A version belongs to the library that defines it, whatever its prefix.
             library = system.get(need.library)
             if library is None and need.library not in linked and is_libc(need.library):
                 library = need.library
-            symbols = users[need.library, need.version]
+            symbols = dependents[need.library, need.version]
             if library is None or (need.weak and not symbols):
                 continue
             minor = tables.first_allowing_version(self.graph.arch, need.version)
@@ -131,22 +131,26 @@ def stream_needs(graph: Graph) -> Iterator[Need]:
 
 
 def _uses_streams_unmarked(binary: Binary, graph: Graph) -> bool:
-    links = {edge.name for edge in graph.edges[binary.key] if edge.kind is Kind.SYSTEM and edge.library == _LIBRARY}
+    links = {
+        edge.name for edge in graph.edges[binary.key] if edge.kind is LibrarySource.SYSTEM and edge.library == _LIBRARY
+    }
     names = {s.name for s in binary.elf.symbols.imports if s.library in links and not s.weak} if links else set()
     return not names.isdisjoint(_STREAMS) and names.isdisjoint({STREAMS_MARKER, *_INITIALISERS})
 
 
 def _loaded_without_initialiser(shipped: list[Binary], graph: Graph) -> set[str]:
     """Return the files that some way into the wheel loads, while it loads none with the older header's initialiser."""
-    users = defaultdict(list)
+    dependents = defaultdict(list)
     for binary in shipped:
         for edge in graph.edges[binary.key]:
-            users[edge.target].append(binary.key)
+            dependents[edge.target].append(binary.key)
     safe = {binary.key for binary in shipped if _has_initialiser(binary, graph)}
     for key in (queue := list(safe)):
-        queue += [user for user in users[key] if user not in safe]
-        safe.update(users[key])
-    entries = (b for b in shipped if not users[b.key] or b.elf.is_program or (b.place and is_extension(b.place, b.elf)))
+        queue += [dependent for dependent in dependents[key] if dependent not in safe]
+        safe.update(dependents[key])
+    entries = (
+        b for b in shipped if not dependents[b.key] or b.elf.is_program or (b.place and is_extension(b.place, b.elf))
+    )
     return set(graph.reach(binary.key for binary in entries if binary.key not in safe))
 
 
@@ -159,7 +163,10 @@ def _has_initialiser(binary: Binary, graph: Graph) -> bool:
     imports = binary.elf.symbols.imports
     if any(s.name in _INITIALISERS or (s.name == STREAMS_MARKER and not s.version) for s in imports):
         return True
-    links_outside = any(edge.kind in (Kind.EXCLUDED, Kind.SHARED, Kind.MISSING) for edge in graph.edges[binary.key])
+    links_outside = any(
+        edge.kind in (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.MISSING)
+        for edge in graph.edges[binary.key]
+    )
     return links_outside and any(s.name.startswith("_Z") and not (s.version or s.weak) for s in imports)
 
 
@@ -212,7 +219,7 @@ class _NameFinder:
         self._graph, self._floor = graph, graph.libc.minors(graph.arch)[0]
         edges = (edge for binary in graph.shipped() for edge in graph.edges[binary.key])
         #: What any shipped file leaves to the system. A file may use a library that only its user links.
-        self.system = {edge.library for edge in edges if edge.kind is Kind.SYSTEM}
+        self.system = {edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
         if self.system.intersection(GLIB.members):
             self.system.add(GLIB.members[0])
         if self.system & {"libXext.so.6", "libXrender.so.1"}:
@@ -232,7 +239,7 @@ class _NameFinder:
     def suspects(self, binary: Binary) -> Iterator[tuple[str, bool, Need]]:
         """Yield each symbol's name, whether it has a version, and a need that it has if it binds to the system."""
         key, unreliable, has_versions = binary.key, tables.unreliable_symbols(), self._graph.libc.has_symbol_versions
-        linked = {edge.name: edge.library for edge in self._graph.edges[key] if edge.kind is Kind.SYSTEM}
+        linked = {edge.name: edge.library for edge in self._graph.edges[key] if edge.kind is LibrarySource.SYSTEM}
         for name, library, version, weak in binary.elf.symbols.imports:
             if has_versions and name not in self._in_glibc_tables:
                 continue
@@ -322,19 +329,19 @@ class _ShippedDefinitions:
     @cached_property
     def _beside_unknown(self) -> set[str]:
         """The files whose processes hold a library that is neither shipped nor the system's."""
-        unknown = (Kind.EXCLUDED, Kind.SHARED, Kind.DRIVER, Kind.MISSING)
+        unknown = (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.DRIVER, LibrarySource.MISSING)
         graph = self._graph
         keys = (b.key for b in graph.shipped() if any(edge.kind in unknown for edge in graph.edges[b.key]))
         return set(graph.reach(self._with_users(keys)))
 
     @cached_property
     def _users(self) -> defaultdict[str, set[str]]:
-        users = defaultdict(set)
+        dependents = defaultdict(set)
         for key, edges in self._graph.edges.items():
             for edge in edges:
                 if edge.target:
-                    users[edge.target].add(key)
-        return users
+                    dependents[edge.target].add(key)
+        return dependents
 
 
 #: libtool names GLib 2.74.6's files libgio-2.0.so.0.7400.6.

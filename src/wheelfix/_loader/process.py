@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from wheelfix._elf.facts import Elf, Link, read_elf
+from wheelfix._elf.facts import Elf, NeededEntry, read_elf
 from wheelfix._elf.image import MAGIC, ElfError
-from wheelfix._loader.search import Hit, Scope, Search
+from wheelfix._loader.search import Search, SearchResult, SearchScope
 from wheelfix._loader.steps import ALREADY_LOADED, SearchRule, Step
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError
@@ -65,7 +65,7 @@ class LinkMap(Generic[Mapped]):
             self._by_name.setdefault(file.elf.soname, file)
         return is_new
 
-    def walk(self, starts: Iterable[Mapped], find: Callable[[Mapped, Link], Mapped | None]) -> list[Mapped]:
+    def walk(self, starts: Iterable[Mapped], find: Callable[[Mapped, NeededEntry], Mapped | None]) -> list[Mapped]:
         """Load all that these files need, and list them with the files that this added.
 
         `find` is called once for each link of each of those files. It returns the file to load, if any.
@@ -73,9 +73,9 @@ class LinkMap(Generic[Mapped]):
         queue = list(starts)
         for file in queue:
             self.add(file)
-        for user in queue:
-            for link in user.elf.links:
-                found = find(user, link)
+        for dependent in queue:
+            for link in dependent.elf.needed:
+                found = find(dependent, link)
                 if found is not None and self.add(found, link.name):
                     queue.append(found)
         return queue
@@ -89,11 +89,11 @@ class Loaded:
     path: str
     real: str
     elf: Elf
-    scope: Scope
+    scope: SearchScope
     origin: str | None
     #: The link that first brought it in. None for the program, the loader and a file opened by its path.
     cause: "Dependency | None" = None
-    links: "list[Dependency]" = field(default_factory=list)
+    needed: "list[Dependency]" = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -104,7 +104,7 @@ class Loaded:
         """The files through which it was loaded, ending with its own path."""
         chain, file = [self.path], self
         while file.cause:
-            file = file.cause.user
+            file = file.cause.dependent
             chain.append(file.path)
         return tuple(reversed(chain))
 
@@ -113,7 +113,7 @@ class Loaded:
 class Dependency:
     """One link of a loaded file, and how it was resolved."""
 
-    user: Loaded
+    dependent: Loaded
     name: str
     optional: bool = False
     target: Loaded | None = None
@@ -130,7 +130,7 @@ class Process:
         self._map: LinkMap[Loaded] = LinkMap(search.libc)
         self.loader_path = program.interpreter or search.libc.loaders.get(search.arch, "")
         found = search.host.library(self.loader_path, search.arch) if self.loader_path else None
-        self.loader = Loaded(found.path, found.real, found.elf, Scope(), None) if found and found.elf else None
+        self.loader = Loaded(found.path, found.real, found.elf, SearchScope(), None) if found and found.elf else None
         if self.loader:
             self._map.add(self.loader)
 
@@ -158,32 +158,32 @@ class Process:
                 dependency = Dependency(program, name, optional=True)
                 if (found := self._resolve(dependency)) and self._map.add(found, name):
                     dependency.step = Step(rule, dependency.step.directory if dependency.step else "")
-                    program.links.append(dependency)
+                    program.needed.append(dependency)
                     preloaded.append(found)
         self._map.walk([program, *preloaded], self._find)
         return program
 
-    def copies(self, link: Dependency) -> list[Hit]:
+    def copies(self, link: Dependency) -> list[SearchResult]:
         """List every file of that name on the user's search path, in the loader's order."""
-        return list(self.search.hits(link.name, link.user.scope, link.user.origin))
+        return list(self.search.hits(link.name, link.dependent.scope, link.dependent.origin))
 
-    def _find(self, user: Loaded, link: Link) -> Loaded | None:
-        user.links.append(Dependency(user, link.name, link.optional))
-        return self._resolve(user.links[-1])
+    def _find(self, dependent: Loaded, link: NeededEntry) -> Loaded | None:
+        dependent.needed.append(Dependency(dependent, link.name, link.optional))
+        return self._resolve(dependent.needed[-1])
 
     def _resolve(self, link: Dependency) -> Loaded | None:
         """Fill the dependency in, and return its file."""
         is_loader = self.search.libc is MUSL and link.name != "libc.so.6" and is_libc(link.name)
         if known := self.loader if is_loader else self._map.named(link.name):
             link.target, link.step = known, Step(SearchRule.LOADER) if known is self.loader else ALREADY_LOADED
-        elif hit := self.search.find(link.name, link.user.scope, link.user.origin):
+        elif hit := self.search.find(link.name, link.dependent.scope, link.dependent.origin):
             (path, real, elf, problem), link.step = hit
             if elf is None:
                 link.problem = f"{path} {problem}"
             elif real in self._map.files:
                 link.target = self._map.files[real]
             else:
-                link.target = self._file(path, real, elf, os.path.dirname(path), link.user)
+                link.target = self._file(path, real, elf, os.path.dirname(path), link.dependent)
                 link.target.cause = link
         return link.target
 
@@ -196,7 +196,7 @@ def lookup_scope(*starts: Loaded) -> list[Loaded]:
     order = list(starts)
     seen = set(order)
     for file in order:
-        for link in file.links:
+        for link in file.needed:
             if link.target and link.target not in seen:
                 seen.add(link.target)
                 order.append(link.target)

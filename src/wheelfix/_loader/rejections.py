@@ -65,7 +65,7 @@ def file_rejections(elf: Elf, libc: Libc) -> Iterator[Rejection]:
 def _packed_relocations(elf: Elf, libc: Libc) -> Iterator[Rejection]:
     what = "packed relocations (DT_RELR)"
     is_marked = any(need.version == RELR_MARKER for need in elf.version_needs)
-    links_libc = any(link.name.startswith("libc.so.") for link in elf.links)
+    links_libc = any(link.name.startswith("libc.so.") for link in elf.needed)
     if libc is GLIBC and elf.version_needs and links_libc and not is_marked:
         # Before 2.36 the file loads without its relocations and crashes. From then on, it is refused.
         remedy = "--retarget unpacks them; or link it with -Wl,-z,pack-relative-relocs, which adds the marker"
@@ -110,6 +110,6 @@ def _static_tls(opened: Mapping[str, Elf]) -> dict[str, str]:
     wanted = {name: key for key, elf in opened.items() for name in elf.demands.initial_exec_imports}
     for key, elf in opened.items() if wanted else ():
         for export in elf.symbols.exports() if elf.demands.tls_size else ():
-            if user := wanted.pop(export.name, None):
-                static.setdefault(key, user)
+            if dependent := wanted.pop(export.name, None):
+                static.setdefault(key, dependent)
     return static

@@ -28,14 +28,14 @@ def is_understood(entry: str, libc: Libc) -> bool:
     return libc.expands_all_tokens or "$" not in _ORIGIN.sub("", entry)
 
 
-class Folder(NamedTuple):
+class SearchDirectory(NamedTuple):
     """Where a search path entry leads: a folder of the host, or one of the installed wheel."""
 
     path: str
     in_wheel: bool = False
 
 
-class Scope(NamedTuple):
+class SearchScope(NamedTuple):
     """A file's search paths: its own entries, and those inherited from the files that loaded it."""
 
     own: tuple[Step, ...] = ()
@@ -46,7 +46,9 @@ class Scope(NamedTuple):
     inherited: tuple[Step, ...] = ()
 
     @classmethod
-    def of(cls, elf: Elf, label: str, folders: Iterable[Folder], parent: "Scope | None", libc: Libc) -> "Scope":
+    def of(
+        cls, elf: Elf, label: str, folders: Iterable[SearchDirectory], parent: "SearchScope | None", libc: Libc
+    ) -> "SearchScope":
         """Build the scope of a file whose entries lead to these folders, and that `parent` loaded."""
         rule, inherited_rule = SearchRule.RPATH, SearchRule.INHERITED_RPATH
         if elf.runpath is not None:
@@ -72,7 +74,7 @@ class Scope(NamedTuple):
         return [] if self.has_runpath else [step for step in self.inherited if not step.last_resort]
 
 
-class Hit(NamedTuple):
+class SearchResult(NamedTuple):
     """A file that a search came to, and the step that led there."""
 
     candidate: Candidate
@@ -115,12 +117,12 @@ class Search:
             entry = _TOKEN.sub(lambda match: values[match[1] or match[2]], entry)
         return self.host.inside(entry)
 
-    def scope(self, elf: Elf, label: str, origin: str | None, parent: Scope | None) -> Scope:
+    def scope(self, elf: Elf, label: str, origin: str | None, parent: SearchScope | None) -> SearchScope:
         """Build the scope of a file on the host, whose $ORIGIN is `origin`."""
         paths = (self.expand(entry, origin) for entry in elf.search_path)
-        return Scope.of(elf, label, (Folder(path) for path in paths if path), parent, self.libc)
+        return SearchScope.of(elf, label, (SearchDirectory(path) for path in paths if path), parent, self.libc)
 
-    def steps(self, scope: Scope) -> Iterator[Step]:
+    def steps(self, scope: SearchScope) -> Iterator[Step]:
         """Yield the places to search in the loader's order, those inside the wheel included."""
         yield from self._first
         if self.libc.runpath_is_rpath or scope.has_runpath:
@@ -137,7 +139,7 @@ class Search:
             if uses_system and self.libc.has_cache:
                 yield from (Step(SearchRule.LD_SO_CONF, path, True) for path in self.host.configured_directories)
 
-    def hits(self, name: str, scope: Scope, origin: str | None) -> Iterator[Hit]:
+    def hits(self, name: str, scope: SearchScope, origin: str | None) -> Iterator[SearchResult]:
         """Yield the host's files of that name in order. The loader takes the first, and fails if it has a problem."""
         if "/" in name:
             # musl takes a NEEDED entry as it is.
@@ -145,21 +147,21 @@ class Search:
                 self.expand(name, origin) if self.libc.expands_all_tokens or self._lenient else self.host.inside(name)
             )
             if path and (candidate := self._probe(path)):
-                yield Hit(candidate, Step(SearchRule.PATH, os.path.dirname(path)))
+                yield SearchResult(candidate, Step(SearchRule.PATH, os.path.dirname(path)))
             return
         for step in self._host_steps(scope):
             if step is CACHE:
                 for path in self.host.cache.get(name, ()):
                     if candidate := self._probe(path):
-                        yield Hit(candidate, Step(CACHE.rule, os.path.dirname(path)))
+                        yield SearchResult(candidate, Step(CACHE.rule, os.path.dirname(path)))
             elif candidate := self._probe(os.path.join(step.directory, name)):
-                yield Hit(candidate, step)
+                yield SearchResult(candidate, step)
 
-    def find(self, name: str, scope: Scope, origin: str | None) -> Hit | None:
+    def find(self, name: str, scope: SearchScope, origin: str | None) -> SearchResult | None:
         """Return the first hit."""
         return next(self.hits(name, scope, origin), None)
 
-    def tried(self, name: str, scope: Scope) -> tuple[Step, ...]:
+    def tried(self, name: str, scope: SearchScope) -> tuple[Step, ...]:
         """List each of the host's places where a missing library was looked for."""
         if "/" in name:
             return (Step(SearchRule.PATH, os.path.dirname(name)),)
@@ -168,19 +170,19 @@ class Search:
             first.setdefault(step.directory, step)
         return tuple(first.values())
 
-    def names(self, scope: Scope) -> list[str]:
+    def names(self, scope: SearchScope) -> list[str]:
         """List every name that a search from this scope could find."""
         listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self._host_steps(scope))
         return sorted({name for listing in listings for name in listing if ".so" in name})
 
-    def hits_before(self, name: str, scope: Scope, limit: Step) -> Iterator[Hit]:
+    def hits_before(self, name: str, scope: SearchScope, limit: Step) -> Iterator[SearchResult]:
         """Yield the host's files that the real loader would come to before it gets to this step."""
         for step in takewhile(limit.__ne__, self.steps(scope)):
             is_ours = step.rule in (SearchRule.LIB_DIR, SearchRule.AUDITWHEEL_LD_LIBRARY_PATH)
             if not (step.in_wheel or is_ours) and (candidate := self._probe(os.path.join(step.directory, name))):
-                yield Hit(candidate, step)
+                yield SearchResult(candidate, step)
 
-    def _host_steps(self, scope: Scope) -> Iterator[Step]:
+    def _host_steps(self, scope: SearchScope) -> Iterator[Step]:
         return (step for step in self.steps(scope) if not step.in_wheel)
 
     def _probe(self, path: str) -> Candidate | None:

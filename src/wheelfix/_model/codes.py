@@ -272,7 +272,7 @@ class Code(str, Enum):
         "A folder holds one library under several names. Use [`--dedupe`](../guides/size.md#copies-of-one-library)"
     )
     DEDUPLICATED = "deduplicated", "N", "Stubs replace the copies of a library"
-    LAUNCHER = "launcher", "N", (
+    LAUNCHER = "launcher", "", (
         "Never reported, since programs stay where they are. `--ignore` and `--fail-on` accept it"
     )
     COPIED_ACROSS_SCHEMES = "copied-across-schemes", "N", "A library ships in two schemes"

@@ -89,7 +89,7 @@ MUSL = Libc(
 
 def libc_of(elf: Elf, filename: str = "") -> Libc | None:
     """Tell which C library a file is built for, by its links, its loader or else its module suffix."""
-    names = [link.name.rpartition("/")[2] for link in elf.links]
+    names = [link.name.rpartition("/")[2] for link in elf.needed]
     loader = (elf.interpreter or "").rpartition("/")[2]
     # libgcc_s has a version GLIBC_2.0 on musl too.
     needs = (need for need in elf.version_needs if not need.library.startswith("libgcc_s"))
@@ -109,7 +109,7 @@ _ONLY_ON_ANDROID = ("libdl.so", "libandroid.so")
 
 def is_for_android(elf: Elf) -> bool:
     """Tell whether a file is linked against bionic."""
-    names = {link.name for link in elf.links}
+    names = {link.name for link in elf.needed}
     return (
         (elf.interpreter or "").startswith("/system/bin/")
         or any(need.library == "libc.so" and need.version.partition("_")[0] == "LIBC" for need in elf.version_needs)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.version import VERSION
 from wheelfix._provenance.history import (
@@ -45,7 +45,7 @@ def record_of(
         (LEFT_OUT_KEY + edge.kind.value, edge.library)
         for binary in graph.shipped()
         for edge in graph.edges[binary.key]
-        if edge.kind in (Kind.EXCLUDED, Kind.DRIVER, Kind.SHARED) and edge.step != RECORDED
+        if edge.kind in (LibrarySource.EXCLUDED, LibrarySource.DRIVER, LibrarySource.SHARED) and edge.step != RECORDED
     }
     waived = [(WAIVER_KEY, name.replace("_", "-")) for name in WAIVERS if waivers[name]]
     return [

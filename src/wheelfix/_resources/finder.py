@@ -15,7 +15,7 @@ from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, Privacy, describes_the_machine, is_under
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
-from wheelfix._resources.records import Resource, Use, is_excluded
+from wheelfix._resources.records import Resource, ResourceKind, is_excluded
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
 from wheelfix._runtime.paths import is_dir
 from wheelfix._runtime.workers import Memo
@@ -143,14 +143,14 @@ class Finder:
     def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
         """Yield what the binary opens of its own, and the other existing paths that it names."""
         rules, library = rules_for(binary), self.location(binary)
-        by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), Use.DATA)
+        by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), ResourceKind.DATA)
         finds_certificates = tries_each_system(strings.paths)
         for path in strings.paths:
             if self.users_certificates(rules, path):
-                yield from () if finds_certificates else [Resource(Use.CERTIFICATES, path, path, binary)]
+                yield from () if finds_certificates else [Resource(ResourceKind.CERTIFICATES, path, path, binary)]
             elif rules.certificates_for(path):
                 if resolved := resolved_path(self.host, path):
-                    yield Resource(Use.PRIVATE_CA, path, resolved, binary)
+                    yield Resource(ResourceKind.PRIVATE_CA, path, resolved, binary)
             elif opened := rules.opened_through(path):
                 by_table |= opened
             elif library and (verdict := self.judge(binary, path)):
@@ -158,7 +158,7 @@ class Finder:
         for path, expected in by_table.items():
             verdict = self.judge(binary, path, is_own=True)
             # A folder for plugins that holds none has at most their settings.
-            if verdict and (isinstance(verdict, PassedOver) or expected in (Use.DATA, verdict.use)):
+            if verdict and (isinstance(verdict, PassedOver) or expected in (ResourceKind.DATA, verdict.use)):
                 yield verdict
         if library:
             folders = [library.folder, *_search_folders(binary, library)]
@@ -177,7 +177,7 @@ class Finder:
             path = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
             candidate = self.host.library(path, binary.elf.arch) if path else None
             if path and candidate and candidate.elf:
-                yield Resource(Use.SIBLING, path, resolved_path(self.host, path) or path, binary)
+                yield Resource(ResourceKind.SIBLING, path, resolved_path(self.host, path) or path, binary)
 
     def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
         """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""
@@ -209,7 +209,7 @@ class Finder:
         if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
             return PassedOver(path, f"not {binary.label}'s own")
         holds_plugins = any(".so" in posixpath.basename(file) for file in files)
-        return Resource(Use.PLUGINS if holds_plugins else Use.DATA, path, resolved, binary)
+        return Resource(ResourceKind.PLUGINS if holds_plugins else ResourceKind.DATA, path, resolved, binary)
 
     def is_systems(self, binary: Binary, path: str) -> bool:
         """Tell whether the table gives this path of a binary to the user's system."""
@@ -249,7 +249,7 @@ class Finder:
         if not (rules.is_sibling(name) or self._ownership.is_own(library, resolved, [resolved])):
             return None
         candidate = self.host.library(path, binary.elf.arch)
-        return Resource(Use.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
+        return Resource(ResourceKind.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
 
 
 def _search_folders(binary: Binary, library: Location) -> Iterator[str]:

@@ -12,7 +12,7 @@ from wheelfix._provenance.privacy import is_under
 AUTO = "auto"
 
 
-class Use(Enum):
+class ResourceKind(Enum):
     """What a path is to the binary that opens it."""
 
     DATA = "data"
@@ -28,7 +28,7 @@ class Use(Enum):
 class Resource(NamedTuple):
     """A path of the host that a shipped binary opens, and that users do not have."""
 
-    use: Use
+    use: ResourceKind
     path: str
     #: The path with symlinks resolved.
     resolved: str
@@ -64,7 +64,7 @@ class Shipment(NamedTuple):
         return sum(file.size for file in self.files)
 
 
-class Data(NamedTuple):
+class Resources(NamedTuple):
     """All that --include-data adds to a wheel."""
 
     #: The values of the option that this repair carries out, and the patterns of --exclude-data.
@@ -107,9 +107,9 @@ class Data(NamedTuple):
         """Tell whether a path ships, leads to the user's certificates, or is left out on purpose."""
         if is_excluded(resource.path, self.excluded):
             return True
-        if resource.use is Use.CERTIFICATES:
+        if resource.use is ResourceKind.CERTIFICATES:
             return resource.path in self.certificates
-        if resource.use is Use.PRIVATE_CA:
+        if resource.use is ResourceKind.PRIVATE_CA:
             shipped = (shipment.resolved + file.suffix for shipment in self.shipments for file in shipment.files)
             return any(is_under(path, resource.resolved) for path in shipped)
         return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)

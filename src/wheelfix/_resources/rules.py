@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from wheelfix._platforms.tables import rows
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.records import Use
+from wheelfix._resources.records import ResourceKind
 
 #: Where distributions keep their CA certificates, in the order in which they are tried.
 USERS_CERTIFICATES = {
@@ -45,7 +45,7 @@ WELL_KNOWN_CERTIFICATES = {
     "/usr/share/ssl/certs/ca-bundle.crt",
     "/var/lib/ca-certificates/ca-bundle.pem",
 }
-_OWN = {"own": Use.DATA, "plugins": Use.PLUGINS}
+_OWN = {"own": ResourceKind.DATA, "plugins": ResourceKind.PLUGINS}
 
 
 class _Globs:
@@ -96,7 +96,7 @@ class Rules:
         """Return the places on a user's machine that stand for a certificate path, or none for any other path."""
         return next((places for kind, places in USERS_CERTIFICATES.items() if self._has(kind, path)), ())
 
-    def opened_through(self, path: str) -> dict[str, Use]:
+    def opened_through(self, path: str) -> dict[str, ResourceKind]:
         """Return the library's own paths that this string stands for."""
         own = (row for row in self._rows if row.treatment in _OWN and row.names.match(path))
         return {posixpath.normpath(row.opens.replace("{}", path)): _OWN[row.treatment] for row in own}

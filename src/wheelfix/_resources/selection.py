@@ -7,7 +7,7 @@ from functools import cache
 
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.strings import Strings
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.host import Host
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import OptionError, RefusedError
@@ -20,7 +20,7 @@ from wheelfix._provenance.privacy import PassedOver, is_under
 from wheelfix._resources.files import resolved_path
 from wheelfix._resources.finder import PathScanner, rules_for
 from wheelfix._resources.gather import Gatherer, lay_out
-from wheelfix._resources.records import AUTO, Data, Resource, Shipment, ShipmentFile, Use, is_excluded
+from wheelfix._resources.records import AUTO, Resource, ResourceKind, Resources, Shipment, ShipmentFile, is_excluded
 from wheelfix._resources.rules import Rules
 from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._wheel.contents import Contents
@@ -29,11 +29,11 @@ from wheelfix._wheel.wheel import Wheel
 
 def select_resources(
     wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner
-) -> tuple[tuple[Graph, Data], list[Finding]]:
+) -> tuple[tuple[Graph, Resources], list[Finding]]:
     """Add to the graph the data and plugins that the options ask for."""
     options = resolver.policy.options
     if not options.include_data:
-        return (graph, Data(excluded=_excluded_patterns(options, scanner.host))), []
+        return (graph, Resources(excluded=_excluded_patterns(options, scanner.host))), []
     selection = Selection(wheel, graph, resolver, scanner)
     data, findings = selection.select()
     return (selection.graph._replace(data=data.files()), data), findings
@@ -72,10 +72,10 @@ class Selection:
         self._certificates: dict[str, Sequence[str]] = {}
         self._own_strings = cache(self._read_own_strings)
 
-    def select(self) -> tuple[Data, list[Finding]]:
+    def select(self) -> tuple[Resources, list[Finding]]:
         """Ship what the options ask for. `graph` then holds the plugins and siblings too."""
         if not self.graph.shipped():
-            return Data(), []
+            return Resources(), []
         reported = self.resolver.findings
         for path in sorted(set(self._requests) - {AUTO}):
             self._add_named(path)
@@ -99,10 +99,10 @@ class Selection:
             *review_private(data, self._gatherer.private),
         ]
 
-    def data(self) -> Data:
+    def data(self) -> Resources:
         """Return what has been chosen so far, not yet laid out."""
         shipments, siblings = tuple(self._shipments), tuple(self._siblings)
-        return Data(self._requests, tuple(self._excluded), shipments, siblings, dict(self._certificates))
+        return Resources(self._requests, tuple(self._excluded), shipments, siblings, dict(self._certificates))
 
     def exclude(self, paths: Iterable[str]) -> None:
         self._excluded += paths
@@ -151,11 +151,11 @@ class Selection:
         """Provide for a path that the user has not named."""
         if is_excluded(resource.path, self._excluded):
             return
-        if resource.use is Use.CERTIFICATES:
+        if resource.use is ResourceKind.CERTIFICATES:
             self._lead_to_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
-        elif resource.use is Use.PRIVATE_CA:
+        elif resource.use is ResourceKind.PRIVATE_CA:
             self.passed_over.append(PassedOver(resource.path, "a private choice of CA certificates"))
-        elif resource.use is Use.SIBLING:
+        elif resource.use is ResourceKind.SIBLING:
             self._add_sibling(resource)
         elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
             self._add(shipment, strict=False)
@@ -169,7 +169,7 @@ class Selection:
         if self._host.root + resource.resolved in {binary.key for binary in self.graph.shipped()}:
             return
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
-        if edge.kind is not Kind.HOST or edge.target is None:
+        if edge.kind is not LibrarySource.HOST or edge.target is None:
             return
         if reason := self._why_private(edge.target, resource.opener) or self._cannot_load(edge.target):
             self.passed_over.append(PassedOver(resource.path, reason))
@@ -232,13 +232,13 @@ class Selection:
 
     def _cannot_load(self, key: str) -> str | None:
         edges = (edge for reached in self.graph.reach([key]) for edge in self.graph.edges[reached])
-        missing = next((edge.name for edge in edges if edge.kind is Kind.MISSING and not edge.optional), None)
+        missing = next((edge.name for edge in edges if edge.kind is LibrarySource.MISSING and not edge.optional), None)
         return missing and f"unusable here, where {missing} is missing"
 
     def _opened_by_name(self, shipped: list[Binary]) -> Iterator[tuple[str, str]]:
         """Yield each name by which a shipped binary may open a library that ships under another, and its key."""
         linked = (edge for binary in shipped for edge in self.graph.edges[binary.key])
-        renamed = {edge.target for edge in linked if edge.kind is Kind.HOST}
+        renamed = {edge.target for edge in linked if edge.kind is LibrarySource.HOST}
         renamed -= {edge.target for edge in self.graph.included}
         libraries = [binary for binary in shipped if binary.key in renamed]
         keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
@@ -260,14 +260,14 @@ def new_requests(requests: Sequence[str], wheel: Contents, history: History) -> 
     return new
 
 
-def _still_missing(data: Data, passed_over: Iterable[PassedOver]) -> dict[str, str]:
+def _still_missing(data: Resources, passed_over: Iterable[PassedOver]) -> dict[str, str]:
     """Map each path that the user has neither shipped nor left out by another option to its reason."""
     taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
     taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
     return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
 
 
-def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
+def review_passed_over(data: Resources, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
     """List what was passed over, other than on the user's own word."""
     reasons = _still_missing(data, passed_over)
     if reasons:
@@ -282,7 +282,7 @@ def review_passed_over(data: Data, passed_over: Iterable[PassedOver]) -> Iterato
         )
 
 
-def review_private(data: Data, private: Iterable[PassedOver]) -> Iterator[Finding]:
+def review_private(data: Resources, private: Iterable[PassedOver]) -> Iterator[Finding]:
     """Warn of what is held back of a folder that the user named, and so expects to ship whole."""
     if reasons := _still_missing(data, private):
         yield warning(
@@ -294,7 +294,7 @@ def review_private(data: Data, private: Iterable[PassedOver]) -> Iterator[Findin
         )
 
 
-def data_paths(data: Data) -> tuple[DataPath, ...]:
+def data_paths(data: Resources) -> tuple[DataPath, ...]:
     """List what --include-data ships, and the certificate paths that it leads to the user's own."""
     paths = [
         DataPath(

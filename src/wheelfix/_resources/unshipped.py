@@ -5,23 +5,27 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from wheelfix._elf.strings import read_strings
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.options import matches
 from wheelfix._provenance.privacy import is_under
 from wheelfix._resources.finder import PathScanner, opens_libraries
-from wheelfix._resources.records import AUTO, Data, Resource, Use
+from wheelfix._resources.records import AUTO, Resource, ResourceKind, Resources
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.wheel import Wheel
 
 
-def review_unshipped(wheel: Wheel, graph: Graph, data: Data, policy: Policy, scanner: PathScanner) -> list[Finding]:
+def review_unshipped(
+    wheel: Wheel, graph: Graph, data: Resources, policy: Policy, scanner: PathScanner
+) -> list[Finding]:
     """Warn of the paths that shipped binaries open, and that users will not have."""
-    return list(_warnings(_find_unshipped(wheel, graph, data, policy, scanner)))
+    return list(unshipped_warnings(_find_unshipped(wheel, graph, data, policy, scanner)))
 
 
-def _find_unshipped(wheel: Wheel, graph: Graph, data: Data, policy: Policy, scanner: PathScanner) -> list[Resource]:
+def _find_unshipped(
+    wheel: Wheel, graph: Graph, data: Resources, policy: Policy, scanner: PathScanner
+) -> list[Resource]:
     """List the paths that the wheel does not provide for, each once, those of the nearest libraries first."""
     shipped = graph.shipped()
     # A library that ships under a hashed name is not found by its old one, unless the redirector leads there.
@@ -34,27 +38,30 @@ def _find_unshipped(wheel: Wheel, graph: Graph, data: Data, policy: Policy, scan
         for resource in scanner.resources(binary, path) if path else _opened_by_name(wheel, graph, binary, scanner):
             if not isinstance(resource, Resource) or data.provides_for(resource):
                 continue
-            if resource.use is Use.PRIVATE_CA:
+            if resource.use is ResourceKind.PRIVATE_CA:
                 private.setdefault(resource.resolved, resource)
                 continue
             name, real = resource.path.rpartition("/")[2], scanner.host.root + resource.resolved
-            if resource.use is Use.SIBLING and (real in answering or policy.left_out(name, real)):
+            if resource.use is ResourceKind.SIBLING and (real in answering or policy.left_out(name, real)):
                 continue
             found.setdefault(resource.resolved, resource)
     if AUTO in data.requests:
         # It has dealt with all the rest.
         return list(private.values())
-    folders = [resource.resolved for resource in found.values() if resource.use is not Use.CERTIFICATES]
+    folders = [resource.resolved for resource in found.values() if resource.use is not ResourceKind.CERTIFICATES]
     return [
         resource
         for path, resource in found.items()
-        if resource.use is Use.CERTIFICATES or not any(path != other and is_under(path, other) for other in folders)
+        if resource.use is ResourceKind.CERTIFICATES
+        or not any(path != other and is_under(path, other) for other in folders)
     ] + list(private.values())
 
 
 def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathScanner) -> Iterator[Resource]:
     """Yield the libraries that one of the wheel's own binaries opens by a name which its repair makes useless."""
-    renamed = {edge.name: edge.target for edge in graph.edges[binary.key] if edge.kind is Kind.HOST and edge.target}
+    renamed = {
+        edge.name: edge.target for edge in graph.edges[binary.key] if edge.kind is LibrarySource.HOST and edge.target
+    }
     loses_entries = any(entry.startswith("/") for entry in binary.elf.search_path)
     if binary.place is None or not (renamed or loses_entries) or not opens_libraries(binary):
         return
@@ -62,35 +69,37 @@ def _opened_by_name(wheel: Wheel, graph: Graph, binary: Binary, scanner: PathSca
         names = read_strings(file, (), libraries=True).libraries
     for name in (name for name in names if name in renamed):
         resolved = renamed[name].removeprefix(scanner.host.root)
-        yield Resource(Use.SIBLING, f"{posixpath.dirname(resolved)}/{name}", resolved, binary)
+        yield Resource(ResourceKind.SIBLING, f"{posixpath.dirname(resolved)}/{name}", resolved, binary)
     held = {place.name for place in wheel.binaries}
     if others := [name for name in names if name not in held]:
         yield from scanner.finder.on_search_path(binary, others)
 
 
 _WARNINGS = (
-    (Code.DATA_PATH, (Use.DATA,), "reads data from {}, which users will not have"),
-    (Code.PLUGIN_PATH, (Use.PLUGINS, Use.SIBLING), "loads {}, which users will not have"),
+    (Code.DATA_PATH, (ResourceKind.DATA,), "reads data from {}, which users will not have"),
+    (Code.PLUGIN_PATH, (ResourceKind.PLUGINS, ResourceKind.SIBLING), "loads {}, which users will not have"),
     (
         Code.CERTIFICATE_PATH,
-        (Use.CERTIFICATES,),
+        (ResourceKind.CERTIFICATES,),
         "reads CA certificates from {}, and other systems keep them elsewhere",
     ),
-    (Code.PRIVATE_DATA, (Use.PRIVATE_CA,), "reads its own CA certificates from {}, which users will not have"),
+    (Code.PRIVATE_DATA, (ResourceKind.PRIVATE_CA,), "reads its own CA certificates from {}, which users will not have"),
 )
 
 
-def _warnings(unshipped: Sequence[Resource]) -> Iterator[Finding]:
+def unshipped_warnings(unshipped: Sequence[Resource]) -> Iterator[Finding]:
     """Give at most one warning of each kind, which names the first path and lists the others."""
     for code, uses, trouble in _WARNINGS:
         found = [resource for resource in unshipped if resource.use in uses]
         if not found:
             continue
         first, *others = found
-        flag = "--include" if first.use is Use.SIBLING else "--include-data"
+        flag = "--include" if first.use is ResourceKind.SIBLING else "--include-data"
         path = shlex.quote(first.path)
         only_this = "" if others else f" or {flag} {path}"
-        cure = f"{flag} {path} to ship it" if first.use is Use.PRIVATE_CA else f"--include-data auto{only_this}"
+        cure = (
+            f"{flag} {path} to ship it" if first.use is ResourceKind.PRIVATE_CA else f"--include-data auto{only_this}"
+        )
         yield warning(
             code,
             f"{first.opener.label} {trouble.format(first.path)}",

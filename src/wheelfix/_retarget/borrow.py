@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._model.errors import doing
 from wheelfix._model.options import matches
 from wheelfix._retarget.decide import Blocked, choices, revised
@@ -51,4 +51,6 @@ def _find(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
         elf = None
     if elf is None or (elf.arch, elf.soname) != (graph.arch, name):
         raise CompileError(f"{path} is not {name} for {graph.arch}")
-    return PendingFile(Binary(path, name, elf, path=path), [Edge(link.name, Kind.SYSTEM) for link in elf.links])
+    return PendingFile(
+        Binary(path, name, elf, path=path), [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed]
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.needs import STREAMS_MARKER, Need, needs_of
 from wheelfix._model.codes import Code
 from wheelfix._model.text import abbreviate, count
@@ -89,7 +89,7 @@ def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
 def with_fixes(binary: Binary, edges: Sequence[Edge], found: Sequence[Obstacle], minor: int) -> list[Obstacle]:
     """Add the functions that the tag's oldest system has, but in which it behaves otherwise than a new one."""
     symbols = binary.elf.symbols
-    system = {edge.name: edge.library for edge in edges if edge.kind is Kind.SYSTEM}
+    system = {edge.name: edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
     # A symbol that no rule can lower must stay a refusal.
     stuck = {obstacle.symbol for obstacle in found if not obstacle.rule(minor)}
     fixed: dict[Import, Obstacle] = {}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from wheelfix._elf.edit import Edit, LibraryVersion
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Edge, Kind, Rewrite
+from wheelfix._loader.graph import Edge, LibrarySource, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
 from wheelfix._retarget.decide import LIBMVEC, Obstacle
@@ -40,11 +40,11 @@ def lower(file: PendingFile, found: Sequence[Obstacle], minor: int, added: Mappi
         gone |= {need[:2]: None for need in elf.version_needs if need.library == LIBMVEC}
     if gone and len(gone) == len({need[:2] for need in elf.version_needs}):
         # glibc cannot load a file that has versions on its symbols and no version table.
-        gone[next(iter(gone))] = file.link(Edge("libc.so.6", Kind.SYSTEM)), FIRST_VERSION[arch]
+        gone[next(iter(gone))] = file.link(Edge("libc.so.6", LibrarySource.SYSTEM)), FIRST_VERSION[arch]
     uses_cxx = any(edge.library == "libstdc++.so.6" for edge in file.edges)
     if minor < _LIBPTHREAD_MERGED and (elf.is_program or uses_cxx):
         # The file was built where threads are always there. An old libstdc++ has none unless libpthread is loaded.
-        file.link(Edge("libpthread.so.0", Kind.SYSTEM))
+        file.link(Edge("libpthread.so.0", LibrarySource.SYSTEM))
     edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
     # Without their version marker, packed relocations load on no glibc at all.
     unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == Code.PACKED_RELOCATIONS for obstacle in found)
@@ -58,7 +58,11 @@ def _link_stand_in(file: PendingFile, symbol: Import, rule: Rule, added: Mapping
     if rule.treatment == "weak":
         return Import(symbol.name, None, None, True)
     home = SHIM if rule.treatment == "shim" else rule.home
-    edge = Edge(home, Kind.HOST, added[home], Step(SearchRule.RETARGET)) if home in added else Edge(home, Kind.SYSTEM)
+    edge = (
+        Edge(home, LibrarySource.HOST, added[home], Step(SearchRule.RETARGET))
+        if home in added
+        else Edge(home, LibrarySource.SYSTEM)
+    )
     library = file.link(edge)
     if rule.treatment == "shim":
         return Import(SHIM_PREFIX + rule.name, None, None, symbol.weak)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.image import ElfError
-from wheelfix._loader.graph import Binary, Edge, Kind
+from wheelfix._loader.graph import Binary, Edge, LibrarySource
 from wheelfix._model.errors import doing
 from wheelfix._platforms import tables
 from wheelfix._provenance.package import NONSHARED_LIBRARY
@@ -187,4 +187,4 @@ def _link(key: str, names: Collection[str], members: list[ObjectFile], arch: str
     # The process must have one unwinder, the system's, but newer arithmetic has to be built in.
     path, elf = compiler.compile(arch, NONSHARED_LIBRARY, [*arguments, "-lgcc", "-l:libgcc_s.so.1"])
     binary = Binary(key, NONSHARED_LIBRARY, elf, path=path, generated=True)
-    return PendingFile(binary, [Edge(link.name, Kind.SYSTEM) for link in elf.links])
+    return PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelfix._elf.edit import NO_EDIT, Edit, LibraryVersion
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, STB_WEAK, Import
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error, note
@@ -21,7 +21,7 @@ from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
 from wheelfix._stages.rewrite.pending import PendingFiles
 
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"
-_OUTSIDE = (Kind.EXCLUDED, Kind.SHARED, Kind.DRIVER)
+_OUTSIDE = (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.DRIVER)
 
 
 def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[str]) -> list[Finding]:
@@ -156,11 +156,11 @@ def _isolate_libgcc(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
             continue
         file, needs = pending[binary.key], [n for n in binary.elf.version_needs if n.library == edge.name]
         at = file.edges.index(edge)
-        if any(other.kind is Kind.WHEEL and other.name != LIBGCC == unhashed(other.name) for other in edges):
+        if any(other.kind is LibrarySource.WHEEL and other.name != LIBGCC == unhashed(other.name) for other in edges):
             # An earlier repair made this pair of links.
-            file.edges[at] = Edge(edge.name, Kind.SYSTEM)
+            file.edges[at] = Edge(edge.name, LibrarySource.SYSTEM)
             continue
-        file.edges[at : at + 1] = [Edge(LIBGCC, Kind.SYSTEM), edge._replace(name=private)]
+        file.edges[at : at + 1] = [Edge(LIBGCC, LibrarySource.SYSTEM), edge._replace(name=private)]
         moves: list[tuple[LibraryVersion, LibraryVersion]] = [
             (need[:2], (private if is_new(need.version) else LIBGCC, need.version)) for need in needs
         ]

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.retable import rewrite_tables
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
@@ -86,7 +86,7 @@ def _definitions(arch: str, rules: Collection[Rule], files: Collection[str]) -> 
 def _lowered(key: str, path: str, elf: Elf, minor: int) -> PendingFile:
     """Lower the shim like any other file, since it is built against this machine's glibc."""
     binary = Binary(key, SHIM, elf, path=path, generated=True)
-    file = PendingFile(binary, [Edge(link.name, Kind.SYSTEM) for link in elf.links])
+    file = PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])
     found = blocked(Graph(elf.arch, GLIBC, {key: binary}, {key: tuple(file.edges)}, (key,)), minor)
     if not found:
         return file

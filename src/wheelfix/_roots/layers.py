@@ -44,7 +44,7 @@ class PrivateLibraries:
         """Give `binary` its private libraries, and apply these further patchelf arguments to it."""
         elf = binary_at(binary)
         arguments = list(edits)
-        for link in elf.links if elf else ():
+        for link in elf.needed if elf else ():
             if link.name not in self._public and (self._source / link.name).exists():
                 arguments += ["--replace-needed", link.name, self._take(link.name)]
         if arguments:

@@ -15,11 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
 
-import installer
-from installer.destinations import SchemeDictionaryDestination
-from installer.exceptions import InstallerError
-from installer.sources import WheelFile
-from installer.utils import parse_wheel_filename
 from packaging.tags import compatible_tags, cpython_tags
 
 from wheelfix._model.codes import Code
@@ -93,6 +88,13 @@ class VirtualEnvironment:
 
     def install(self, wheel: Path, check: Callable[[], None]) -> None:
         """Install one wheel, without its requirements."""
+        # It comes with the optional `test` extra.
+        import installer
+        from installer.destinations import SchemeDictionaryDestination
+        from installer.exceptions import InstallerError
+        from installer.sources import WheelFile
+        from installer.utils import parse_wheel_filename
+
         check()
         headers = self.folder / "include/site" / self._python_name / parse_wheel_filename(wheel.name).distribution
         folders = {"purelib": self.site_packages, "platlib": self.site_packages, "headers": headers}

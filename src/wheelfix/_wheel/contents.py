@@ -7,18 +7,18 @@ from typing import NamedTuple
 from wheelfix._elf.code import CodeSample
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError
-from wheelfix._wheel.layout import File
+from wheelfix._wheel.layout import MemberFile
 from wheelfix._wheel.metadata import Fields, WheelInfo
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
-from wheelfix._wheel.zipwrite import Packed
+from wheelfix._wheel.zipwrite import CompressedMember
 
 
 class Member(NamedTuple):
     """One file of a wheel: its entry in the zip, its hashes, and its ELF facts if it is a binary."""
 
-    file: File
-    packed: Packed
+    file: MemberFile
+    packed: CompressedMember
     elf: Elf | None
     #: Why a file that starts like ELF could not be parsed.
     damage: ElfError | None

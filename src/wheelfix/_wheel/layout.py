@@ -18,7 +18,7 @@ from wheelfix._wheel import zipread
 from wheelfix._wheel.names import WheelName, canonical
 from wheelfix._wheel.places import METADATA, SCHEMES, Place
 from wheelfix._wheel.zipread import ZipEntry, ZipLimitError, ZipReader
-from wheelfix._wheel.zipwrite import Stamp
+from wheelfix._wheel.zipwrite import ZipTimestamp
 
 _ODD_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
 _MAX_SYMLINK_HOPS = 40
@@ -35,7 +35,7 @@ _UNTIDY = {
 }
 
 
-class File(NamedTuple):
+class MemberFile(NamedTuple):
     """A file of the wheel: its normalised name, its name as written, and the entry that holds its bytes."""
 
     name: str
@@ -47,7 +47,7 @@ def _bad(code: Code, message: str, file: str, remedy: str = "rebuild the wheel w
     return BadWheelError(error(code, message, file=file, remedy=remedy))
 
 
-def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Finding]]:
+def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[MemberFile], list[Finding]]:
     """List the regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
     untidy: defaultdict[Code, list[str]] = defaultdict(list)
     links: dict[str, str] = {}
@@ -71,7 +71,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
         elif not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
             untidy[Code.NAME_ENCODING].append(name)
         if (stamp := (entry.time, entry.date)) not in stamps:
-            stamps[stamp] = Stamp(*stamp).valid
+            stamps[stamp] = ZipTimestamp(*stamp).valid
         if not stamps[stamp]:
             untidy[Code.BAD_DATES].append(name)
         if stat.S_ISLNK(entry.mode) and entry.size <= 4096:
@@ -80,7 +80,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[File], list[Fi
                 raise _bad(Code.DUPLICATE_MEMBER, f"two symlinks named {name} differ", name)
             untidy[Code.SYMLINK_ENTRIES].append(name)
         else:
-            files.append(File(name, entry.name, entry))
+            files.append(MemberFile(name, entry.name, entry))
     if links:
         files += _follow_links(files, links)
     findings = [
@@ -112,7 +112,7 @@ def _normalise_name(written: str, untidy: defaultdict[Code, list[str]]) -> str:
     return name
 
 
-def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
+def _follow_links(files: list[MemberFile], links: dict[str, str]) -> list[MemberFile]:
     """Replace each symlink with a copy of its target, or of every file under a target folder."""
     entries = {file.name: file.entry for file in files}
     children: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -155,7 +155,7 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
             if source not in entries and source not in children:
                 raise refusal(link, "leads to nothing in the wheel")
         if source in entries:
-            copies.append(File(name, name, entries[source]))
+            copies.append(MemberFile(name, name, entries[source]))
             size += entries[source].size
         else:
             work += [(f"{name}/{child}", posixpath.join(source, child), through) for child in children[source]]
@@ -165,7 +165,7 @@ def _follow_links(files: list[File], links: dict[str, str]) -> list[File]:
     return copies
 
 
-def _normalise_folders(files: list[File], wheel: WheelName, findings: list[Finding]) -> list[File]:
+def _normalise_folders(files: list[MemberFile], wheel: WheelName, findings: list[Finding]) -> list[MemberFile]:
     """Rename the .dist-info and .data folders to match the wheel's file name."""
     tops = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
     infos = [top for top in tops if top.endswith(".dist-info")]

@@ -19,7 +19,7 @@ from wheelfix._runtime.scratch import Scratch, fetch, writing
 from wheelfix._wheel import codec
 from wheelfix._wheel.codec import Bytes, CodecError
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
-from wheelfix._wheel.zipwrite import Item, Packed
+from wheelfix._wheel.zipwrite import CompressedMember, ZipMember
 
 #: libdeflate is faster than zlib-ng and compresses better, but needs the whole member in memory, on one thread.
 #: ICU's data, which many wheels vendor, is below this and comes out 7% larger in pieces.
@@ -36,7 +36,7 @@ class Packer:
         self._runtime, self.scratch = runtime, scratch
         self._level = None if level is None or level < 0 else level
 
-    def pack_bytes(self, data: Bytes) -> Packed:
+    def pack_bytes(self, data: Bytes) -> CompressedMember:
         """Compress content that is in memory."""
         method, raw = STORED, data
         if self._level != 0 and data and len(smaller := codec.deflate(data, self._level)) < len(data):
@@ -44,18 +44,18 @@ class Packer:
             _verify(raw, data)
         source = self._runtime.keep(raw, self.scratch)
         sha256 = hashlib.sha256(data).digest()
-        return Packed(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
+        return CompressedMember(method, codec.crc32(data), len(data), sha256, len(raw), codec.crc32(raw), source)
 
-    def pack_file(self, path: str) -> Packed:
+    def pack_file(self, path: str) -> CompressedMember:
         """Compress a file, which the caller may then remove."""
         with reading(path) as file:
             return self.pack_open_file(file)
 
-    def pack_open_file(self, file: OpenFile) -> Packed:
+    def pack_open_file(self, file: OpenFile) -> CompressedMember:
         """Compress a file that is open."""
         return self._pack(file.read_at, file.size)
 
-    def pack_stored(self, stored: Packed) -> Packed:
+    def pack_stored(self, stored: CompressedMember) -> CompressedMember:
         """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
         fd = stored.source
         assert isinstance(fd, int)
@@ -66,13 +66,13 @@ class Packer:
             raise ZipError("changed while it was being read")
         return packed if packed.compressed_size < stored.size else stored
 
-    def _pack(self, read_at: ReadAt, size: int) -> Packed:
+    def _pack(self, read_at: ReadAt, size: int) -> CompressedMember:
         if size > LARGEST_WHOLE:
             return self._pack_in_pieces(read_at, size)
         with self._runtime.buffers.hold(3 * size):
             return self.pack_bytes(read_at(0, size))
 
-    def _pack_in_pieces(self, read_at: ReadAt, size: int) -> Packed:
+    def _pack_in_pieces(self, read_at: ReadAt, size: int) -> CompressedMember:
         """Threads take turns to read and hash the next piece, and compress theirs in parallel."""
         is_stored, offsets = self._level == 0, range(0, size, _PIECE)
         unread, turn = iter(offsets), threading.Lock()
@@ -97,7 +97,9 @@ class Packer:
         raw_size = raw_crc = 0
         for raw in map(fetch, pieces):
             raw_size, raw_crc = raw_size + len(raw), codec.crc32(raw, raw_crc)
-        return Packed(STORED if is_stored else DEFLATED, crc, total, sha256.digest(), raw_size, raw_crc, tuple(pieces))
+        return CompressedMember(
+            STORED if is_stored else DEFLATED, crc, total, sha256.digest(), raw_size, raw_crc, tuple(pieces)
+        )
 
 
 def _verify(stream: Bytes, data: Bytes) -> None:
@@ -110,7 +112,7 @@ def _verify(stream: Bytes, data: Bytes) -> None:
         raise MachineError(error(Code.VERIFY_FAILED, "compressed data did not read back", remedy=remedy)) from cause
 
 
-def within_ratio(items: list[Item], scratch: Scratch) -> list[Item]:
+def within_ratio(items: list[ZipMember], scratch: Scratch) -> list[ZipMember]:
     """Return the members, with as much left uncompressed as PyPI's limit on the ratio demands. Mostly that is none."""
     smallest = limits.smallest_for_pypi(sum(item.packed.size for item in items))
     lacking = smallest - sum(item.packed.compressed_size for item in items)
@@ -124,7 +126,7 @@ def within_ratio(items: list[Item], scratch: Scratch) -> list[Item]:
     return [item._replace(packed=loosened.get(item.name, item.packed)) for item in items]
 
 
-def _partly_stored(packed: Packed, wanted: int, scratch: Scratch) -> Packed:
+def _partly_stored(packed: CompressedMember, wanted: int, scratch: Scratch) -> CompressedMember:
     """Write a deflate stream that starts with stored blocks, until it has the wanted size."""
     path, raw_crc = scratch.path(), 0
     with writing(path), open(path, "wb") as file:

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
-from wheelfix._wheel.layout import File
+from wheelfix._wheel.layout import MemberFile
 from wheelfix._wheel.metadata import SIGNATURES, parse_record, record_hash
 from wheelfix._wheel.zipread import Unpacker, ZipReader
 
 _OTHER_ALGORITHMS = {"sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
 
 
-def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], reader: ZipReader) -> list[Finding]:
+def check_record(data: bytes | None, name: str, files: Mapping[MemberFile, bytes], reader: ZipReader) -> list[Finding]:
     """Report the members that RECORD omits, gets wrong or lists in vain.
 
     `files` gives each member's SHA-256, and `name` is RECORD's own path.
@@ -24,7 +24,7 @@ def check_record(data: bytes | None, name: str, files: Mapping[File, bytes], rea
         problem = "is missing" if data is None else "is not rows of path, hash and size"
         return [warning(Code.WRONG_RECORD, f"{name} {problem}", file=name)]
 
-    def matches(file: File, digest: bytes, claimed: str, size: str) -> bool:
+    def matches(file: MemberFile, digest: bytes, claimed: str, size: str) -> bool:
         algorithm = claimed.partition("=")[0]
         if algorithm in _OTHER_ALGORITHMS:
             other = hashlib.new(algorithm)

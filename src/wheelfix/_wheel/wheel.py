@@ -25,13 +25,13 @@ from wheelfix._wheel import layout, metadata
 from wheelfix._wheel.codec import Bytes
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.installable import review_installability
-from wheelfix._wheel.layout import File
+from wheelfix._wheel.layout import MemberFile
 from wheelfix._wheel.metadata import declared_isa_level
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.record import check_record
 from wheelfix._wheel.zipread import WHOLE, Unpacker, ZipEntry, ZipError, ZipLimitError, ZipReader
-from wheelfix._wheel.zipwrite import Packed
+from wheelfix._wheel.zipwrite import CompressedMember
 
 #: Small members are handed to threads in groups of about this cost.
 _GROUP_BYTES, _COST_OF_A_MEMBER = 2 << 20, 4 << 10
@@ -124,9 +124,9 @@ class Wheel(Contents):
             raise ZipLimitError(f"has a {path} with over {limits.HEADER_LINES:,} header lines, the limit")
         return data
 
-    def _scan_all(self, files: list[File]) -> list[Member]:
+    def _scan_all(self, files: list[MemberFile]) -> list[Member]:
         advance = self._runtime.progress(self.path, "reading", sum(file.entry.size for file in files))
-        groups: list[list[File]] = [[]]
+        groups: list[list[MemberFile]] = [[]]
         cost = 0
         for file in files:
             if cost + file.entry.size > _GROUP_BYTES:
@@ -141,7 +141,7 @@ class Wheel(Contents):
         )
         return list(chain.from_iterable(scanned))
 
-    def _scan(self, file: File, advance: Callable[[int], None]) -> Member:
+    def _scan(self, file: MemberFile, advance: Callable[[int], None]) -> Member:
         entry, workers = file.entry, self._runtime.workers
         unpacker, sha256 = Unpacker(self.reader, entry), hashlib.sha256()
 
@@ -160,7 +160,7 @@ class Wheel(Contents):
         if elf:
             self._count_tables(elf.symbols.weight + (avx_code.size if avx_code else 0))
         stored = entry.compressed_size, unpacker.raw_crc, self.reader.fd, unpacker.offset
-        return Member(file, Packed(entry.method, entry.crc, entry.size, sha256.digest(), *stored), *parsed)
+        return Member(file, CompressedMember(entry.method, entry.crc, entry.size, sha256.digest(), *stored), *parsed)
 
     def _scan_large(self, entry: ZipEntry, pieces: Iterator[Bytes], take_in: Callable[[Bytes], None]) -> _Parsed:
         """Inflate a member on one thread while another takes it in. A binary is parsed from a temporary file."""
@@ -306,7 +306,7 @@ def judge_damage(suspects: Mapping[Place, ElfError | None], binaries: Mapping[Pl
     nothing suggests that it is meant to be loaded or run.
     """
     sound = {place.name for place in binaries}
-    needed = {link.name for elf in binaries.values() for link in elf.links} - sound
+    needed = {link.name for elf in binaries.values() for link in elf.needed} - sound
     for place, damage in suspects.items():
         is_module = bool(_MODULE.search(place.path)) and not _HIDDEN.search(place.path)
         # Debug information is often kept under the name of the module that it was split from.

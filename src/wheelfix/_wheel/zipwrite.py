@@ -16,14 +16,14 @@ _EARLIEST, _LATEST = 315532800, 4354819198
 _WORTH_A_THREAD = 256 << 10
 
 
-class Stamp(NamedTuple):
+class ZipTimestamp(NamedTuple):
     """A zip's time and date fields."""
 
     time: int = 0
     date: int = 1 << 5 | 1
 
     @classmethod
-    def at(cls, epoch: int) -> "Stamp":
+    def at(cls, epoch: int) -> "ZipTimestamp":
         """Convert a Unix time, clamped to the range that a zip can hold."""
         year, month, day, hour, minute, second = time.gmtime(min(max(epoch, _EARLIEST), _LATEST))[:6]
         return cls(hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
@@ -37,7 +37,7 @@ class Stamp(NamedTuple):
         return 1 <= month <= 12 and 1 <= day <= days and clock
 
 
-class Packed(NamedTuple):
+class CompressedMember(NamedTuple):
     """A member's compressed bytes, with the sizes and checksums that the zip and RECORD need."""
 
     method: int
@@ -68,16 +68,16 @@ class Packed(NamedTuple):
                 os.close(fd)
 
 
-class Item(NamedTuple):
+class ZipMember(NamedTuple):
     """A member to write."""
 
     name: str
     mode: int
-    stamp: Stamp
-    packed: Packed
+    stamp: ZipTimestamp
+    packed: CompressedMember
 
 
-def write_zip(file: BinaryIO, items: Iterable[Item], advance: Callable[[int], None], workers: Workers) -> None:
+def write_zip(file: BinaryIO, items: Iterable[ZipMember], advance: Callable[[int], None], workers: Workers) -> None:
     """Write the members and the central directory. `advance` is called with each chunk's size."""
     directory, offset = [], 0
 
@@ -114,7 +114,7 @@ def _batches(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
     yield batch
 
 
-def _headers(item: Item, offset: int) -> tuple[bytes, bytes]:
+def _headers(item: ZipMember, offset: int) -> tuple[bytes, bytes]:
     packed, name = item.packed, item.name.encode()
     sizes, wide = (packed.compressed_size, packed.size), []
     if max(sizes) >= OVERFLOW:
@@ -134,7 +134,7 @@ def _zip64(values: list[int]) -> bytes:
     return struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values) if values else b""
 
 
-def verify_zip(fd: int, items: list[Item], workers: Workers) -> None:
+def verify_zip(fd: int, items: list[ZipMember], workers: Workers) -> None:
     """Check that a written zip holds the planned members.
 
     Each was inflated when it was read or packed, so comparing the compressed bytes suffices.
@@ -143,7 +143,7 @@ def verify_zip(fd: int, items: list[Item], workers: Workers) -> None:
     if [entry.name for entry in reader.entries] != [item.name for item in items]:
         raise ZipError("does not list the planned members")
 
-    def verify(members: list[tuple[ZipEntry, Item]]) -> None:
+    def verify(members: list[tuple[ZipEntry, ZipMember]]) -> None:
         for entry, (name, _, _, packed) in members:
             crc = 0
             for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from lab import need, runpath
+from support.lab import need, runpath
 
 #: Each runs when the repair first calls patchelf, which is after the library was parsed and hashed.
 CHANGES = {

@@ -2,18 +2,19 @@
 
 import pytest
 
-from wheelfix._resources.records import Resource, Use
+from wheelfix._resources.records import Resource, ResourceKind
+from wheelfix._resources.unshipped import unshipped_warnings
 from wheelfix._stages.judge.hazards import judge_hazards
 
-from lab import assert_found
-from records import NATIVE, graph_of, host, left_out, own, shared, summary
+from support.graphs import NATIVE, graph_of, host, left_out, own, shared, summary
+from support.lab import assert_found
 
 GOMP, OMP = host("libgomp.so.1"), host("libomp.so")
 
 
 def hazards(*nodes, paths=(), keep_name=()):
     unshipped = [Resource(use, path, path, node.binary) for node, use, path in paths]
-    return judge_hazards(graph_of(*nodes), unshipped, keep_name)
+    return [*judge_hazards(graph_of(*nodes), keep_name), *unshipped_warnings(unshipped)]
 
 
 @pytest.mark.parametrize(
@@ -62,10 +63,10 @@ def test_cluster_libraries_get_one_warning_that_excludes_only_those_at_the_top(l
 def test_unshipped_paths_get_one_warning_of_each_kind_with_the_cure():
     crypto, sasl = host("libcrypto.so.3"), host("libsasl2.so.2")
     paths = [
-        (crypto, Use.PLUGINS, "/opt/lib/ossl-modules"),
-        (crypto, Use.CERTIFICATES, "/opt/ssl/cert.pem"),
-        (sasl, Use.PLUGINS, "/opt/lib/sasl2"),
-        (sasl, Use.DATA, "/opt/my share"),
+        (crypto, ResourceKind.PLUGINS, "/opt/lib/ossl-modules"),
+        (crypto, ResourceKind.CERTIFICATES, "/opt/ssl/cert.pem"),
+        (sasl, ResourceKind.PLUGINS, "/opt/lib/sasl2"),
+        (sasl, ResourceKind.DATA, "/opt/my share"),
     ]
     found = hazards(own(NATIVE, crypto, sasl), paths=paths)
     assert summary(found, "severity", "library", "file") == [

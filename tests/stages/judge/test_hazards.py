@@ -1,7 +1,7 @@
 """Warnings about libraries that vendor well and then misbehave."""
 
-from lab import MODULE, runpath
-from papers import findings
+from support.lab import MODULE, runpath
+from support.packages import findings
 
 
 def wheel_with(lab, *libraries):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import CP, runpath
+from support.lab import CP, runpath
 
 ANSWER = "int outer(void) { return 42; }"
 ON_REQUEST = "#include <xmmintrin.h>\nvoid flush(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"

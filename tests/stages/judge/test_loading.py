@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lab import CP, MODULE, need, platforms, runpath, sh
+from support.lab import CP, MODULE, need, platforms, runpath, sh
 
 ANSWER = "int outer(void) { return 42; }"
 TAG = f"{CP}-{CP}-manylinux_2_36_x86_64"

@@ -6,7 +6,7 @@ from wheelfix._elf.image import VersionNeed
 from wheelfix._loader.needs import needs_of
 from wheelfix._platforms.libc import MUSL
 
-from records import NATIVE, elf_of, graph_of, host, imported, left_out, own, shared, system
+from support.graphs import NATIVE, elf_of, graph_of, host, imported, left_out, own, shared, system
 
 LIBC, ZLIB, CXX = system("libc.so.6"), system("libz.so.1"), system("libstdc++.so.6")
 

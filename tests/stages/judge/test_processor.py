@@ -9,7 +9,7 @@ import pytest
 from wheelfix._elf.code import sample_avx_code
 from wheelfix._elf.image import PT_GNU_EH_FRAME, Image
 
-from lab import CP, INFO, MODULE, SUFFIX, need, runpath, sh
+from support.lab import CP, INFO, MODULE, SUFFIX, need, runpath, sh
 
 TAG = f"{CP}-{CP}-manylinux_2_17_x86_64"
 SUM = "static double a[64]; long outer(void) { for (int i = 0; i < 64; i++) a[i] += a[i] * a[i] + i; return a[42]; }"

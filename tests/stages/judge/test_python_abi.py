@@ -9,8 +9,8 @@ from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.pythons import PythonBuild, split_suffix
 from wheelfix._stages.judge.python_abi import corrected_name
 
-from lab import PROJECT, sh
-from records import contents_of, graph_of, host, imported, own, program, shared, summary
+from support.graphs import contents_of, graph_of, host, imported, own, program, shared, summary
+from support.lab import PROJECT, sh
 
 GNU = "x86_64-linux-gnu"
 

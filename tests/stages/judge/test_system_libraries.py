@@ -8,7 +8,7 @@ import pytest
 
 from wheelfix._platforms.libc import MUSL
 
-from lab import CP, MODULE, need, platforms, sh, vendored
+from support.lab import CP, MODULE, need, platforms, sh, vendored
 
 GL = """void *eglGetProcAddress(const char *), *glXGetProcAddress(const char *);"""
 BOTH = 'eglGetProcAddress("glFlush") && glXGetProcAddress("glFlush") ? 42 : 0'

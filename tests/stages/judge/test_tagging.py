@@ -6,8 +6,8 @@ from wheelfix._model.options import Options
 from wheelfix._stages.judge.python_abi import corrected_name
 from wheelfix._stages.judge.stage import choose_tags
 
-from lab import assert_found
-from records import NATIVE, contents_of, graph_of, name_with, own, summary, system, target_of, verdict_of
+from support.graphs import NATIVE, contents_of, graph_of, name_with, own, summary, system, target_of, verdict_of
+from support.lab import assert_found
 
 ONLY, KEEP = {"only_plat": True}, {"no_update_tags": True}
 

@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 import wheelfix
 
-from lab import CP, MODULE, SUFFIX, chain_of, platforms, runpath, vendored
+from support.lab import CP, MODULE, SUFFIX, chain_of, platforms, runpath, vendored
 
 
 def shown(lab, files, tag=f"{CP}-{CP}-linux_x86_64", **options):

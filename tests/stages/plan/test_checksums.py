@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import MODULE, runpath
+from support.lab import MODULE, runpath
 
 ANSWER = "int outer(void) { return 42; }"
 

@@ -4,11 +4,11 @@ import pytest
 
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.strippable import StripLevel, Strippable
-from wheelfix._loader.graph import Kind, Rewrite
+from wheelfix._loader.graph import LibrarySource, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._platforms.libc import GLIBC, MUSL
 
-from records import NATIVE, graph_of, host, left_out, own, plan_of, program, shared, summary, system
+from support.graphs import NATIVE, graph_of, host, left_out, own, plan_of, program, shared, summary, system
 
 OUTER, OWN = host("libouter.so"), own("pkg/lib/libown.so")
 LIBS = "$ORIGIN/../pkg.libs"
@@ -82,8 +82,8 @@ def by_path(path, **fields):
     [
         (system("libz.so.1"), [], NO_EDIT),
         (system("libz.so", rename="libz.so.1"), [], Edit(renames=(("libz.so", "libz.so.1"),))),
-        (left_out("libpython3.so", Kind.PYTHON), [], Edit(unlink=("libpython3.so",))),
-        (left_out("libcuda.so.1", Kind.DRIVER), [], NO_EDIT),
+        (left_out("libpython3.so", LibrarySource.PYTHON), [], Edit(unlink=("libpython3.so",))),
+        (left_out("libcuda.so.1", LibrarySource.DRIVER), [], NO_EDIT),
         (by_path("/opt/liba.so"), [], Edit(renames=(("/opt/liba.so", "liba.so"),))),
         (by_path("/opt/liba.so"), ["/opt"], NO_EDIT),
         (by_path("$ORIGIN/../friend/liba.so"), [], NO_EDIT),
@@ -101,7 +101,7 @@ def test_a_copy_loses_a_link_through_origin_since_it_leaves_its_folder():
 
 
 def test_a_libpython_on_the_new_search_path_is_harmless_once_unlinked():
-    module = own(NATIVE, OWN, left_out("libpython3.so", Kind.PYTHON))
+    module = own(NATIVE, OWN, left_out("libpython3.so", LibrarySource.PYTHON))
     assert edits(module, own("pkg/lib/libpython3.so"))[NATIVE].unlink == ("libpython3.so",)
 
 

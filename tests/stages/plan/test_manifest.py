@@ -2,10 +2,10 @@
 
 import pytest
 
-from wheelfix._stages.plan.links import Placed
-from wheelfix._wheel.zipwrite import Stamp
+from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._wheel.zipwrite import ZipTimestamp
 
-from records import NATIVE, STAMP, contents_of, graph_of, host, own, place_of, plan_of, program, spelt, summary
+from support.graphs import NATIVE, STAMP, contents_of, graph_of, host, own, place_of, plan_of, program, spelt, summary
 
 OUTER = host("libouter.so")
 SBOM = "metadata:sboms/wheelfix.cdx.json"
@@ -36,14 +36,14 @@ def test_members_come_first_then_copies_then_metadata_without_the_old_record():
 
 def test_only_binaries_that_change_are_patched():
     _, entries = planned(own(NATIVE, OUTER), own("pkg/idle.so"), own("pkg/lowered.so", staged="/scratch/lowered"))
-    patched = {place for place, entry in entries.items() if isinstance(entry.source, Placed)}
+    patched = {place for place, entry in entries.items() if isinstance(entry.source, PlacedBinary)}
     assert patched == {NATIVE, "pkg/lowered.so", "pkg.libs/libouter.so"}
 
 
 def test_the_edit_of_a_copy_in_another_tree_does_not_reach_the_original():
     _, entries = planned(own(NATIVE, own("data:lib/libown.so")))
     assert entries["pkg.libs/libown.so"].source.edit.soname == "libown.so"
-    assert not isinstance(entries["data:lib/libown.so"].source, Placed)
+    assert not isinstance(entries["data:lib/libown.so"].source, PlacedBinary)
 
 
 def test_the_wheel_file_follows_the_new_name_and_root():
@@ -80,16 +80,16 @@ def test_a_mode_stays_unless_the_file_could_not_be_read_or_run(place, before, af
     assert entries[place].mode == after
 
 
-OLD, NEW = Stamp.at(1_000_000_000), Stamp.at(1_700_000_000)
+OLD, NEW = ZipTimestamp.at(1_000_000_000), ZipTimestamp.at(1_700_000_000)
 
 
 @pytest.mark.parametrize(
-    ("epoch", "module", "undated", "added"), [(None, OLD, Stamp(), STAMP), (1_700_000_000, NEW, NEW, NEW)]
+    ("epoch", "module", "undated", "added"), [(None, OLD, ZipTimestamp(), STAMP), (1_700_000_000, NEW, NEW, NEW)]
 )
 def test_members_keep_their_dates_and_additions_take_the_wheel_files_unless_an_epoch_is_given(
     epoch, module, undated, added
 ):
-    stamps = {NATIVE: OLD, "pkg/undated": Stamp(0, 0)}
+    stamps = {NATIVE: OLD, "pkg/undated": ZipTimestamp(0, 0)}
     plan, entries = planned(own(NATIVE, OUTER), files={"pkg/undated": b""}, stamps=stamps, epoch=epoch)
     dates = [entries[place].stamp for place in (NATIVE, "pkg/undated", "pkg.libs/libouter.so", SBOM)]
     assert [*dates, plan.manifest.stamp] == [module, undated, added, added, added]

@@ -1,6 +1,6 @@
 """Libraries that share a name, or a process, with a neighbour's must still each get their own code."""
 
-from lab import MODULE, rpath, runpath, vendored
+from support.lab import MODULE, rpath, runpath, vendored
 
 NEEDS_DEP = "Requires-Dist: dep\n"
 OPENS = """#include <dlfcn.h>

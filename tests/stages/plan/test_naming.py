@@ -6,7 +6,7 @@ import pytest
 
 from wheelfix._loader.graph import Rewrite
 
-from records import NATIVE, graph_of, host, left_out, own, plan_of, summary, system
+from support.graphs import NATIVE, graph_of, host, left_out, own, plan_of, summary, system
 
 
 def names(graph, **options):

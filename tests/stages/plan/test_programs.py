@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import CP, MODULE, contents, dynamic, need, runpath, sh, vendored
+from support.lab import CP, MODULE, contents, dynamic, need, runpath, sh, vendored
 
 SCRIPTS, DATA = "pkg-1.0.data/scripts/", "pkg-1.0.data/data/"
 ONE_PYTHON, ANY_PYTHON = f"{CP}-{CP}-linux_x86_64", "py3-none-linux_x86_64"

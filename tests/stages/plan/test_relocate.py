@@ -5,7 +5,7 @@ import pytest
 from wheelfix._stages.plan.placement import place_binaries, relocate
 from wheelfix._wheel.names import parse_name
 
-from records import NATIVE, contents_of, graph_of, host, left_out, own, program, shared, spelt, summary, system
+from support.graphs import NATIVE, contents_of, graph_of, host, left_out, own, program, shared, spelt, summary, system
 
 OUTER, PLUGIN = host("libouter.so"), host("libplug.so")
 OPENER = {"imports": ["dlopen"]}

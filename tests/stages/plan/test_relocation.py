@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import CP, INFO, MODULE, PYTHON, contents
+from support.lab import CP, INFO, MODULE, PYTHON, contents
 
 PURE, PLAT, DATA = (f"pkg-1.0.data/{scheme}/" for scheme in ("purelib", "platlib", "data"))
 OUTER = "int outer(void) { return 42; }"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import ASK, MODULE, SUFFIX, dynamic, need, rpath, runpath, sh, vendored
+from support.lab import ASK, MODULE, SUFFIX, dynamic, need, rpath, runpath, sh, vendored
 
 OUTER = "int outer(void) { return %d; }"
 COUNTER = "static int n = 40; int outer(void) { return ++n; }"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import MODULE, chain_of, contents, dynamic, runpath, vendored
+from support.lab import MODULE, chain_of, contents, dynamic, runpath, vendored
 
 OPENER = """#include <dlfcn.h>
 int outer(void) { void *h = dlopen("libplug.so", RTLD_NOW); return h ? ((int (*)(void))dlsym(h, "plug"))() : -1; }"""

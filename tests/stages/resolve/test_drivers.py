@@ -4,8 +4,8 @@ import pytest
 
 from wheelfix._platforms.libraries import driver_reason
 
-from lab import MODULE, runpath, vendored
-from papers import sbom
+from support.lab import MODULE, runpath, vendored
+from support.packages import sbom
 
 
 def test_the_runtime_ships_and_the_users_driver_is_the_one_that_runs(lab):

@@ -18,7 +18,7 @@ import pytest
 
 import wheelfix
 
-from lab import SUFFIX, need, sh
+from support.lab import SUFFIX, need, sh
 
 GRAPHS = int(os.environ.get("WHEELFIX_GRAPHS", "120"))
 #: Each library's file name, by the function that it defines. The last is a private one with a system library's name.

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from lab import CP, MODULE, PYTHON, SUFFIX, dynamic, runpath, sh, vendored
-from papers import findings
+from support.lab import CP, MODULE, PYTHON, SUFFIX, dynamic, runpath, sh, vendored
+from support.packages import findings
 
 COUNTER = "static int n; int outer(void) { return ++n; }"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import CP, MODULE, contents, platforms, runpath
+from support.lab import CP, MODULE, contents, platforms, runpath
 
 ANSWER = "int outer(void) { return 42; }"
 USES_LIBC = "int puts(const char *); int f(void) { return puts(0); }"

@@ -12,8 +12,8 @@ import time
 
 import pytest
 
-from lab import MODULE, WHEELFIX, Lab, assert_found, contents, environment, findings_in, need, sh, write_zip
-from zips import simple_wheel
+from support.lab import MODULE, WHEELFIX, Lab, assert_found, contents, environment, findings_in, need, sh, write_zip
+from support.zips import simple_wheel
 
 EARLIER = b"an earlier output"
 

@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from lab import ASK, MODULE, Lab, contents, need, sh, write_zip
-from zips import RECORD
+from support.lab import ASK, MODULE, Lab, contents, need, sh, write_zip
+from support.zips import RECORD
 
 NAMES = ["a,b.txt", 'say "hi".txt', "it's.txt", " space ", "é/日本語.txt", "😀", "-rf", "100%", "[x]*?"]
 

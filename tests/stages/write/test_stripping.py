@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lab import MODULE, contents, need, runpath, sh
+from support.lab import MODULE, contents, need, runpath, sh
 
 LOWERED = ["--retarget", "--plat", "manylinux_2_17_x86_64"]
 #: pthread_once is of glibc 2.34, so that --retarget rewrites the file.

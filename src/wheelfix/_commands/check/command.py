@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfix._commands.batch import Input
+from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import as_it_stands, judge_size
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin
 from wheelfix._model.codes import Code
@@ -43,7 +43,7 @@ _BREAKS_USERS |= {Code.FOLDER_ENTRIES, Code.STALE_HEADER, Code.STRAY_BYTES}
 _LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 
-def check(item: Input, run: Run) -> CheckResult:
+def check(item: WheelInput, run: Run) -> CheckResult:
     """Resolve and judge a wheel without changing it."""
     loads = run.options.load or run.options.oldest
     if loads:
@@ -172,9 +172,9 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
 def _link_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
     label, name = binary.label, edge.name
     evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
-    if edge.kind is Kind.PYTHON:
+    if edge.kind is LibrarySource.PYTHON:
         return error(Code.NEEDS_LIBPYTHON, f"{label} needs {name}, which many Pythons do not have", **evidence)
-    if edge.rename and "/" in name and edge.kind is not Kind.EXCLUDED:
+    if edge.rename and "/" in name and edge.kind is not LibrarySource.EXCLUDED:
         return error(Code.BUILD_PATH, f"{label} needs {edge.rename} at the fixed path {name}", **evidence)
     target = graph.binaries[edge.target] if edge.target else None
     if target is None or target.place is None or binary.place is None or edge.optional:

@@ -6,7 +6,7 @@ Such a wheel works for its users and cannot be proved to, so `check` warns rathe
 from collections import defaultdict
 from functools import cached_property
 
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
@@ -27,13 +27,13 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
         return graph, []
     neighbours = _Neighbours(wheel, graph.arch)
     changed: dict[str, tuple[Edge, ...]] = {}
-    users: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    dependents: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for binary in graph.shipped():
         edges = list(graph.edges[binary.key])
         for index, edge in enumerate(edges):
             if _is_unreached(edge) and (reason := neighbours.reason(binary, edge)):
-                edges[index] = Edge(edge.name, Kind.EXCLUDED)
-                users[edge.name, reason].append(binary.label)
+                edges[index] = Edge(edge.name, LibrarySource.EXCLUDED)
+                dependents[edge.name, reason].append(binary.label)
                 changed[binary.key] = tuple(edges)
     findings = [
         warning(
@@ -43,13 +43,13 @@ def supplied_by_others(wheel: Wheel, graph: Graph) -> tuple[Graph, list[Finding]
             library=name,
             remedy="if it does, say so with --provided-by or --exclude",
         )
-        for (name, reason), labels in users.items()
+        for (name, reason), labels in dependents.items()
     ]
     return graph.replaced((), changed), findings
 
 
 def _is_unreached(edge: Edge) -> bool:
-    return "/" not in edge.name and not edge.optional and (edge.kind is Kind.MISSING or edge.is_unreachable)
+    return "/" not in edge.name and not edge.optional and (edge.kind is LibrarySource.MISSING or edge.is_unreachable)
 
 
 class _Neighbours:
@@ -91,24 +91,24 @@ class Preloads:
         self._imported = set(graph.reach(modules))
         self._run = set(graph.reach(binary.key for binary in graph.shipped() if binary.elf.is_program))
 
-    def evidence(self, user: Binary, edge: Edge) -> str | None:
+    def evidence(self, dependent: Binary, edge: Edge) -> str | None:
         """Explain how an unreachable library gets loaded, as the end of "it loads only ...", or return None."""
         target = self._graph.binaries[edge.target or ""]
-        if user.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:
+        if dependent.key not in self._imported and self._launcher and target.place and target.place.name == edge.name:
             return f"under the LD_LIBRARY_PATH that {self._launcher} sets"
-        opener = self._opener(user, edge, target)
+        opener = self._opener(dependent, edge, target)
         return f"once {opener} has opened that" if opener else None
 
-    def _opener(self, user: Binary, edge: Edge, target: Binary) -> str | None:
-        if user.key in self._run or edge.name != target.elf.soname or target.place is None:
+    def _opener(self, dependent: Binary, edge: Edge, target: Binary) -> str | None:
+        if dependent.key in self._run or edge.name != target.elf.soname or target.place is None:
             return None
         if not self._graph.libc.matches_sonames:
             # musl reuses only a library that it has found by a search, never one that was opened by its path.
-            is_plugin = user.key not in self._imported and target.place.name == edge.name
+            is_plugin = dependent.key not in self._imported and target.place.name == edge.name
             return "an extension module" if is_plugin and target.key in self._imported else None
         if script := next(self._code.openers(target.place), None):
             return str(script)
-        if user.key in self._imported:
+        if dependent.key in self._imported:
             return None
         # A plugin is opened by code that is already running.
         if target.key in self._imported:
@@ -134,7 +134,7 @@ class Preloads:
         wanted = filename.encode("utf-8", "surrogateescape") + b"\0"
         for binary in sorted(self._graph.shipped(), key=lambda binary: binary.elf.size):
             elf = binary.elf
-            is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.links)
+            is_linked = soname == elf.soname or any(link.name in (soname, filename) for link in elf.needed)
             if binary.place and not is_linked and any(symbol.name == "dlopen" for symbol in elf.symbols.imports):
                 tail = b""
                 for piece in Unpacker(self._wheel.reader, self._wheel.members[binary.place].file.entry):

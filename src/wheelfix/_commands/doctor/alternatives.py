@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from wheelfix._loader.process import Dependency, Loaded, Process
-from wheelfix._loader.search import Hit, Search
+from wheelfix._loader.search import Search, SearchResult
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.options import Options
 from wheelfix._provenance.environment import Environment
@@ -21,25 +21,27 @@ class Alternatives:
         search = process.search
         self._lenient = Search(search.host, search.arch, search.libc, Options(), {}, lenient=True)
 
-    def copies(self, link: Dependency) -> list[Hit]:
+    def copies(self, link: Dependency) -> list[SearchResult]:
         """List each other usable copy: those on the search path, then those off it, marked `last_resort`."""
-        user, cause = link.user, link.target.cause if link.target else None
+        dependent, cause = link.dependent, link.target.cause if link.target else None
         on_path = chain(self._process.copies(link), self._process.copies(cause) if cause else ())
-        off_path = chain(self._lenient.hits(link.name, user.scope, user.origin), self._nearby(link))
-        found: dict[str, Hit] = {}
-        for hit in chain(on_path, (Hit(hit.candidate, hit.step._replace(last_resort=True)) for hit in off_path)):
+        off_path = chain(self._lenient.hits(link.name, dependent.scope, dependent.origin), self._nearby(link))
+        found: dict[str, SearchResult] = {}
+        for hit in chain(
+            on_path, (SearchResult(hit.candidate, hit.step._replace(last_resort=True)) for hit in off_path)
+        ):
             if hit.candidate.elf and not (link.target and link.target.real == hit.candidate.real):
                 found.setdefault(hit.candidate.real, hit)
         return list(found.values())
 
-    def _nearby(self, link: Dependency) -> Iterator[Hit]:
+    def _nearby(self, link: Dependency) -> Iterator[SearchResult]:
         search, name = self._process.search, os.path.basename(link.name)
         for step in self._places(link, name):
             if candidate := search.host.library(os.path.join(step.directory, name), search.arch):
-                yield Hit(candidate, step)
+                yield SearchResult(candidate, step)
 
     def _places(self, link: Dependency, name: str) -> Iterator[Step]:
-        yield Step(SearchRule.BESIDE_USER, os.path.dirname(link.user.path))
+        yield Step(SearchRule.BESIDE_USER, os.path.dirname(link.dependent.path))
         for distribution in self._installed.all():
             for path in distribution.libraries.get(name, ()):
                 folder = os.path.dirname(os.path.join(distribution.site, path))
@@ -52,7 +54,7 @@ class Alternatives:
                 beside = os.path.join(os.path.dirname(folder.rstrip("/")), lib)
                 yield Step(SearchRule.BESIDE_PROGRAMS, beside, subject=folder)
 
-    def how_to_take(self, better: Hit, link: Dependency) -> str:
+    def how_to_take(self, better: SearchResult, link: Dependency) -> str:
         """Describe the change that makes the loader take this copy instead of the current one."""
         folder, path = (shlex.quote(text) for text in (better.step.directory, better.candidate.path))
         first = link.target.cause if link.target and link.target.cause else link

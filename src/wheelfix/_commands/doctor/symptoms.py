@@ -12,7 +12,7 @@ from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.process import Dependency, Loaded, Process, lookup_scope
 from wheelfix._loader.rejections import Rejection, dlopen_rejections, file_rejections
-from wheelfix._loader.search import Hit
+from wheelfix._loader.search import SearchResult
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
@@ -27,28 +27,28 @@ def missing_libraries(process: Process, root: Loaded, alternatives: Alternatives
     """Yield an error for each library under `root` that is missing or cannot be loaded."""
     misses: defaultdict[tuple[str, str | None], list[Dependency]] = defaultdict(list)
     for file in lookup_scope(root):
-        for link in file.links:
+        for link in file.needed:
             if link.target is None and not link.optional:
                 misses[link.name, link.problem].append(link)
     for (name, problem), links in misses.items():
-        link, users = links[0], abbreviate([link.user.path for link in links])
+        link, dependents = links[0], abbreviate([link.dependent.path for link in links])
         copies = alternatives.copies(link) if alternatives else []
         details = [_other(hit) for hit in copies]
         remedy = alternatives.how_to_take(copies[0], link) if alternatives and copies else None
-        evidence = {"file": link.user.path, "library": name, "chain": link.user.chain}
+        evidence = {"file": link.dependent.path, "library": name, "chain": link.dependent.chain}
         if problem and link.step:
-            message = f"{name}, needed by {users}, cannot be loaded: {problem}"
+            message = f"{name}, needed by {dependents}, cannot be loaded: {problem}"
             details.insert(0, f"chosen by {link.step}")
             remedy = remedy or "put the real library in that file's place"
             yield error(Code.UNUSABLE_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)
         else:
-            details += [f"tried {step}" for step in process.search.tried(name, link.user.scope)]
+            details += [f"tried {step}" for step in process.search.tried(name, link.dependent.scope)]
             remedy = remedy or f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH"
-            message = f"{name} is missing; it is needed by {users}"
+            message = f"{name} is missing; it is needed by {dependents}"
             yield error(Code.MISSING_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)
 
 
-def _other(hit: Hit, verdict: str = "") -> str:
+def _other(hit: SearchResult, verdict: str = "") -> str:
     how = "not searched" if hit.step.last_resort else "shadowed"
     return f"{how}: {hit.candidate.path} ({hit.step.reason}){verdict}"
 
@@ -61,11 +61,11 @@ class Binder:
     ) -> None:
         self._has_versions = process.search.libc.has_symbol_versions
         self._scope, self._alternatives, self._defines = scope, alternatives, definitions.defines
-        self._all_libraries_found = all(link.target or link.optional for file in scope for link in file.links)
+        self._all_libraries_found = all(link.target or link.optional for file in scope for link in file.needed)
 
     def faults(self, file: Loaded) -> Iterator[Finding]:
         """Yield errors for the versions and symbols that a file needs and nothing defines."""
-        links = {link.name: link for link in file.links if link.target}
+        links = {link.name: link for link in file.needed if link.target}
         absent: defaultdict[str, list[str]] = defaultdict(list)
         for need in file.elf.version_needs if self._has_versions else ():
             target = links[need.library].target if need.library in links else None
@@ -82,7 +82,7 @@ class Binder:
             yield from self._undefined(file, unbound)
 
     def _missing_versions(self, link: Dependency, versions: list[str]) -> Finding:
-        file, target = link.user, link.target
+        file, target = link.dependent, link.target
         assert target is not None
         version = newest_version(versions)
 
@@ -104,7 +104,7 @@ class Binder:
 
     def _undefined(self, file: Loaded, symbols: list[Import]) -> Iterator[Finding]:
         """Attribute each undefined symbol to the library that its version names, or whose other copy has it."""
-        links = [link for member in lookup_scope(file) for link in member.links if link.target] if symbols else []
+        links = [link for member in lookup_scope(file) for link in member.needed if link.target] if symbols else []
         for link in links:
             if not symbols:
                 return
@@ -112,7 +112,7 @@ class Binder:
             theirs = [
                 symbol
                 for symbol in symbols
-                if (symbol.library == link.name and link.user is file)
+                if (symbol.library == link.name and link.dependent is file)
                 or (symbol.library is None and any(elf and self._defines(elf, symbol) for elf in others))
             ]
             if theirs:
@@ -146,7 +146,7 @@ class Binder:
         first = link.target.cause or link
         details = [f"taken: {link.target.path}, chosen by {first.step}"]
         if first is not link:
-            details.append(f"it was already loaded, for {first.user.path}")
+            details.append(f"it was already loaded, for {first.dependent.path}")
         if is_libc(link.name):
             return details, _OLD_GLIBC
         better = [

@@ -57,7 +57,7 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
         path=file.path,
         status="failed" if has_errors(findings) else "passed",
         python=python,
-        needs=tuple(_branch(process, link) for link in file.links),
+        needs=tuple(_branch(process, link) for link in file.needed),
         findings=tuple(findings),
     )
 
@@ -74,13 +74,13 @@ def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
         path=target.path if target else None,
         rule=link.step.reason if link.step else None,
         optional=link.optional,
-        tried=() if link.step else tuple(map(str, process.search.tried(link.name, link.user.scope))),
+        tried=() if link.step else tuple(map(str, process.search.tried(link.name, link.dependent.scope))),
         shadows=tuple(
             f"{hit.candidate.path} ({hit.step.reason})"
             for real, hit in reversed(others.items())
             if target and real != target.real
         ),
-        needs=tuple(_branch(process, inner, depth + 1) for inner in target.links) if target and is_first else (),
+        needs=tuple(_branch(process, inner, depth + 1) for inner in target.needed) if target and is_first else (),
         is_reused=link.step is not None and link.step.rule in (SearchRule.ALREADY_LOADED, SearchRule.LOADER),
     )
 

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from wheelfix._commands.batch import Failure, Input, examine
+from wheelfix._commands.batch import Failure, WheelInput, examine
 from wheelfix._commands.run import Run
+from wheelfix._commands.test.trial import test_wheel
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
@@ -24,16 +25,14 @@ IN_THE_REPAIRS_SYSROOT = warning(
 
 
 def test_all(
-    inputs: Sequence[Input], run: Run, done: Callable[[TestResult | Failure], None]
+    inputs: Sequence[WheelInput], run: Run, done: Callable[[TestResult | Failure], None]
 ) -> list[TestResult | Failure]:
     """Test the wheels one after another, since a project's tests may not expect a second copy of themselves."""
     sysroot = None if run.options.sysroot is None else run.host
     names = dict(_names(inputs))
 
-    def test(item: Input, run: Run) -> TestResult:
+    def test(item: WheelInput, run: Run) -> TestResult:
         require_extra("installer")
-        from wheelfix._commands.test.trial import test_wheel
-
         with open_wheel(item.path, run.runtime) as wheel:
             links = {path: link_as(path, name, run.runtime) for path, name in names.items()}
             store = RootStore(run.runtime, run.options, item.path)
@@ -50,7 +49,7 @@ def test_all(
     return outcomes
 
 
-def _names(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
+def _names(inputs: Sequence[WheelInput]) -> Iterator[tuple[str, str]]:
     """Each input's path, and the name that installers know it by. A wrong one is reported in its own turn."""
     for item in inputs:
         try:

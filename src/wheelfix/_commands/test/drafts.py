@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfix._commands.batch import Failure, Input, attempt, triaged
+from wheelfix._commands.batch import Failure, WheelInput, attempt, triaged
 from wheelfix._commands.run import Run
 from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT
+from wheelfix._commands.test.trial import test_wheel
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, refuse_on_errors
 from wheelfix._model.findings import Finding, note
@@ -23,13 +24,13 @@ from wheelfix._wheel.wheel import open_wheel
 Prepared = tuple[RepairResult, Draft | None] | Failure
 
 
-def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Prepared]:
+def test_drafts(prepared: Mapping[WheelInput, Prepared], run: Run) -> dict[WheelInput, Prepared]:
     """Add its test to each result. A wheel that fails becomes a failure, and its draft is discarded."""
     repaired = {item: outcome for item, outcome in prepared.items() if not isinstance(outcome, Failure)}
     drafts = {item: (result.output.name, draft) for item, (result, draft) in repaired.items() if draft}
     links = {item: link_as(draft.path, name, run.runtime) for item, (name, draft) in drafts.items()}
 
-    def test(item: Input, run: Run) -> Prepared:
+    def test(item: WheelInput, run: Run) -> Prepared:
         result, draft = repaired[item]
         if draft is None:
             return _adding(result, run, note(Code.NOT_TESTED, "a dry run writes no wheel to test")), None
@@ -47,8 +48,6 @@ def test_drafts(prepared: Mapping[Input, Prepared], run: Run) -> dict[Input, Pre
 
 def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) -> RepairResult:
     require_extra("installer")
-    from wheelfix._commands.test.trial import test_wheel
-
     # The user knows the wheel by its input's path, not by the draft's.
     runtime = copy.copy(run.runtime)
     runtime.progress = lambda _, stage, total: run.runtime.progress(str(result.input), stage, total)

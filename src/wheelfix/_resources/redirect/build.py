@@ -9,7 +9,7 @@ from wheelfix._elf.edit import Edit
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Binary, Edge, Kind, Rewrite
+from wheelfix._loader.graph import Binary, Edge, LibrarySource, Rewrite
 from wheelfix._platforms.libc import Libc, libc_of
 from wheelfix._provenance.history import REDIRECTOR
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
@@ -119,11 +119,11 @@ def build_redirector(
         raise CompileError(f"the C compiler does not link against {libc}")
 
     binary = Binary(key, REDIRECTOR, elf, path=path, generated=True)
-    file = PendingFile(binary, [Edge(link.name, Kind.SYSTEM) for link in elf.links])
+    file = PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])
     compiled = {symbol.name: symbol for symbol in elf.symbols.imports}
     rebind = []
     for symbol, wrapper in wrappers.items():
-        names = [file.link(Edge(library, Kind.SYSTEM)) for library in wrapper.libraries]
+        names = [file.link(Edge(library, LibrarySource.SYSTEM)) for library in wrapper.libraries]
         placeholder = compiled[placeholders[symbol]]
         rebind.append((placeholder, Import(symbol.name, symbol.library and names[0], symbol.version, placeholder.weak)))
     file.add(Rewrite.REDIRECT, Edit(rebind=tuple(rebind)))

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._provenance.history import REDIRECTOR
-from wheelfix._resources.records import Data
+from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.build import Signature, Wrapper, build_redirector, library_that_opens, signature_of
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFiles, Stager
@@ -23,7 +23,9 @@ _ARCHES = ("x86_64", "aarch64")
 _BY_HAND = "ship the files inside the package, and tell the library where they are at import"
 
 
-def redirect(graph: Graph, data: Data, wheel: Wheel, stager: Stager, compiler: Compiler) -> tuple[Graph, list[Finding]]:
+def redirect(
+    graph: Graph, data: Resources, wheel: Wheel, stager: Stager, compiler: Compiler
+) -> tuple[Graph, list[Finding]]:
     """Add the redirector to the graph, and rebind each file that opens anything."""
     if not data.needs_redirection:
         return graph, []
@@ -34,9 +36,9 @@ def redirect(graph: Graph, data: Data, wheel: Wheel, stager: Stager, compiler: C
     # A library that is loaded with RTLD_GLOBAL must not offer its wrappers to another wheel.
     identity = "\0".join([wheel.name.distribution, *(shipment.path for shipment in data.shipments), *data.certificates])
     prefix = f"wheelfix_{hashlib.sha256(identity.encode(errors='surrogateescape')).hexdigest()[:12]}"
-    users = {binary.key: found for binary in graph.shipped() if (found := dict(_to_wrap(graph, binary)))}
+    dependents = {binary.key: found for binary in graph.shipped() if (found := dict(_to_wrap(graph, binary)))}
     libraries: defaultdict[Import, set[str]] = defaultdict(set)
-    for found in users.values():
+    for found in dependents.values():
         for symbol, names in found.items():
             libraries[symbol].update(names)
     wrappers = {
@@ -53,12 +55,12 @@ def redirect(graph: Graph, data: Data, wheel: Wheel, stager: Stager, compiler: C
                 error(Code.CANNOT_REDIRECT, f"{cause}; --include-data compiles a small library", remedy=remedy)
             ]
         pending.graph = graph.replaced([built.binary], {key: tuple(built.edges)})._replace(data_reader=key)
-        for user, found in users.items():
-            pending[user].link(Edge(REDIRECTOR, Kind.HOST, key, Step(SearchRule.REDIRECT)))
+        for dependent, found in dependents.items():
+            pending[dependent].link(Edge(REDIRECTOR, LibrarySource.HOST, key, Step(SearchRule.REDIRECT)))
             rebind = tuple((symbol, Import(wrappers[symbol].name, None, None, symbol.weak)) for symbol in found)
-            pending[user].add(Rewrite.REDIRECT, Edit(rebind=rebind))
+            pending[dependent].add(Rewrite.REDIRECT, Edit(rebind=rebind))
     redirected, findings = stager.stage(pending, wheel)
-    return redirected, [*findings, *_not_followed(graph, data, set(users))]
+    return redirected, [*findings, *_not_followed(graph, data, set(dependents))]
 
 
 def _signature(symbol: Import) -> Signature:
@@ -69,7 +71,7 @@ def _signature(symbol: Import) -> Signature:
 
 def _to_wrap(graph: Graph, binary: Binary) -> Iterator[tuple[Import, list[str]]]:
     """Yield each import that takes a path from a system library, with the libraries that may define it."""
-    system = {edge.name: edge.library for edge in graph.edges[binary.key] if edge.kind is Kind.SYSTEM}
+    system = {edge.name: edge.library for edge in graph.edges[binary.key] if edge.kind is LibrarySource.SYSTEM}
     for symbol in binary.elf.symbols.imports:
         signature = signature_of(symbol.name)
         # Code tests a weak symbol to learn whether the C library has it. A version says that it does.
@@ -89,7 +91,7 @@ def _to_wrap(graph: Graph, binary: Binary) -> Iterator[tuple[Import, list[str]]]
                 yield symbol, [home]
 
 
-def _not_followed(graph: Graph, data: Data, redirected: set[str]) -> Iterator[Finding]:
+def _not_followed(graph: Graph, data: Resources, redirected: set[str]) -> Iterator[Finding]:
     """Warn where the binary that is known to open a shipped path may do so in a way that no wrapper sees."""
     seen = set()
     for shipment in data.shipments:

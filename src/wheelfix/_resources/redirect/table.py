@@ -5,14 +5,14 @@ import posixpath
 from collections.abc import Iterator, Mapping
 
 from wheelfix._loader.graph import Graph
-from wheelfix._resources.records import Data
+from wheelfix._resources.records import Resources
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.links import Homes
-from wheelfix._stages.plan.stage import Layout
+from wheelfix._stages.plan.stage import OutputLayout
 from wheelfix._wheel.places import Place
 
 
-def digest_with_data(inspection: Inspection, graph: Graph, data: Data) -> Inspection:
+def digest_with_data(inspection: Inspection, graph: Graph, data: Resources) -> Inspection:
     """Make the redirector's digest cover all that it leads to, so that the names of its dependents do too."""
     if graph.data_reader is None:
         return inspection
@@ -26,7 +26,7 @@ def digest_with_data(inspection: Inspection, graph: Graph, data: Data) -> Inspec
     return inspection._replace(digests={**digests, graph.data_reader: hashlib.sha256(covered.encode()).hexdigest()})
 
 
-def add_redirection_tables(layout: Layout, graph: Graph, data: Data) -> Layout:
+def add_redirection_tables(layout: OutputLayout, graph: Graph, data: Resources) -> OutputLayout:
     """Put the table beside each copy of the redirector."""
     generated = dict(layout.generated)
     for folder in layout.data_folders:
@@ -34,7 +34,7 @@ def add_redirection_tables(layout: Layout, graph: Graph, data: Data) -> Layout:
     return layout._replace(generated=generated)
 
 
-def _table(graph: Graph, data: Data, all_homes: Homes, libs: Place) -> dict[Place, bytes]:
+def _table(graph: Graph, data: Resources, all_homes: Homes, libs: Place) -> dict[Place, bytes]:
     """Return the file beside the redirector that it reads, if there is one. Its table.c describes the rows."""
     redirector = all_homes.get((graph.data_reader or "", libs.tree))
     if redirector is None:
@@ -54,7 +54,7 @@ def _table(graph: Graph, data: Data, all_homes: Homes, libs: Place) -> dict[Plac
     return {Place(libs.scheme, redirector.path.removesuffix(".so") + ".paths"): text.encode()}
 
 
-def _library_rows(graph: Graph, data: Data, homes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _library_rows(graph: Graph, data: Resources, homes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Lead every name of a library to one file, so that no process loads it twice.
 
     `homes` has that file for each vendored library and plugin, relative to their folder.

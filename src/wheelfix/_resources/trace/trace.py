@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from wheelfix._loader.graph import Binary, Kind
+from wheelfix._loader.graph import Binary, LibrarySource
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options, flag
@@ -15,9 +15,9 @@ from wheelfix._platforms.libraries import is_libc
 from wheelfix._provenance.privacy import PassedOver, is_under
 from wheelfix._resources.files import resolved_path
 from wheelfix._resources.finder import Finder, PathScanner, is_standard_folder
-from wheelfix._resources.records import Resource, Use
+from wheelfix._resources.records import Resource, ResourceKind
 from wheelfix._resources.selection import Selection, review_passed_over
-from wheelfix._resources.trace.observe import Call
+from wheelfix._resources.trace.observe import Call, observe
 from wheelfix._roots.store import require_extra
 from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.rewrite.compiler import Compiler
@@ -33,8 +33,6 @@ def trace(
     The repair then goes by those options alone, so they give the same wheel without a trace.
     """
     require_extra("installer")
-    from wheelfix._resources.trace.observe import observe
-
     options = resolver.policy.options
     graph, _ = resolver.resolve()
     selection = Selection(wheel, graph, resolver, scanner)
@@ -139,7 +137,7 @@ class _Chooser:
 
     def _take_siblings(self, binary: Binary) -> None:
         for resource in self._resources(binary):
-            if resource.use is Use.SIBLING:
+            if resource.use is ResourceKind.SIBLING:
                 self._selection.add_found(resource)
 
     def _take(self, binary: Binary, call: Call) -> None:
@@ -161,13 +159,13 @@ class _Chooser:
             return False
         shipped = {binary.key for binary in self._selection.graph.shipped()}
         edge = self._selection.resolver.dlopen(binary.key, name)
-        if edge.kind is not Kind.HOST or edge.target is None:
+        if edge.kind is not LibrarySource.HOST or edge.target is None:
             return True
         path = name if "/" in name else posixpath.join(edge.step.directory if edge.step else "", name)
         if edge.target in shipped:
             self.reopened += [path] * all(edge.target != other.target for other in self._selection.graph.included)
         else:
-            self._selection.add_found(Resource(Use.SIBLING, path, edge.target, binary))
+            self._selection.add_found(Resource(ResourceKind.SIBLING, path, edge.target, binary))
         self._take_siblings(binary)
         return True
 
@@ -181,7 +179,7 @@ class _Chooser:
             for resource in self._resources(binary)
             if is_under(path, resource.path) or (resolved and is_under(resolved, resource.resolved))
         ]
-        if certificates := [resource for resource in holders if resource.use is Use.CERTIFICATES]:
+        if certificates := [resource for resource in holders if resource.use is ResourceKind.CERTIFICATES]:
             return max(certificates, key=lambda resource: len(resource.path))
         if resolved is None:
             return None

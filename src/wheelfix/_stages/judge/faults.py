@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.needs import original_name
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
@@ -97,7 +97,7 @@ def split_sets(graph: Graph) -> Iterator[Finding]:
     """Warn where a process would hold a private copy of a set's state beside the system's."""
     shipped = graph.shipped()
     edges = (edge for binary in shipped for edge in graph.edges[binary.key])
-    system = {edge.library for edge in edges if edge.kind in (Kind.SYSTEM, Kind.EXCLUDED)}
+    system = {edge.library for edge in edges if edge.kind in (LibrarySource.SYSTEM, LibrarySource.EXCLUDED)}
     for library_set in SETS:
         if not (left := [name for name in library_set.members if name in system]):
             continue
@@ -146,6 +146,6 @@ def intrusions(processes: Processes) -> Iterator[Finding]:
 
 
 def _exports_static_libstdcxx(binary: Binary) -> bool:
-    names = (binary.elf.soname or "", *(link.name for link in binary.elf.links))
+    names = (binary.elf.soname or "", *(link.name for link in binary.elf.needed))
     is_dynamic = any(unhashed(name).startswith("libstdc++.so") for name in names)
     return not is_dynamic and binary.elf.symbols.defines(_LIBSTDCXX_MARK)

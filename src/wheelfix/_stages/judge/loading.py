@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from enum import Enum
 from functools import cached_property
 
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.rejections import Rejection, dlopen_rejections, file_rejections
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
@@ -126,14 +126,14 @@ def _libraries_out_of_sight(graph: Graph, files: list[Binary], start: Start) -> 
     names = {graph.libc.loaders[graph.arch].rpartition("/")[2], *(() if start is Start.RUN else WITH_PYTHON)}
     for binary in files:
         edges = graph.edges[binary.key]
-        system = [edge.library for edge in edges if edge.kind is Kind.SYSTEM and edge.library not in names]
+        system = [edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM and edge.library not in names]
         if binary.elf.no_default_directories and system:
             what = f"the mark of -z nodefaultlib, which hides the system's {abbreviate(system)}"
             yield binary.key, Rejection(Code.NO_DEFAULT_LIBRARIES, what, "link it without that option")
         names.update(name for edge in edges for name in (edge.name, edge.library))
         names.add(binary.elf.soname or "")
     # A library from outside may bring any other with it, and the system's bring each other.
-    if all(edge.target or edge.kind is Kind.SYSTEM for binary in files for edge in graph.edges[binary.key]):
+    if all(edge.target or edge.kind is LibrarySource.SYSTEM for binary in files for edge in graph.edges[binary.key]):
         for binary in files:
             absent = _unlinked_versions(graph, binary) - names - tables.system_libraries().keys()
             if absent := {name for name in absent if not is_libc(name)}:

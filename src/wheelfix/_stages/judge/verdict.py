@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Edge, Graph, Kind
+from wheelfix._loader.graph import Edge, Graph, LibrarySource
 from wheelfix._loader.needs import Need, needs_of
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, Severity, graded, has_errors, note
@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
         if tag.libc is not self.graph.libc:
             # A static program is as good on musl as on glibc.
             files = ((binary.elf, binary.place.name if binary.place else "") for binary in self.graph.shipped())
-            return not any(elf.links or elf.interpreter or libc_of(elf, filename) for elf, filename in files)
+            return not any(elf.needed or elf.interpreter or libc_of(elf, filename) for elf, filename in files)
         return not any(need.blocks(tag.minor) for need in self.needs)
 
     def explain(self, needs: Iterable[Need], severity: Severity) -> list[Finding]:
@@ -110,10 +110,10 @@ def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, option
 
     def is_forced(edge: Edge) -> bool:
         allowed = graph.libc.first_allowing(graph.arch, edge.name) is not None
-        return edge.kind is Kind.HOST and allowed and not is_vendored_on_request(edge.name, options.vendor)
+        return edge.kind is LibrarySource.HOST and allowed and not is_vendored_on_request(edge.name, options.vendor)
 
     edges = {
-        key: tuple(Edge(edge.name, Kind.SYSTEM) if is_forced(edge) else edge for edge in own)
+        key: tuple(Edge(edge.name, LibrarySource.SYSTEM) if is_forced(edge) else edge for edge in own)
         for key, own in graph.edges.items()
         if any(map(is_forced, own))
     }

@@ -8,7 +8,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.strippable import StripLevel, payload_not_stripped
 from wheelfix._elf.stub import alias_library
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.search import after_origin, is_understood
 from wheelfix._loader.steps import SearchRule, Step
@@ -20,11 +20,11 @@ from wheelfix._stages.plan.placement import edges_of
 from wheelfix._stages.resolve.policy import unmatched_pattern
 from wheelfix._wheel.places import Place
 
-_LEFT_OUT = (Kind.SYSTEM, Kind.EXCLUDED, Kind.DRIVER)
+_LEFT_OUT = (LibrarySource.SYSTEM, LibrarySource.EXCLUDED, LibrarySource.DRIVER)
 _SEPARATE = "rename one of them, or move it to a folder of its own"
 
 
-class Placed(NamedTuple):
+class PlacedBinary(NamedTuple):
     """A binary at its place in the output."""
 
     binary: Binary
@@ -47,12 +47,12 @@ Homes = Mapping[tuple[str, str], Place]
 
 def link_binaries(
     graph: Graph,
-    files: Sequence[Placed],
+    files: Sequence[PlacedBinary],
     homes: Homes,
     installed: InstalledTree[Place],
     python: str | None,
     options: Options,
-) -> tuple[list[Placed], list[Finding]]:
+) -> tuple[list[PlacedBinary], list[Finding]]:
     """Give each file its edit, and refuse those that cannot be made.
 
     `python` is the folder of site-packages under lib, where files in the prefix load libraries from there.
@@ -62,7 +62,7 @@ def link_binaries(
     findings = [*linker.findings, *_exposed_by_inheritance(graph, placed, installed)]
     findings += [finding for item in placed for finding in _obstacles(item, options)]
     entries = [entry for item in placed for entry in item.binary.elf.search_path]
-    entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.links if "/" in link.name]
+    entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.needed if "/" in link.name]
     idle = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
     return placed, findings + [unmatched_pattern("keep_rpath", pattern, entries) for pattern in idle]
 
@@ -76,7 +76,7 @@ class _Linker:
         self.python = python
         self.findings: list[Finding] = []
 
-    def edit(self, item: Placed) -> Edit:
+    def edit(self, item: PlacedBinary) -> Edit:
         binary, elf = item.binary, item.binary.elf
         edges = edges_of(self.graph, binary)
         linked = self.graph.edges[binary.key]
@@ -86,7 +86,7 @@ class _Linker:
         edit = Edit(
             soname=soname if item.vendored and item.is_linked and soname != elf.soname else None,
             renames=tuple({e.name: names[e.name] for e in linked if names[e.name] != e.name}.items()),
-            unlink=tuple(edge.name for edge in linked if edge.kind is Kind.PYTHON),
+            unlink=tuple(edge.name for edge in linked if edge.kind is LibrarySource.PYTHON),
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
             clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
             strip=self._strip_level(binary),
@@ -105,22 +105,22 @@ class _Linker:
             return None
         return self._strip
 
-    def _name(self, item: Placed, edge: Edge) -> str:
+    def _name(self, item: PlacedBinary, edge: Edge) -> str:
         """Return what the link must be called in the output."""
-        if edge.kind is Kind.EXCLUDED and "/" in edge.name:
+        if edge.kind is LibrarySource.EXCLUDED and "/" in edge.name:
             # A link by path stays on the same terms as a search path entry.
             is_own = not item.vendored and after_origin(edge.name) is not None
             stays = is_own or matches(posixpath.dirname(edge.name), self.options.keep_rpath)
             return edge.name if stays else edge.library
         if edge.target is None:
-            return edge.name if edge.kind is Kind.PYTHON else edge.library
+            return edge.name if edge.kind is LibrarySource.PYTHON else edge.library
         home = self.homes[edge.target, item.place.tree]
         by_path = (
             not item.vendored and self.graph.libc.expands_all_tokens and self.installed.follow(edge.name, item.place)
         )
         return edge.name if by_path == f"{self.installed.origin(home)}/{home.name}" else home.name
 
-    def _search_path(self, item: Placed, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
+    def _search_path(self, item: PlacedBinary, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
         elf, place, label = item.binary.elf, item.place, item.binary.label
         usable = [entry for entry in elf.search_path if is_understood(entry, self.graph.libc)]
         # The wheel's own $ORIGIN entries stay even where it has nothing: another distribution may.
@@ -158,25 +158,27 @@ class _Linker:
             return tuple(entry for entry in elf.search_path if entry in own or entry in kept)
         return (*own, *entries, *kept)
 
-    def _check_reach(self, item: Placed, edge: Edge, name: str, folders: list[str], added: list[str]) -> None:
+    def _check_reach(self, item: PlacedBinary, edge: Edge, name: str, folders: list[str], added: list[str]) -> None:
         """Check that the new search path leads a link to the file that was judged, and to no other."""
         label = item.binary.label
         planned = self.homes[edge.target, item.place.tree] if edge.target else None
         found = self.installed.first(folders if planned else added, name)
-        if found and found != planned and edge.kind is not Kind.PYTHON:
+        if found and found != planned and edge.kind is not LibrarySource.PYTHON:
             message = f"{label} would load {found} instead of {planned or f'the {name} that is left out'}"
             self.findings.append(error(Code.BAD_SEARCH_PATH, message, file=label, library=name, remedy=_SEPARATE))
         step = edge.step
         if "/" in edge.name and name != edge.name:
             step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
-        by_entry = edge.kind is Kind.EXCLUDED and step and step.rule.is_written_in_a_file
+        by_entry = edge.kind is LibrarySource.EXCLUDED and step and step.rule.is_written_in_a_file
         if by_entry and step and not matches(step.directory, self.options.keep_rpath):
             message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
             remedy = f"if users have it there, pass --keep-rpath {step.directory}"
             self.findings.append(warning(Code.RPATH_DROPPED, message, file=label, library=name, remedy=remedy))
 
 
-def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: InstalledTree[Place]) -> Iterator[Finding]:
+def _exposed_by_inheritance(
+    graph: Graph, placed: list[PlacedBinary], installed: InstalledTree[Place]
+) -> Iterator[Finding]:
     """Refuse a new RPATH that leads a library further down to a namesake of one that is left out."""
     left_out = [(item, e) for item in placed for e in graph.edges[item.binary.key] if e.kind in _LEFT_OUT]
     names = {edge.library for _, edge in left_out} & {item.place.name for item in placed}
@@ -194,7 +196,7 @@ def _exposed_by_inheritance(graph: Graph, placed: list[Placed], installed: Insta
                 yield error(Code.BAD_SEARCH_PATH, message, file=label, library=name, details=details, remedy=_SEPARATE)
 
 
-def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
+def _obstacles(item: PlacedBinary, options: Options) -> Iterator[Finding]:
     """Say why a file that must change cannot be changed safely."""
     elf, label, edit = item.binary.elf, item.binary.label, item.edit
     if not item.changes:
@@ -214,7 +216,7 @@ def _obstacles(item: Placed, options: Options) -> Iterator[Finding]:
         yield warning(Code.PAYLOAD_DISPLACED, message, file=label, remedy="if they are a signature, sign it again")
 
 
-def replace_aliases(placed: Sequence[Placed], homes: Homes) -> tuple[list[Placed], dict[Place, bytes]]:
+def replace_aliases(placed: Sequence[PlacedBinary], homes: Homes) -> tuple[list[PlacedBinary], dict[Place, bytes]]:
     """Return the files that stay, and a stub for each further name in a library's own folder."""
     stubs = {}
     for binary, place, *_ in (item for item in placed if item.vendored and not item.binary.elf.is_program):
@@ -224,7 +226,7 @@ def replace_aliases(placed: Sequence[Placed], homes: Homes) -> tuple[list[Placed
     return [item for item in placed if item.place not in stubs or not item.vendored], stubs
 
 
-def broken_checksums(placed: Sequence[Placed], checksums: Mapping[str, str]) -> Iterator[Finding]:
+def broken_checksums(placed: Sequence[PlacedBinary], checksums: Mapping[str, str]) -> Iterator[Finding]:
     """Yield one warning for all the files that are patched, or copied without their checksum."""
     broken = {
         file.binary.label: checksums[file.binary.key]

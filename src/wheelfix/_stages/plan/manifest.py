@@ -6,19 +6,19 @@ from typing import NamedTuple
 from wheelfix._loader.graph import DataFile
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
-from wheelfix._stages.plan.links import Placed
+from wheelfix._stages.plan.links import PlacedBinary
 from wheelfix._stages.plan.placement import Relocation
 from wheelfix._wheel import layout
 from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, Place
-from wheelfix._wheel.zipwrite import Stamp
+from wheelfix._wheel.zipwrite import ZipTimestamp
 
 _WHEEL = Place(METADATA, "WHEEL")
 
 
-Source = Member | Placed | DataFile | bytes
+Source = Member | PlacedBinary | DataFile | bytes
 
 
 class OutputFile(NamedTuple):
@@ -27,7 +27,7 @@ class OutputFile(NamedTuple):
     #: A member to copy, a binary to patch, a file of the host, or bytes to write.
     source: Source
     mode: int
-    stamp: Stamp
+    stamp: ZipTimestamp
 
 
 class Manifest(NamedTuple):
@@ -37,14 +37,14 @@ class Manifest(NamedTuple):
     root: str
     #: Everything but RECORD, in the order of the zip.
     entries: dict[Place, OutputFile]
-    stamp: Stamp
+    stamp: ZipTimestamp
     #: True where the input is tidy, and no file but the metadata changes or moves.
     same_files: bool
 
 
-def _stamp(member: Member) -> Stamp:
-    stamp = Stamp(member.file.entry.time, member.file.entry.date)
-    return stamp if stamp.valid else Stamp()
+def _stamp(member: Member) -> ZipTimestamp:
+    stamp = ZipTimestamp(member.file.entry.time, member.file.entry.date)
+    return stamp if stamp.valid else ZipTimestamp()
 
 
 def _mode(place: Place, member: Member) -> int:
@@ -59,13 +59,13 @@ def make_manifest(
     wheel: Contents,
     name: WheelName,
     moved: Relocation,
-    placed: list[Placed],
+    placed: list[PlacedBinary],
     data: Mapping[Place, DataFile | bytes],
     provenance_files: Mapping[Place, bytes],
     epoch: int | None,
 ) -> tuple[Manifest, list[Finding]]:
     """List the output's files. Only `provenance_files` may replace members; any other overlap is a collision."""
-    stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else Stamp.at(epoch)
+    stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else ZipTimestamp.at(epoch)
     entries: dict[Place, OutputFile] = {}
     origins: dict[Place, str] = {}
     findings = []

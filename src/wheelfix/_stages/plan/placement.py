@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.search import after_origin
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
@@ -107,7 +107,7 @@ def _programs_need_site(graph: Graph, own: dict[str, Place]) -> bool:
     in_site = [key for key, place in own.items() if place.in_site]
     in_site += (edge.target for edge in graph.included if edge.target)
     there = {key for key in graph.reach(in_site) if key not in own or own[key].in_site}
-    return any(edge.kind is Kind.SHARED or edge.target in there for edge in edges)
+    return any(edge.kind is LibrarySource.SHARED or edge.target in there for edge in edges)
 
 
 def _closure(
@@ -153,6 +153,6 @@ def _second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
 
 def _may_look_beside_itself(graph: Graph, library: Binary) -> bool:
     imports = {symbol.name for symbol in library.elf.symbols.imports}
-    searches = "dlopen" in imports or any(edge.kind is Kind.EXCLUDED for edge in graph.edges[library.key])
+    searches = "dlopen" in imports or any(edge.kind is LibrarySource.EXCLUDED for edge in graph.edges[library.key])
     has_origin = any(after_origin(entry) is not None for entry in library.elf.search_path)
     return "dladdr" in imports or (searches and has_origin)

@@ -13,7 +13,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.plan.links import Homes, Placed, broken_checksums, link_binaries, replace_aliases
+from wheelfix._stages.plan.links import Homes, PlacedBinary, broken_checksums, link_binaries, replace_aliases
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, Relocation, place_binaries, relocate
@@ -23,11 +23,11 @@ from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 
 
-class Layout(NamedTuple):
+class OutputLayout(NamedTuple):
     """Where each file of the output goes, and the edit of each binary."""
 
     moved: Relocation
-    placed: list[Placed]
+    placed: list[PlacedBinary]
     homes: Homes
     #: The folders of vendored libraries that hold the graph's data, and the data that is no binary.
     data_folders: list[Place]
@@ -40,12 +40,14 @@ class Plan(NamedTuple):
     """All that is needed to write the output and to report on it."""
 
     manifest: Manifest
-    layout: Layout
+    layout: OutputLayout
     #: Whether there is an SBOM or a licence text to add.
     adds_provenance: bool
 
 
-def lay_out(wheel: Contents, graph: Graph, inspection: Inspection, options: Options) -> tuple[Layout, list[Finding]]:
+def lay_out(
+    wheel: Contents, graph: Graph, inspection: Inspection, options: Options
+) -> tuple[OutputLayout, list[Finding]]:
     """Place and name the shipped files, and plan the edits that let each binary find its libraries."""
     moved = relocate(wheel, graph)
     placement, placing = place_binaries(graph, moved, wheel.name, options.lib_sdir)
@@ -58,14 +60,14 @@ def lay_out(wheel: Contents, graph: Graph, inspection: Inspection, options: Opti
     if not graph.own:
         placing += _where_to_load(graph, homes)
     findings = [*placing, *linking, *broken_checksums(placed, inspection.checksums)]
-    return Layout(moved, placed, homes, folders, data, stubs), findings
+    return OutputLayout(moved, placed, homes, folders, data, stubs), findings
 
 
 def make_plan(
     wheel: Contents,
     name: WheelName,
     graph: Graph,
-    layout: Layout,
+    layout: OutputLayout,
     inspection: Inspection,
     record: Sequence[Property],
     history: History,
@@ -102,12 +104,12 @@ def _name_and_link(
     plugins: Mapping[Place, str],
     digests: Mapping[str, str],
     options: Options,
-) -> tuple[list[Placed], Homes, list[Finding]]:
+) -> tuple[list[PlacedBinary], Homes, list[Finding]]:
     kept = kept_names(graph, options.keep_name)
     strip = StripLevel.chosen(options.strip, options.strip_debug)
     changes = [*([strip.value] if strip else []), *options.keep_rpath]
     names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes)
-    files = [Placed(graph.binaries[key], place, vendored=False) for key, place in placement.own.items()]
+    files = [PlacedBinary(graph.binaries[key], place, vendored=False) for key, place in placement.own.items()]
     homes = {(key, place.tree): place for key, place in placement.own.items()}
     taken, findings = {moved(place) for place in wheel.members}, []
     for key, folder in placement.copies:
@@ -119,7 +121,9 @@ def _name_and_link(
             findings.append(warning(Code.INCLUDED_TWICE, message, library=names[key][0], remedy=remedy))
         # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
         files += [
-            Placed(graph.binaries[key], place, vendored=True) for place in places if key in kept or place not in taken
+            PlacedBinary(graph.binaries[key], place, vendored=True)
+            for place in places
+            if key in kept or place not in taken
         ]
         taken.update(places)
     linked = set(homes)
@@ -127,7 +131,7 @@ def _name_and_link(
         home = homes.setdefault((key, place.tree), place)
         is_linked = (key, place.tree) in linked
         if not (is_linked and home == place):
-            files.append(Placed(graph.binaries[key], place, vendored=True, is_linked=is_linked))
+            files.append(PlacedBinary(graph.binaries[key], place, vendored=True, is_linked=is_linked))
     taken.update(plugins)
     if placement.prefix_uses_site:
         homes = {(key, "prefix"): place for (key, tree), place in homes.items() if tree == "site"} | homes

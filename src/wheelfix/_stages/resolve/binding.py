@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._platforms.symbols import system_symbols
 from wheelfix._wheel.contents import is_extension
 
@@ -29,7 +29,7 @@ _SYSTEM_NEEDS = {
 class UnboundSymbols(NamedTuple):
     """The imports of one file that nothing defines when `root` is imported, run or opened by itself."""
 
-    user: Binary
+    dependent: Binary
     root: Binary
     symbols: tuple[Import, ...]
 
@@ -107,7 +107,7 @@ class _SymbolBinder:
         symbols = strong_imports(binary)
         if not self._graph.libc.has_symbol_versions:
             return symbols
-        others = {edge.name for edge in self._graph.edges[binary.key] if edge.kind is not Kind.SYSTEM}
+        others = {edge.name for edge in self._graph.edges[binary.key] if edge.kind is not LibrarySource.SYSTEM}
         return [symbol for symbol in symbols if symbol.library is None or symbol.library in others]
 
     def _beyond_own_links(self, key: str, symbols: list[Import]) -> list[Import]:
@@ -120,7 +120,7 @@ class _SymbolBinder:
                 break
             for name in self._definitions.of(elf).keys() & by_name.keys():
                 rest.difference_update(symbol for symbol in by_name[name] if self._definitions.defines(elf, symbol))
-        system = {edge.library for edge in edges if edge.kind is Kind.SYSTEM}
+        system = {edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
         return self._beyond_system([symbol for symbol in symbols if symbol in rest], system)
 
     def _beyond_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
@@ -137,15 +137,15 @@ class _SymbolBinder:
         keys = graph.reach(edge.target for edge in graph.edges[root.key] if edge.target)
         system: set[str] = set()
         outside: dict[str, tuple[Binary, Edge]] = {}
-        for user in (root, *(graph.binaries[key] for key in keys)):
-            for edge in graph.edges[user.key]:
-                if edge.kind is Kind.SYSTEM:
+        for dependent in (root, *(graph.binaries[key] for key in keys)):
+            for edge in graph.edges[dependent.key]:
+                if edge.kind is LibrarySource.SYSTEM:
                     system.update((edge.library, *_SYSTEM_NEEDS.get(edge.library, ())))
-                elif not (edge.target or edge.optional or edge.kind is Kind.PYTHON):
-                    outside.setdefault(edge.library, (user, edge))
+                elif not (edge.target or edge.optional or edge.kind is LibrarySource.PYTHON):
+                    outside.setdefault(edge.library, (dependent, edge))
         others: list[Elf] = []
-        for user, edge in outside.values():
-            if (files := self._files_behind(user, edge)) is None:
+        for dependent, edge in outside.values():
+            if (files := self._files_behind(dependent, edge)) is None:
                 return _Libraries(set(keys), system, None)
             others += files
         return _Libraries(set(keys), system, others)

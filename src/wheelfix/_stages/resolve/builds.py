@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.verify import content_changes
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.steps import UNREACHABLE_IN_WHEEL
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
@@ -35,7 +35,7 @@ class Builds:
         """Tell whether either file could take the other's place unnoticed."""
         pair = frozenset((one.key, other.key))
         if pair not in self._answers:
-            alike = one.elf.links == other.elf.links and one.elf.symbols.same_as(other.elf.symbols)
+            alike = one.elf.needed == other.elf.needed and one.elf.symbols.same_as(other.elf.symbols)
             self._answers[pair] = len(pair) == 1 or (alike and self._compare(one, other))
         return self._answers[pair]
 
@@ -109,7 +109,7 @@ def merge_instances(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]
 def _redirected(edge: Edge, replacements: dict[str, Binary]) -> Edge:
     twin = replacements.get(edge.target or "")
     if twin and twin.place:
-        return edge._replace(kind=Kind.WHEEL, target=twin.key, step=UNREACHABLE_IN_WHEEL)
+        return edge._replace(kind=LibrarySource.WHEEL, target=twin.key, step=UNREACHABLE_IN_WHEEL)
     return edge._replace(target=twin.key) if twin else edge
 
 

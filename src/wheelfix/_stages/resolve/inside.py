@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf, Link
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._elf.facts import Elf, NeededEntry
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.process import LinkMap
-from wheelfix._loader.search import Folder, Scope
+from wheelfix._loader.search import SearchDirectory, SearchScope
 from wheelfix._loader.steps import ALREADY_LOADED, UNREACHABLE_IN_WHEEL, SearchRule, Step
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
@@ -23,7 +23,7 @@ class Load(NamedTuple):
     """A file in one process, with its search paths."""
 
     binary: Binary
-    scope: Scope
+    scope: SearchScope
     #: Its $ORIGIN on the host.
     origin: str | None = None
     #: The edge that brought it into the process.
@@ -40,7 +40,7 @@ class Load(NamedTuple):
         return self.binary.elf
 
 
-class Choice(NamedTuple):
+class Resolution(NamedTuple):
     """The library for one link."""
 
     edge: Edge
@@ -90,7 +90,7 @@ class WheelResolver:
         """The warnings about namesakes, which may grow as libraries are added after `resolve`."""
         return list(self._findings.values())
 
-    def files_behind(self, user: Binary, edge: Edge) -> Sequence[Elf] | None:
+    def files_behind(self, dependent: Binary, edge: Edge) -> Sequence[Elf] | None:
         """List the files of a library that does not ship, and of all that it loads, if they are at hand."""
         return None
 
@@ -104,8 +104,15 @@ class WheelResolver:
         folders = self._own.folders_with_libraries
         steps = (*root.scope.own, *root.scope.inherited)
         searched = tuple(s._replace(subject="") for s in steps if not s.in_wheel or s.directory in folders)
-        by_path = any("/" in link.name for link in binary.elf.links) and self._own.tree.origin(binary.place)
-        shape = (binary.elf.links, searched, root.scope.has_runpath, root.scope.no_defaults, by_path, binary.place.tree)
+        by_path = any("/" in link.name for link in binary.elf.needed) and self._own.tree.origin(binary.place)
+        shape = (
+            binary.elf.needed,
+            searched,
+            root.scope.has_runpath,
+            root.scope.no_defaults,
+            by_path,
+            binary.place.tree,
+        )
         if binary.key in self._edges or self._own.is_needed(binary.place):
             self._walk(root)
         elif shape in alike:
@@ -116,85 +123,91 @@ class WheelResolver:
 
     def _load(self, binary: Binary, on_host: tuple[Elf, str] | None, parent: Load | None) -> Load:
         folders = self._folders(binary)
-        return Load(binary, Scope.of(binary.elf, binary.label, folders, parent.scope if parent else None, self._libc))
+        return Load(
+            binary, SearchScope.of(binary.elf, binary.label, folders, parent.scope if parent else None, self._libc)
+        )
 
-    def _folders(self, binary: Binary) -> Iterator[Folder]:
+    def _folders(self, binary: Binary) -> Iterator[SearchDirectory]:
         for entry in binary.elf.search_path:
             if folder := self._folder(entry, binary):
                 yield folder
 
-    def _folder(self, entry: str, binary: Binary) -> Folder | None:
+    def _folder(self, entry: str, binary: Binary) -> SearchDirectory | None:
         path = self._own.tree.follow(entry, binary.place) if binary.place else None
-        return None if path is None else Folder(path, in_wheel=True)
+        return None if path is None else SearchDirectory(path, in_wheel=True)
 
     def _walk(self, root: Load, process: LinkMap[Load] | None = None) -> None:
         """Load one file into this process or an empty one, and record the edges of all that it brings."""
         process = process or LinkMap(self._libc)
         edges: defaultdict[str, list[Edge]] = defaultdict(list)
 
-        def find(user: Load, link: Link) -> Load | None:
+        def find(dependent: Load, link: NeededEntry) -> Load | None:
             loaded = process.named(link.name)
-            edge, on_host = self._choose(link.name, user, loaded)
-            edges[user.key].append(edge._replace(optional=link.optional))
+            edge, on_host = self._choose(link.name, dependent, loaded)
+            edges[dependent.key].append(edge._replace(optional=link.optional))
             if edge.target is None:
                 return None
             known = loaded or process.files.get(edge.target)
-            return known or self._load(self._binaries[edge.target], on_host, user)._replace(cause=edge)
+            return known or self._load(self._binaries[edge.target], on_host, dependent)._replace(cause=edge)
 
         for load in process.walk([root], find):
             self._record(load.binary, tuple(edges[load.key]))
             self._processes.setdefault(load.key, process)
 
-    def _choose(self, name: str, user: Load, loaded: Load | None) -> Choice:
+    def _choose(self, name: str, dependent: Load, loaded: Load | None) -> Resolution:
         """Choose the library for one link. `loaded` is the file of the process that already has that name."""
         base = name.rpartition("/")[2]
         left_out = self.policy.left_out(base)
         if left_out and self._libc.claims(base):
-            return Choice(as_linked(name, left_out))
+            return Resolution(as_linked(name, left_out))
         if loaded and not loaded.binary.place:
-            return Choice(Edge(name, Kind.HOST, loaded.key, loaded.cause.step if loaded.cause else ALREADY_LOADED))
-        if reached := self._reach(name, user, loaded):
+            return Resolution(
+                Edge(name, LibrarySource.HOST, loaded.key, loaded.cause.step if loaded.cause else ALREADY_LOADED)
+            )
+        if reached := self._reach(name, dependent, loaded):
             return reached
-        return self._left_out(name, user, left_out) if left_out else self._out_of_reach(name, user)
+        return self._left_out(name, dependent, left_out) if left_out else self._out_of_reach(name, dependent)
 
-    def _reach(self, name: str, user: Load, loaded: Load | None) -> Choice | None:
+    def _reach(self, name: str, dependent: Load, loaded: Load | None) -> Resolution | None:
         """Find the wheel's own copy, where the loader would with no help."""
         tree = self._own.tree
         if "/" in name:
-            place = user.binary.place
+            place = dependent.binary.place
             path = tree.follow(name, place) if place else None
             found = tree.at(*posixpath.split(path)) if path else None
             step = Step(SearchRule.PATH) if self._libc.expands_all_tokens else UNREACHABLE_IN_WHEEL
-            return Choice(Edge(name, Kind.WHEEL, found.key, step)) if found else None
+            return Resolution(Edge(name, LibrarySource.WHEEL, found.key, step)) if found else None
         if not self._own.has(name):
             return None
         # A file whose own entry leads to a copy needs no new entry, whichever of the wheel's copies is loaded.
-        for step in (*user.scope.own, *(() if loaded else user.scope.inherited_rpath)):
+        for step in (*dependent.scope.own, *(() if loaded else dependent.scope.inherited_rpath)):
             if step.in_wheel and (found := tree.at(step.directory, name)):
-                edge = Edge(name, Kind.WHEEL, found.key, Step(step.rule, subject=step.subject))
-                return Choice(edge) if loaded else self._in_reach(edge, user, step)
+                edge = Edge(name, LibrarySource.WHEEL, found.key, Step(step.rule, subject=step.subject))
+                return Resolution(edge) if loaded else self._in_reach(edge, dependent, step)
             if step.in_wheel and not loaded and (member := self._own.non_library_at(step.directory, name)):
-                return self._blocked(Edge(name, Kind.MISSING, problem=f"{member}, in the wheel, is no library"), user)
-        return Choice(Edge(name, Kind.WHEEL, loaded.key, ALREADY_LOADED)) if loaded else None
+                return self._blocked(
+                    Edge(name, LibrarySource.MISSING, problem=f"{member}, in the wheel, is no library"), dependent
+                )
+        return Resolution(Edge(name, LibrarySource.WHEEL, loaded.key, ALREADY_LOADED)) if loaded else None
 
-    def _in_reach(self, edge: Edge, user: Load, step: Step) -> Choice:
+    def _in_reach(self, edge: Edge, dependent: Load, step: Step) -> Resolution:
         """Choose, where `step` of the user's search path leads to the wheel's own copy."""
-        return Choice(edge)
+        return Resolution(edge)
 
-    def _blocked(self, miss: Edge, user: Load) -> Choice:
+    def _blocked(self, miss: Edge, dependent: Load) -> Resolution:
         """Choose, where the user's search path leads to a member that is no library."""
-        return Choice(miss)
+        return Resolution(miss)
 
-    def _left_out(self, name: str, user: Load, edge: Edge) -> Choice:
+    def _left_out(self, name: str, dependent: Load, edge: Edge) -> Resolution:
         """Choose, where the library is one that is never copied."""
-        return Choice(as_linked(name, edge))
+        return Resolution(as_linked(name, edge))
 
-    def _out_of_reach(self, name: str, user: Load) -> Choice:
+    def _out_of_reach(self, name: str, dependent: Load) -> Resolution:
         """Choose, where the user's search path leads to nothing in the wheel."""
-        if copies := self._own.copies(name.rpartition("/")[2], user.binary):
-            return Choice(unreachable(name, copies))
-        shared = self.policy.shared(name.rpartition("/")[2], None, user.elf)
-        return Choice(as_linked(name, shared) if shared else Edge(name, Kind.MISSING))
+        if copies := self._own.copies(name.rpartition("/")[2], dependent.binary):
+            return Resolution(unreachable(name, copies))
+        shared = self.policy.shared(name.rpartition("/")[2], None, dependent.elf)
+        return Resolution(as_linked(name, shared) if shared else Edge(name, LibrarySource.MISSING))
 
     def _record(self, binary: Binary, edges: tuple[Edge, ...]) -> None:
         """Store a file's edges. It is patched once, so every process that loads it must agree on them."""
@@ -204,7 +217,7 @@ class WheelResolver:
 
     def _merge(self, binary: Binary, old: Edge, new: Edge) -> Edge:
         if old.target is None or new.target is None:
-            return new if old.kind is Kind.MISSING and new.kind is not Kind.MISSING else old
+            return new if old.kind is LibrarySource.MISSING and new.kind is not LibrarySource.MISSING else old
         if old.target == new.target:
             # One user that leaves the library out of reach is enough to make it so.
             return new if new.is_unreachable else old
@@ -235,8 +248,8 @@ def unreachable(name: str, copies: Sequence[Binary]) -> Edge:
     """Make the edge to the wheel's only copy of a library, which it takes a new search path to reach."""
     if len(copies) > 1:
         problem = f"the wheel holds copies that differ: {', '.join(copy.label for copy in copies)}"
-        return Edge(name, Kind.MISSING, step=UNREACHABLE_IN_WHEEL, problem=problem)
-    return Edge(name, Kind.WHEEL, copies[0].key, UNREACHABLE_IN_WHEEL)
+        return Edge(name, LibrarySource.MISSING, step=UNREACHABLE_IN_WHEEL, problem=problem)
+    return Edge(name, LibrarySource.WHEEL, copies[0].key, UNREACHABLE_IN_WHEEL)
 
 
 def as_linked(name: str, edge: Edge) -> Edge:

@@ -30,7 +30,7 @@ class OwnBinaries:
             if ".so" in place.path and place not in wheel.binaries:
                 self._non_libraries[place.name].append(place)
         #: The last part of every name that one of the binaries links.
-        self.needed = {posixpath.basename(link.name) for b in self.all.values() for link in b.elf.links}
+        self.needed = {posixpath.basename(link.name) for b in self.all.values() for link in b.elf.needed}
         linkable = [p for p, b in libraries.items() if p.name in self.needed or not is_extension(p, b.elf)]
         linkable += [place for places in self._non_libraries.values() for place in places]
         #: The folders in which a search could come upon something.
@@ -48,14 +48,14 @@ class OwnBinaries:
         """Find a member of that name and folder that is no library."""
         return next((place for place in self._non_libraries.get(name, ()) if self.tree.origin(place) == folder), None)
 
-    def copies(self, name: str, user: Binary) -> list[Binary]:
+    def copies(self, name: str, dependent: Binary) -> list[Binary]:
         """List the libraries with this file name, or else this SONAME: one for each content, nearest first.
 
         The user itself is left out, since a module often has the name of the library that it wraps.
         """
-        tree = user.place.tree if user.place else "site"
-        places = [place for place in self.by_name.get(name, ()) if place != user.place]
-        places = places or [place for place in self._by_soname.get(name, ()) if place != user.place]
+        tree = dependent.place.tree if dependent.place else "site"
+        places = [place for place in self.by_name.get(name, ()) if place != dependent.place]
+        places = places or [place for place in self._by_soname.get(name, ()) if place != dependent.place]
         distinct: dict[object, Binary] = {}
         for place in sorted(places, key=lambda place: place.tree != tree):
             distinct.setdefault(content_of(self._wheel.members[place]), self.all[place])

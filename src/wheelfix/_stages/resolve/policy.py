@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from wheelfix._elf.facts import Elf
-from wheelfix._loader.graph import Edge, Graph, Kind
+from wheelfix._loader.graph import Edge, Graph, LibrarySource
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import OptionError
@@ -40,17 +40,17 @@ class Policy:
             self._known[name] = self._classify(name)
         if path and not self._known[name] and matches(path, (p for p in self.options.exclude if "/" in p)):
             self.excluded_paths.add(path)
-            return Edge(name, Kind.EXCLUDED)
+            return Edge(name, LibrarySource.EXCLUDED)
         return self._known[name]
 
-    def shared(self, name: str, found: str | None, user: Elf) -> Edge | None:
+    def shared(self, name: str, found: str | None, dependent: Elf) -> Edge | None:
         """Return the edge for a library that another distribution ships. `found` is the host's copy, if any."""
         if matches(name, self.options.vendor):
             return None
         provider = self.sharing.provider(name, found)
-        if provider and found and self.sharing.is_namesake(provider, name, found, user):
+        if provider and found and self.sharing.is_namesake(provider, name, found, dependent):
             return None
-        return Edge(name, Kind.SHARED, provider=provider) if provider else None
+        return Edge(name, LibrarySource.SHARED, provider=provider) if provider else None
 
     def _classify(self, name: str) -> Edge | None:
         libc, wanted = self.target.libc, self.target.wanted
@@ -59,19 +59,19 @@ class Policy:
         forced = is_vendored_on_request(name, self.options.vendor)
         if name in GLVND.members[1:] and matches(name, self.options.exclude):
             # No tag names these, so projects have long excluded them.
-            return Edge(name, Kind.EXCLUDED)
+            return Edge(name, LibrarySource.EXCLUDED)
         # Excluding a system library changes nothing: what is needed of it still counts towards the tag.
         if first is not None and (libc.claims(name) or (allowed and not forced)):
-            return Edge(name, Kind.SYSTEM)
+            return Edge(name, LibrarySource.SYSTEM)
         if matches(name, self.options.exclude):
-            return Edge(name, Kind.EXCLUDED)
+            return Edge(name, LibrarySource.EXCLUDED)
         if driver_reason(name):
-            return Edge(name, Kind.DRIVER)
+            return Edge(name, LibrarySource.DRIVER)
         if name in self.history.left_out and not forced:
-            return Edge(name, Kind.EXCLUDED, step=RECORDED)
+            return Edge(name, LibrarySource.EXCLUDED, step=RECORDED)
         if libc.claims(name):
-            return Edge(name, Kind.SYSTEM)
-        return Edge(name, Kind.PYTHON) if is_libpython(name) else None
+            return Edge(name, LibrarySource.SYSTEM)
+        return Edge(name, LibrarySource.PYTHON) if is_libpython(name) else None
 
 
 class InstalledPolicy(Policy):
@@ -82,7 +82,7 @@ class InstalledPolicy(Policy):
             return edge
         # The provider's copy is in the process first, so it serves even where the wheel has one out of reach.
         provider = self.sharing.companion(name)
-        return Edge(name, Kind.SHARED, provider=provider) if provider else None
+        return Edge(name, LibrarySource.SHARED, provider=provider) if provider else None
 
 
 def check_patterns(options: Options) -> None:
@@ -124,7 +124,7 @@ def _ineffective_patterns(graph: Graph, edges: list[Edge], options: Options) -> 
     """Find patterns that ask for a copy and match only what is not copied, or exclude what is left out anyway."""
     for pattern in options.exclude:
         hits = [edge for edge in edges if fnmatchcase(edge.library, pattern)]
-        if hits and all(edge.kind is Kind.SYSTEM for edge in hits):
+        if hits and all(edge.kind is LibrarySource.SYSTEM for edge in hits):
             message = f"--exclude {pattern} does nothing: {hits[0].library} is the system's, and counts for the tag"
             yield warning(Code.UNMATCHED_PATTERN, message, library=hits[0].library)
     for option in ("vendor", "keep_name", "include"):
@@ -132,10 +132,10 @@ def _ineffective_patterns(graph: Graph, edges: list[Edge], options: Options) -> 
             among = graph.included if option == "include" else [*edges, *graph.included]
             wanted = pattern.rpartition("/")[2]
             hits = [edge for edge in among if fnmatchcase(edge.library.rpartition("/")[2], wanted)]
-            if hits and not any(edge.target or edge.kind is Kind.MISSING for edge in hits):
+            if hits and not any(edge.target or edge.kind is LibrarySource.MISSING for edge in hits):
                 names = list(dict.fromkeys(edge.library for edge in hits))
                 message = f"{flag(option)} {pattern} does nothing: it matches only {abbreviate(names)}, not copied"
-                possible = [e.library for e in hits if e.kind in (Kind.SYSTEM, Kind.SHARED)]
+                possible = [e.library for e in hits if e.kind in (LibrarySource.SYSTEM, LibrarySource.SHARED)]
                 name = next((name for name in possible if not is_libc(name)), None)
                 yield warning(Code.UNMATCHED_PATTERN, message, remedy=f"add --vendor {name}" if name else None)
 

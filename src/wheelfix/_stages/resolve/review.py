@@ -4,8 +4,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from wheelfix._loader.graph import Binary, Chains, Edge, Graph, Kind
-from wheelfix._loader.search import Scope
+from wheelfix._loader.graph import Binary, Chains, Edge, Graph, LibrarySource
+from wheelfix._loader.search import SearchScope
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, note, warning
@@ -30,7 +30,7 @@ def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Itera
     yield from review_symbols(graph, resolver)
     yield from review_libpython(graph)
     yield from review_libraries(graph, policy)
-    yield from review_patterns(graph, policy, resolver.search.names(Scope()) if policy.options.include else ())
+    yield from review_patterns(graph, policy, resolver.search.names(SearchScope()) if policy.options.include else ())
 
 
 _MISSING = "give its folder with --lib-dir, or leave it out with --exclude if users have it"
@@ -42,12 +42,12 @@ def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Ite
     misses: defaultdict[tuple[str, str | None], list[tuple[Binary, Edge]]] = defaultdict(list)
     for binary in graph.shipped():
         for edge in graph.edges[binary.key]:
-            if edge.kind is Kind.MISSING and not edge.optional:
+            if edge.kind is LibrarySource.MISSING and not edge.optional:
                 misses[edge.name, edge.problem].append((binary, edge))
         yield from _absent_versions(graph, binary, chains)
-    for (name, problem), users in misses.items():
-        binary, edge = users[0]
-        needers = abbreviate(list(dict.fromkeys(user.label for user, _ in users)))
+    for (name, problem), dependents in misses.items():
+        binary, edge = dependents[0]
+        needers = abbreviate(list(dict.fromkeys(dependent.label for dependent, _ in dependents)))
         evidence = {"file": binary.label, "library": name, "chain": chains(binary.key)}
         if edge.is_unreachable:
             remedy = "give the file an $ORIGIN search path to the right copy, or drop the others"
@@ -58,11 +58,11 @@ def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Ite
             message = f"{name}, needed by {needers}, cannot be loaded: {problem}"
             yield error(Code.UNUSABLE_LIBRARY, message, remedy=remedy, **evidence)
         else:
-            tried = tuple(f"tried {step}" for step in dict.fromkeys(s for _, e in users for s in e.tried))
+            tried = tuple(f"tried {step}" for step in dict.fromkeys(s for _, e in dependents for s in e.tried))
             message = f"{name} is missing; it is needed by {needers}"
             yield error(Code.MISSING_LIBRARY, message, details=tried, remedy=remedy_for(name) or _MISSING, **evidence)
     for edge in graph.included:
-        if edge.kind is Kind.MISSING:
+        if edge.kind is LibrarySource.MISSING:
             yield error(Code.UNUSABLE_LIBRARY, f"{edge.name} cannot be included: {edge.problem}", library=edge.name)
 
 
@@ -99,27 +99,27 @@ def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
             first_uses.setdefault(edge.library.rpartition("/")[2], (binary, edge))
     yield from _denied(graph, first_uses, policy)
     shared = []
-    for name, (user, edge) in first_uses.items():
-        label = user.label
-        if edge.kind is Kind.DRIVER:
+    for name, (dependent, edge) in first_uses.items():
+        label = dependent.label
+        if edge.kind is LibrarySource.DRIVER:
             message = f"{name} is left to the user's machine: it is {driver_reason(name)}"
             yield note(Code.DRIVER_LEFT_OUT, message, file=label, library=name)
-        elif edge.kind is Kind.WHEEL and (reason := driver_reason(unhashed(name))):
+        elif edge.kind is LibrarySource.WHEEL and (reason := driver_reason(unhashed(name))):
             message = f"{label} loads the wheel's own copy of {unhashed(name)}, {reason}"
             remedy = "take that file out of the build, or repair the wheel as it was before another tool copied it"
             yield warning(Code.DRIVER_IN_WHEEL, message, file=label, library=name, remedy=remedy)
-        elif edge.kind is Kind.WHEEL and name in tables.system_libraries():
+        elif edge.kind is LibrarySource.WHEEL and name in tables.system_libraries():
             message = f"{label} uses the wheel's own {name}, unless the process has already loaded the system's"
             remedy = f"take that file out of the build, and ship it under a private name with --vendor {name}"
             yield warning(Code.SYSTEM_NAME, message, file=label, library=name, remedy=remedy)
-        elif edge.step == RECORDED and policy.history.left_out.get(name) == Kind.SHARED.value:
+        elif edge.step == RECORDED and policy.history.left_out.get(name) == LibrarySource.SHARED.value:
             shared.append(name)
-        elif edge.kind is Kind.EXCLUDED:
+        elif edge.kind is LibrarySource.EXCLUDED:
             reason = "as the wheel's own record says" if edge.step == RECORDED else "by --exclude"
             yield note(Code.LIBRARY_EXCLUDED, f"{name} is left out {reason}", file=label, library=name)
-        elif edge.kind is Kind.HOST and edge.step and edge.step.last_resort:
+        elif edge.kind is LibrarySource.HOST and edge.step and edge.step.last_resort:
             message = f"{name} was found in {edge.step}, where the loader itself would not look"
-            yield note(Code.LAST_RESORT, message, file=label, library=name, chain=chains(user.key))
+            yield note(Code.LAST_RESORT, message, file=label, library=name, chain=chains(dependent.key))
     if shared:
         message = f"the wheel's own record says that it shares {abbreviate(shared)} with another distribution"
         yield note(Code.LIBRARY_SHARED, message, library=shared[0])
@@ -132,7 +132,7 @@ def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
 
 def _expected_of_users(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]]) -> Iterator[Finding]:
     """Name the libraries that the tag allows, but that a minimal system such as a slim container lacks."""
-    system = (name for name, (_, edge) in first_uses.items() if edge.kind is Kind.SYSTEM)
+    system = (name for name, (_, edge) in first_uses.items() if edge.kind is LibrarySource.SYSTEM)
     if names := sorted(name for name in system if name not in _EVERYWHERE and not graph.libc.claims(name)):
         message = f"users must have {', '.join(names)} installed, which slim containers and servers may not"
         yield note(Code.SYSTEM_LIBRARIES, message, file=first_uses[names[0]][0].label, library=names[0])
@@ -146,15 +146,15 @@ def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Po
         return matches(name, policy.options.deny) or matches(unhashed(name), policy.options.deny)
 
     chains = graph.chains()
-    for name, (user, edge) in first_uses.items():
+    for name, (dependent, edge) in first_uses.items():
         soname = graph.binaries[edge.target].elf.soname if edge.target else None
         if is_denied(name) or (soname and is_denied(soname)):
             yield error(
                 Code.DENIED_LIBRARY,
-                f"{name} is denied, but {user.label} needs it",
-                file=user.label,
+                f"{name} is denied, but {dependent.label} needs it",
+                file=dependent.label,
                 library=name,
-                chain=(*chains(user.key), name),
+                chain=(*chains(dependent.key), name),
                 remedy="build without it, or drop it from --deny",
             )
     linked = {*first_uses, *map(unhashed, first_uses)}
@@ -171,24 +171,24 @@ def review_libpython(graph: Graph) -> Iterator[Finding]:
         binary.key: edge.name
         for binary in graph.shipped()
         for edge in graph.edges[binary.key]
-        if edge.kind is Kind.PYTHON
+        if edge.kind is LibrarySource.PYTHON
     }
     if not linked:
         return
     for key in (*graph.own, *graph.plugins):
         program = graph.binaries[key]
-        user = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
-        if user:
+        dependent = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
+        if dependent:
             way_out = "make it an extension with a console script"
             if program.path:
                 way_out = f"leave it out with --exclude-data {shlex.quote(program.path)}"
             yield error(
                 Code.EMBEDS_PYTHON,
-                f"the program {program.label} embeds Python through {linked[user]}, which is never vendored: "
+                f"the program {program.label} embeds Python through {linked[dependent]}, which is never vendored: "
                 "a copy would lack its standard library, and many Pythons have no such file",
                 file=program.label,
-                library=linked[user],
-                chain=graph._replace(own=(key,)).chains()(user),
+                library=linked[dependent],
+                chain=graph._replace(own=(key,)).chains()(dependent),
                 remedy=f"{way_out}, or pass --exclude 'libpython*'",
             )
     labels = [graph.binaries[key].label for key in linked]

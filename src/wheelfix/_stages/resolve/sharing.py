@@ -143,7 +143,7 @@ class Sharing:
 
     @cached_property
     def _linked(self) -> set[str]:
-        return {link.name for elf in self._wheel.binaries.values() for link in elf.links}
+        return {link.name for elf in self._wheel.binaries.values() for link in elf.needed}
 
     def companion(self, name: str) -> Provider | None:
         """Find the provider whose build brings this library along, as torch's CUDA build does CUDA's."""
@@ -183,7 +183,7 @@ class Sharing:
         files = [relative]
         for file in files:
             elf = self._elf(os.path.join(distribution.site, file))
-            for link in elf.links if elf and not elf.search_path else ():
+            for link in elf.needed if elf and not elf.search_path else ():
                 copies = distribution.libraries.get(link.name, ())
                 files += [path for path in copies if len(copies) == 1 and path not in files]
         return tuple(dict.fromkeys(map(os.path.dirname, files)))
@@ -211,7 +211,7 @@ class Sharing:
         self._notes[name] = note(Code.NOT_SHARED, message, library=name, remedy=remedy)
         return False
 
-    def is_namesake(self, provider: Provider, name: str, found: str, user: Elf) -> bool:
+    def is_namesake(self, provider: Provider, name: str, found: str, dependent: Elf) -> bool:
         """Tell whether the provider's library only shares the name: it lacks symbols that `user` needs."""
         ours, theirs = self._elf(found), provider.elf
         if ours is None or theirs is None or ours is theirs or must_share(name):
@@ -219,7 +219,7 @@ class Sharing:
         lacking = {symbol.name for symbol in ours.symbols.exports()}
         lacking -= {symbol.name for symbol in theirs.symbols.exports()}
         # Where only a version is missing, the two are one library, and `review` says so.
-        symbols = tuple(s.name for s in user.symbols.imports if s.name in lacking and not s.weak and not s.version)
+        symbols = tuple(s.name for s in dependent.symbols.imports if s.name in lacking and not s.weak and not s.version)
         if symbols:
             message = f"{name} is vendored from {os.path.dirname(found)}, since that of {provider} lacks"
             self._notes[name] = note(Code.NOT_SHARED, message, library=name, symbols=symbols)

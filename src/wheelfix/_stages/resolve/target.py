@@ -86,7 +86,7 @@ def _is_used(places: list[Place], native: dict[Place, Elf]) -> bool:
     """Tell whether any of these files is a module or a script, or is linked by one of the other `native` files."""
     foreign = set(places)
     others = {place: elf for place, elf in native.items() if place not in foreign}
-    linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.links}
+    linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.needed}
     linked -= {place.name for place in others}
     return any(
         place.scheme == "scripts" or place.name in linked or is_extension(place, native[place]) for place in places
@@ -95,28 +95,33 @@ def _is_used(places: list[Place], native: dict[Place, Elf]) -> bool:
 
 def _libc(wheel: Contents, native: dict[Place, Elf], claimed: set[Libc | None]) -> tuple[Libc, list[Place]]:
     """Determine the wheel's C library, and list its prebuilt files for the other one, which nothing uses."""
-    users: defaultdict[Libc, list[Place]] = defaultdict(list)
+    dependents: defaultdict[Libc, list[Place]] = defaultdict(list)
     for place, elf in native.items():
         if libc := libc_of(elf, place.name):
-            users[libc].append(place)
+            dependents[libc].append(place)
     # Projects that ship files for both name those for musl, as in linux-x64-musl.
-    is_labelled = MUSL in users and all("musl" in place.path.lower() for place in users[MUSL])
+    is_labelled = MUSL in dependents and all("musl" in place.path.lower() for place in dependents[MUSL])
     gnu_modules = [place for place in native if place.name.endswith("-linux-gnu.so")] if is_labelled else []
-    if gnu_modules and GLIBC not in users and set(gnu_modules).isdisjoint(users[MUSL]) and MUSL not in claimed:
+    if (
+        gnu_modules
+        and GLIBC not in dependents
+        and set(gnu_modules).isdisjoint(dependents[MUSL])
+        and MUSL not in claimed
+    ):
         # A module that calls no C library shows its platform only by its suffix.
-        users[GLIBC] = gnu_modules
-    if len(users) < 2:
-        return next(iter(users), MUSL if claimed == {MUSL} else GLIBC), []
-    unused = [libc for libc in users if libc not in claimed and not _is_used(users[libc], native)]
+        dependents[GLIBC] = gnu_modules
+    if len(dependents) < 2:
+        return next(iter(dependents), MUSL if claimed == {MUSL} else GLIBC), []
+    unused = [libc for libc in dependents if libc not in claimed and not _is_used(dependents[libc], native)]
     if len(unused) == 2:
         # Neither a module nor the tag decides.
         unused = [MUSL] if is_labelled else []
     if not unused:
         message = f"{wheel.name.distribution} has binaries for both glibc and musl, so no tag is true of it"
-        details = tuple(f"{libc}: {abbreviate(list(map(str, users[libc])))}" for libc in (GLIBC, MUSL))
-        file = str(min(users.values(), key=len)[0])
+        details = tuple(f"{libc}: {abbreviate(list(map(str, dependents[libc])))}" for libc in (GLIBC, MUSL))
+        file = str(min(dependents.values(), key=len)[0])
         raise RefusedError(error(Code.MIXED_LIBC, message, file=file, details=details, remedy="build two wheels"))
-    return MUSL if unused == [GLIBC] else GLIBC, users[unused[0]]
+    return MUSL if unused == [GLIBC] else GLIBC, dependents[unused[0]]
 
 
 def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
@@ -176,7 +181,7 @@ def select_target(wheel: Contents, options: Options, origin: str, host: Host) ->
         minor = max(_RETARGET_DEFAULT, GLIBC.minors(target.arch)[0]) if target.libc is GLIBC else _MUSL_DEFAULT
         wanted, origin = Tag(target.libc, minor, target.arch), "the default of --retarget"
     if wanted:
-        if wanted.libc and not any(libc_of(elf) or elf.links for elf in wheel.binaries.values()):
+        if wanted.libc and not any(libc_of(elf) or elf.needed for elf in wheel.binaries.values()):
             # Static programs suit either C library.
             target = target._replace(libc=wanted.libc, floor=0)
         if wanted.arch != target.arch or wanted.libc not in (None, target.libc):

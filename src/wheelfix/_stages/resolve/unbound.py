@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
@@ -32,11 +32,11 @@ def review_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
     findings: dict[Finding, None] = {}
     never = []
     for item in unbound:
-        for user, edge in _links_of(graph, item.root):
-            for copy in resolver.other_copies(user, edge) if item.symbols else ():
+        for dependent, edge in _links_of(graph, item.root):
+            for copy in resolver.other_copies(dependent, edge) if item.symbols else ():
                 theirs = [s for s in item.symbols if any(definitions.defines(elf, s) for elf in copy.files)]
                 if theirs:
-                    findings[_defined_elsewhere(graph, item.user, edge, copy, theirs)] = None
+                    findings[_defined_elsewhere(graph, item.dependent, edge, copy, theirs)] = None
                     item = item._replace(symbols=tuple(s for s in item.symbols if s not in theirs))
         if item.symbols and (unrelated := _unrelated_namesake(graph, item)):
             findings[unrelated] = None
@@ -48,13 +48,14 @@ def review_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
 def _unexplained(graph: Graph, unbound: list[UnboundSymbols]) -> list[UnboundSymbols]:
     """Leave out the symbols whose whole version is missing, which has an error of its own."""
 
-    def lacks_version(user: Binary, symbol: Import) -> bool:
-        target = next((edge.target for edge in graph.edges[user.key] if edge.name == symbol.library), None)
+    def lacks_version(dependent: Binary, symbol: Import) -> bool:
+        target = next((edge.target for edge in graph.edges[dependent.key] if edge.name == symbol.library), None)
         defined = graph.binaries[target].elf.symbols.defined_versions.values() if target else ()
         return graph.libc.has_symbol_versions and bool(defined) and symbol.version not in defined
 
     kept = (
-        item._replace(symbols=tuple(s for s in item.symbols if not lacks_version(item.user, s))) for item in unbound
+        item._replace(symbols=tuple(s for s in item.symbols if not lacks_version(item.dependent, s)))
+        for item in unbound
     )
     return [item for item in kept if item.symbols]
 
@@ -72,7 +73,7 @@ def _names(symbols: Sequence[Import]) -> tuple[str, ...]:
     return tuple(sorted({symbol.name for symbol in symbols}))
 
 
-def _defined_elsewhere(graph: Graph, user: Binary, edge: Edge, copy: OtherCopy, symbols: list[Import]) -> Finding:
+def _defined_elsewhere(graph: Graph, dependent: Binary, edge: Edge, copy: OtherCopy, symbols: list[Import]) -> Finding:
     target = graph.binaries[edge.target] if edge.target else None
     chosen = f"the {edge.library} of {edge.provider or 'the systems that a tag covers'}"
     remedy = f"ship this machine's copy with --vendor {edge.library}"
@@ -80,16 +81,16 @@ def _defined_elsewhere(graph: Graph, user: Binary, edge: Edge, copy: OtherCopy, 
         chosen = f"{target.path} ({edge.step.reason})" if target.path and edge.step else f"the wheel's {target.label}"
         folder = os.path.dirname(copy.hit.candidate.path)
         remedy = "put the right build in the wheel" if target.place else f"take the right copy with --lib-dir {folder}"
-    elif edge.kind is Kind.SYSTEM and not copy.is_loaded_here:
+    elif edge.kind is LibrarySource.SYSTEM and not copy.is_loaded_here:
         remedy += f" --lib-dir {os.path.dirname(copy.hit.candidate.path)}"
     role = "which the loader takes on this machine" if copy.is_loaded_here else "another copy on this machine"
     return error(
         Code.UNDEFINED_SYMBOL,
-        f"{user.label} needs symbols that {chosen} lacks",
-        file=user.label,
+        f"{dependent.label} needs symbols that {chosen} lacks",
+        file=dependent.label,
         library=edge.library,
         symbols=_names(symbols),
-        chain=graph.chains()(user.key),
+        chain=graph.chains()(dependent.key),
         details=(f"they come from {copy.hit.candidate.path} ({copy.hit.step.reason}), {role}",),
         remedy=remedy,
     )
@@ -97,17 +98,17 @@ def _defined_elsewhere(graph: Graph, user: Binary, edge: Edge, copy: OtherCopy, 
 
 def _unrelated_namesake(graph: Graph, item: UnboundSymbols) -> Finding | None:
     """Refuse a file of the wheel that was chosen by its name alone, and defines nothing that its user imports."""
-    imports = strong_imports(item.user)
+    imports = strong_imports(item.dependent)
     definitions = Definitions(graph.libc, (symbol.name for symbol in imports))
-    for edge in graph.edges[item.user.key]:
+    for edge in graph.edges[item.dependent.key]:
         if edge.target and edge.is_unreachable:
             files = (graph.binaries[key].elf for key in graph.reach([edge.target]))
             if not any(map(definitions.of, files)):
                 return error(
                     Code.MISSING_LIBRARY,
                     f"{edge.name} is missing; the wheel's {graph.binaries[edge.target].label} has that name, "
-                    f"but nothing that {item.user.label} needs",
-                    file=item.user.label,
+                    f"but nothing that {item.dependent.label} needs",
+                    file=item.dependent.label,
                     library=edge.name,
                     symbols=_names(item.symbols),
                     remedy="give the real library's folder with --lib-dir",
@@ -118,16 +119,16 @@ def _unrelated_namesake(graph: Graph, item: UnboundSymbols) -> Finding | None:
 def _never_bound(graph: Graph, unbound: list[UnboundSymbols]) -> Iterator[Finding]:
     by_file: dict[str, list[Import]] = {}
     for item in unbound:
-        by_file.setdefault(item.user.label, []).extend(item.symbols)
+        by_file.setdefault(item.dependent.label, []).extend(item.symbols)
     if by_file:
         first = unbound[0]
         details = tuple(f"{label}: {abbreviate(_names(symbols))}" for label, symbols in by_file.items())
         yield warning(
             Code.UNBOUND_SYMBOL,
             f"no linked library defines some symbols of {abbreviate(list(by_file), 2)}",
-            file=first.user.label,
+            file=first.dependent.label,
             symbols=_names([symbol for symbols in by_file.values() for symbol in symbols]),
-            chain=graph._replace(own=(first.root.key,)).chains()(first.user.key),
+            chain=graph._replace(own=(first.root.key,)).chains()(first.dependent.key),
             details=details if len(details) > 1 else (),
             remedy=_LINK_IT,
         )

@@ -9,7 +9,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import parse
 from wheelfix._elf.image import Image
 from wheelfix._elf.stub import alias_library
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Rewrite
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.text import abbreviate, count, size_text
@@ -44,9 +44,9 @@ def _choose(group: dict[Place, Binary], graph: Graph) -> Copies | None:
     places = [place for place, binary in group.items() if not is_extension(place, binary.elf) and "$" not in place.name]
     if len(places) < 2:
         return None
-    users = Counter(edge.target for edges in graph.edges.values() for edge in edges)
+    dependents = Counter(edge.target for edges in graph.edges.values() for edge in edges)
     # Files outside the wheel link to the SONAME, and their symbol versions must be found in that very file.
-    kept = max(places, key=lambda p: (p.name == group[p].elf.soname, users[group[p].key], len(p.name), p.name))
+    kept = max(places, key=lambda p: (p.name == group[p].elf.soname, dependents[group[p].key], len(p.name), p.name))
     return Copies(kept, tuple(sorted(set(places) - {kept})))
 
 
@@ -89,7 +89,7 @@ def dedupe(graph: Graph, wheel: Wheel) -> tuple[Graph, list[Finding]]:
         return edge._replace(target=own[kept[edge.target]].key) if edge.target in kept else edge
 
     edges = {key: tuple(map(redirected, links)) for key, links in graph.edges.items()}
-    edges |= {key: (Edge(place.name, Kind.WHEEL, own[place].key),) for key, place in kept.items()}
+    edges |= {key: (Edge(place.name, LibrarySource.WHEEL, own[place].key),) for key, place in kept.items()}
     finding = note(
         Code.DEDUPLICATED,
         f"stubs, which load but export nothing, replace {count(len(stubs), 'copy')} of {count(len(found), 'library')}",

@@ -15,7 +15,7 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import removing
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.plan.links import Placed
+from wheelfix._stages.plan.links import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest, Source
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel import codec
@@ -26,7 +26,7 @@ from wheelfix._wheel.pack import Packer, within_ratio
 from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.wheel import Wheel
 from wheelfix._wheel.zipread import DEFLATED, STORED, WHOLE, ZipError
-from wheelfix._wheel.zipwrite import Item, Packed, verify_zip, write_zip
+from wheelfix._wheel.zipwrite import CompressedMember, ZipMember, verify_zip, write_zip
 
 #: A library that keeps its name may bring a backslash, a line break, or bytes that are not UTF-8.
 _UNWRITABLE = re.compile(r"[\\\n\r\udc80-\udcff]")
@@ -35,7 +35,7 @@ _UNWRITABLE = re.compile(r"[\\\n\r\udc80-\udcff]")
 class _PackedMember(NamedTuple):
     """A member's compressed bytes, with what stripping it left over."""
 
-    packed: Packed
+    packed: CompressedMember
     debug_file: DebugFile | None = None
     warnings: tuple[Finding, ...] = ()
 
@@ -69,7 +69,7 @@ class Writer:
         packer = Packer(self._level, self._runtime, wheel.scratch)
         outputs = self._pack_all(manifest, wheel, packer)
         items = [
-            Item(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, outputs[place].packed)
+            ZipMember(name_of(place, manifest.name.stem, manifest.root), entry.mode, entry.stamp, outputs[place].packed)
             for place, entry in manifest.entries.items()
         ]
         for item in items:
@@ -78,7 +78,7 @@ class Writer:
                 raise RefusedError(error(Code.BAD_MEMBER, message, file=item.name, remedy="rename that library"))
         name = name_of(Place(METADATA, "RECORD"), manifest.name.stem, manifest.root)
         record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
-        items.append(Item(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
+        items.append(ZipMember(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
         items = within_ratio(items, wheel.scratch)
         report = self._runtime.progress(wheel.path, "writing", sum(item.packed.compressed_size for item in items))
 
@@ -133,13 +133,13 @@ class Writer:
         with removing(wheel.extract(wheel.members[binary.place])) as path:
             return self._patch(path, source, packer)
 
-    def _patch_library(self, host_path: str, item: Placed) -> _PackedMember:
+    def _patch_library(self, host_path: str, item: PlacedBinary) -> _PackedMember:
         """Patch a private copy, since the build machine's file may change while the tools read it."""
         packer = self._library_packer
         with removing(self._digests.copy(host_path, item.binary.label, packer.scratch)) as path:
             return self._patch(path, item, packer)
 
-    def _patch(self, path: str, item: Placed, packer: Packer) -> _PackedMember:
+    def _patch(self, path: str, item: PlacedBinary, packer: Packer) -> _PackedMember:
         binary = item.binary
         with self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch) as (file, patched):
             return _PackedMember(packer.pack_open_file(file), binary.debug_file or patched.debug_file, patched.warnings)
@@ -159,10 +159,10 @@ def _size(source: Source) -> int:
         return source.packed.size
     if isinstance(source, DataFile):
         return source.size
-    return source.binary.elf.size if isinstance(source, Placed) else len(source)
+    return source.binary.elf.size if isinstance(source, PlacedBinary) else len(source)
 
 
-def _repack(member: Member, wheel: Wheel, packer: Packer) -> Packed:
+def _repack(member: Member, wheel: Wheel, packer: Packer) -> CompressedMember:
     if member.packed.method == STORED:
         return packer.pack_stored(member.packed)
     if member.packed.size <= WHOLE:

@@ -37,7 +37,7 @@ def load_check(
     wheel: Wheel, graph: Graph, preloads: Preloads, claimed: list[Tag], run: Run
 ) -> tuple[bool, list[Finding]]:
     """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
-    roots = [root for root in process_roots(graph) if root.elf.links or not root.elf.is_program]
+    roots = [root for root in process_roots(graph) if root.elf.needed or not root.elf.is_program]
     if not roots:
         return False, [note(Code.NOTHING_TO_LOAD, "its programs are static, so a loader has nothing to bind")]
     oldest = _oldest_root(wheel, graph, claimed, run) if run.options.oldest else None
@@ -118,9 +118,9 @@ class _LoadCheck:
         if said.complaints:
             details = tuple(dict.fromkeys(map(self._plain, said.complaints)))
             self._add(error(Code.LOAD_FAILED, f"the loader fails on {root.label}", file=root.label, details=details))
-        absent = {(self._label(user), version) for _, version, user in said.absent_versions}
-        for library, version, user in said.absent_versions:
-            label, name = self._label(user), os.path.basename(library)
+        absent = {(self._label(dependent), version) for _, version, dependent in said.absent_versions}
+        for library, version, dependent in said.absent_versions:
+            label, name = self._label(dependent), os.path.basename(library)
             unbound = {s.name for s in said.unbound if (self._label(s.file), s.version) == (label, version)}
             where = self._label(library) if self.installation.binary(library) else f"the {name} of {system.name}"
             self._add(

@@ -9,10 +9,10 @@ from wheelfix._commands.check.load.disarm import disarm, flattened
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.preloads import Preloads
 from wheelfix._elf.arch import ARCHES
-from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.stub import stub_library
-from wheelfix._loader.graph import Binary, Graph, Kind
+from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.host import Candidate, on_disk
 from wheelfix._loader.installed import InstalledTree
 from wheelfix._loader.process import LinkMap
@@ -40,7 +40,7 @@ class Installation:
         self.folder = os.path.realpath(wheel.scratch.path())
         files = {self.path(binary.place): binary for binary in graph.shipped() if binary.place}
         self._binaries = {self.real(path): binary for path, binary in files.items()}
-        needed = {link.name for binary in files.values() for link in binary.elf.links}
+        needed = {link.name for binary in files.values() for link in binary.elf.needed}
         with writing(self.folder):
             # `..` in a search path passes only through folders that exist.
             for folder in folders_of(map(self.path, wheel.members)):
@@ -93,7 +93,7 @@ class Installation:
         def stays_inside(entry: str) -> bool:
             return self._installed.follow(entry, place) is not None
 
-        outside = {link.name for link in binary.elf.links if "/" in link.name and not stays_inside(link.name)}
+        outside = {link.name for link in binary.elf.needed if "/" in link.name and not stays_inside(link.name)}
         try:
             disarm(path, self._graph.libc, stays_inside, outside)
         except ElfError as cause:
@@ -131,28 +131,28 @@ def plan_load(root: Binary, graph: Graph, preloads: Preloads, system: System, in
     plan = LoadPlan(root, [], [], {}, [], [])
     process: LinkMap[Binary | _SystemLibrary] = LinkMap(graph.libc)
 
-    def from_system(name: str, user: Candidate | None) -> _SystemLibrary | None:
+    def from_system(name: str, dependent: Candidate | None) -> _SystemLibrary | None:
         if name == os.path.basename(system.loader.path) or (graph.libc is MUSL and is_libc(name)):
             return None
-        found = system.library(name, user)
+        found = system.library(name, dependent)
         plan.outside[name] = found.real if found else None
         if found is None or found.elf is None:
             plan.lacking.append(name)
             return None
         return _SystemLibrary(found.real, found.elf, found)
 
-    def find(user: Binary | _SystemLibrary, link: Link) -> Binary | _SystemLibrary | None:
+    def find(dependent: Binary | _SystemLibrary, link: NeededEntry) -> Binary | _SystemLibrary | None:
         if process.named(link.name) or link.name in plan.outside:
             return None
-        if isinstance(user, _SystemLibrary):
-            return from_system(link.name, user.candidate)
-        edge = next(edge for edge in graph.edges[user.key] if edge.name == link.name)
-        if edge.kind is Kind.SYSTEM and "/" not in edge.name:
+        if isinstance(dependent, _SystemLibrary):
+            return from_system(link.name, dependent.candidate)
+        edge = next(edge for edge in graph.edges[dependent.key] if edge.name == link.name)
+        if edge.kind is LibrarySource.SYSTEM and "/" not in edge.name:
             return from_system(edge.name, None)
         target = graph.binaries[edge.target] if edge.target else None
         if target and not edge.is_unreachable:
             return target
-        if target and target.place and preloads.evidence(user, edge):
+        if target and target.place and preloads.evidence(dependent, edge):
             plan.folders.append(os.path.dirname(installation.path(target.place)))
             return target
         plan.outside[edge.name] = None
@@ -173,9 +173,13 @@ def plan_load(root: Binary, graph: Graph, preloads: Preloads, system: System, in
 def _opened_first(root: Binary, graph: Graph, preloads: Preloads) -> list[Binary]:
     """List the libraries that the wheel's code opens beforehand, under a file name that no search would find."""
     edges = ((graph.binaries[key], edge) for key in reversed(graph.reach([root.key])) for edge in graph.edges[key])
-    held = ((user, edge, graph.binaries[edge.target]) for user, edge in edges if edge.target and edge.is_unreachable)
+    held = (
+        (dependent, edge, graph.binaries[edge.target])
+        for dependent, edge in edges
+        if edge.target and edge.is_unreachable
+    )
     return [
         target
-        for user, edge, target in held
-        if target.place and target.place.name != edge.name and preloads.evidence(user, edge)
+        for dependent, edge, target in held
+        if target.place and target.place.name != edge.name and preloads.evidence(dependent, edge)
     ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wheelfix._commands.run import Run
 from wheelfix._elf.arch import ARCHES, Arch
 from wheelfix._loader.host import Candidate, Host
-from wheelfix._loader.search import Scope, Search
+from wheelfix._loader.search import Search, SearchScope
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
@@ -46,10 +46,14 @@ class System:
             banner = re.search(rb"release version 2\.(\d{1,4})", self._host.read(found.path))
             self.minor = int(banner[1]) if banner else glibc_minor(found.elf.symbols.defined_versions.values())
 
-    def library(self, name: str, user: Candidate | None = None) -> Candidate | None:
+    def library(self, name: str, dependent: Candidate | None = None) -> Candidate | None:
         """Find a system library, following the search path of `user` if one is given."""
-        origin = os.path.dirname(user.path) if user else None
-        scope = self._search.scope(user.elf, user.path, origin, None) if user and user.elf else Scope()
+        origin = os.path.dirname(dependent.path) if dependent else None
+        scope = (
+            self._search.scope(dependent.elf, dependent.path, origin, None)
+            if dependent and dependent.elf
+            else SearchScope()
+        )
         found = (hit.candidate for hit in self._search.hits(name, scope, origin))
         return next((one for one in found if one.elf and libc_of(one.elf) in (None, self.libc)), None)
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf, Link
+from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._elf.image import VersionNeed
 from wheelfix._elf.strippable import Strippable
 from wheelfix._elf.symbols import STB_GLOBAL, Export, Import
-from wheelfix._loader.graph import Binary, Edge, Graph, Kind, Provider
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Provider
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.tags import parse_tag
@@ -25,17 +25,17 @@ from wheelfix._stages.judge.verdict import judge
 from wheelfix._stages.plan.stage import lay_out, make_plan
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents, Member
-from wheelfix._wheel.layout import File, name_of
+from wheelfix._wheel.layout import MemberFile, name_of
 from wheelfix._wheel.metadata import WheelInfo, parse_fields
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.zipread import ZipEntry
-from wheelfix._wheel.zipwrite import Packed, Stamp
+from wheelfix._wheel.zipwrite import CompressedMember, ZipTimestamp
 
 TAG = "cp311-cp311-linux_x86_64"
 NATIVE = "pkg/native.so"
 #: The date of every member: 1 June 2025.
-STAMP = Stamp.at(1748779200)
+STAMP = ZipTimestamp.at(1748779200)
 
 
 @dataclass(eq=False)
@@ -65,7 +65,7 @@ class Node(NamedTuple):
         """A link to this file, by its SONAME or else by its file name."""
         binary = self.binary
         name = name or binary.elf.soname or binary.label.rpartition("/")[2]
-        return Edge(name, Kind.WHEEL if binary.place else Kind.HOST, binary.key, **fields)
+        return Edge(name, LibrarySource.WHEEL if binary.place else LibrarySource.HOST, binary.key, **fields)
 
 
 def place_of(text):
@@ -97,7 +97,7 @@ def elf_of(*links, imports=(), defines=(), weak_versions=(), **facts):
         "size": 16_000,
         "interpreter": None,
         "soname": None,
-        "links": tuple(map(Link, links)),
+        "needed": tuple(map(NeededEntry, links)),
         "rpath": None,
         "runpath": None,
         "no_default_directories": False,
@@ -138,15 +138,15 @@ def host(name, *needs, folder="/build/lib", **fields):
 
 
 def system(name, **fields):
-    return Edge(name, Kind.SYSTEM, **fields)
+    return Edge(name, LibrarySource.SYSTEM, **fields)
 
 
-def left_out(name, kind=Kind.EXCLUDED, **fields):
+def left_out(name, kind=LibrarySource.EXCLUDED, **fields):
     return Edge(name, kind, **fields)
 
 
 def shared(name, *folders, distribution="host", elf=None):
-    return Edge(name, Kind.SHARED, provider=Provider((distribution,), folders, elf=elf))
+    return Edge(name, LibrarySource.SHARED, provider=Provider((distribution,), folders, elf=elf))
 
 
 def graph_of(*nodes, arch="x86_64", libc=GLIBC, included=()):
@@ -182,8 +182,8 @@ def verdict_of(graph, tag=TAG, floor=0, **waivers):
 def _member(name, data, elf, mode, stamp):
     size, crc = len(data), zlib.crc32(data)
     entry = ZipEntry(name, name.encode(), 0, 0, stamp.time, stamp.date, crc, size, size, mode, 0)
-    packed = Packed(0, crc, size, hashlib.sha256(data).digest(), size, crc, data)
-    return Member(File(name, name, entry), packed, elf, None)
+    packed = CompressedMember(0, crc, size, hashlib.sha256(data).digest(), size, crc, data)
+    return Member(MemberFile(name, name, entry), packed, elf, None)
 
 
 def contents_of(graph, files=(), tag=TAG, root="platlib", metadata="", modes=(), stamps=(), tidy=True):

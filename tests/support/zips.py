@@ -4,7 +4,7 @@ import struct
 import zipfile
 import zlib
 
-from lab import INFO, MODULE, contents
+from support.lab import INFO, MODULE, contents
 
 WHEEL, METADATA, RECORD = (f"{INFO}/{name}" for name in ("WHEEL", "METADATA", "RECORD"))
 

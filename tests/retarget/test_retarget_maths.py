@@ -7,8 +7,8 @@ import pytest
 from wheelfix._elf.facts import read_elf
 from wheelfix._retarget.rules import rules_for
 
-from lab import MODULE, dynamic, need, sh, vendored
-from toolchains import emulated, plat, sysroot
+from support.lab import MODULE, dynamic, need, sh, vendored
+from support.toolchains import emulated, plat, sysroot
 
 #: Each lane must be close to the scalar function's result. libmvec allows itself four units in the last place.
 LANES = """#define _GNU_SOURCE

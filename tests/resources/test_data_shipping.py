@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import ASK, MODULE, contents, runpath, sh, vendored
-from openers import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
-from papers import components, install_deb, licences, write
-from toolchains import plat
+from support.data_libraries import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
+from support.lab import ASK, MODULE, contents, runpath, sh, vendored
+from support.packages import components, install_deb, licences, write
+from support.toolchains import plat
 
 AUTO = ["--include-data", "auto"]
 SYSTEM = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "")

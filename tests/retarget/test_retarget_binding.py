@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import ASK, CP, MODULE, contents, need, runpath, sh, vendored
-from toolchains import plat
+from support.lab import ASK, CP, MODULE, contents, need, runpath, sh, vendored
+from support.toolchains import plat
 
 
 @pytest.mark.parametrize("style", ["gnu", "sysv", "both"])

@@ -8,8 +8,8 @@ import pytest
 from wheelfix._elf.facts import read_elf
 from wheelfix._resources.redirect.build import C_FUNCTIONS, wrapper_source
 
-from lab import CP, PROJECT, need, sh
-from toolchains import emulated, natively, newest, plat, sysroot
+from support.lab import CP, PROJECT, need, sh
+from support.toolchains import emulated, natively, newest, plat, sysroot
 
 PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", PROJECT / "fixtures/redirect/probe.c", "-ldl", "-lpthread"]
 WITH_ZLIB = ["-DWITH_ZLIB", "-Wl,--no-as-needed", "-lz"]

@@ -20,7 +20,7 @@ import pytest
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
-PROJECT = Path(__file__).parents[1]
+PROJECT = Path(__file__).parents[2]
 WHEELFIX = [sys.executable, "-m", "wheelfix"]
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 CP = f"cp{sys.version_info.major}{sys.version_info.minor}"

@@ -7,8 +7,8 @@ import pytest
 from wheelfix._elf.facts import read_elf
 from wheelfix._retarget.rules import rules_for
 
-from lab import INFO, MODULE, PROJECT, contents, need, platforms, runpath, sh, vendored
-from toolchains import natively, newest, plat
+from support.lab import INFO, MODULE, PROJECT, contents, need, platforms, runpath, sh, vendored
+from support.toolchains import natively, newest, plat
 
 EVERYDAY = (PROJECT / "fixtures/retarget/everyday.cc").read_text()
 NONSHARED, SHIM = "libwheelfix-nonshared.so", "libwheelfix-shim.so"

@@ -10,8 +10,8 @@ import pytest
 
 from wheelfix._retarget.rules import rows
 
-from lab import CP, INFO, MODULE, PROJECT, contents, dynamic, need, platforms, runpath, sh, vendored
-from toolchains import debian_testing, emulated, natively, newest, plat, sysroot
+from support.lab import CP, INFO, MODULE, PROJECT, contents, dynamic, need, platforms, runpath, sh, vendored
+from support.toolchains import debian_testing, emulated, natively, newest, plat, sysroot
 
 SHIM = "libwheelfix-shim.so"
 #: An alias, a renamed alias, a compatible version, a shim function and the shim's variable.

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab import INFO, contents, need, sh
+from support.lab import INFO, contents, need, sh
 
 SBOM = f"{INFO}/sboms/wheelfix.cdx.json"
 TERMS = "Copyright (c) 2020 Outer\nPermission is hereby granted, free of charge, to any person\n"

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import pytest
 
-from lab import CP, PROJECT, contents, sh
+from support.lab import CP, PROJECT, contents, sh
 
 _BACKENDS = ["hatchling", "meson-python", "ninja", "scikit-build-core", "setuptools"]
 
 
-class Shelf(NamedTuple):
+class Distributions(NamedTuple):
     sdist: Path
     wheel: Path
-    #: Points pip, build and uv at the shelf and at nothing else.
+    #: Points pip, build and uv at these files and at nothing else.
     env: dict
 
 
@@ -30,14 +30,14 @@ def metadata(wheel):
 
 
 @pytest.fixture(scope="session")
-def shelf(cached, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shelf")
+def distributions(cached, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("distributions")
     # The wheel is built from the sdist, so whatever the sdist lacks is missed.
     sh(sys.executable, "-m", "build", "--no-isolation", "-o", folder / "dist", PROJECT)
     (sdist,), (wheel,) = folder.glob("dist/*.tar.gz"), folder.glob("dist/*.whl")
     wanted = [*_BACKENDS, *metadata(wheel).get_all("Requires-Dist")]
     others = cached(
-        f"shelf-{CP}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}",
+        f"distributions-{CP}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}",
         lambda target: sh(sys.executable, "-m", "pip", "download", "--only-binary", ":all:", "-d", target, *wanted),
     )
     links = [wheel.parent.as_uri(), others.as_uri()]
@@ -52,4 +52,4 @@ def shelf(cached, tmp_path_factory):
         "UV_OFFLINE": "1",
         "UV_PYTHON": sys.executable,
     }
-    return Shelf(sdist, wheel, env)
+    return Distributions(sdist, wheel, env)

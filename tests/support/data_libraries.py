@@ -1,7 +1,7 @@
 """Libraries that open data and plugins at run time, for the tests of --include-data and --trace."""
 
-from lab import contents, runpath
-from papers import write
+from support.lab import contents, runpath
+from support.packages import write
 
 READS = """#include <stdio.h>
     int outer(void) { int n = -1; FILE *file = fopen(%s, "r"); if (file) fscanf(file, "%%d", &n); return n; }"""

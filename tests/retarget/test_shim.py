@@ -9,8 +9,8 @@ import pytest
 from wheelfix._elf.facts import read_elf
 from wheelfix._retarget.rules import shim_rows
 
-from lab import CP, PROJECT, Lab, need, sh
-from toolchains import debian_testing, emulated, natively, newest, plat, sysroot
+from support.lab import CP, PROJECT, Lab, need, sh
+from support.toolchains import debian_testing, emulated, natively, newest, plat, sysroot
 
 SOURCES = PROJECT / "fixtures/retarget"
 #: The start files of that glibc 2.39 mark every program as x86-64-v3.

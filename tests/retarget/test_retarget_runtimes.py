@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import ASK, CP, MODULE, SUFFIX, Lab, dynamic, need, runpath, sh, vendored
-from toolchains import emulated, newest, plat
+from support.lab import ASK, CP, MODULE, SUFFIX, Lab, dynamic, need, runpath, sh, vendored
+from support.toolchains import emulated, newest, plat
 
 PRIVATE = ["--vendor", "libstdc++.so.6"]
 #: Streams, facets, exceptions, threads and both libraries' idea of an empty string.

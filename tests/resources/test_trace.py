@@ -4,9 +4,9 @@ import shlex
 
 import pytest
 
-from lab import ASK, MODULE, contents, runpath, vendored
-from openers import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
-from papers import write
+from support.data_libraries import LOADS, READS, shipped_data, wheel_of, with_data, with_plugin
+from support.lab import ASK, MODULE, contents, runpath, vendored
+from support.packages import write
 
 
 def tracing(code=ASK):

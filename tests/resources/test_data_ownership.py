@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from lab import contents, runpath, sh
-from openers import READS, shipped_data, wheel_of, with_data
-from papers import install_deb, write
+from support.data_libraries import READS, shipped_data, wheel_of, with_data
+from support.lab import contents, runpath, sh
+from support.packages import install_deb, write
 
 AUTO = ["--include-data", "auto"]
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "c2VjcmV0" * 8 + "\n-----END PRIVATE KEY-----\n"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lab import PROJECT, need, sh
+from support.lab import PROJECT, need, sh
 
 _CONDA_ARCH = {"x86_64": "64", "aarch64": "aarch64"}
 
