@@ -60,6 +60,17 @@ def test_a_failed_read_stops_the_repair(lab, root, path, call, errno):
     assert_stopped(lab, repair_with_fault(lab, root, path, call, errno), root / path)
 
 
+@pytest.mark.parametrize(
+    ("errno", "code"), [("EIO", "system-error"), ("EMFILE", "system-error"), ("EACCES", "unreadable")]
+)
+def test_a_failure_to_open_the_wheel_blames_the_path_only_if_that_is_at_fault(lab, errno, code):
+    wheel = lab.wheel({"pkg/__init__.py": ""})
+    fault = [need("strace"), "-f", "-o", os.devnull, "-P", wheel, "-e", f"inject={OPEN}:error={errno}"]
+    done = subprocess.run([*fault, *WHEELFIX, "show", wheel, "--json"], capture_output=True, env=environment())
+    (finding,) = findings_in(json.loads(done.stdout))
+    assert (finding["code"], finding["file"]) == (code, str(wheel))
+
+
 def test_a_failed_listing_stops_the_repair(lab, root):
     for path in ("etc/ld.so.cache", "usr/lib/libouter.so.1"):
         (root / path).unlink()
@@ -67,7 +78,7 @@ def test_a_failed_listing_stops_the_repair(lab, root):
 
 
 @pytest.mark.parametrize("call", [STAT, OPEN])
-def test_a_forbidden_library_is_passed_over_as_by_the_loader(lab, root, call):
+def test_a_forbidden_library_is_skipped_as_by_the_loader(lab, root, call):
     done = repair_with_fault(lab, root, CHOSEN, call, "EACCES")
     assert done.returncode == 0, done.stderr
     assert lab.answer(*lab.out.iterdir()) == "7"

@@ -15,7 +15,7 @@ HEAD = "Metadata-Version: 2.4\nName: pkg\nVersion: 1.0\n"
 METADATA, ENTRY_POINTS = f"{INFO}/METADATA", f"{INFO}/entry_points.txt"
 
 
-def takers(lab, wheel):
+def count_accepting_installers(lab, wheel):
     """Count the installers, of pip and uv, that install the wheel."""
     commands = [[need("pip"), "install"], [need("uv"), "pip", "install", "--no-cache", "-p", sys.executable]]
     runs = ([*command, "--no-index", "--prefix", lab.prefix / str(n), wheel] for n, command in enumerate(commands))
@@ -38,6 +38,8 @@ def takers(lab, wheel):
         (ENTRY_POINTS, "[console_scripts]\na = pkg:f\na = pkg:g\n", "warning"),
         (ENTRY_POINTS, "[console_scripts]\na = p-g:f\n", "warning"),
         (ENTRY_POINTS, "[console_scripts]\na = pkg\n", "error"),
+        (ENTRY_POINTS, "[console_scripts]\na = pkg:\n", "error"),
+        (ENTRY_POINTS, "[console_scripts]\na = pkg: [x]\n", "error"),
         (ENTRY_POINTS, "[console_scripts]\n../a = pkg:f\n", "error"),
         (ENTRY_POINTS, "[plugins]\nnonsense\n", "error"),
         ("pkg-1.0.data/scripts/folder/a", "", "warning"),
@@ -46,7 +48,7 @@ def takers(lab, wheel):
 def test_the_verdict_follows_the_real_installers(lab, member, text, severity):
     wheel = lab.wheel({"pkg/__init__.py": "", member: text}, tag="py3-none-any", pure=True)
     write_zip(wheel, contents(wheel) | {member: text.encode()})
-    assert takers(lab, wheel) == {None: 2, "warning": 1, "error": 0}[severity]
+    assert count_accepting_installers(lab, wheel) == {None: 2, "warning": 1, "error": 0}[severity]
     entry = lab.report("repair", wheel, "-w", lab.out, "--allow-pure-python-wheel")
     assert {finding["severity"] for finding in select(entry["findings"], "uninstallable")} == {severity} - {None}
     assert bool(list(lab.out.glob("*"))) == (severity != "error")
@@ -74,7 +76,7 @@ def test_a_wheel_with_binaries_is_refused_too(lab):
         "",
     ],
 )
-def test_a_name_that_is_no_wheels_is_refused(name):
+def test_a_name_that_is_not_a_wheel_name_is_refused(name):
     with pytest.raises(wheelfix.WheelfixError) as refusal:
         parse_name(name)
     assert_found(refusal.value.findings, "bad-name")

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from wheelfix._model.errors import doing
 from wheelfix._model.options import StrPath
 
-#: A loop of symlinks, or a name that is too long, leads to no file either.
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+#: The errors which mean that a path names no file. A symlink loop and an overlong name count too.
+NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def if_present(action: str, path: StrPath, *, skip_forbidden: bool = False) -> I
         try:
             yield
         except OSError as cause:
-            if cause.errno not in _ABSENT and not (skip_forbidden and cause.errno == errno.EACCES):
+            if cause.errno not in NO_SUCH_FILE and not (skip_forbidden and cause.errno == errno.EACCES):
                 raise
 
 

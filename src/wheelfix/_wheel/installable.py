@@ -124,7 +124,8 @@ def _entry_point_problems(wheel: "Wheel") -> Iterator[_Problem]:
         for name, value in parser[group].items():
             if not _CALLABLE.fullmatch(value):
                 text = f"has the script {name} = {value}, which is not MODULE:FUNCTION"
-                yield _Problem(text, stops_both=":" not in value)
+                function = value.partition("[")[0].partition(":")[2].strip()
+                yield _Problem(text, stops_both=not function)
             elif "/" in name:
                 leads_out = name.startswith(("/", "../"))
                 yield _Problem(f"has the script {name}, whose name is a path", stops_both=leads_out)

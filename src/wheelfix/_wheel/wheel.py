@@ -1,5 +1,6 @@
 """Read a wheel in one pass: every member is inflated, checked, hashed and, if it is ELF, parsed."""
 
+import errno
 import hashlib
 import os
 import re
@@ -19,6 +20,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError, doing
 from wheelfix._model.findings import Finding, error, has_errors, warning
 from wheelfix._model.text import abbreviate
+from wheelfix._runtime.paths import NO_SUCH_FILE
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
 from wheelfix._wheel import layout, metadata
@@ -273,11 +275,7 @@ def open_wheel(path: str, runtime: Runtime) -> Iterator[Wheel]:
     with ExitStack() as stack:
         scratch = Scratch(runtime.scratch.parent)
         stack.callback(scratch.close)
-        try:
-            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError as cause:
-            message = f"cannot read {path}: {cause.strerror}"
-            raise BadWheelError(error(Code.UNREADABLE, message, file=path, remedy="check the path")) from cause
+        fd = _open_input(path)
         stack.callback(os.close, fd)
         try:
             with doing("read", path):
@@ -291,6 +289,20 @@ def open_wheel(path: str, runtime: Runtime) -> Iterator[Wheel]:
         except ZipError as cause:
             remedy = "build or download the wheel again"
             raise BadWheelError(error(Code.BAD_ZIP, f"{path} {cause}", file=path, remedy=remedy)) from cause
+
+
+def _open_input(path: str) -> int:
+    """Raises BadWheelError where the path is at fault, and MachineError where the system is."""
+    with doing("read", path):
+        try:
+            # Without O_NONBLOCK, opening a FIFO would wait for a writer.
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as cause:
+            # ENXIO is what opening a socket gives.
+            if cause.errno not in (*NO_SUCH_FILE, errno.EACCES, errno.ENXIO):
+                raise
+            message = f"cannot read {path}: {cause.strerror}"
+            raise BadWheelError(error(Code.UNREADABLE, message, file=path, remedy="check the path")) from cause
 
 
 _MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
