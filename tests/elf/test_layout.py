@@ -188,18 +188,69 @@ def test_a_library_finds_its_tables_through_its_dynamic_symbol(lab, edit, linker
 
 @pytest.mark.usefixtures("each_editor")
 def test_a_full_dynamic_section_moves_only_if_the_library_does_not_read_it(lab):
-    """lld leaves no room, and its one hint cannot make way for both a SONAME and an RPATH."""
+    """lld leaves no room, and without DT_RELACOUNT there is no hint that can make way for an RPATH."""
     need("ld.lld")
 
     def wheel(source):
         inner = lab.library("lib/libinner.so.2", "int inner;")
-        outer = lab.compile("lib/libouter.so.1", source, "-shared", "-fuse-ld=lld", f"-L{inner.parent}", inner)
+        flags = "-shared", "-fuse-ld=lld", "-Wl,-z,nocombreloc", f"-L{inner.parent}", inner
+        outer = lab.compile("lib/libouter.so.1", source, *flags)
         module = lab.extension("outer()", f"-L{outer.parent}", "-l:libouter.so.1", runpath(outer.parent))
         return lab.wheel(module)
 
     env = {"LD_LIBRARY_PATH": lab.build / "lib"}
     lab.refuse_with("cannot-patch", wheel(READS_DYNAMIC), env=env, file="libouter.so.1", naming=["_DYNAMIC"])
     assert lab.answer(lab.repair(wheel(PLAIN), env=env)) == "42"
+
+
+def test_a_library_with_room_for_one_more_entry_gets_an_rpath_and_no_soname(lab):
+    (linkers := lab.folder / "linkers").mkdir()
+    (linkers / "ld").symlink_to(need("ld.lld"))
+    cc = "i686-linux-gnu-gcc"
+    inner = lab.library("lib/libinner.so.2", "int inner(void) { return 42; }", cc=cc)
+    source = "int inner(void); int outer(void) { return inner(); }"
+    outer = lab.compile("lib/libouter.so", source, "-shared", "-B", linkers, inner, cc=cc)
+    tool = lab.compile("tool", MAIN, f"-L{outer.parent}", "-louter", f"-Wl,-rpath-link={outer.parent}", cc=cc)
+    lab.deploy(lab.repair(lab.wheel({"pkg/tool": tool}, tag="py3-none-linux_i686"), "--lib-dir", outer.parent))
+    assert sh(need("qemu-i386-static"), "-L", "/usr/i686-linux-gnu", lab.platlib / "pkg/tool") == "42"
+
+
+def test_a_program_that_reads_its_full_dynamic_section_is_not_retargeted(lab):
+    need("ld.lld")
+    newer = "\n#include <dlfcn.h>\nvoid *newer(void) { return dlopen(0, 0); }\n"
+    tool = lab.compile("tool", READS_DYNAMIC + newer + MAIN, "-pie", "-fuse-ld=lld", "-Wl,-z,nocombreloc")
+    wheel = lab.wheel({"pkg/tool": tool})
+    lab.refuse_with("cannot-retarget", wheel, "--retarget", file="pkg/tool", naming=["_DYNAMIC"])
+
+
+@pytest.mark.parametrize(
+    ("cc", "arch", "source"),
+    [
+        ("gcc", "x86_64", OWN_NOTE + "char large[300 << 20];"),
+        ("i686-linux-gnu-gcc", "i686", OWN_NOTE),
+        ("aarch64-linux-gnu-gcc", "aarch64", OWN_NOTE.replace(r"\"a\"", r"\"aw\"")),
+    ],
+    ids=["large bss", "no appender", "writable note"],
+)
+def test_a_library_whose_own_note_would_move_is_refused(lab, cc, arch, source):
+    outer = lab.library("lib/libouter.so.1", source, cc=cc)
+    tool = lab.compile("tool", MAIN, outer, runpath(outer.parent), cc=cc)
+    wheel = lab.wheel({"pkg/tool": tool}, tag=f"py3-none-linux_{arch}")
+    lab.refuse_with("cannot-patch", wheel, file="libouter.so.1", naming=["note"])
+
+
+@each_linker
+def test_patchelf_does_not_pad_a_library_that_is_aligned_to_2_mb(lab, edit, linker):
+    outer = library(lab, PLAIN, linker, "-Wl,-z,max-page-size=0x200000")
+    size, loads = outer.stat().st_size, Image.of_bytes(outer.read_bytes()).loads
+    assert edit(outer, "patchelf").stat().st_size < size + (256 << 10)
+    assert Image.of_bytes(outer.read_bytes()).loads[1 : len(loads)] == loads[1:]
+    assert [call(path) for path in (outer, *after_each_strip(outer))] == [42] * 4
+
+
+def test_a_library_linked_with_omagic_survives_each_strip(lab, edit):
+    outer = edit(library(lab, "int outer(void) { return 42; }", "bfd", "-nostdlib", "-Wl,-N"), "patchelf")
+    assert [call(path) for path in (outer, *after_each_strip(outer))] == [42] * 4
 
 
 @pytest.mark.parametrize("cc", ["gcc", "aarch64-linux-gnu-gcc"])

@@ -189,6 +189,16 @@ class Editor:
         self.write(image.phoff, bytes(table).ljust(image.phnum * size, b"\0"))
         self.write(56 if image.bits == 64 else 44, struct.pack(image.order + "H", length // size))
 
+    def align_segments(self, alignment: Callable[[Segment], int]) -> None:
+        """Set p_align of each PT_LOAD, where its offset and address are congruent modulo the new value."""
+        image = self.image
+        for row, load in enumerate(image.segments):
+            new = alignment(load) if load.type == elf.PT_LOAD else load.align
+            if new and new != load.align and not (load.address - load.offset) % new:
+                # p_align is the last field, in both classes.
+                offset = image.phoff + (row + 1) * image.phentsize - image.bits // 8
+                self.write(offset, struct.pack(image.order + image.word, new))
+
     def drop_tags(self, tags: Collection[int]) -> None:
         """Remove the dynamic entries with these tags."""
         self.change_dynamic(lambda _, entries: [entry for entry in entries if entry[0] not in tags])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wheelfix._elf import image as elf
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image, Segment
+from wheelfix._elf.notes import has_own_notes
 from wheelfix._elf.references import may_refer_to
 
 #: The architectures on which the appender is tested against a real loader.
@@ -17,6 +18,12 @@ _READ_AT_ONCE = 1 << 20
 class LayoutError(ElfError):
     """An edit has moved something that is found by its position."""
 
+    remedy = "link it with GNU ld, or give it a SONAME and an RPATH when it is linked"
+
+
+class NoteMovedError(LayoutError):
+    remedy = "place the note after the code with a linker script, or leave the library out with --exclude"
+
 
 class Layout(NamedTuple):
     """Taken before an edit, which may be made in place, and held against its result."""
@@ -26,18 +33,23 @@ class Layout(NamedTuple):
     can_be_mapped: bool
     #: Where `_DYNAMIC` points, if the loader relocates the entries there. A copy left in its place would not do.
     dynamic: Segment | None
+    #: The addresses of the custom notes. Code may read one by address, and Crashpad's holds an offset from itself.
+    custom_notes: frozenset[int]
     payload: int
     payload_digest: bytes
 
     @classmethod
     def of(cls, image: Image, facts: Elf) -> "Layout":
         dynamic = image.segment(elf.PT_DYNAMIC)
-        # musl's start-up code takes the address of _DYNAMIC in every program, and does not use it.
-        is_relocated = dynamic is not None and is_writable(image, dynamic) and not facts.is_program
+        is_relocated = dynamic is not None and is_writable(image, dynamic) and image.type == elf.ET_DYN
+        # musl's start-up code takes the address of _DYNAMIC in every program, and does not use it. Few other programs
+        # read it, so they are not refused on an architecture whose code cannot be searched.
+        is_exempt = facts.is_program and (facts.arch not in APPENDABLE or "ld-linux" not in (facts.interpreter or ""))
         return cls(
             headers_follow_elf_header=facts.arch in APPENDABLE and _headers_follow_elf_header(image),
             can_be_mapped=_can_be_mapped(image),
-            dynamic=dynamic if is_relocated else None,
+            dynamic=dynamic if is_relocated and not is_exempt else None,
+            custom_notes=_custom_note_addresses(image),
             payload=facts.payload,
             payload_digest=_digest_of_end(image, facts.payload),
         )
@@ -50,6 +62,8 @@ class Layout(NamedTuple):
             raise LayoutError("would no longer find its program headers through its ELF header")
         if new.size < self.payload or _digest_of_end(new, self.payload) != self.payload_digest:
             raise LayoutError(f"would no longer end with the {self.payload:,} bytes appended to it")
+        if self.custom_notes and not self.custom_notes <= _custom_note_addresses(new):
+            raise NoteMovedError("may read a note of its own by address, and a new program header needs that place")
         old, now = self.dynamic, new.segment(elf.PT_DYNAMIC)
         if old and now and now.address != old.address and may_refer_to(new, old.address, old.file_size):
             raise LayoutError("may read its dynamic section through _DYNAMIC, and has no room there for more entries")
@@ -58,6 +72,10 @@ class Layout(NamedTuple):
 def is_writable(image: Image, span: Segment) -> bool:
     """Tell whether a span starts in a writable segment."""
     return any(load.flags & elf.PF_W and 0 <= span.address - load.address < load.file_size for load in image.loads)
+
+
+def _custom_note_addresses(image: Image) -> frozenset[int]:
+    return frozenset(s.address for s in image.sections if s.flags & elf.SHF_ALLOC and has_own_notes(image, s))
 
 
 def _headers_follow_elf_header(image: Image) -> bool:

@@ -9,7 +9,7 @@ from wheelfix._elf.image import Image, Section, aligned
 SHT_NOTE = 7
 GNU = b"GNU\0"
 #: What linkers and packagers write. These notes hold no addresses, and are found through the headers.
-_TOOLCHAINS = frozenset({GNU, b"FDO\0", b"Go\0\0"})
+_TOOLCHAINS = frozenset({GNU, b"FDO\0", b"Go\0\0", b"SuSE\0"})
 _HEADER_SIZE, _MOST_READ = 12, 1 << 16
 
 

@@ -120,18 +120,23 @@ class Patcher:
         job = _Job(source, label, self, scratch)
         try:
             old = Image.of_file(original)
-            job.apply(before, edit, bool(misplaced_sections(old)))
+            job.apply(old, before, edit)
             if edit.adds_names or edit.clear_execstack:
                 with writing(job.path), editing(job.path) as editor:
+                    alignments = {load.address: load.align for load in old.loads}
+                    editor.align_segments(lambda load: max(4096, alignments.get(load.address, load.align)))
                     editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
                     editor.drop_emptied_segments(old)
                     editor.repeat_payload(before)
             with reading(job.path) as result:
                 problems = verify_edit(old, Image.of_file(result), before, edit)
         except LayoutError as cause:
-            remedy = "link it with GNU ld, or give it a SONAME and an RPATH when it is linked"
+            if edit.soname and not before.soname:
+                # A full dynamic section may have room without DT_SONAME, and the loader also matches file names.
+                discard(job.path)
+                return self._run_tools(source, original, label, before, edit._replace(soname=None), scratch)
             message = f"{label} cannot be patched: it {cause}"
-            raise RefusedError(error(Code.CANNOT_PATCH, message, file=label, remedy=remedy)) from cause
+            raise RefusedError(error(Code.CANNOT_PATCH, message, file=label, remedy=cause.remedy)) from cause
         except ElfError as cause:
             problems = [f"it {cause}"]
         if problems:
@@ -158,7 +163,7 @@ class _Job:
         self._label, self._patcher, self._runtime, self._scratch = label, patcher, patcher.runtime, scratch
         self.tool = "editing"
 
-    def apply(self, before: Elf, edit: Edit, has_misplaced_sections: bool) -> None:
+    def apply(self, old: Image, before: Elf, edit: Edit) -> None:
         dropped: set[int] = set()
         if edit.search_path == ():
             dropped = {elf.DT_RPATH, elf.DT_RUNPATH}
@@ -169,9 +174,13 @@ class _Job:
         tags = [link.tag for link in edit.needed_after(before)]
         disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
         add_stack_header = False
-        if dropped or disguise or edit.unlink or edit.clear_execstack or has_misplaced_sections:
+        # patchelf pads each new segment to the file's largest alignment, whatever its --page-size.
+        is_overaligned = any(load.align > LARGEST_PAGE for load in old.loads)
+        if dropped or disguise or edit.unlink or edit.clear_execstack or is_overaligned or misplaced_sections(old):
             with writing(self._own_copy()), editing(self.path) as editor:
                 editor.place_sections()
+                if edit.adds_names:
+                    editor.align_segments(lambda load: min(load.align, LARGEST_PAGE))
                 editor.drop_tags(dropped)
                 editor.unlink(edit.unlink)
                 editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
