@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from wheelfix._loader.installed import python_folders
+
+from support.graphs import contents_of, graph_of
 from support.lab import CP, MODULE, contents, dynamic, need, runpath, sh, vendored
 
 SCRIPTS, DATA = "pkg-1.0.data/scripts/", "pkg-1.0.data/data/"
@@ -21,6 +24,18 @@ int main(void) {
     readlink("/proc/self/exe", path, 4000);
     strcpy(strrchr(path, '/'), "/../share/pkg/mark");
     printf("%d%c", outer(), fgetc(fopen(path, "r")));
+}"""
+READS_BESIDE_ITSELF = """#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+int outer(void) {
+    Dl_info self;
+    char path[4096];
+    dladdr(outer, &self);
+    strcpy(strrchr(strcpy(path, self.dli_fname), '/'), "/mark");
+    FILE *file = fopen(path, "r");
+    return file ? fgetc(file) : -1;
 }"""
 
 
@@ -102,12 +117,60 @@ def test_a_program_uses_the_packages_own_library(lab, tag, copies):
     assert vendored(repaired) == copies and sh(lab.prefix / "bin/tool") == "42"
 
 
-def test_a_program_uses_another_distributions_library_where_the_python_version_is_known(lab):
+@pytest.mark.parametrize("tag", [ANY_PYTHON, "cp38-abi3-linux_x86_64"])
+def test_a_programs_library_still_finds_the_data_beside_it(lab, tag):
+    inner = lab.library("lib/libinner.so.2")
+    outer = lab.library("libouter.so.1", READS_BESIDE_ITSELF, inner, runpath(inner.parent))
+    files = {f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer), "pkg/libouter.so.1": outer, "pkg/mark": "*"}
+    repaired = lab.keep(lab.repair(lab.wheel(files, tag=tag)))
+    assert vendored(repaired) == ["libinner.so.2"]
+    assert lab.repair(repaired).read_bytes() == repaired.read_bytes()
+    assert "loaded-by" in lab.codes("check", repaired, "--load")
+    shutil.rmtree(lab.build)
+    for installer, mode in [("pip", "--target"), ("uv", "--target"), ("pip", "--user"), ("uv", "--prefix")]:
+        prefix = lab.folder / f"{installer}-{mode}"
+        install(prefix, installer, mode, repaired)
+        assert sh(prefix / "bin/tool") == "42", (installer, mode)
+    (folder,) = (prefix / "lib").iterdir()
+    folder.rename(folder.with_name("python3.20"))
+    assert sh(prefix / "bin/tool") == "42"
+
+
+@pytest.mark.parametrize(
+    ("tag", "requires", "folders"),
+    [
+        ("cp313-cp313t", "", "python3.13t"),
+        ("cp310.cp311-cp310.cp311", "", "python3.11 python3.10"),
+        ("cp312-abi3", "<3.15", "python3.14 python3.13 python3.12 python3"),
+        ("cp315-abi3.abi3t", "<3.16", "python3.15 python3.15t python3"),
+        ("pp311-pypy311_pp73", "", "pypy3.11 python3"),
+        ("py2.py3-none", ">=3.12,<3.14", "python3.13 python3.13t pypy3.13 python3.12 pypy3.12 python3"),
+        ("py37-none", "<3.9", "python3.8 pypy3.8 python3.7 python3"),
+    ],
+)
+def test_a_program_searches_each_python_that_the_wheel_admits(tag, requires, folders):
+    wheel = contents_of(graph_of(), tag=f"{tag}-linux_x86_64", metadata=f"Requires-Python: {requires}\n")
+    assert python_folders(wheel) == folders.split()
+
+
+@pytest.mark.parametrize("tag", [ONE_PYTHON, ANY_PYTHON])
+def test_a_program_uses_another_distributions_library(lab, tag):
     outer = lab.library("libouter.so.1", "int outer(void) { return 42; }")
     files, flag = {f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer)}, "--provided-by=host:host/lib"
-    lab.refuse_with("no-fixed-path", lab.wheel(files, tag=ANY_PYTHON), flag, library="libouter.so.1")
-    lab.deploy(lab.repair(lab.wheel(files), flag), lab.wheel({"host/lib/libouter.so.1": outer}, name="host"))
+    repaired = lab.repair(lab.wheel(files, tag=tag), flag)
+    lab.deploy(repaired, lab.wheel({"host/lib/libouter.so.1": outer}, name="host"))
     assert sh(lab.prefix / "bin/tool") == "42"
+
+
+def test_a_library_in_the_prefixs_lib_works_under_each_target_that_installs_it(lab):
+    outer = lab.library("libouter.so.1", "int outer(void) { return 42; }")
+    program = lab.compile("tool", TOOL, outer, runpath("$ORIGIN/../lib"))
+    wheel = lab.keep(lab.wheel({f"{SCRIPTS}tool": program, f"{DATA}lib/{outer.name}": outer}))
+    install(lab.folder / "uv", "uv", "--target", lab.repair(wheel))
+    assert sh(lab.folder / "uv/bin/tool") == "42"
+    # pip discards the library, so the input does not work there either.
+    install(lab.folder / "pip", "pip", "--target", wheel)
+    assert (lab.folder / "pip/bin/tool").exists() and not list((lab.folder / "pip").rglob(outer.name))
 
 
 def test_a_program_uses_the_wheels_library_in_the_prefix(lab):

@@ -74,12 +74,20 @@ def test_a_program_uses_the_modules_copy_where_the_python_version_is_known(tag, 
     assert placement_of(module, program("scripts:tool", OUTER), tag=tag) == (copies, [])
 
 
-@pytest.mark.parametrize(
-    ("facts", "warns"), [(OPENER, False), (ORIGIN, False), (OPENER | ORIGIN, True), ({"imports": ["dladdr"]}, True)]
-)
+LOOKS_BESIDE_ITSELF = [(OPENER, False), (ORIGIN, False), (OPENER | ORIGIN, True), ({"imports": ["dladdr"]}, True)]
+
+
+@pytest.mark.parametrize("dependent", ["scripts:tool", "data:lib/liba.so"])
+@pytest.mark.parametrize(("facts", "looks"), LOOKS_BESIDE_ITSELF)
+def test_a_library_that_looks_beside_itself_is_not_copied_out_of_site_packages(dependent, facts, looks):
+    copies, findings = placement_of(own(dependent, own("pkg/libown.so", **facts)))
+    assert (len(copies), summary(findings)) == ((0, []) if looks else (1, ["copied-across-schemes"]))
+
+
+@pytest.mark.parametrize(("facts", "warns"), LOOKS_BESIDE_ITSELF)
 def test_a_second_copy_of_a_library_that_looks_beside_itself_gets_a_warning(facts, warns):
-    _, findings = placement_of(program("scripts:tool", own("pkg/libown.so", **facts)))
-    assert (("rpath-dropped", "pkg/libown.so") in summary(findings, "file")) == warns
+    _, findings = placement_of(own(NATIVE, own("data:lib/libown.so", **facts)))
+    assert (("rpath-dropped", "data:lib/libown.so") in summary(findings, "file")) == warns
 
 
 def test_the_wheels_own_library_is_copied_into_another_tree_with_a_note():

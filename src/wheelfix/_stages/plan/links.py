@@ -9,7 +9,7 @@ from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.strippable import StripLevel, payload_not_stripped
 from wheelfix._elf.stub import alias_library
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
-from wheelfix._loader.installed import InstalledTree
+from wheelfix._loader.installed import InstalledTree, folders_in_every_layout
 from wheelfix._loader.search import after_origin, is_understood
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
@@ -50,14 +50,15 @@ def link_binaries(
     files: Sequence[PlacedBinary],
     homes: Homes,
     installed: InstalledTree[Place],
-    python: str | None,
+    pythons: Sequence[str],
     options: Options,
 ) -> tuple[list[PlacedBinary], list[Finding]]:
     """Give each file its edit, and refuse those that cannot be made.
 
-    `python` is the folder of site-packages under lib, where files in the prefix load libraries from there.
+    `pythons` lists the folders under lib in which files of the prefix search for site-packages. It is empty where
+    they load nothing from there.
     """
-    linker = _Linker(graph, homes, installed, python, options)
+    linker = _Linker(graph, homes, installed, pythons, options)
     placed = [item._replace(edit=linker.edit(item)) for item in files]
     findings = [*linker.findings, *_exposed_by_inheritance(graph, placed, installed)]
     findings += [finding for item in placed for finding in _obstacles(item, options)]
@@ -69,11 +70,11 @@ def link_binaries(
 
 class _Linker:
     def __init__(
-        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], python: str | None, options: Options
+        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], pythons: Sequence[str], options: Options
     ) -> None:
         self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
         self._strip = StripLevel.chosen(options.strip, options.strip_debug)
-        self.python = python
+        self.pythons = pythons
         self.findings: list[Finding] = []
 
     def edit(self, item: PlacedBinary) -> Edit:
@@ -127,11 +128,11 @@ class _Linker:
         own = [] if item.vendored else [e for e in usable if after_origin(e) is not None]
         kept = [e for e in usable if e not in own and matches(e, self.options.keep_rpath)]
         folders, added = self.installed.directories(own, place), []
-        python = self.python if place.tree == "prefix" else None
+        pythons = self.pythons if place.tree == "prefix" else ()
 
         def add(library: Place) -> None:
             origin = self.installed.origin(library)
-            for folder in library.folders_in_any_layout(python) if python and library.in_site else [origin]:
+            for folder in folders_in_every_layout(library, pythons) if pythons and library.in_site else [origin]:
                 if folder not in folders:
                     folders.append(folder)
                     added.append(folder)
@@ -140,7 +141,7 @@ class _Linker:
         for edge in sorted(edges, key=lambda edge: edge.target is None):
             if edge.target and "/" not in names[edge.name]:
                 add(self.homes[edge.target, place.tree])
-            elif edge.provider and place.tree != "site" and not python:
+            elif edge.provider and place.tree != "site" and not pythons:
                 message = f"{label} lies outside site-packages, so no fixed path leads it to {edge.name}"
                 remedy = f"move it into the package, or pass --vendor {edge.name}"
                 self.findings.append(error(Code.NO_FIXED_PATH, message, file=label, library=edge.name, remedy=remedy))

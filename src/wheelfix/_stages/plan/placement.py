@@ -1,7 +1,7 @@
 """Decide which of the wheel's own files move, and the folder that each library is copied to.
 
-Relative paths hold only within a tree (site-packages or the prefix), so each tree gets its own copies. The
-exception is a wheel for one version of Python, whose programs can search the few folders where site-packages may be.
+The path between site-packages and the prefix depends on the installer and on Python's version, so as a rule each of
+these two trees gets its own copies. `_prefix_uses_site` has the exceptions.
 """
 
 import posixpath
@@ -18,6 +18,8 @@ from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 
 _OPENERS = frozenset({"dlopen", "dlmopen"})
+#: The functions by which a library learns its own path.
+_SELF_LOCATING = frozenset({"dladdr", "dladdr1", "dlinfo"})
 
 
 class Relocation(NamedTuple):
@@ -85,7 +87,7 @@ class Placement(NamedTuple):
 def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: str) -> tuple[Placement, list[Finding]]:
     """Place the wheel's own binaries, and choose a folder for each copy."""
     own = {key: moved(place) for key in graph.own if (place := graph.binaries[key].place)}
-    prefix_uses_site = name.is_for_one_python and _programs_need_site(graph, own)
+    prefix_uses_site = _prefix_uses_site(graph, own, name)
     included = [(edge.target, "site") for edge in graph.included if edge.target]
     present = [(key, place.tree) for key, place in own.items()]
     loaded = _closure(graph, [*present, *included], own, prefix_uses_site)
@@ -100,14 +102,25 @@ def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: s
     return Placement(own, copies, data_folders, prefix_uses_site), list(_second_copies(graph, twice))
 
 
-def _programs_need_site(graph: Graph, own: dict[str, Place]) -> bool:
-    """Tell whether a program in bin loads a library that site-packages has anyway."""
+def _prefix_uses_site(graph: Graph, own: dict[str, Place], name: WheelName) -> bool:
+    """Decide whether files in the prefix search every possible site-packages, instead of getting second copies.
+
+    For one version of Python that takes four RPATH entries. For an open-ended tag it takes several for each version,
+    and in a prefix that several Pythons share it can find another installation of the wheel. So there it is done
+    only where a copy cannot work.
+    """
+    in_prefix = [key for key, place in own.items() if place.tree == "prefix"]
+    from_site = (key for key in graph.reach(in_prefix) if key in own and own[key].in_site)
+    if any(_may_look_beside_itself(graph, graph.binaries[key]) for key in from_site):
+        return True
     programs = [key for key, place in own.items() if place.in_bin]
     edges = [edge for key in graph.reach(programs) for edge in edges_of(graph, graph.binaries[key])]
+    if any(edge.kind is LibrarySource.SHARED for edge in edges):
+        return True
     in_site = [key for key, place in own.items() if place.in_site]
     in_site += (edge.target for edge in graph.included if edge.target)
-    there = {key for key in graph.reach(in_site) if key not in own or own[key].in_site}
-    return any(edge.kind is LibrarySource.SHARED or edge.target in there for edge in edges)
+    already_there = {key for key in graph.reach(in_site) if key not in own or own[key].in_site}
+    return name.is_for_one_python and any(edge.target in already_there for edge in edges)
 
 
 def _closure(
@@ -155,4 +168,4 @@ def _may_look_beside_itself(graph: Graph, library: Binary) -> bool:
     imports = {symbol.name for symbol in library.elf.symbols.imports}
     searches = "dlopen" in imports or any(edge.kind is LibrarySource.EXCLUDED for edge in graph.edges[library.key])
     has_origin = any(after_origin(entry) is not None for entry in library.elf.search_path)
-    return "dladdr" in imports or (searches and has_origin)
+    return not imports.isdisjoint(_SELF_LOCATING) or (searches and has_origin)

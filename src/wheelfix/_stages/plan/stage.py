@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import DataFile, Graph
-from wheelfix._loader.installed import InstalledTree
+from wheelfix._loader.installed import InstalledTree, python_folders
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note, warning
 from wheelfix._model.options import Options
@@ -137,6 +137,6 @@ def _name_and_link(
         homes = {(key, "prefix"): place for (key, tree), place in homes.items() if tree == "site"} | homes
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
-    python = wheel.name.python_folder if placement.prefix_uses_site else None
-    placed, linking = link_binaries(graph, files, homes, installed, python, options)
+    pythons = python_folders(wheel) if placement.prefix_uses_site else []
+    placed, linking = link_binaries(graph, files, homes, installed, pythons, options)
     return placed, homes, findings + linking
