@@ -1,4 +1,4 @@
-"""Run a command on many wheels. One failure never stops the rest."""
+"""Run a command on many wheels, where one failure never stops the rest, and apply --fail-on and --ignore."""
 
 import os
 import traceback
@@ -9,13 +9,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from wheelfix._commands.run import Run
 from wheelfix._model.codes import Code
-from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError, doing
+from wheelfix._model.errors import BadWheelError, MachineError, UsageError, WheelfixError, doing, refuse_on_errors
 from wheelfix._model.findings import Finding, Triage, error, has_errors
-from wheelfix._model.results import ShowResult
+from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
 
 
 class HasFindings(Protocol):
-    """The result of any command that writes nothing: a dataclass with a `status` and findings."""
+    """The result of any command: a dataclass with a `status` and findings."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -23,8 +23,7 @@ class HasFindings(Protocol):
     def findings(self) -> tuple[Finding, ...]: ...
 
 
-Result = TypeVar("Result")
-Examined = TypeVar("Examined", bound=HasFindings)
+Result = TypeVar("Result", bound=HasFindings)
 
 
 class Tolerance(NamedTuple):
@@ -60,6 +59,10 @@ class Failure(NamedTuple):
     error: WheelfixError
 
 
+WheelResult = RepairResult | ShowResult | CheckResult | TestResult
+Outcome = WheelResult | Failure
+
+
 def expand(paths: Iterable[str]) -> list[WheelInput]:
     """List the wheels that these files and folders stand for, each once."""
     inputs: dict[str, WheelInput] = {}
@@ -78,12 +81,15 @@ def expand(paths: Iterable[str]) -> list[WheelInput]:
 
 
 def attempt(work: Callable[[WheelInput, Run], Result], item: WheelInput, run: Run) -> Result | Failure:
-    """Work on one wheel, and return any failure. Wrong usage concerns every wheel, so it alone is raised."""
+    """Work on one wheel, and return the result or the failure, with --fail-on and --ignore applied.
+
+    A usage error concerns every wheel, so it alone is raised.
+    """
     try:
         if item.problem:
             raise BadWheelError(error(Code.UNREADABLE, item.problem, file=item.path, remedy="check the path"))
         with doing("work on", item.path):
-            return work(item, run)
+            return triaged(work(item, run), run.triage)
     except UsageError:
         raise
     except WheelfixError as failure:
@@ -104,31 +110,33 @@ def attempt(work: Callable[[WheelInput, Run], Result], item: WheelInput, run: Ru
         return Failure(Path(item.path), bug)
 
 
-def triaged(result: Examined, triage: Triage) -> Examined:
-    """Apply --fail-on and --ignore to a result's findings, and to its status."""
-    changes: dict[str, Any] = {"findings": triage.apply(result.findings)}
-    if has_errors(changes["findings"]) and not has_errors(result.findings):
-        changes["status"] = "refused" if isinstance(result, ShowResult) else "failed"
-    return replace(result, **changes)
-
-
-def examine(work: Callable[[WheelInput, Run], Examined], item: WheelInput, run: Run) -> Examined | Failure:
-    """Run a command that writes nothing on one wheel."""
-    outcome = attempt(work, item, run)
-    return outcome if isinstance(outcome, Failure) else triaged(outcome, run.triage)
-
-
-def examine_all(
-    work: Callable[[WheelInput, Run], Examined],
+def attempt_all(
+    work: Callable[[WheelInput, Run], Result],
     inputs: Sequence[WheelInput],
     run: Run,
-    done: Callable[[Examined | Failure], None],
-) -> list[Examined | Failure]:
-    """Run `work` on the wheels in parallel. `done` is called with each outcome as it finishes."""
+    done: Callable[[Result | Failure], None],
+) -> list[Result | Failure]:
+    """Attempt the wheels in parallel. `done` is called with each outcome as it finishes."""
 
-    def one(item: WheelInput) -> Examined | Failure:
-        outcome = examine(work, item, run)
+    def one(item: WheelInput) -> Result | Failure:
+        outcome = attempt(work, item, run)
         done(outcome)
         return outcome
 
     return run.runtime.workers.map(one, inputs)
+
+
+def triaged(result: Result, triage: Triage) -> Result:
+    """Apply --fail-on and --ignore to a result's findings and status. A repair that gains an error is refused."""
+    changes: dict[str, Any] = {"findings": triage.apply(result.findings)}
+    if isinstance(result, RepairResult):
+        refuse_on_errors(changes["findings"])
+        changes["test"] = result.test and triaged(result.test, triage)
+    elif has_errors(changes["findings"]) and not has_errors(result.findings):
+        changes["status"] = "refused" if isinstance(result, ShowResult) else "failed"
+    return replace(result, **changes)
+
+
+def with_findings(result: Result, *findings: Finding) -> Result:
+    """Return the result with these findings appended."""
+    return replace(result, findings=(*result.findings, *findings))

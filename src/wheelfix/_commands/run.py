@@ -39,7 +39,9 @@ class Run:
         origins: Mapping[str, str] | None = None,
         progress: Progress = no_progress,
     ) -> None:
-        self.options, self._origins = options, origins or {}
+        self.options = options
+        #: The settings file or variable behind each option that was not given as a flag.
+        self.origins = origins or {}
         self.runtime = Runtime(environ, options.jobs, progress)
         self.triage = Triage(options.fail_on, options.ignore)
         #: This machine, whatever --sysroot says.
@@ -90,4 +92,4 @@ class Run:
 
     def origin(self, option: str) -> str:
         """Say where an option was set: by its flag, in a settings file or in a variable."""
-        return self._origins.get(option, flag(option))
+        return self.origins.get(option, flag(option))

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._frontend.cli.console import Console, Line
-from wheelfix._frontend.cli.reports import repair_report
 from wheelfix._frontend.cli.text import Style
 from wheelfix._frontend.settings import Settings, combine, load_settings
 from wheelfix._model.errors import UsageError, WheelfixError, doing, usage
 from wheelfix._model.options import Options
+from wheelfix._model.results import RepairResult
 from wheelfix._wheel.names import parse_name
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
@@ -70,31 +70,33 @@ class Hook(NamedTuple):
 
     def deliver(self, wheel: str, destination: str) -> str:
         """Repair a staged wheel into `destination` and return its name there, or end the build."""
-        from wheelfix._commands.batch import Failure, Tolerance, WheelInput
-        from wheelfix._commands.run import Run
-        from wheelfix._commands.wheelhouse import repair_all
+        from wheelfix._frontend.cli.reports import repair_report
+        from wheelfix._frontend.dispatch import run_on_wheel
 
         name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
         style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")
         with failing_the_build():
             # A wheel that the backend calls pure, or builds for another system, is no failed build.
             is_for_linux = any("linux" in platform for platform in parse_name(name)[0].platforms)
-            tolerance = Tolerance(no_binaries=not is_for_linux)
-            with Run(replace(self.options, wheel_dir=destination), os.environ, origins=self.origins) as run:
-                (outcome,) = repair_all([WheelInput(wheel, tolerance)], run, lambda _: None)
-        if isinstance(outcome, Failure):
-            _say(
-                title,
-                *style.findings(f for f in outcome.error.findings if f.severity != "note" or verbose),
-                Line("hint: ", "set an option in [tool.wheelfix], under its flag's name", "note"),
-                Line("hint: ", "for a wheel that stays on this machine, WHEELFIX_HOOK=0 skips the repair", "note"),
-            )
-            raise SystemExit(1)
+            options = replace(self.options, wheel_dir=destination)
+            try:
+                result = run_on_wheel("repair", wheel, options, self.origins, allow_no_binaries=not is_for_linux)
+            except UsageError:
+                raise
+            except WheelfixError as failure:
+                _say(
+                    title,
+                    *style.findings(f for f in failure.findings if f.severity != "note" or verbose),
+                    Line("hint: ", "set an option in [tool.wheelfix], under its flag's name", "note"),
+                    Line("hint: ", "for a wheel that stays on this machine, WHEELFIX_HOOK=0 skips the repair", "note"),
+                )
+                raise SystemExit(1) from None
+        assert isinstance(result, RepairResult)
         if not self.settings.values.get("quiet"):
             # The front end's temporary folder would tell the reader nothing.
-            report = repair_report(replace(outcome, output=Path(outcome.output.name)), style)
-            _say(title, *report, *style.findings(f for f in outcome.findings if f.severity == "warning"))
-        return outcome.output.name
+            report = repair_report(replace(result, output=Path(result.output.name)), style)
+            _say(title, *report, *style.findings(f for f in result.findings if f.severity == "warning"))
+        return result.output.name
 
 
 def active_hook() -> Hook | None:

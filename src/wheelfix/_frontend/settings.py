@@ -91,8 +91,9 @@ def _parse(text: str, path: str) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except (ValueError, RecursionError) as cause:
-        at = re.search(r"at line (\d+)", str(cause))
-        line = text.split("\n")[int(at[1]) - 1].strip()[:200] if at else ""
+        line = ""
+        if isinstance(cause, tomli.TOMLDecodeError) and cause.pos < len(cause.doc):
+            line = text.split("\n")[cause.lineno - 1].strip()[:200]
         remedy = "write plain quotes and spaces" if set(line) & set("\u2018\u2019\u201c\u201d\xa0") else None
         (finding,) = usage(f"{path} is not valid TOML: {cause}", remedy).findings
         raise UsageError(replace(finding, details=(line,) if line else ())) from cause
@@ -174,9 +175,8 @@ def combine(
     command: str, flags: Mapping[str, Any], settings: Settings, environ: Mapping[str, str]
 ) -> tuple[Options, dict[str, str]]:
     """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
-    # The hooks read settings on every system, and these two bring in the pipeline.
-    from wheelfix._stages.resolve.policy import check_patterns
-    from wheelfix._stages.resolve.target import parse_plat
+    # The hooks read settings on every system, and this import needs Linux.
+    from wheelfix._frontend.dispatch import validate
 
     values, origins = {}, {}
     for name, spec in SPECS.items():
@@ -196,10 +196,9 @@ def combine(
         del values["plat"], origins["plat"]
     try:
         options = Options(**values)
-        check_patterns(options)
+        validate(options, origins)
     except OptionError as failure:
         raise _with_origins(failure, origins) from None
-    parse_plat(options.plat, origins.get("plat", "--plat"))
     return options, origins
 
 

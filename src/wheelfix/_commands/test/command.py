@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
-from wheelfix._commands.batch import Failure, WheelInput, examine
+from wheelfix._commands.batch import Failure, WheelInput, attempt, with_findings
 from wheelfix._commands.run import Run
 from wheelfix._commands.test.trial import test_wheel
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
-from wheelfix._model.options import flag
 from wheelfix._model.results import TestResult
 from wheelfix._roots.store import RootStore, require_extra
 from wheelfix._roots.virtualenv import link_as
@@ -38,13 +36,12 @@ def test_all(
             store = RootStore(run.runtime, run.options, item.path)
             options = run.options
             result = test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
-        # A sysroot in the settings is a repair's too.
-        is_shared = sysroot is not None and run.origin("sysroot") != flag("sysroot")
-        return replace(result, findings=(*result.findings, IN_THE_REPAIRS_SYSROOT)) if is_shared else result
+        # `repair` reads the same settings, so a sysroot that no flag gave is the repair's too.
+        return with_findings(result, IN_THE_REPAIRS_SYSROOT) if "sysroot" in run.origins else result
 
     outcomes: list[TestResult | Failure] = []
     for item in inputs:
-        outcomes.append(examine(test, item, run))
+        outcomes.append(attempt(test, item, run))
         done(outcomes[-1])
     return outcomes
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfix._commands.batch import Failure, WheelInput, attempt, triaged
+from wheelfix._commands.batch import Failure, WheelInput, attempt, with_findings
 from wheelfix._commands.run import Run
 from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT
 from wheelfix._commands.test.trial import test_wheel
 from wheelfix._model.codes import Code
-from wheelfix._model.errors import RefusedError, refuse_on_errors
-from wheelfix._model.findings import Finding, note
+from wheelfix._model.errors import RefusedError
+from wheelfix._model.findings import note
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import linux_tags
@@ -21,29 +21,26 @@ from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
 
-Prepared = tuple[RepairResult, Draft | None] | Failure
 
+def test_drafts(
+    results: Mapping[WheelInput, RepairResult], drafts: Mapping[WheelInput, Draft], run: Run
+) -> dict[WheelInput, RepairResult | Failure]:
+    """Test each result's draft, and add the test to the result. A wheel whose test fails becomes a failure."""
+    links = {
+        item: link_as(drafts[item].path, result.output.name, run.runtime)
+        for item, result in results.items()
+        if item in drafts
+    }
 
-def test_drafts(prepared: Mapping[WheelInput, Prepared], run: Run) -> dict[WheelInput, Prepared]:
-    """Add its test to each result. A wheel that fails becomes a failure, and its draft is discarded."""
-    repaired = {item: outcome for item, outcome in prepared.items() if not isinstance(outcome, Failure)}
-    drafts = {item: (result.output.name, draft) for item, (result, draft) in repaired.items() if draft}
-    links = {item: link_as(draft.path, name, run.runtime) for item, (name, draft) in drafts.items()}
-
-    def test(item: WheelInput, run: Run) -> Prepared:
-        result, draft = repaired[item]
-        if draft is None:
-            return _adding(result, run, note(Code.NOT_TESTED, "a dry run writes no wheel to test")), None
+    def test(item: WheelInput, run: Run) -> RepairResult:
+        result = results[item]
+        if item not in drafts:
+            return with_findings(result, note(Code.NOT_TESTED, "a dry run writes no wheel to test"))
         if parse_name(result.output.name)[0].for_other_system:
-            return _adding(result, run, note(Code.NOT_TESTED, "it is not for Linux, so it was not tested")), draft
-        return _tested(result, links[item], list(links.values()), run), draft
+            return with_findings(result, note(Code.NOT_TESTED, "it is not for Linux, so it was not tested"))
+        return _tested(result, links[item], list(links.values()), run)
 
-    outcomes = {**prepared, **{item: attempt(test, item, run) for item in repaired}}
-    # A draft that failed stays until now, so that no other wheel's test takes its namesake from the index.
-    for item, (_, draft) in drafts.items():
-        if isinstance(outcomes[item], Failure):
-            draft.discard()
-    return outcomes
+    return {item: attempt(test, item, run) for item in results}
 
 
 def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) -> RepairResult:
@@ -57,15 +54,8 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
         sysroot = run.host if is_musl and run.options.sysroot is not None else None
         store = RootStore(runtime, run.options, wheel.path)
         test = test_wheel(wheel, file, siblings, sysroot, run.options, store, runtime)
-    test = triaged(test, run.triage)
     if not test.ok:
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))
     if sysroot:
-        result = _adding(result, run, IN_THE_REPAIRS_SYSROOT)
-    return replace(_adding(result, run, *test.findings), test=replace(test, input=result.output))
-
-
-def _adding(result: RepairResult, run: Run, *findings: Finding) -> RepairResult:
-    findings = run.triage.apply(findings)
-    refuse_on_errors(findings)
-    return replace(result, findings=(*result.findings, *findings))
+        result = with_findings(result, IN_THE_REPAIRS_SYSROOT)
+    return replace(with_findings(result, *test.findings), test=replace(test, input=result.output))

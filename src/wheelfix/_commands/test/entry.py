@@ -186,7 +186,7 @@ def choose_entry(environ: Mapping[str, str], check: Callable[[], None]) -> Entry
         trial = execute([sys.executable, "-I", "-S", "-c", "import os; os.chroot('/')"], environ, check=check)
         if not trial.status:
             return Chroot(check)
-        reasons.append(f"chroot fails: {trial.reason.rpartition('; ')[2]}")
+        reasons.append(f"chroot fails: {(trial.stderr.splitlines() or [trial.reason])[-1]}")
         remedy = "start the container with `--cap-add SYS_CHROOT`"
     message = "the test could not run: this machine gives no way into a root"
     raise MachineError(error(Code.TEST_IMPOSSIBLE, message, details=tuple(reasons), remedy=remedy))

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelfix._elf.facts import Elf
+from wheelfix._elf.facts import Elf, read_elf
+from wheelfix._elf.image import ElfError
 from wheelfix._loader.host import Host
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError, doing
@@ -14,10 +16,9 @@ from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc
 from wheelfix._platforms.pythons import ABI3T_MINOR
 from wheelfix._platforms.tags import Tag, linux_tags
-from wheelfix._roots.layers import binary_at
 from wheelfix._roots.root import PYTHON, SHELL, glibc_for
 from wheelfix._roots.store import RootStore
-from wheelfix._runtime.paths import exists, is_symlink
+from wheelfix._runtime.paths import exists, is_file, is_symlink
 from wheelfix._wheel.metadata import Fields
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.requirements import admitted_minors
@@ -76,7 +77,9 @@ class MountedHost(Host):
 
     def binary(self, path: str) -> Elf | None:
         real = self.real(path)
-        return binary_at(Path(real)) if real else None
+        with suppress(ElfError):
+            return read_elf(real) if real and is_file(real) else None
+        return None
 
     def real(self, path: str) -> str | None:
         inside = self.resolve(path)

@@ -1,5 +1,6 @@
 """Write to the terminal. All text is escaped here, and a block of lines is written in one piece."""
 
+import json
 import os
 import textwrap
 import threading
@@ -9,6 +10,8 @@ from typing import NamedTuple, TextIO
 
 from wheelfix._model.text import printable
 
+#: The version of the JSON that docs/reference/report.schema.json describes.
+_REPORT_VERSION = 1
 _COLOURS = {"error": "1;31", "warning": "1;33", "good": "32", "note": "36", "dim": "2", "bold": "1"}
 
 
@@ -52,9 +55,14 @@ class Console:
         blocks = [(stream, self._render(lines, stream)) for stream, lines in ((self.stdout, out), (self.stderr, err))]
         with self._lock, self.pause():
             for stream, text in blocks:
-                self.write(stream, text)
+                self._write(stream, text)
 
-    def write(self, stream: TextIO | None, text: str) -> None:
+    def say_json(self, **parts: object) -> None:
+        """Write a JSON report to standard output, as ASCII, so that no name reaches a terminal unescaped."""
+        text = json.dumps({"version": _REPORT_VERSION, **parts}, indent=2, default=str)
+        self._write(self.stdout, text.replace("\x7f", "\\u007f") + "\n")
+
+    def _write(self, stream: TextIO | None, text: str) -> None:
         """Write text as it is. A failure is kept in `failure`, not raised."""
         if stream is None or not text:
             return

@@ -8,25 +8,25 @@ from wheelfix._commands.doctor.command import doctor
 from wheelfix._commands.doctor.tree import Branch, Report, lddtree
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli.console import Line
-from wheelfix._frontend.cli.reports import document
 from wheelfix._frontend.cli.text import Session, field
 from wheelfix._model.errors import RefusedError, doing
-from wheelfix._model.findings import Finding, Triage
+from wheelfix._model.findings import Finding
 from wheelfix._model.text import count
 
 
 def run_command(command: str, operands: list[str], session: Session) -> int:
     """Run doctor or lddtree, print the report, and return the exit status."""
     (given,), console = operands, session.console
-    try:
-        with Run(session.options, session.environ, origins=session.origins) as run, doing("examine", given):
-            reports = doctor(given, run) if command == "doctor" else lddtree(given, run)
-    except RefusedError as refusal:
-        reports = [Report(input=given, status="failed", findings=refusal.findings)]
-    reports = [triaged(report, Triage(session.options.fail_on, session.options.ignore)) for report in reports]
+    with Run(session.options, session.environ, session.origins) as run:
+        try:
+            with doing("examine", given):
+                reports = doctor(given, run) if command == "doctor" else lddtree(given, run)
+        except RefusedError as refusal:
+            reports = [Report(input=given, status="failed", findings=refusal.findings)]
+    reports = [triaged(report, run.triage) for report in reports]
     failed = [report for report in reports if report.status == "failed"]
     if session.json:
-        console.write(console.stdout, document(files=[asdict(report, dict_factory=_published) for report in reports]))
+        console.say_json(files=[asdict(report, dict_factory=_published) for report in reports])
     if session.json or session.quiet or reports[0].path is None:
         console.say(err=session.style.findings(dict.fromkeys(f for report in failed for f in report.findings)))
     elif command == "doctor":

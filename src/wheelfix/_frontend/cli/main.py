@@ -1,4 +1,8 @@
-"""The command line's entry point: reads arguments, handles signals and turns errors into an exit status."""
+"""The command line's entry point: reads arguments, handles signals and turns errors into an exit status.
+
+The pipeline is imported only once a command is chosen. By then Ctrl-C is handled, and other systems have been told
+that the commands need Linux.
+"""
 
 import os
 import signal
@@ -8,10 +12,8 @@ from dataclasses import asdict
 from types import FrameType
 from typing import NoReturn
 
-from wheelfix._frontend.cli import wheels
 from wheelfix._frontend.cli.arguments import parse_arguments
 from wheelfix._frontend.cli.console import Console, Line
-from wheelfix._frontend.cli.reports import document
 from wheelfix._frontend.cli.text import Session, Style
 from wheelfix._frontend.settings import OUTPUT_SPECS, combine, load_settings, refuse_idle_test_options
 from wheelfix._model.errors import UsageError, WheelfixError, usage
@@ -31,13 +33,13 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         settings = load_settings(flags.get("config"))
         given = {**settings.values, **flags}
         output = {name: given.get(name, False) for name in OUTPUT_SPECS}
+        if sys.platform != "linux":
+            raise usage("wheelfix's commands run only on Linux")
         options, origins = combine(command, flags, settings, environ)
         if command == "check" and "sysroot" in flags and not options.load:
             raise usage("check uses --sysroot only with --load", "add --load")
         if command == "repair":
             refuse_idle_test_options(options, flags)
-        if sys.platform != "linux":
-            raise usage("wheelfix's commands run only on Linux")
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
         style = Style(bool(output["verbose"]), environ)
         session = Session(options, origins, environ, console, style, bool(output["json"]), quiet)
@@ -45,10 +47,12 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
             from wheelfix._frontend.cli import files
 
             return files.run_command(command, operands, session)
+        from wheelfix._frontend.cli import wheels
+
         return wheels.run_command(command, operands, session)
     except WheelfixError as failure:
         if output["json"]:
-            console.write(console.stdout, document(findings=[asdict(finding) for finding in failure.findings]))
+            console.say_json(findings=[asdict(finding) for finding in failure.findings])
         console.say(err=Style(bool(output["verbose"]), environ).findings(failure.findings))
         return 2 if isinstance(failure, UsageError) else 1
 

@@ -1,15 +1,11 @@
-"""Format the commands' reports, as text and as the JSON that docs/reference/report.schema.json describes."""
+"""Format the commands' reports on wheels as text."""
 
-from __future__ import annotations
-
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
 
-from wheelfix._commands.batch import Failure
+from wheelfix._commands.batch import Failure, Outcome
 from wheelfix._commands.sizes import describe_part, describe_savings
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Style, field, more
@@ -18,7 +14,6 @@ from wheelfix._model.findings import Finding
 from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
 
-Outcome: TypeAlias = "RepairResult | ShowResult | CheckResult | TestResult | Failure"
 _PLACES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
 
 
@@ -230,20 +225,3 @@ def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
     statuses = [row[0] for row in rows[1:]]
     totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
     yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")
-
-
-VERSION = 1
-
-
-def wheel_entry(outcome: Outcome) -> dict[str, Any]:
-    """Return one wheel's entry in the report."""
-    entry: dict[str, Any] = {"input": outcome.input, "status": "failed", "output": None, "tag": None}
-    if isinstance(outcome, Failure):
-        return entry | {"findings": [asdict(finding) for finding in outcome.error.findings]}
-    return entry | asdict(outcome)
-
-
-def document(**parts: Any) -> str:
-    """Serialise a report as ASCII, so that no name reaches a terminal unescaped."""
-    text = json.dumps({"version": VERSION, **parts}, indent=2, default=str)
-    return text.replace("\x7f", "\\u007f") + "\n"

@@ -1,14 +1,16 @@
 """Run and report the commands that take wheels: repair, show, check and test."""
 
-from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
-from wheelfix._commands.batch import Failure, examine_all, expand
+from wheelfix._commands.batch import Failure, Outcome, expand
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli import reports
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.progress import Bars
-from wheelfix._frontend.cli.reports import Outcome, document, findings_of, status_of, wheel_entry
+from wheelfix._frontend.cli.reports import findings_of, status_of
 from wheelfix._frontend.cli.text import Session
+from wheelfix._frontend.dispatch import run_on_wheels
 from wheelfix._model.results import RepairResult, TestResult
 from wheelfix._runtime.runtime import no_progress
 
@@ -25,36 +27,27 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
         if not session.json:
             _report(outcome, session, titled=is_batch or command != "repair")
 
-    outcomes: Sequence[Outcome]
     progress = bars.stage if bars else no_progress
     try:
         with Run(session.options, session.environ, session.origins, progress) as run:
-            if command == "repair":
-                from wheelfix._commands.wheelhouse import repair_all
-
-                outcomes = repair_all(inputs, run, done)
-            elif command == "show":
-                from wheelfix._commands.show import show
-
-                outcomes = examine_all(show, inputs, run, done)
-            elif command == "test":
-                from wheelfix._commands.test.command import test_all
-
-                outcomes = test_all(inputs, run, done)
-            else:
-                from wheelfix._commands.check.command import check
-
-                outcomes = examine_all(check, inputs, run, done)
+            outcomes = run_on_wheels(command, inputs, run, done)
     finally:
         if bars:
             bars.close()
     if session.json:
-        console.write(console.stdout, document(wheels=[wheel_entry(outcome) for outcome in outcomes]))
+        console.say_json(wheels=[_json_entry(outcome) for outcome in outcomes])
         for outcome in outcomes:
             _report_errors(outcome, session)
     elif is_batch and not session.quiet:
         console.say(reports.summary(outcomes, console.width(console.stdout)))
     return int(any(status_of(outcome) in ("failed", "refused") for outcome in outcomes))
+
+
+def _json_entry(outcome: Outcome) -> dict[str, Any]:
+    entry: dict[str, Any] = {"input": outcome.input, "status": "failed", "output": None, "tag": None}
+    if isinstance(outcome, Failure):
+        return entry | {"findings": [asdict(finding) for finding in outcome.error.findings]}
+    return entry | asdict(outcome)
 
 
 def _title(outcome: Outcome) -> Line:
