@@ -1,5 +1,7 @@
 """Nothing private ships as a licence, real licences do, and the report tells of both."""
 
+import base64
+import gzip
 import os
 import subprocess
 from pathlib import Path
@@ -9,10 +11,11 @@ import pytest
 from wheelfix._loader.host import Host
 from wheelfix._provenance.licences import read_licence_texts
 from wheelfix._provenance.package import Package
-from wheelfix._provenance.privacy import LibraryInstallation, Privacy, secret_by_content
+from wheelfix._provenance.privacy import LibraryInstallation, Privacy
+from wheelfix._provenance.secrets import private_by_content, secret_by_content, secret_by_name
 from wheelfix._provenance.wording import reads_as_a_licence
 
-from support.data_libraries import with_data
+from support.data_libraries import shipped_data, with_data
 from support.lab import INFO, WHEELFIX, contents, environment, need, runpath, sh
 from support.packages import TERMS, install_deb, licences, write
 
@@ -76,8 +79,8 @@ def test_licences_ship_from_a_build_that_only_its_owner_can_read(lab, closed):
 
 def test_a_build_in_shared_memory_is_no_part_of_the_machine():
     privacy, installation = Privacy(Host(), {}), LibraryInstallation("/dev/shm/outer")
-    assert privacy.by_place("/dev/shm/outer/LICENSE", installation.prefix) is None
-    assert privacy.by_place("/dev/shm/other/LICENSE", installation.prefix) == "under /dev"
+    assert privacy.by_location("/dev/shm/outer/LICENSE", installation.prefix) is None
+    assert privacy.by_location("/dev/shm/other/LICENSE", installation.prefix) == "under /dev"
 
 
 def test_a_packages_licence_that_leads_to_a_private_file_is_held_back(lab):
@@ -97,6 +100,11 @@ def test_a_packages_licence_that_leads_to_a_private_file_is_held_back(lab):
         b"/* This program is distributed\n * WITHOUT ANY\n * WARRANTY */\0",
         b"This product includes software developed at the Apache Software Foundation",
         b"Endbenutzer-Lizenzvertrag",
+        b"The author disclaims copyright to this source code.",
+        b"As long as you retain this notice you can do whatever you want with this stuff.",
+        b"Copyright Jane Doe 2019-2024",
+        b"(MIT OR Apache-2.0)\n",
+        b"Outer\n=====\nThis product contains code by Jane Doe, from https://example.org/9f8a7b6c5d4e3f2a.",
     ],
 )
 def test_a_licence_is_known_in_any_encoding_or_markup(text):
@@ -110,9 +118,102 @@ def test_real_private_keys_are_known_by_their_content_and_public_ones_are_not(tm
     sh(openssl, "genpkey", "-algorithm", *algorithm, "-out", key)
     forms = {"pem": ["pkey"], "der": ["pkey", "-outform", "DER"], "public": ["pkey", "-pubout"]}
     forms["pkcs8"] = ["pkcs8", "-topk8", "-nocrypt", "-outform", "DER"]
+    forms["encrypted"] = ["pkcs8", "-topk8", "-passout", "pass:x", "-outform", "DER"]
+    forms["pkcs12"] = ["pkcs12", "-export", "-nocerts", "-passout", "pass:"]
     for form, arguments in forms.items():
         sh(openssl, *arguments, "-in", key, "-out", tmp_path / form)
-    assert [form for form in forms if not secret_by_content("table", (tmp_path / form).read_bytes())] == ["public"]
+    found = {form: (tmp_path / form).read_bytes() for form in forms}
+    for form in ("pem", "public"):
+        pem = found[form]
+        found |= {f"{form} {codec}": pem.decode().encode(codec) for codec in ("utf-16", "utf-16-le", "utf-16-be")}
+        found |= {f"{form} gzip": gzip.compress(pem), f"{form} base64": b"key: " + base64.encodebytes(pem)}
+        for newline in (b"\n# ", b'\\n"\n"', b"&#10;", b"\nVersion: GnuPG v2\n\n"):
+            found[f"{form} {newline}"] = pem.replace(b"/", b"\\/").replace(b"\n", newline)
+    shipped = [form for form, content in found.items() if not secret_by_content("table", content)]
+    assert shipped == [form for form in found if form.startswith("public")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_private"),
+    [
+        *((name, "", True) for name in ("credentials.csv", "secrets.prod.yaml", "client_secret_123.json", "prod.env")),
+        *((name, "", True) for name in ("id_rsa_deploy", "license.dat.1", "server.key.gz", "keys/prod.bin", "token")),
+        *((name, "1234", True) for name in ("solver.license", "licenses/node1.dat", "private/customers.db")),
+        ("license_2024.txt", "Serial number: 4F2A-99C1", True),
+        ("slack_token.txt", "9f8a7b6c5d4e3f2a1b0c", True),
+        ("db.json", '{"password":"hunter22"}', True),
+        ("db", "DB_PASSWORD=hunter22\n", True),
+        ("jwk.json", '{"kty":"RSA","d":"c2VjcmV0"}', True),
+        ("ssh2", KEY.replace("-----BEGIN PRIVATE KEY-----", "---- BEGIN SSH2 ENCRYPTED PRIVATE KEY ----"), True),
+        *((name, "a", False) for name in ("bos_token.json", "drop-shadow.xml", "en.key.png", "private/qobject_p.h")),
+        *((name, "a", False) for name in ("Secret-1.typelib", "sha256_password.so.3", "license_plates.xml")),
+        ("LICENSE", "MIT\n", False),
+        ("icon.svg.license", "SPDX-License-Identifier: MIT", False),
+        ("de.json", '{"password": "Passwort", "length": 8}', False),
+    ],
+)
+def test_data_is_private_by_its_name_and_content(name, text, is_private):
+    assert bool(secret_by_name(name) or private_by_content(name, text.encode())) == is_private
+
+
+def test_a_copyright_header_does_not_make_a_key_file_a_licence(lab):
+    bodies = {
+        "license.txt": "HostID=00aa11bb22cc\nSignature=9f8a7b6c5d4e3f2a",
+        "licenses/letters": "License key: ABCD-EFGH-JKLM",
+        "licenses/next-line": "Your license key is\n\n  4F2A-99C1-77B0",
+        "licenses/flex": "FEATURE solver acme 9.1 permanent 1 ABCDEF123456",
+        "licenses/fields": "TYPE=NODE\nSEATS=five",
+        "licenses/blob": "9f8a7b6c5d4e3f2a1b0c",
+        "licenses/server": "Ask https://bob:pass@licences.example/",
+        "licenses/keygen.py": "print(1)",
+        "licenses/customers.csv": "Acme,license agreement",
+    }
+    files = {name: f"# Copyright (c) 2024 Acme Inc. All rights reserved.\n{body}\n" for name, body in bodies.items()}
+    wheel, prefix = sdk(lab, {"LICENSE": TERMS, **files})
+    (prefix / "LICENSE.u16").write_bytes((TERMS + KEY).encode("utf-16"))
+    assert names(lab.repair(wheel, "--json")) == ["LICENSE"]
+    assert len(lab.assert_found("licence-passed-over")["details"]) == len(files) + 1
+
+
+@pytest.mark.parametrize("closed", ["lib/libouter.so.1", "lib"])
+def test_one_closed_file_or_folder_is_no_sign_of_a_strict_umask(lab, closed):
+    wheel, folder = with_data(lab, {"customers.db": ""})
+    write(lab.build, {"LICENSE": TERMS, "license.txt": f"{TERMS}for us alone"})
+    sh("chmod", "go=", closed, "license.txt", folder / "customers.db", cwd=lab.build)
+    repaired = lab.repair(wheel, "--include-data", "auto")
+    assert shipped_data(repaired) == ["table"]
+    assert "LICENSE" in names(repaired) and "license.txt" not in names(repaired)
+
+
+def test_a_closed_file_stays_behind_in_a_named_folder_from_mktemp(lab):
+    wheel, folder = with_data(lab, {"customers.db": ""})
+    sh("chmod", "go=", folder, folder / "customers.db")
+    assert shipped_data(lab.repair(wheel, "--include-data", folder)) == ["table"]
+
+
+def test_a_symlink_to_a_licence_may_leave_the_prefix_within_a_closed_build_folder(lab):
+    wheel, prefix = sdk(lab, {"../src/COPYING": TERMS, "../vault/deal": f"{TERMS}for us alone"})
+    (prefix / "LICENSE").symlink_to("../src/COPYING")
+    (prefix / "NOTICE").symlink_to("../vault/deal")
+    sh("chmod", "go=", lab.build, lab.build / "vault")
+    assert names(lab.repair(wheel)) == ["COPYING"]
+
+
+def test_the_downloads_folder_is_no_prefix(lab):
+    library = lab.library("home/Downloads/libouter.so.1")
+    write(library.parent, {"license-outer.txt": TERMS, "LICENSE": TERMS})
+    wheel = lab.wheel(lab.extension("1", library, runpath(library.parent)))
+    assert names(lab.repair(wheel, env={"HOME": lab.build / "home"})) == []
+
+
+@pytest.mark.parametrize(("call", "path", "status"), [("%%stat", "LICENSE", 1), ("openat", "", 0)])
+def test_permission_denied_drops_no_licence_in_silence(lab, call, path, status):
+    wheel, prefix = sdk(lab, {"LICENSE": TERMS})
+    fault = [need("strace"), "-f", "-o", os.devnull, "-P", prefix / path, "-e", f"inject={call}:error=EACCES"]
+    command = [*fault, *WHEELFIX, "repair", wheel, "-w", lab.out]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    said = f"{prefix / path}: Permission denied" if status else f"{prefix}, which is a folder that this user may not"
+    assert (done.returncode, said in done.stdout + done.stderr) == (status, True)
 
 
 def test_every_copyright_file_of_this_machine_may_ship():

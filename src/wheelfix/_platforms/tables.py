@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from wheelfix._model.codes import Code
-
 Version = tuple[int, ...]
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
 _DATA = os.path.join(os.path.dirname(__file__), "data")
@@ -87,7 +85,7 @@ def first_allowing_version(arch: str, version: str) -> int | None:
 @cache
 def system_libraries() -> dict[str, int]:
     """Map each system library to the glibc minor of the first tag that allows it."""
-    return {name: _minor(tag) for name, tag in rows(Code.SYSTEM_LIBRARIES)[1:]}
+    return {name: _minor(tag) for name, tag in rows("system-libraries")[1:]}
 
 
 @cache

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
-from wheelfix._provenance.package import Package, is_file, purl, system_of
+from wheelfix._provenance.package import Package, is_file, purl, real_or_forbidden, system_of
 from wheelfix._runtime.paths import if_present, read_if_present
 
 _SOURCE = r"\.(?:[ch](?:c|h|pp|xx|\+\+)?|s|asm|f\d*|rs|go|y|l|m|inc)"
@@ -215,7 +215,7 @@ def _describe(host: Host, status: bytes, owners: set[str]) -> dict[str, Package]
             stanza = status[at : status.find(b"\n\n", at) + 1]
             version, built_for = _field(stanza, b"\nVersion:"), _field(stanza, b"\nArchitecture:")
             if version and arch in ("", built_for):
-                text = host.real(f"/usr/share/doc/{name}/copyright")
+                text = real_or_forbidden(host, f"/usr/share/doc/{name}/copyright")
                 packages[f"{name}:{arch}" if arch else name] = Package(
                     name,
                     version,

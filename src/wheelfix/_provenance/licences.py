@@ -1,24 +1,30 @@
-"""Read the licence texts of a package, and hold back the files among them that may not ship."""
+"""Read the licence texts of a package, and skip the files among them that may not ship."""
 
 import os
 import re
+import stat
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
+from wheelfix._model.errors import doing
 from wheelfix._model.text import size_text
 from wheelfix._provenance.copyleft import copyleft
-from wheelfix._provenance.package import Package
-from wheelfix._provenance.privacy import PassedOver, Privacy, is_under, secret_by_content
-from wheelfix._provenance.wording import as_text, reads_as_a_licence
+from wheelfix._provenance.package import SOURCE_SUFFIXES, Package
+from wheelfix._provenance.privacy import PassedOver, Privacy, is_under
+from wheelfix._provenance.secrets import secret_by_content
+from wheelfix._provenance.wording import as_text, has_legal_terms, reads_as_a_licence
 from wheelfix._runtime.paths import file_status, read_if_present
 
 _COMMON = "/usr/share/common-licenses"
 _LARGEST_TEXT = 8 << 20
+#: A copyright notice does not make a table or a file of settings a licence. It takes legal terms.
+_DATA_SUFFIXES = (".csv", ".tsv", ".cfg", ".conf", ".ini", ".dat", ".xml", ".yaml", ".yml", ".toml", ".log")
 
 
 class LicenceText(NamedTuple):
-    #: The file on our disk.
+    #: The file's real path on disk.
     source: str
     content: bytes
 
@@ -42,23 +48,16 @@ class LicenceTexts(NamedTuple):
 def read_licence_texts(package: Package, library: str | None, host: Host, privacy: Privacy) -> LicenceTexts:
     """Read a package's licence files, and the common licences that they refer to.
 
-    `library` is one of the package's files on our disk, or None where the package is part of wheelfix.
+    `library` is one of the package's files on disk, or None where the package is part of wheelfix.
     """
     if library is None:
         return LicenceTexts(tuple(LicenceText(path, read_if_present(path)) for path in package.texts))
     passed_over: list[PassedOver] = []
 
     def read(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
-        path = host.inside(source)
-        prefix = next((prefix for prefix in package.prefixes if is_under(path, prefix)), "/")
-        # Only the folders of the library's own prefix show the umask that it was installed under.
-        own = next((prefix for prefix in package.prefixes if is_under(host.inside(library), prefix)), None)
-        installation = privacy.installation(own or os.path.dirname(host.inside(library)), library)
-        reason = privacy.why_private(path, path, installation._replace(prefix=prefix), is_licence=True)
-        if (status := file_status(source)) and status.st_size > _LARGEST_TEXT:
-            reason = reason or f"larger than {size_text(_LARGEST_TEXT)}"
+        reason = _why_unread(source, package, library, host, privacy)
         content = b"" if reason else read_if_present(source)
-        if reason := reason or _why_no_licence(os.path.basename(path), content, is_declared=is_declared):
+        if reason := reason or _why_no_licence(os.path.basename(source), content, is_declared=is_declared):
             passed_over.append(PassedOver(source, reason))
         elif content:
             yield LicenceText(source, content)
@@ -71,13 +70,44 @@ def read_licence_texts(package: Package, library: str | None, host: Host, privac
     return LicenceTexts(own, common, verdict, tuple(passed_over))
 
 
+def _why_unread(source: str, package: Package, library: str, host: Host, privacy: Privacy) -> str | None:
+    """Judge a licence file by all but its content."""
+    if file_status(source) is None and (folder := _first_closed_to_us(source)):
+        # As with another user's conda cache: there is nothing that this user could mend, so it is no error.
+        return f"in {folder}, which is closed to this user"
+    with doing("examine", source):
+        status = os.stat(source)
+    path, library_path = host.inside(source), host.inside(library)
+    prefix = next((prefix for prefix in package.prefixes if is_under(path, prefix)), "/")
+    # Only the folders of the library's own prefix show the umask that it was installed under.
+    own = next((prefix for prefix in package.prefixes if is_under(library_path, prefix)), None)
+    installation = privacy.installation(own or os.path.dirname(library_path), library)._replace(prefix=prefix)
+    if not is_under(library_path, prefix):
+        installation = installation._replace(built_in=prefix)
+    if reason := privacy.why_private(path, path, installation, is_licence=True):
+        return reason
+    if stat.S_ISDIR(status.st_mode):
+        return "a folder that this user may not list"
+    return f"larger than {size_text(_LARGEST_TEXT)}" if status.st_size > _LARGEST_TEXT else None
+
+
+def _first_closed_to_us(path: str) -> str | None:
+    """Return the outermost folder of a path that this process may not enter."""
+    return next((str(folder) for folder in reversed(Path(path).parents) if not os.access(folder, os.X_OK)), None)
+
+
 def _why_no_licence(name: str, content: bytes, *, is_declared: bool) -> str | None:
     """Judge a file's content. Where a package declares it to be its licence, any wording and format will do."""
     if reason := secret_by_content(name, content, is_licence=True):
         return reason
-    if is_declared or not content or reads_as_a_licence(content):
+    if is_declared or not content:
         return None
-    return "not a text file" if as_text(content) is None else "not worded as a licence"
+    if as_text(content) is None:
+        return "not a text file"
+    if name.lower().endswith(SOURCE_SUFFIXES):
+        return "source code or a build's output"
+    is_licence = has_legal_terms if name.lower().endswith(_DATA_SUFFIXES) else reads_as_a_licence
+    return None if is_licence(content) else "not worded as a licence"
 
 
 def _references(text: bytes) -> Iterator[str]:

@@ -4,13 +4,25 @@ import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import quote
 
 from wheelfix._loader.host import Host
 from wheelfix._runtime import paths as disk
 
-_UNRESERVED = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789.-_~:"
+#: Files with these suffixes are never taken for licence texts, whatever header they have.
+SOURCE_SUFFIXES = (
+    *(".py", ".pyc", ".c", ".cc", ".cpp", ".h", ".hpp", ".java", ".sh", ".bat", ".cmake", ".in"),
+    *(".o", ".so", ".gz", ".json", ".spdx"),
+)
 _LICENCE_WORDS = ("licen", "copying", "copyright", "notice", "unlicense", "eula")
-_NOT_TEXT = (".py", ".pyc", ".c", ".h", ".cpp", ".sh", ".cmake", ".in", ".o", ".so", ".gz", ".json", ".spdx")
+#: GCC's runtime libraries, from the headers of their sources. libquadmath comes from glibc, and has no exception.
+_GCC_RUNTIME_LICENCES = {
+    **dict.fromkeys(
+        ("libatomic", "libgcc_s", "libgfortran", "libgomp", "libitm", "libstdc++"),
+        "GPL-3.0-or-later WITH GCC-exception-3.1",
+    ),
+    "libquadmath": "LGPL-2.1-or-later",
+}
 
 
 class Package(NamedTuple):
@@ -50,12 +62,6 @@ def purl(kind: str, namespace: str, name: str, version: str, **qualifiers: str) 
     return f"pkg:{kind}/{path}" + (f"@{_quote(version)}" if version else "") + (f"?{query}" if query else "")
 
 
-def _quote(text: str) -> str:
-    if not os.fsencode(text).translate(None, _UNRESERVED):
-        return text
-    return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in os.fsencode(text))
-
-
 def system_of(host: Host, usual_vendor: str) -> tuple[str, str]:
     """Return a purl's namespace and its `distro`, such as debian and debian-12."""
     text = (host.read("/etc/os-release") or host.read("/usr/lib/os-release")).decode("utf-8", "replace")
@@ -74,39 +80,65 @@ def is_licence_name(name: str) -> bool:
     """Tell whether a file name looks like that of a licence text."""
     name = name.lower()
     is_named_so = name.startswith(_LICENCE_WORDS) or re.search(r"\.licen[sc]e$|^third.?party.?(notice|licen)", name)
-    return bool(is_named_so) and not name.endswith(_NOT_TEXT)
+    return bool(is_named_so) and not name.endswith(SOURCE_SUFFIXES)
+
+
+def real_or_forbidden(host: Host, path: str) -> str | None:
+    """Return a file's real path on disk, or None if it is absent.
+
+    Unlike Host.real, this does not take "Permission denied" for absence: it returns the path as it is spelt, so that
+    whoever reads the file reports it.
+    """
+    if real := host.real(path):
+        return real
+    if "\0" not in path:
+        with disk.if_present("examine", host.root + path):
+            try:
+                os.stat(host.root + path, follow_symlinks=not host.root)
+            except PermissionError:
+                return host.root + path
+    return None
 
 
 def files(host: Host, paths: Iterable[str], depth: int = 4) -> tuple[str, ...]:
-    """Return the real paths of the regular files at or under these paths, and of folders that we may not list."""
+    """Return the real paths of the files at or under these paths, and of the folders that may not be listed."""
     found: list[str] = []
     for path in paths:
-        real = host.real(path)
-        if real and (disk.is_file(real) or not os.access(real, os.R_OK)):
-            found.append(real)
-        elif real and depth:
-            found += files(host, (f"{path}/{name}" for name in host.listing(path)), depth - 1)
+        if real := real_or_forbidden(host, path):
+            names = _listing(real) if disk.is_dir(real) else None
+            if names is None:
+                found.append(real)
+            elif depth:
+                found += files(host, (f"{path}/{name}" for name in names), depth - 1)
     return tuple(dict.fromkeys(found))
 
 
 def licences_in(host: Host, folder: str) -> tuple[str, ...]:
-    """Return the real paths of the licence texts in a folder."""
-    return files(host, (f"{folder}/{name}" for name in host.listing(folder) if is_licence_name(name)))
-
-
-#: From the headers of each library's source. libquadmath comes from glibc, and has no exception.
-_LICENCES = {
-    **dict.fromkeys(
-        ("libatomic", "libgcc_s", "libgfortran", "libgomp", "libitm", "libstdc++"),
-        "GPL-3.0-or-later WITH GCC-exception-3.1",
-    ),
-    "libquadmath": "LGPL-2.1-or-later",
-}
+    """Return the real paths of the licence texts in a folder, or that of the folder if it may not be listed."""
+    real = real_or_forbidden(host, folder)
+    if real is None:
+        return ()
+    names = _listing(real)
+    return (real,) if names is None else files(host, (f"{folder}/{name}" for name in names if is_licence_name(name)))
 
 
 def with_runtime_licence(package: Package, library: str) -> Package:
     """Give a packaged GCC runtime its own licence. `library` is the file's name, which a repair may have hashed."""
-    licence = _LICENCES.get(re.split(r"[-.]", library)[0])
+    licence = _GCC_RUNTIME_LICENCES.get(re.split(r"[-.]", library)[0])
     # A wheel that bundles a runtime declares the licence of its own code. Any other such package has a namesake.
     is_gcc = package.purl and (package.purl.startswith("pkg:pypi/") or "GPL" in (package.licence or "GPL"))
     return package._replace(licence=licence, other_licences=()) if licence and is_gcc else package
+
+
+def _quote(text: str) -> str:
+    return quote(os.fsencode(text), safe=":")
+
+
+def _listing(real: str) -> list[str] | None:
+    """Return a folder's sorted names, or None if permission is denied."""
+    with disk.if_present("list", real):
+        try:
+            return sorted(os.listdir(real))
+        except PermissionError:
+            return None
+    return []

@@ -13,14 +13,12 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
-from wheelfix._provenance.privacy import PassedOver, is_under, private_by_content, secret_by_content, secret_by_name
+from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._provenance.secrets import SEARCHED_BYTES, private_by_content, secret_by_content, secret_by_name
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._resources.finder import Finder, Location
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
 from wheelfix._stages.resolve.policy import Policy
-
-#: Keys and bundles of certificates are far smaller than this.
-_SEARCHED_FOR_KEYS = 2 << 20
 
 
 class Gatherer:
@@ -42,7 +40,9 @@ class Gatherer:
             return None
         files = []
         for found, file, start in self._opened(entries, resource.path):
-            if reason := None if file.is_plugin else private_by_content(posixpath.basename(found.path), start):
+            # The two nearest folders count with the name, as in licenses/node1/seat.
+            relative = "/".join(found.path.split("/")[-3:])
+            if reason := None if file.is_plugin else private_by_content(relative, start):
                 self.passed_over.append(PassedOver(found.path, reason))
             else:
                 files.append(file)
@@ -54,10 +54,7 @@ class Gatherer:
         if top is None:
             raise _refusal(path, "not there", "give a path of the build machine, or auto")
         privacy, library = self._finder.privacy, self._finder.location(opener) if opener else None
-        # What lies in the folder is held to the folder's own mode, which the user has accepted by naming it.
-        inside = privacy.installation(top, self._host.root + top)
-        if opener and library:
-            inside = inside._replace(readers=inside.readers & self._finder.installation(opener, top).readers)
+        inside = privacy.named_folder(top, self._finder.installation(opener, top) if opener and library else None)
         around = inside._replace(prefix=library.prefix if library else posixpath.dirname(top))
         # A folder may be left out but for a path in it.
         excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
@@ -109,7 +106,7 @@ class Gatherer:
                 continue
             source = self._host.root + entry.resolved
             with doing("read", source, "leave it out with --exclude-data"), open(source, "rb") as file:
-                start = file.read(_SEARCHED_FOR_KEYS)
+                start = file.read(SEARCHED_BYTES)
             is_plugin = start.startswith(MAGIC) and self._is_plugin(entry, source)
             if is_plugin is not None:
                 size, is_executable = entry.status.st_size, bool(entry.status.st_mode & stat.S_IXUSR)
@@ -139,7 +136,7 @@ def _why_secret(found: HostFile, file: ShipmentFile, start: bytes, top: str) -> 
     """Judge a file in a named folder by its name, by that of a link's target, and by its content."""
     target = found.resolved[len(top) :] if is_under(found.resolved, top) else posixpath.basename(found.resolved)
     reason = secret_by_name(file.suffix) or secret_by_name(target)
-    return reason or (None if file.is_plugin else secret_by_content(posixpath.basename(target), start))
+    return reason or (None if file.is_plugin else secret_by_content(target, start))
 
 
 def _refusal(path: str, reason: str, remedy: str) -> RefusedError:
