@@ -33,7 +33,7 @@ TARGETS = {"2.28": {"libstdc++.so.6", "libgcc_s.so.1"}, "2.17": {"libgcc_s.so.1"
 
 
 def libraries_of(root: Path) -> dict[str, Path]:
-    """Map each SONAME to its folder. A file in a subfolder is a plugin, unless a library links to it."""
+    """Map each SONAME to its folder. A file in a subfolder is a plugin, unless a DT_NEEDED entry names it."""
     top = root / "usr/lib/x86_64-linux-gnu"
     folders: dict[str, Path] = {}
     links: dict[str, list[str]] = {}

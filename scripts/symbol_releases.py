@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the table of the glibc and zlib release that brought each symbol, from real builds.
+"""Write the table of the glibc and zlib release that introduced each symbol, from real builds.
 
     scripts/symbol_releases.py [--cache DIR] > src/wheelfix/_platforms/data/symbol-releases.tsv
 
@@ -93,7 +93,7 @@ def main() -> None:
     print("column\trelease\tsymbols")
     for arch in ARCHES:
         own = builds.get(arch, {})
-        # Where the build at hand is older than x86_64's, or there is none, x86_64 stands in for the rest.
+        # Where the build at hand is older than x86_64's, or there is none, x86_64's is used for the rest.
         newest = max(own.values(), default=())
         later = {name: version for name, version in builds["x86_64"].items() if version > newest}
         floor = (2, tables.ceilings(arch)[0].minor)

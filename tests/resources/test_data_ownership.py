@@ -18,7 +18,7 @@ def naming(lab, name, *paths, flags=()):
 
 
 def found(lab, wheel, *arguments, **options):
-    """What auto provides for. The warnings without it must name the same paths, and no others."""
+    """The paths that `--include-data auto` handles. Without it, the warnings must name exactly those."""
     paths = sorted(entry["path"] for entry in lab.report("show", wheel, *AUTO, *arguments, **options)["data"])
     warnings = [f for f in lab.report("show", wheel, *arguments, **options)["findings"] if f["severity"] == "warning"]
     assert sorted(p for f in warnings for p in (f["file"], *(d.partition(": ")[2] for d in f["details"]))) == paths

@@ -14,7 +14,7 @@ def tracing(code=ASK):
 
 
 def traced(lab, wheel, code=ASK, *options):
-    """The repaired wheel. The printed settings must give the same one."""
+    """Repair with --trace, and check that the printed settings give the same wheel."""
     repaired = lab.keep(lab.repair(wheel, *tracing(code), *options, "--json"))
     findings = lab.findings
     settings = "\n".join(["[tool.wheelfix]", *lab.assert_found("traced")["details"]])

@@ -19,7 +19,7 @@ PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", "-fPIE", "-pie", *sor
 
 
 def shimmed(arch, wanted):
-    """The names that the tables spell out for the shim's sources of this kind."""
+    """The symbols that the tables list by name in the shim rules that `wanted` accepts."""
     return {name for row in shim_rows(arch) if wanted(row.rule) for name in row.names}
 
 

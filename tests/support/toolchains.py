@@ -1,4 +1,4 @@
-"""Newer compilers and other glibc builds from conda-forge, for the tests of retargeting. Each takes `cached`."""
+"""Newer compilers and other glibc builds from conda-forge, for the tests of retargeting. `cached` is the fixture."""
 
 import os
 import sys
@@ -48,7 +48,7 @@ def plat(glibc, arch="x86_64"):
 
 
 def debian_testing(cached):
-    """A root with the glibc of Debian testing, 2.43 or later, and its headers."""
+    """A sysroot with the glibc of Debian testing, 2.43 or later, and its headers."""
     need("apt-get")
     if not (os.environ.get("CI") or os.path.exists("/usr/share/keyrings/debian-archive-keyring.gpg")):
         pytest.skip("debian-archive-keyring is not installed")

@@ -1,4 +1,8 @@
-"""Find the data, plugins and certificates that a binary opens, from its strings and its package."""
+"""Decide which of the paths in a binary's strings are its own data, plugins and certificates.
+
+A path is a library's own if the same source package installed both. For a library from no package, the path must be
+under the library's prefix. Whatever is private, or belongs to the user's system, is skipped with a reason.
+"""
 
 import posixpath
 import re
@@ -7,6 +11,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from wheelfix._elf.strings import Strings, read_strings
+from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._loader.search import after_origin
@@ -20,12 +25,12 @@ from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each
 from wheelfix._runtime.paths import is_dir
 from wheelfix._runtime.workers import Memo
 
-#: Many projects install into these.
+#: Prefixes that many projects install into.
 _SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 _LIBRARY_FOLDER = re.compile(r"(.*)/lib(?:32|64)?(?:/[^/]+){0,2}")
-#: The standard folders of a prefix, which are nobody's own, and the programs and headers in them.
-_STANDARD = re.compile(
+#: The standard folders of a prefix, which no one library owns, and everything under bin, include and src.
+_STANDARD_FOLDER = re.compile(
     r"(/usr(/local)?)?(/(etc|share|share/misc|libexec|lib(32|64)?(/[^/]+-linux-[^/]+)?)|/(s?bin|include|src)(/.*)?)?"
 )
 _BUILD_FOLDERS = {"source", "build", "test", "tests", "doc", "docs", "man", "tmp", "log", "logs", "cache"}
@@ -34,10 +39,13 @@ _SOURCE_SUFFIXES = {
     *("c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "inc", "inl", "tcc", "cu", "cuh"),
     *("rs", "go", "f", "f90", "f95", "pyx", "pxd", "y", "l", "s"),
 }
+#: How many of a folder's files are sampled to decide who owns it, and whether it contains plugins.
+_SAMPLE_SIZE = 8
+_LINK_TIME_SUFFIXES = (".a", ".o", ".pc")
 
 
 class Location(NamedTuple):
-    """Where a library lies on the host, with symlinks resolved."""
+    """Where a library is installed, inside the sysroot and with symlinks resolved."""
 
     file: str
     folder: str
@@ -46,86 +54,30 @@ class Location(NamedTuple):
     is_private: bool
 
 
-def location_of(real: str, host: Host, privacy: Privacy) -> Location:
-    file = real[len(host.root) :]
-    folder = posixpath.dirname(file)
-    match = _LIBRARY_FOLDER.fullmatch(folder)
-    prefix = (match[1] or "/usr") if match else folder
-    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
-    is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
-    return Location(file, folder, prefix, not is_shared)
-
-
-def is_standard_folder(path: str, library: Location | None) -> bool:
-    """Whether the path is only part of a prefix's layout, as /usr/share and the library's own folder are."""
-    if _STANDARD.fullmatch(path) or path in _SHARED_PREFIXES:
-        return True
-    if library is None:
-        return False
-    return is_under(library.folder, path) or (
-        is_under(path, library.prefix) and _STANDARD.fullmatch(path[len(library.prefix) :]) is not None
-    )
-
-
-def is_source(name: str) -> bool:
-    """Assertions and logging leave the paths of source files in a library."""
-    return posixpath.splitext(name)[1][1:].lower() in _SOURCE_SUFFIXES
-
-
-def _project(name: str) -> str:
-    """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
-    return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")
-
-
-class Ownership:
-    def __init__(self, host: Host, packages: PackageIndex) -> None:
-        self._host, self._packages = host, packages
-
-    def is_own(self, library: Location, path: str, sample: Sequence[str]) -> bool:
-        """Judge a resolved path by where it lies, and by who owns `sample`, which are some of the files at it."""
-        if all(map(is_source, sample)):
-            return False
-        files = [self._host.root + file for file in (library.file, *sample)]
-        packages = self._packages.installed_by(files)
-        source, *of_sample = (package and package.source for package in map(packages.get, files))
-        if source:
-            return 2 * of_sample.count(source) >= len(of_sample)
-        if any(of_sample) or not is_under(path, library.prefix):
-            return False
-        parts = path[len(library.prefix) :].strip("/").split("/")
-        if not library.is_private:
-            project = _project(posixpath.basename(library.file))
-            return bool(project) and project in map(_project, parts)
-        is_of_the_build = any(self._host.real(f"{path}/{name}") for name in _BUILD_FILES)
-        return parts[0] not in _BUILD_FOLDERS and not is_of_the_build
-
-
-#: This many files decide who owns a folder, and whether it holds plugins.
-_SAMPLE = 8
-_FOR_LINKING = (".a", ".o", ".pc")
-
-
 class Finder:
-    """Judges the paths of one host. It opens no file at them, so it is quick enough for every repair."""
+    """Classifies paths on the build machine. It reads no file's contents, so every repair can afford it."""
 
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self.host, self.privacy, self._packages = host, packages.privacy, packages
-        self._locate = cache(lambda real: location_of(real, host, self.privacy))
-        self._ownership = Ownership(host, packages)
+        self._locate = cache(lambda real: _location_of(real, host, self.privacy))
+        self._ownership = _Ownership(host, packages)
 
     def location(self, binary: Binary) -> Location | None:
-        """Return where a vendored library lies. The wheel's own files lie nowhere."""
+        """Return where a vendored library is installed, or None for a member of the input wheel."""
         return self._locate(binary.host_path) if binary.host_path else None
 
     def installation(self, binary: Binary, path: str) -> LibraryInstallation:
-        """Return what the privacy rule holds a binary's file to. The wheel's own binaries have no prefix."""
+        """Return the prefix and permissions that the privacy rule compares a binary's files with.
+
+        The input wheel's own binaries have no prefix.
+        """
         library = self.location(binary)
         if library and binary.host_path:
             return self.privacy.installation(library.prefix, binary.host_path)
         return LibraryInstallation("/", built_in=posixpath.dirname(posixpath.dirname(path)))
 
     def users_certificates(self, rules: Rules, path: str) -> tuple[str, ...]:
-        """Return the places on a user's machine that stand for a path, if it is that of the system's certificates."""
+        """If `path` holds the system's CA certificates, return the paths to try instead on the user's machine."""
         places = rules.certificates_for(path)
         if not places or path in WELL_KNOWN_CERTIFICATES:
             return places
@@ -141,7 +93,7 @@ class Finder:
         return places if package and package.name == "ca-certificates" else ()
 
     def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
-        """Yield what the binary opens of its own, and the other existing paths that it names."""
+        """Yield the binary's own resources, and each other existing path that it names as skipped."""
         rules, library = rules_for(binary), self.location(binary)
         by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), ResourceKind.DATA)
         finds_certificates = tries_each_system(strings.paths)
@@ -157,7 +109,7 @@ class Finder:
                 yield verdict
         for path, expected in by_table.items():
             verdict = self.judge(binary, path, is_own=True)
-            # A folder for plugins that holds none has at most their settings.
+            # A plugin folder without plugins contains at most their settings, so it is not shipped.
             if verdict and (isinstance(verdict, PassedOver) or expected in (ResourceKind.DATA, verdict.use)):
                 yield verdict
         if library:
@@ -170,7 +122,7 @@ class Finder:
             yield from self.on_search_path(binary, strings.libraries)
 
     def on_search_path(self, binary: Binary, names: Sequence[str]) -> Iterator[Resource]:
-        """Yield the libraries that one of the wheel's binaries names, and finds by an entry that a repair drops."""
+        """Yield the libraries that a wheel's binary finds through an absolute RPATH entry, which a repair drops."""
         entries = (posixpath.normpath(entry) for entry in binary.elf.search_path if entry.startswith("/"))
         folders = [folder for folder in entries if not is_standard_folder(folder, None)]
         for name in names:
@@ -180,7 +132,7 @@ class Finder:
                 yield Resource(ResourceKind.SIBLING, path, resolved_path(self.host, path) or path, binary)
 
     def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
-        """Decide whether a path may ship for a binary. None means that there is nothing to ship or to mention."""
+        """Decide whether a path may be shipped for a binary. None means that there is nothing to ship or report."""
         resolved = resolved_path(self.host, path)
         library = self.location(binary) if resolved else None
         if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
@@ -196,12 +148,12 @@ class Finder:
                     if isinstance(entry, PassedOver) and entry.path == path:
                         return entry
                     sample += [entry] if isinstance(entry, HostFile) else []
-                    if len(sample) == _SAMPLE:
+                    if len(sample) == _SAMPLE_SIZE:
                         break
             except TooLargeError as cause:
                 return PassedOver(path, str(cause))
             except PermissionError as cause:
-                # This is a verdict of the privacy rule: the library could not have opened it for this user either.
+                # An unreadable path is private, not an error: the library could not have opened it either.
                 return PassedOver(path, f"closed to this user at {cause.filename}")
         if not sample:
             return None
@@ -212,36 +164,37 @@ class Finder:
         return Resource(ResourceKind.PLUGINS if holds_plugins else ResourceKind.DATA, path, resolved, binary)
 
     def is_systems(self, binary: Binary, path: str) -> bool:
-        """Tell whether the table gives this path of a binary to the user's system."""
+        """Tell whether the table assigns this path to the user's system."""
         library = self.location(binary)
         return rules_for(binary).is_systems(path, library.folder if library else "/")
 
     def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | PassedOver]:
-        """Walk a path that the user has not named, passing over all that is private or the system's."""
+        """Walk a path that the user has not named, skipping whatever is private or belongs to the system."""
         rules, library = rules_for(binary), self.location(binary)
         resolved_top = resolved_path(self.host, top) or top
         installation = self.installation(binary, resolved_top)
-        reach = ["/usr", "/lib", "/lib64", top, *([library.prefix] if library else [])]
-        # Where the last part of `top` is a link, its own name counts too.
+        allowed_targets = ["/usr", "/lib", "/lib64", top, *([library.prefix] if library else [])]
+        # If `top` is itself a symlink, the privacy rule applies to the symlink's name too.
         above, name = posixpath.split(top)
-        entry_of_top = posixpath.join(resolved_path(self.host, above) or above, name)
+        top_unfollowed = posixpath.join(resolved_path(self.host, above) or above, name)
 
         def veto(path: str, resolved: str) -> str | None:
             if is_excluded(path, excluded):
                 return "left out by --exclude-data"
             if rules.is_systems(path, top):
                 return "part of the user's system"
-            spelling = entry_of_top if path == top else resolved_top + path[len(top) :]
+            spelling = top_unfollowed if path == top else resolved_top + path[len(top) :]
             reason = describes_the_machine(path, installation.prefix)
             if reason := reason or self.privacy.why_private(spelling, resolved, installation):
                 return reason
-            return None if any(is_under(resolved, folder) for folder in reach) else f"a link to {resolved}"
+            return None if any(is_under(resolved, folder) for folder in allowed_targets) else f"a link to {resolved}"
 
         for entry in walk(self.host, top, veto):
-            is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_FOR_LINKING)
+            is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_LINK_TIME_SUFFIXES)
             yield PassedOver(entry.path, "only for linking") if is_for_linking else entry
 
     def _sibling(self, binary: Binary, library: Location, path: str) -> Resource | None:
+        """Return the library at `path` as a resource, if the table or its package ties it to the binary."""
         name, rules = posixpath.basename(path), rules_for(binary)
         resolved = resolved_path(self.host, path)
         if resolved is None or resolved == library.file or rules.is_systems(path, library.folder):
@@ -252,45 +205,86 @@ class Finder:
         return Resource(ResourceKind.SIBLING, path, resolved, binary) if candidate and candidate.elf else None
 
 
+class _Ownership:
+    """The general rule for whether a path belongs to a library."""
+
+    def __init__(self, host: Host, packages: PackageIndex) -> None:
+        self._host, self._packages = host, packages
+
+    def is_own(self, library: Location, path: str, sample: Sequence[str]) -> bool:
+        """Decide from the packages that installed `sample`, some files under `path`, or else from its location."""
+        if all(map(_is_source, sample)):
+            return False
+        files = [self._host.root + file for file in (library.file, *sample)]
+        packages = self._packages.installed_by(files)
+        source, *sample_sources = (package and package.source for package in map(packages.get, files))
+        if source:
+            return 2 * sample_sources.count(source) >= len(sample_sources)
+        if any(sample_sources) or not is_under(path, library.prefix):
+            return False
+        parts = path[len(library.prefix) :].strip("/").split("/")
+        if not library.is_private:
+            project = _project_name(posixpath.basename(library.file))
+            return bool(project) and project in map(_project_name, parts)
+        is_build_tree = any(self._host.real(f"{path}/{name}") for name in _BUILD_FILES)
+        return parts[0] not in _BUILD_FOLDERS and not is_build_tree
+
+
+def is_standard_folder(path: str, library: Location | None) -> bool:
+    """Tell whether a path is just part of a prefix's layout, such as /usr/share or the library's own folder."""
+    if _STANDARD_FOLDER.fullmatch(path) or path in _SHARED_PREFIXES:
+        return True
+    if library is None:
+        return False
+    return is_under(library.folder, path) or (
+        is_under(path, library.prefix) and _STANDARD_FOLDER.fullmatch(path[len(library.prefix) :]) is not None
+    )
+
+
+def rules_for(binary: Binary) -> Rules:
+    """Return the table's rows for a shipped binary."""
+    return _rules(binary.place.name if binary.place else binary.elf.soname or binary.label, binary.place is not None)
+
+
+@cache
+def _rules(name: str, is_member: bool) -> Rules:
+    return Rules(unhashed(posixpath.basename(name)), linked_statically=is_member)
+
+
+def _location_of(real: str, host: Host, privacy: Privacy) -> Location:
+    file = real[len(host.root) :]
+    folder = posixpath.dirname(file)
+    match = _LIBRARY_FOLDER.fullmatch(folder)
+    prefix = (match[1] or "/usr") if match else folder
+    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
+    is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
+    return Location(file, folder, prefix, not is_shared)
+
+
+def _is_source(name: str) -> bool:
+    """Recognise the names of source files, which assertions and logging leave in a library's strings."""
+    return posixpath.splitext(name)[1][1:].lower() in _SOURCE_SUFFIXES
+
+
+def _project_name(name: str) -> str:
+    """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
+    return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")
+
+
 def _search_folders(binary: Binary, library: Location) -> Iterator[str]:
-    """Yield the folders of a library's own search path, where its dlopen looks and a vendored copy's does not."""
+    """Yield the folders of a library's RPATH or RUNPATH, which its vendored copy's dlopen no longer searches."""
     for entry in binary.elf.search_path:
         rest = after_origin(entry)
         if rest is not None or entry.startswith("/"):
             yield posixpath.normpath(entry if rest is None else library.folder + rest)
 
 
-def rules_for(binary: Binary) -> Rules:
-    """Return what the table says of a shipped binary."""
-    return _rules(binary.place.name if binary.place else binary.elf.soname or binary.label, binary.place is not None)
-
-
-@cache
-def _rules(name: str, is_the_wheels: bool) -> Rules:
-    return Rules(unhashed(posixpath.basename(name)), linked_statically=is_the_wheels)
-
-
-#: A path is worth finding only under one of these, or under the top folder that the library itself lies in.
-_USUAL_TOPS = ("usr", "etc", "opt", "lib", "lib64")
-_LOADERS = (
-    "dlopen",
-    "dlmopen",
-    "lt_dlopen",
-    "lt_dlopenext",
-    "g_module_open",
-    "g_module_open_full",
-    "PR_LoadLibrary",
-    "PR_LoadLibraryWithFlags",
-)
-
-
-def opens_libraries(binary: Binary) -> bool:
-    """Tell whether a binary calls dlopen, or a library's wrapper of it."""
-    return any(symbol.name in _LOADERS and not symbol.weak for symbol in binary.elf.symbols.imports)
+#: Only paths under these top-level folders, or under the one that contains the library, are looked for.
+_USUAL_TOP_FOLDERS = ("usr", "etc", "opt", "lib", "lib64")
 
 
 class PathScanner:
-    """Searches each of a host's libraries once, and judges what it names."""
+    """Reads and classifies the strings of binaries. Each library of the build machine is read once in a run."""
 
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self.host, self._packages = host, packages
@@ -298,24 +292,24 @@ class PathScanner:
         self._resources: Memo[tuple[str, str], list[Resource | PassedOver]] = Memo()
 
     @cached_property
-    def finder(self) -> "Finder":
+    def finder(self) -> Finder:
         return Finder(self.host, self._packages)
 
     def strings(self, binary: Binary, file: str, tops: Iterable[str] = ()) -> Strings:
-        """Search `file`, which holds `binary`. `tops` are further top-level folders to look for."""
+        """Read the strings of `binary` from `file`. `tops` are further top-level folders whose paths to look for."""
         imports = {symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak}
         if not imports and not binary.elf.is_program:
-            # It calls nothing, so it is only data, and may be huge.
+            # A library that imports nothing cannot open files. It is only data, and may be huge.
             return Strings()
         own_top = binary.host_path[len(self.host.root) :].split("/")[1:2] if binary.host_path else []
-        wanted = sorted({*_USUAL_TOPS, *own_top, *tops})
-        return read_strings(file, wanted, libraries=opens_libraries(binary))
+        wanted = sorted({*_USUAL_TOP_FOLDERS, *own_top, *tops})
+        return read_strings(file, wanted, libraries=opens_libraries(binary.elf))
 
     def library_strings(self, library: Binary, file: str) -> Strings:
         return self._strings.get(file, lambda: self.strings(library, file))
 
     def resources(self, library: Binary, file: str) -> list[Resource | PassedOver]:
-        """List what a library of the host opens of its own, and the other existing paths that it names."""
+        """Return `Finder.resources` for a library of the build machine."""
         strings = self.library_strings(library, file)
         if strings == Strings():
             return []

@@ -1,4 +1,4 @@
-"""What libraries open at run time, and what ships of it."""
+"""The records that the steps of --include-data pass to each other."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -13,20 +13,20 @@ AUTO = "auto"
 
 
 class ResourceKind(Enum):
-    """What a path is to the binary that opens it."""
+    """What a binary expects to find at a path."""
 
     DATA = "data"
     PLUGINS = "plugins"
-    #: A library that is opened by name, from the same folder or along the opener's search path.
+    #: A library that is loaded with dlopen from the opener's folder or search path.
     SIBLING = "sibling"
-    #: The system's CA certificates, for which the user's own stand in.
+    #: The system's CA certificates, which are redirected to those on the user's machine.
     CERTIFICATES = "certificates"
-    #: Any others. To swap them for every public CA would widen what the library trusts.
+    #: Any other CA certificates. Replacing them with the public ones would widen what the library trusts.
     PRIVATE_CA = "private CA"
 
 
 class Resource(NamedTuple):
-    """A path of the host that a shipped binary opens, and that users do not have."""
+    """A path on the build machine that a shipped binary opens, and that users will not have."""
 
     use: ResourceKind
     path: str
@@ -36,9 +36,11 @@ class Resource(NamedTuple):
 
 
 class ShipmentFile(NamedTuple):
-    #: What follows the shipment's path: nothing, or a slash and more.
+    #: Its path relative to the shipment, with a leading slash. It is empty if the shipment is a single file.
+    """One file of a `Shipment`."""
+
     suffix: str
-    #: The file on our disk. For a plugin, this is also its key in the graph.
+    #: The file to copy. For a plugin, this is also its key in the graph.
     source: str
     size: int
     is_executable: bool
@@ -46,16 +48,16 @@ class ShipmentFile(NamedTuple):
 
 
 class Shipment(NamedTuple):
-    """A file or folder that ships."""
+    """A file or folder of the build machine that is copied into the wheel."""
 
     path: str
     resolved: str
     files: tuple[ShipmentFile, ...]
     #: The binary that is known to open it.
     opener: Binary | None
-    #: Its place under the folder of vendored libraries.
+    #: Its path in the wheel, relative to the folder of vendored libraries.
     place: str = ""
-    #: Each path that is redirected, and what must follow `place` to reach its copy. A path that starts with a dot
+    #: Maps each redirected path to the suffix of `place` at which its copy is. A path that starts with a dot
     #: is relative to the folder of vendored libraries.
     routes: Mapping[str, str] = MappingProxyType({})
 
@@ -65,17 +67,18 @@ class Shipment(NamedTuple):
 
 
 class Resources(NamedTuple):
-    """All that --include-data adds to a wheel."""
+    """Everything that --include-data adds to a wheel."""
 
-    #: The values of the option that this repair carries out, and the patterns of --exclude-data.
+    #: The --include-data values that no earlier repair has applied.
     requests: Sequence[str] = ()
+    #: The --exclude-data patterns.
     excluded: Sequence[str] = ()
     shipments: Sequence[Shipment] = ()
-    #: These ship as --include would ship them. Each has the library as it was found.
+    #: Libraries that are vendored as if --include named them, each with its binary before any rewrite.
     siblings: Sequence[tuple[Resource, Binary]] = ()
-    #: For each certificate path, the places on a user's machine that it leads to.
+    #: Maps each certificate path to the paths to try on the user's machine.
     certificates: Mapping[str, Sequence[str]] = MappingProxyType({})
-    #: The vendored libraries that shipped binaries open by name: the key for each name.
+    #: Maps each name that a shipped binary may pass to dlopen to the key of the vendored library.
     opened_by_name: Mapping[str, str] = MappingProxyType({})
 
     @property
@@ -98,13 +101,13 @@ class Resources(NamedTuple):
         )
 
     def recorded(self, graph: Graph) -> list[str]:
-        """List the values of --include-data that a second repair may take as done."""
+        """List the --include-data values to record in the wheel, so that a second repair skips them."""
         if not any(binary.path for binary in graph.shipped()) and not self.shipments:
             return []
         return sorted({*self.requests, *(shipment.path for shipment in self.shipments), *self.certificates})
 
     def provides_for(self, resource: Resource) -> bool:
-        """Tell whether a path ships, leads to the user's certificates, or is left out on purpose."""
+        """Tell whether a path is shipped, redirected to the user's certificates, or excluded."""
         if is_excluded(resource.path, self.excluded):
             return True
         if resource.use is ResourceKind.CERTIFICATES:

@@ -1,27 +1,28 @@
-"""The table that corrects the rule of ownership: _resources/run-time-paths.tsv.
+"""Read run-time-paths.tsv, the exceptions to the general rule for which paths are a library's own.
 
-A row holds for the libraries that match `libraries`, and for the paths in their strings that match `names`:
+A row applies to the libraries that match `libraries`, and for the paths in their strings that match `names`:
 
-- `own`: the library opens `opens`, whichever package fills it. `{}` is the path, and `{lib}` the library's folder.
-- `plugins`: the same, where the folder holds any.
-- `sibling`: the library opens these files of its own folder by name.
-- `system`: the path, and all under it, describes the user's system.
+- `own`: the library opens `opens`, whichever package installs files there. `{}` is the path, and `{lib}` the
+  library's folder.
+- `plugins`: like `own`, but only if the folder contains plugins.
+- `sibling`: the library loads these libraries from its own folder with dlopen.
+- `system`: the path, and everything under it, belongs to the user's system.
 - `bundle`, `certificates`: a file or a folder of CA certificates, which may be the system's or private ones.
 """
 
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
+from wheelfix._model.options import matches
 from wheelfix._platforms.tables import rows
 from wheelfix._provenance.privacy import is_under
 from wheelfix._resources.records import ResourceKind
 
 #: Where distributions keep their CA certificates, in the order in which they are tried.
-USERS_CERTIFICATES = {
+_DISTRIBUTION_CERTIFICATES = {
     "bundle": (
         "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch, Gentoo, Alpine
         "/etc/pki/tls/certs/ca-bundle.crt",  # RHEL, Amazon Linux
@@ -33,8 +34,8 @@ USERS_CERTIFICATES = {
 }
 #: Those, and the other paths at which some system or TLS library keeps the same certificates.
 WELL_KNOWN_CERTIFICATES = {
-    *USERS_CERTIFICATES["bundle"],
-    *USERS_CERTIFICATES["certificates"],
+    *_DISTRIBUTION_CERTIFICATES["bundle"],
+    *_DISTRIBUTION_CERTIFICATES["certificates"],
     "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
     "/etc/openssl/certs/ca-certificates.crt",
     "/etc/pki/tls/cacert.pem",
@@ -45,80 +46,64 @@ WELL_KNOWN_CERTIFICATES = {
     "/usr/share/ssl/certs/ca-bundle.crt",
     "/var/lib/ca-certificates/ca-bundle.pem",
 }
-_OWN = {"own": ResourceKind.DATA, "plugins": ResourceKind.PLUGINS}
-
-
-class _Globs:
-    """Shell-style patterns. Compiling them all would take longer than a small repair, and few need it."""
-
-    def __init__(self, text: str) -> None:
-        patterns = text.split()
-        plain = [pattern for pattern in patterns if "*" not in pattern.strip("*")]
-        self._whole = {pattern for pattern in plain if "*" not in pattern}
-        self._starts = tuple(pattern[:-1] for pattern in plain if pattern[0] != "*" == pattern[-1])
-        self._ends = tuple(pattern[1:] for pattern in plain if pattern[0] == "*" and pattern.count("*") == 1)
-        #: Each of the others, after a part that every match holds.
-        self._others = [(max(p.split("*"), key=len), p) for p in patterns if p.count("*") > 1 or p not in plain]
-
-    def match(self, text: str) -> bool:
-        if text in self._whole or text.startswith(self._starts) or text.endswith(self._ends):
-            return True
-        return any(part in text and fnmatchcase(text, pattern) for part, pattern in self._others)
+_OWN_TREATMENTS = {"own": ResourceKind.DATA, "plugins": ResourceKind.PLUGINS}
 
 
 class _PathRow(NamedTuple):
     treatment: str
-    libraries: _Globs
-    names: _Globs
+    libraries: list[str]
+    names: list[str]
     opens: str
 
 
-@cache
-def _table() -> list[_PathRow]:
-    table = rows("run-time-paths", os.path.dirname(__file__))[1:]
-    return [_PathRow(kind, _Globs(libraries), _Globs(names), opens) for kind, libraries, names, opens in table]
-
-
 class Rules:
-    """What the table says of one library."""
+    """The rows that apply to one library."""
 
     def __init__(self, name: str, *, linked_statically: bool = False) -> None:
-        """With `linked_statically`, the file may hold any library's code, as an extension module does."""
+        """`linked_statically` says that the file may contain any library's code, as an extension module may."""
         stem = name.partition(".so")[0]
         self._rows = [
-            row for row in _table() if row.libraries.match(stem) or (linked_statically and row.treatment in _OWN)
+            row
+            for row in _table()
+            if matches(stem, row.libraries) or (linked_statically and row.treatment in _OWN_TREATMENTS)
         ]
 
-    def _has(self, treatment: str, text: str) -> bool:
-        return any(row.treatment == treatment and row.names.match(text) for row in self._rows)
+    def _matches(self, treatment: str, text: str) -> bool:
+        return any(row.treatment == treatment and matches(text, row.names) for row in self._rows)
 
     def certificates_for(self, path: str) -> tuple[str, ...]:
-        """Return the places on a user's machine that stand for a certificate path, or none for any other path."""
-        return next((places for kind, places in USERS_CERTIFICATES.items() if self._has(kind, path)), ())
+        """Return the paths to try on the user's machine in place of a certificate path. Any other path has none."""
+        return next((places for kind, places in _DISTRIBUTION_CERTIFICATES.items() if self._matches(kind, path)), ())
 
     def opened_through(self, path: str) -> dict[str, ResourceKind]:
-        """Return the library's own paths that this string stands for."""
-        own = (row for row in self._rows if row.treatment in _OWN and row.names.match(path))
-        return {posixpath.normpath(row.opens.replace("{}", path)): _OWN[row.treatment] for row in own}
+        """Return the paths that the library derives from this string, and what it expects at each."""
+        own = (row for row in self._rows if row.treatment in _OWN_TREATMENTS and matches(path, row.names))
+        return {posixpath.normpath(row.opens.replace("{}", path)): _OWN_TREATMENTS[row.treatment] for row in own}
 
     def opened_beside(self, folder: str) -> Iterator[str]:
-        """Yield the library's own paths that it makes from its folder, so that no string shows them."""
+        """Yield the paths that the library derives from its own location, which no string shows."""
         for row in self._rows:
             if "{lib}" in row.opens:
                 yield posixpath.normpath(row.opens.replace("{lib}", folder))
 
     def is_sibling(self, name: str) -> bool:
-        return self._has("sibling", name)
+        return self._matches("sibling", name)
 
     def is_systems(self, path: str, known_own: str) -> bool:
-        """Tell whether the path, or a folder above it, belongs to the user's system. Those above `known_own` do not."""
+        """Tell whether the path or a parent belongs to the user's system. `known_own` and its parents never do."""
         while len(path) > 1 and not is_under(known_own, path):
-            if self._has("system", path):
+            if self._matches("system", path):
                 return True
             path = posixpath.dirname(path)
         return False
 
 
 def tries_each_system(paths: Iterable[str]) -> bool:
-    """Tell whether a binary that names these paths looks for the user's certificates by itself."""
-    return len(set(paths).intersection(USERS_CERTIFICATES["bundle"])) > 2
+    """Tell whether a binary names several distributions' CA bundles, and so finds the user's by itself."""
+    return len(set(paths).intersection(_DISTRIBUTION_CERTIFICATES["bundle"])) > 2
+
+
+@cache
+def _table() -> list[_PathRow]:
+    table = rows("run-time-paths", os.path.dirname(__file__))[1:]
+    return [_PathRow(kind, libraries.split(), names.split(), opens) for kind, libraries, names, opens in table]

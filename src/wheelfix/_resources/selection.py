@@ -1,4 +1,4 @@
-"""Carry out --include-data: choose what ships, and add its plugins to the graph."""
+"""Apply --include-data: choose the paths to ship, and add the plugins and the libraries they need to the graph."""
 
 import os
 import posixpath
@@ -39,41 +39,61 @@ def select_resources(
     return (selection.graph._replace(data=data.files()), data), findings
 
 
-def _included_paths(options: Options, host: Host) -> list[str]:
-    paths = [os.fspath(path) for path in options.include_data]
-    if "" in paths:
-        # It would stand for the current folder, and is more likely an unset variable.
-        raise OptionError("--include-data is empty", "give a path, or auto", options=["include_data"])
-    return [path if path == AUTO else _absolute(path, host) for path in paths]
+def data_paths(data: Resources) -> tuple[DataPath, ...]:
+    """List the shipped and the redirected paths for the result of a repair."""
+    paths = [
+        DataPath(
+            path=shipment.path,
+            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
+            library=shipment.opener.label if shipment.opener else None,
+            files=len(shipment.files),
+            size=shipment.size,
+        )
+        for shipment in data.shipments
+    ]
+    for sibling, binary in data.siblings:
+        size = binary.elf.size
+        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
+    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
+    return tuple(paths)
 
 
-def _excluded_patterns(options: Options, host: Host) -> list[str]:
-    """Make the paths of --exclude-data absolute. A name or a pattern stays as it is."""
-    return [_absolute(path, host) if "/" in path and path[0] != "*" else path for path in options.exclude_data]
-
-
-def _absolute(path: str, host: Host) -> str:
-    return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
+def review_passed_over(data: Resources, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
+    """Note the paths that were skipped, apart from those that the user excluded."""
+    reasons = _still_missing(data, passed_over)
+    if reasons:
+        # What is missing from a shipped folder matters most.
+        folders = tuple(f"{shipment.path}/" for shipment in data.shipments)
+        paths = sorted(reasons, key=lambda path: (not path.startswith(folders), path))
+        yield note(
+            Code.DATA_PASSED_OVER,
+            f"passed over {abbreviate(paths)}",
+            file=paths[0],
+            details=tuple(f"{path} is {reasons[path]}" for path in paths),
+        )
 
 
 class Selection:
-    """What ships with one wheel so far. Each plugin may bring libraries with paths of their own, so it grows."""
+    """The resources chosen for one wheel so far.
+
+    A plugin may need further libraries, which have resources of their own, so the choice repeats until nothing is new.
+    """
 
     def __init__(self, wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner) -> None:
         self._wheel, self.graph, self.resolver, self._scanner = wheel, graph, resolver, scanner
         self._finder, self._host = scanner.finder, scanner.host
         self._policy = policy = resolver.policy
-        self._requests = new_requests(_included_paths(policy.options, self._host), wheel, policy.history)
+        self._requests = _new_requests(_included_paths(policy.options, self._host), wheel, policy.history)
         self._excluded = _excluded_patterns(policy.options, self._host)
         self._gatherer = Gatherer(self._finder, policy, self._excluded)
         self.passed_over = self._gatherer.passed_over
         self._shipments: list[Shipment] = []
         self._siblings: list[tuple[Resource, Binary]] = []
         self._certificates: dict[str, Sequence[str]] = {}
-        self._own_strings = cache(self._read_own_strings)
+        self._member_strings = cache(self._read_member_strings)
 
     def select(self) -> tuple[Resources, list[Finding]]:
-        """Ship what the options ask for. `graph` then holds the plugins and siblings too."""
+        """Choose and lay out what the options ask for. Afterwards `graph` includes the plugins and siblings."""
         if not self.graph.shipped():
             return Resources(), []
         reported = self.resolver.findings
@@ -96,7 +116,7 @@ class Selection:
         return data, [
             *(finding for finding in self.resolver.findings if finding not in reported),
             *review_passed_over(data, self.passed_over),
-            *review_private(data, self._gatherer.private),
+            *_review_private(data, self._gatherer.private),
         ]
 
     def data(self) -> Resources:
@@ -108,20 +128,20 @@ class Selection:
         self._excluded += paths
 
     def strings(self, binary: Binary, tops: Iterable[str] = ()) -> Strings:
-        """Search a binary. One of the wheel's own has no prefix to go by, so `tops` adds folders to look for."""
+        """Return a binary's strings. A wheel's own binary has no prefix, so `tops` adds folders to look for."""
         if binary.path:
             return self._scanner.library_strings(binary, binary.path)
         named = (path.split("/")[1] for path in self._requests if path != AUTO)
-        return self._own_strings(binary.key, frozenset({*named, *tops}))
+        return self._member_strings(binary.key, frozenset({*named, *tops}))
 
-    def _read_own_strings(self, key: str, tops: frozenset[str]) -> Strings:
+    def _read_member_strings(self, key: str, tops: frozenset[str]) -> Strings:
         binary = self.graph.binaries[key]
         assert binary.place is not None
         with self._wheel.on_disk(self._wheel.members[binary.place]) as file:
             return self._scanner.strings(binary, file, tops)
 
     def resources(self, binary: Binary) -> list[Resource | PassedOver]:
-        """List what a shipped binary opens of its own, and the other existing paths that it names."""
+        """List a shipped binary's own resources, and each other existing path that it names as skipped."""
         if binary.path:
             return self._scanner.resources(binary, binary.path)
         return list(self._finder.resources(binary, self.strings(binary)))
@@ -130,11 +150,12 @@ class Selection:
         return any(is_under(resolved, shipment.resolved) for shipment in self._shipments)
 
     def _add_named(self, path: str) -> None:
+        """Add a path that the user named. One that holds the system's certificates is redirected instead."""
         shipped = self.graph.shipped()
         readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
-        stand_ins = (self._finder.users_certificates(rules, path) for rules in (*readers, Rules("")))
-        if places := next(filter(None, stand_ins), None):
-            self._lead_to_certificates(path, places)
+        replacements = (self._finder.users_certificates(rules, path) for rules in (*readers, Rules("")))
+        if places := next(filter(None, replacements), None):
+            self._redirect_certificates(path, places)
         else:
             self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
 
@@ -148,11 +169,11 @@ class Selection:
         return None
 
     def add_found(self, resource: Resource) -> None:
-        """Provide for a path that the user has not named."""
+        """Add a resource that wheelfix found by itself, unless it is excluded, private or unusable."""
         if is_excluded(resource.path, self._excluded):
             return
         if resource.use is ResourceKind.CERTIFICATES:
-            self._lead_to_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
+            self._redirect_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
         elif resource.use is ResourceKind.PRIVATE_CA:
             self.passed_over.append(PassedOver(resource.path, "a private choice of CA certificates"))
         elif resource.use is ResourceKind.SIBLING:
@@ -160,8 +181,8 @@ class Selection:
         elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
             self._add(shipment, strict=False)
 
-    def _lead_to_certificates(self, path: str, places: Sequence[str]) -> None:
-        # A system that has the very path keeps its certificates there. Anyone could make a build's folder.
+    def _redirect_certificates(self, path: str, places: Sequence[str]) -> None:
+        # The original path is tried first only under /etc and /usr. Any user could create a build's folder.
         first = [path] if path.startswith(("/etc/", "/usr/")) else []
         self._certificates[path] = tuple(dict.fromkeys([*first, *places]))
 
@@ -171,33 +192,36 @@ class Selection:
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
         if edge.kind is not LibrarySource.HOST or edge.target is None:
             return
-        if reason := self._why_private(edge.target, resource.opener) or self._cannot_load(edge.target):
+        if reason := self._why_private(edge.target, resource.opener) or self._why_unloadable(edge.target):
             self.passed_over.append(PassedOver(resource.path, reason))
         else:
             self.graph = self.graph._replace(included=(*self.graph.included, edge))
             self._siblings.append((resource, self.graph.binaries[edge.target]))
 
     def _why_private(self, key: str, opener: Binary) -> str | None:
-        """Say why a library that is opened by name may not ship unasked. Any place will do beside its opener."""
+        """Say why a sibling is too private to ship unasked. In its opener's folder, only permissions count."""
         library, other = self._finder.location(self.graph.binaries[key]), self._finder.location(opener)
         if library is None:
             return None
         privacy, installation = self._finder.privacy, self._finder.installation(opener, library.file)
         if other and other.folder == library.folder:
             return privacy.by_permissions(library.file, installation)
-        # It has a prefix of its own, but is held to its opener's permissions.
+        # It has a prefix of its own, but its permissions are compared with its opener's.
         built_in = installation.built_in or installation.prefix
         installation = installation._replace(prefix=library.prefix, built_in=built_in)
         return privacy.why_private(library.file, library.file, installation)
 
     def _add(self, shipment: Shipment, *, strict: bool) -> None:
-        """Add a shipment and its plugins. One that cannot load is passed over, or if `strict` left to be refused."""
+        """Add a shipment and its plugins.
+
+        A plugin that needs a missing library is skipped. With `strict` it stays, and the wheel is refused later.
+        """
         opener = shipment.opener or self.graph.shipped()[0]
         files = []
         for file in shipment.files:
-            reason = self._load(file, shipment.path + file.suffix, opener) if file.is_plugin else None
+            reason = self._resolve_plugin(file, shipment.path + file.suffix, opener) if file.is_plugin else None
             if file.is_plugin and not reason and not strict:
-                reason = self._cannot_load(file.source)
+                reason = self._why_unloadable(file.source)
             if reason:
                 self.passed_over.append(PassedOver(shipment.path + file.suffix, reason))
             else:
@@ -205,23 +229,23 @@ class Selection:
         if files:
             plugins = {file.source: opener.key for file in files if file.is_plugin}
             self.graph = self.graph._replace(plugins={**plugins, **self.graph.plugins})
-            self._absorb(shipment._replace(files=tuple(files)))
+            self._merge(shipment._replace(files=tuple(files)))
 
-    def _absorb(self, shipment: Shipment) -> None:
-        """Merge a shipment with those in it or around it. A file stays, even one that the outermost passes over."""
+    def _merge(self, shipment: Shipment) -> None:
+        """Merge a shipment with those inside or around it. A file stays even if the outermost one skipped it."""
         if outer := next((other for other in self._shipments if is_under(shipment.resolved, other.resolved)), None):
             self._shipments[self._shipments.index(outer)], shipment = shipment, outer
         files = {file.suffix: file for file in shipment.files}
         for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
             self._shipments.remove(inner)
             starts = {inner.resolved[len(shipment.resolved) :]}
-            # A link that is named ships under its own name too.
+            # A symlink that the user named is shipped under its own name too.
             starts |= {inner.path[len(shipment.path) :]} if is_under(inner.path, shipment.path) else set()
             files |= {at + file.suffix: file._replace(suffix=at + file.suffix) for at in starts for file in inner.files}
         self._shipments.append(shipment._replace(files=tuple(files[suffix] for suffix in sorted(files))))
 
-    def _load(self, file: ShipmentFile, path: str, opener: Binary) -> str | None:
-        """Resolve a plugin's closure, or say why another file must stand for it."""
+    def _resolve_plugin(self, file: ShipmentFile, path: str, opener: Binary) -> str | None:
+        """Resolve the dependencies of a plugin or helper program. Return a reason if it must be skipped."""
         elf = read_elf(file.source)
         if elf and elf.is_program:
             program = Binary(file.source, posixpath.basename(path), elf, path=file.source)
@@ -230,15 +254,15 @@ class Selection:
         edge = self.resolver.dlopen(opener.key, path)
         return None if edge.target == file.source else "a library that the wheel has from elsewhere"
 
-    def _cannot_load(self, key: str) -> str | None:
+    def _why_unloadable(self, key: str) -> str | None:
         edges = (edge for reached in self.graph.reach([key]) for edge in self.graph.edges[reached])
         missing = next((edge.name for edge in edges if edge.kind is LibrarySource.MISSING and not edge.optional), None)
         return missing and f"unusable here, where {missing} is missing"
 
     def _opened_by_name(self, shipped: list[Binary]) -> Iterator[tuple[str, str]]:
-        """Yield each name by which a shipped binary may open a library that ships under another, and its key."""
-        linked = (edge for binary in shipped for edge in self.graph.edges[binary.key])
-        renamed = {edge.target for edge in linked if edge.kind is LibrarySource.HOST}
+        """Yield the name and key of each renamed library that a shipped binary may dlopen by its old name."""
+        needed = (edge for binary in shipped for edge in self.graph.edges[binary.key])
+        renamed = {edge.target for edge in needed if edge.kind is LibrarySource.HOST}
         renamed -= {edge.target for edge in self.graph.included}
         libraries = [binary for binary in shipped if binary.key in renamed]
         keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
@@ -250,8 +274,25 @@ class Selection:
                     yield name, key
 
 
-def new_requests(requests: Sequence[str], wheel: Contents, history: History) -> list[str]:
-    """Return the values of --include-data that no earlier repair has carried out. Refuse those that come too late."""
+def _included_paths(options: Options, host: Host) -> list[str]:
+    paths = [os.fspath(path) for path in options.include_data]
+    if "" in paths:
+        # It would stand for the current folder, and is more likely an unset variable.
+        raise OptionError("--include-data is empty", "give a path, or auto", options=["include_data"])
+    return [path if path == AUTO else _absolute(path, host) for path in paths]
+
+
+def _excluded_patterns(options: Options, host: Host) -> list[str]:
+    """Make the paths of --exclude-data absolute. A name or a pattern stays as it is."""
+    return [_absolute(path, host) if "/" in path and path[0] != "*" else path for path in options.exclude_data]
+
+
+def _absolute(path: str, host: Host) -> str:
+    return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
+
+
+def _new_requests(requests: Sequence[str], wheel: Contents, history: History) -> list[str]:
+    """Return the --include-data values that no earlier repair has applied. Refuse any that it is too late for."""
     new = [request for request in dict.fromkeys(requests) if request not in history.data]
     imports = (symbol.name for elf in wheel.binaries.values() for symbol in elf.symbols.imports)
     if new and history.vendored and (AUTO in new or any(name.startswith("wheelfix_") for name in imports)):
@@ -261,29 +302,14 @@ def new_requests(requests: Sequence[str], wheel: Contents, history: History) -> 
 
 
 def _still_missing(data: Resources, passed_over: Iterable[PassedOver]) -> dict[str, str]:
-    """Map each path that the user has neither shipped nor left out by another option to its reason."""
+    """Map each skipped path to its reason, unless another option has shipped or excluded it."""
     taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
     taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
     return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
 
 
-def review_passed_over(data: Resources, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
-    """List what was passed over, other than on the user's own word."""
-    reasons = _still_missing(data, passed_over)
-    if reasons:
-        # What is missing from a shipped folder matters most.
-        folders = tuple(f"{shipment.path}/" for shipment in data.shipments)
-        paths = sorted(reasons, key=lambda path: (not path.startswith(folders), path))
-        yield note(
-            Code.DATA_PASSED_OVER,
-            f"passed over {abbreviate(paths)}",
-            file=paths[0],
-            details=tuple(f"{path} is {reasons[path]}" for path in paths),
-        )
-
-
-def review_private(data: Resources, private: Iterable[PassedOver]) -> Iterator[Finding]:
-    """Warn of what is held back of a folder that the user named, and so expects to ship whole."""
+def _review_private(data: Resources, private: Iterable[PassedOver]) -> Iterator[Finding]:
+    """Warn of private files omitted from a folder that the user named, and so expects to be complete."""
     if reasons := _still_missing(data, private):
         yield warning(
             Code.PRIVATE_DATA,
@@ -292,22 +318,3 @@ def review_private(data: Resources, private: Iterable[PassedOver]) -> Iterator[F
             details=tuple(f"{path} is {reason}" for path, reason in reasons.items()),
             remedy="name a file in --include-data if it is meant for everyone, or else in --exclude-data",
         )
-
-
-def data_paths(data: Resources) -> tuple[DataPath, ...]:
-    """List what --include-data ships, and the certificate paths that it leads to the user's own."""
-    paths = [
-        DataPath(
-            path=shipment.path,
-            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
-            library=shipment.opener.label if shipment.opener else None,
-            files=len(shipment.files),
-            size=shipment.size,
-        )
-        for shipment in data.shipments
-    ]
-    for sibling, binary in data.siblings:
-        size = binary.elf.size
-        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
-    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
-    return tuple(paths)

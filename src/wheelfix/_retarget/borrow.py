@@ -1,4 +1,4 @@
-"""Stand-ins from a library of the compiler's, which then ships like any vendored one."""
+"""Take replacements from one of the compiler's shared libraries, such as libquadmath, which is then vendored."""
 
 from collections.abc import Sequence
 
@@ -15,31 +15,31 @@ from wheelfix._stages.rewrite.pending import PendingFile
 
 
 def supply_borrowed(
-    found: Blocked, graph: Graph, minor: int, compiler: Compiler, barred: Sequence[str]
+    found: Blocked, graph: Graph, minor: int, compiler: Compiler, forbidden: Sequence[str]
 ) -> tuple[Blocked, list[PendingFile]]:
-    """Find the libraries that the "borrow" rules name. Where one is not to be had, its rules become refusals."""
+    """Find the libraries that the "borrow" rules name. If one is unavailable, its rules become refusals."""
     libraries: dict[str, PendingFile] = {}
-    lacks: dict[str, str] = {}
+    unavailable: dict[str, str] = {}
     for name in sorted({rule.home for _, _, rule in choices(found, minor) if rule.treatment == "borrow"}):
         try:
-            if matches(name, barred):
+            if matches(name, forbidden):
                 raise CompileError(f"its stand-in is in {name}, which --deny or --exclude keeps out")
-            libraries[name] = _find(name, graph, compiler)
+            libraries[name] = _find_library(name, graph, compiler)
         except CompileError as cause:
-            lacks[name] = str(cause)
+            unavailable[name] = str(cause)
 
     def revise(rule: Rule) -> Rule:
         library = libraries.get(rule.home)
         if rule.treatment != "borrow" or (library and library.binary.elf.symbols.defines(rule.name)):
             return rule
-        remark = lacks.get(rule.home, f"{rule.home} lacks {rule.name}")
+        remark = unavailable.get(rule.home, f"{rule.home} lacks {rule.name}")
         return Rule("refuse", remark=remark, floor=None, way_out=f"install GCC's {rule.home} and let it ship")
 
-    return revised(found, revise) if libraries or lacks else found, list(libraries.values())
+    return revised(found, revise) if libraries or unavailable else found, list(libraries.values())
 
 
-def _find(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
-    """Take the copy that is vendored anyway, or else the compiler's."""
+def _find_library(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
+    """Use the copy that is already vendored, or else the compiler's."""
     for binary in graph.shipped():
         if binary.path and binary.elf.soname == name:
             return PendingFile(binary, graph.edges[binary.key])
@@ -52,5 +52,5 @@ def _find(name: str, graph: Graph, compiler: Compiler) -> PendingFile:
     if elf is None or (elf.arch, elf.soname) != (graph.arch, name):
         raise CompileError(f"{path} is not {name} for {graph.arch}")
     return PendingFile(
-        Binary(path, name, elf, path=path), [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed]
+        Binary(path, name, elf, path=path), [Edge(needed.name, LibrarySource.SYSTEM) for needed in elf.needed]
     )

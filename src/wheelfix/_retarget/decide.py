@@ -1,4 +1,4 @@
-"""Find the rules that can remove each need that blocks a tag. No file is read here, so a hint costs little."""
+"""Find the needs that are too new for a tag, and the rules that can remove each. No binary is read here."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,8 @@ from wheelfix._stages.judge.verdict import Verdict
 LIBMVEC = "libmvec.so.1"
 #: Code tests a weak symbol before it calls it, so it is enough to drop the version.
 _WEAK = Rule("weak", remark="weak references are null where glibc lacks the function")
-#: For needs that name no symbol. Every rewrite unpacks relocations, and drops the records and links that fall idle.
+#: For needs that name no symbol. Every rewrite unpacks relocations, and drops unused version needs and
+#: DT_NEEDED entries.
 _STRUCTURAL = Rule("structural")
 
 
@@ -40,12 +41,12 @@ class Obstacle(NamedTuple):
         return min(filter(None, [self.need.minor, *(rule.floor for rule in self.rules)]), default=None)
 
 
-#: A file's key, and what blocks the tag there.
+#: The obstacles in each file, by its key.
 Blocked = dict[str, list[Obstacle]]
 
 
 def blocked(graph: Graph, minor: int) -> Blocked:
-    """Find what keeps each shipped file from the tag."""
+    """Find the obstacles in each shipped file."""
     needs: defaultdict[str, list[Need]] = defaultdict(list)
     for need in needs_of(graph):
         if need.blocks(minor):
@@ -62,7 +63,7 @@ def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
 
 
 def revised(found: Blocked, revise: Callable[[Rule], Rule]) -> Blocked:
-    """Pass every rule through a function."""
+    """Apply a function to every rule."""
     return {key: [o._replace(rules=list(map(revise, o.rules))) for o in in_file] for key, in_file in found.items()}
 
 
@@ -87,11 +88,11 @@ def obstacles(binary: Binary, needs: list[Need]) -> Iterator[Obstacle]:
 
 
 def with_fixes(binary: Binary, edges: Sequence[Edge], found: Sequence[Obstacle], minor: int) -> list[Obstacle]:
-    """Add the functions that the tag's oldest system has, but in which it behaves otherwise than a new one."""
+    """Add an obstacle for each imported function that exists on the tag's oldest system, but behaves differently."""
     symbols = binary.elf.symbols
     system = {edge.name: edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
     # A symbol that no rule can lower must stay a refusal.
-    stuck = {obstacle.symbol for obstacle in found if not obstacle.rule(minor)}
+    unreplaceable = {obstacle.symbol for obstacle in found if not obstacle.rule(minor)}
     fixed: dict[Import, Obstacle] = {}
     for fix in fixes(binary.elf.arch):
         if minor >= fix.minor or (fix.only_with and all(symbol.name != fix.only_with for symbol in symbols.imports)):
@@ -100,13 +101,14 @@ def with_fixes(binary: Binary, edges: Sequence[Edge], found: Sequence[Obstacle],
             library = system.get(symbol.library or "")
             rule = fix.row.rule_for(symbol.name) if library in fix.libraries else None
             # An earlier repair's shim calls the function that it fixes, and must not come to call itself.
-            if rule and symbol not in stuck and not symbols.defines(SHIM_PREFIX + rule.name):
+            if rule and symbol not in unreplaceable and not symbols.defines(SHIM_PREFIX + rule.name):
                 need = Need(binary.key, Code.UNVERSIONED_SYMBOL, fix.minor, f"a newer {library}", library)
                 fixed.setdefault(symbol, Obstacle(need, symbol, [])).rules.append(rule)
     return [*(obstacle for obstacle in found if obstacle.symbol not in fixed), *fixed.values()]
 
 
 def _is_structural(binary: Binary, need: Need) -> bool:
+    """Tell whether a need without symbols disappears when the file's dynamic tables are rewritten."""
     if need.code == Code.PACKED_RELOCATIONS:
         # A static program relocates itself, from tables whose address is in its code.
         return bool(binary.elf.interpreter or not binary.elf.is_program)
@@ -144,7 +146,7 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
         if need.blocks(OLDEST):
             needs[need.key].append(need)
     found = [obstacle for key in needs for obstacle in obstacles(graph.binaries[key], needs[key])]
-    now, reach = _reach(o.need.minor for o in found), _reach(o.floor for o in found)
+    now, reach = _oldest_allowed(o.need.minor for o in found), _oldest_allowed(o.floor for o in found)
 
     def tag(minor: int) -> Tag:
         known = GLIBC.minors(graph.arch)
@@ -158,12 +160,12 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
 
     advice = [f"--retarget can lower it as far as --plat {tag(reach)}"] if reach and reach != now else []
     # A vendored library brings needs of its own, which are not known until it has been found.
-    further_on = _reach(o.floor for o in found if not _is_vendorable(o))
-    goal = further_on and max(further_on, wanted.minor if wanted else OLDEST)
+    with_vendoring = _oldest_allowed(o.floor for o in found if not _is_vendorable(o))
+    goal = with_vendoring and max(with_vendoring, wanted.minor if wanted else OLDEST)
     if goal and (reach is None or goal < reach):
-        stuck = [o for o in found if o.floor is None or o.floor > goal]
-        flags = " ".join(f"--vendor {name}" for name in sorted({o.need.library or "" for o in stuck}))
-        if any(o.need.blocks(goal) and o not in stuck for o in found) or not wanted:
+        unreplaceable = [o for o in found if o.floor is None or o.floor > goal]
+        flags = " ".join(f"--vendor {name}" for name in sorted({o.need.library or "" for o in unreplaceable}))
+        if any(o.need.blocks(goal) and o not in unreplaceable for o in found) or not wanted:
             advice.append(f"--retarget {flags} may reach {tag(goal)}")
     elif advice and reach and reach > OLDEST:
         names = sorted({o.symbol.name if o.symbol else o.need.what for o in found if o.floor == reach})
@@ -171,7 +173,8 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
     return "; ".join(advice) or None
 
 
-def _reach(floors: Iterable[int | None]) -> int | None:
+def _oldest_allowed(floors: Iterable[int | None]) -> int | None:
+    """Return the oldest glibc minor version that all the floors allow, or None if one of them allows none."""
     distinct = set(floors)
     return None if None in distinct else max([OLDEST, *filter(None, distinct)])
 

@@ -18,41 +18,41 @@ _LIBPTHREAD_MERGED, _PACKED_RELOCATIONS = 34, 36
 def lower(file: PendingFile, found: Sequence[Obstacle], minor: int, added: Mapping[str, str]) -> None:
     """Add the lowering of one file to its pending edit. Every obstacle has a rule.
 
-    `added` gives the key of each library that ships for the sake of retargeting, by its name.
+    `added` maps the SONAME of each library that retargeting adds to its key.
     """
     elf, arch = file.binary.elf, file.binary.elf.arch
     rebind: dict[Import, Import] = {}
-    gone: dict[LibraryVersion, LibraryVersion | None] = {}
+    versions: dict[LibraryVersion, LibraryVersion | None] = {}
     for obstacle in found:
         rule = obstacle.rule(minor)
         assert rule is not None
         if obstacle.symbol:
-            rebind[obstacle.symbol] = _link_stand_in(file, obstacle.symbol, rule, added)
+            rebind[obstacle.symbol] = _replacement_import(file, obstacle.symbol, rule, added)
         else:
-            gone |= {n[:2]: None for n in elf.version_needs if _is_record_of(n[:2], obstacle, file)}
-    # The loader checks a version's record even where no symbol has that version any more.
-    left = {(symbol.library, symbol.version) for symbol in (rebind.get(old, old) for old in elf.symbols.imports)}
-    vacated = {(symbol.library, symbol.version) for symbol in rebind} - left
-    gone |= {need[:2]: None for need in elf.version_needs if need[:2] in vacated}
-    if any(o.need.library == LIBMVEC for o in found) and all(library != LIBMVEC for library, _ in left):
+            versions |= {n[:2]: None for n in elf.version_needs if _is_version_need_of(n[:2], obstacle, file)}
+    # The loader checks every version need, even one that no symbol refers to any more.
+    still_used = {(symbol.library, symbol.version) for symbol in (rebind.get(old, old) for old in elf.symbols.imports)}
+    unused = {(symbol.library, symbol.version) for symbol in rebind} - still_used
+    versions |= {need[:2]: None for need in elf.version_needs if need[:2] in unused}
+    if any(o.need.library == LIBMVEC for o in found) and all(library != LIBMVEC for library, _ in still_used):
         # x86_64 has had that library since glibc 2.22, and aarch64 since 2.38.
         file.edges = [edge for edge in file.edges if edge.name != LIBMVEC]
-        gone |= {need[:2]: None for need in elf.version_needs if need.library == LIBMVEC}
-    if gone and len(gone) == len({need[:2] for need in elf.version_needs}):
+        versions |= {need[:2]: None for need in elf.version_needs if need.library == LIBMVEC}
+    if versions and len(versions) == len({need[:2] for need in elf.version_needs}):
         # glibc cannot load a file that has versions on its symbols and no version table.
-        gone[next(iter(gone))] = file.link(Edge("libc.so.6", LibrarySource.SYSTEM)), FIRST_VERSION[arch]
+        versions[next(iter(versions))] = file.link(Edge("libc.so.6", LibrarySource.SYSTEM)), FIRST_VERSION[arch]
     uses_cxx = any(edge.library == "libstdc++.so.6" for edge in file.edges)
     if minor < _LIBPTHREAD_MERGED and (elf.is_program or uses_cxx):
-        # The file was built where threads are always there. An old libstdc++ has none unless libpthread is loaded.
+        # Since glibc 2.34 libc has the thread functions. Before, libstdc++ has threads only if libpthread is loaded.
         file.link(Edge("libpthread.so.0", LibrarySource.SYSTEM))
-    edit = Edit(rebind=tuple(rebind.items()), versions=tuple(gone.items()))
-    # Without their version marker, packed relocations load on no glibc at all.
+    edit = Edit(rebind=tuple(rebind.items()), versions=tuple(versions.items()))
+    # glibc refuses DT_RELR without the version need GLIBC_ABI_DT_RELR, so the two go together.
     unpack = minor < _PACKED_RELOCATIONS or any(obstacle.need.code == Code.PACKED_RELOCATIONS for obstacle in found)
     file.add(Rewrite.RETARGET, edit._replace(plain_relocations=unpack))
 
 
-def _link_stand_in(file: PendingFile, symbol: Import, rule: Rule, added: Mapping[str, str]) -> Import:
-    """Link the file to the library that has the stand-in, and return the new import."""
+def _replacement_import(file: PendingFile, symbol: Import, rule: Rule, added: Mapping[str, str]) -> Import:
+    """Add a DT_NEEDED entry for the library that defines the replacement, and return the new import."""
     if rule.treatment == "keep":
         return symbol
     if rule.treatment == "weak":
@@ -67,11 +67,11 @@ def _link_stand_in(file: PendingFile, symbol: Import, rule: Rule, added: Mapping
     if rule.treatment == "shim":
         return Import(SHIM_PREFIX + rule.name, None, None, symbol.weak)
     if not file.binary.elf.version_needs:
-        # Such a file has no version table. It only ever lacks new names, whose stand-ins have one version.
+        # Such a file has no version table. It only ever lacks new names, whose replacements have one version.
         return symbol._replace(name=rule.name)
     return Import(rule.name, library, rule.version, symbol.weak)
 
 
-def _is_record_of(record: LibraryVersion, obstacle: Obstacle, file: PendingFile) -> bool:
-    library = next((edge.library for edge in file.edges if edge.name == record[0]), record[0])
-    return (library, record[1]) == (obstacle.need.library, obstacle.need.version)
+def _is_version_need_of(version_need: LibraryVersion, obstacle: Obstacle, file: PendingFile) -> bool:
+    library = next((edge.library for edge in file.edges if edge.name == version_need[0]), version_need[0])
+    return (library, version_need[1]) == (obstacle.need.library, obstacle.need.version)

@@ -15,38 +15,29 @@ _REBUILD = "rebuild it on the older system, or ask for a later tag with --plat"
 
 
 def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
-    """Yield an error for each file and library whose symbols have no stand-in."""
+    """Yield an error for each file and library whose symbols have no replacement."""
     chains = graph.chains()
     for key, in_file in found.items():
         label = graph.binaries[key].label
-        stuck: defaultdict[str | None, list[Obstacle]] = defaultdict(list)
+        unreplaceable: defaultdict[str | None, list[Obstacle]] = defaultdict(list)
         for obstacle in in_file:
             if obstacle.rule(tag.minor) is None:
-                stuck[obstacle.need.library].append(obstacle)
-        for library, group in stuck.items():
+                unreplaceable[obstacle.need.library].append(obstacle)
+        for library, group in unreplaceable.items():
             floors = [obstacle.floor for obstacle in group]
             reach = "" if None in floors else f"; these need {tag._replace(minor=max(filter(None, floors)))}"
             remedy = f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD
-            ways = {rule.way_out for obstacle in group for rule in obstacle.rules if rule.way_out}
+            remedies = {rule.way_out for obstacle in group for rule in obstacle.rules if rule.way_out}
             yield error(
                 Code.CANNOT_RETARGET,
                 f"{label} cannot be lowered to {tag}{reach}",
                 file=label,
                 library=library,
                 symbols=tuple(sorted({obstacle.symbol.name for obstacle in group if obstacle.symbol})),
-                details=tuple(sorted(set(map(_why, group)))),
+                details=tuple(sorted(set(map(_describe, group)))),
                 chain=chains(key),
-                remedy="; or ".join([*sorted(ways), remedy]),
+                remedy="; or ".join([*sorted(remedies), remedy]),
             )
-
-
-def _why(obstacle: Obstacle) -> str:
-    need, symbol = obstacle.need, obstacle.symbol
-    if symbol is None:
-        static = ", which a static program applies itself" if need.code == Code.PACKED_RELOCATIONS else ""
-        return f"it needs {need.what}{static}"
-    reason = next((f": {rule.remark}" for rule in obstacle.rules if rule.treatment == "refuse"), "")
-    return f"{symbol.name} ({symbol.version or need.version or need.what}){reason}"
 
 
 def summary(found: Blocked, tag: Tag) -> Finding:
@@ -81,3 +72,12 @@ def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
             )
         )
     return sorted(findings, key=lambda finding: finding.symbols)
+
+
+def _describe(obstacle: Obstacle) -> str:
+    need, symbol = obstacle.need, obstacle.symbol
+    if symbol is None:
+        static = ", which a static program applies itself" if need.code == Code.PACKED_RELOCATIONS else ""
+        return f"it needs {need.what}{static}"
+    reason = next((f": {rule.remark}" for rule in obstacle.rules if rule.treatment == "refuse"), "")
+    return f"{symbol.name} ({symbol.version or need.version or need.what}){reason}"

@@ -1,4 +1,4 @@
-"""The steps of retargeting: find what blocks the tag, supply the stand-ins or refuse, and add each file's edit."""
+"""Run the steps of retargeting on a graph."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ def _vendors_a_runtime(graph: Graph) -> bool:
     return graph.libc is GLIBC and any(copy.elf.soname in ("libstdc++.so.6", "libgcc_s.so.1") for copy in copies)
 
 
-def _out_of_range(graph: Graph, tag: Tag) -> str | None:
+def _why_unsupported(graph: Graph, tag: Tag) -> str | None:
     if tag.libc is None:
         return f"--retarget needs a manylinux tag to aim at, and {tag} names no glibc"
     if graph.arch not in FIRST_VERSION:
@@ -56,26 +56,23 @@ def _out_of_range(graph: Graph, tag: Tag) -> str | None:
 
 
 def _lower_all(
-    pending: PendingFiles, wheel: Wheel, tag: Tag, compiler: Compiler, barred: Sequence[str]
+    pending: PendingFiles, wheel: Wheel, tag: Tag, compiler: Compiler, forbidden: Sequence[str]
 ) -> list[Finding]:
-    """Add the lowering to each file's pending edit.
-
-    No library is added whose name matches a pattern in `barred`.
-    """
+    """Add the lowering to each file's pending edit. No library that matches a `forbidden` pattern is added."""
     graph, minor = pending.graph, tag.minor
-    if problem := _out_of_range(graph, tag):
+    if problem := _why_unsupported(graph, tag):
         remedy = "drop --retarget, and build on the oldest system to support"
         return [error(Code.CANNOT_RETARGET, problem, remedy=remedy)]
     if graph.libc is not GLIBC:
         return []
 
-    found = _obstacles(graph, best_tag(wheel.name.platforms), minor)
+    found = _find_obstacles(graph, best_tag(wheel.name.platforms), minor)
     found, nonshared = supply_nonshared(found, graph.arch, minor, compiler)
-    found, borrowed = supply_borrowed(found, graph, minor, compiler, barred)
+    found, borrowed = supply_borrowed(found, graph, minor, compiler, forbidden)
     libraries = [nonshared, *borrowed] if nonshared else borrowed
-    found = _with_own_obstacles(found, libraries, graph, minor)
+    found = _with_library_obstacles(found, libraries, graph, minor)
 
-    findings = list(refusals(_with(graph, libraries), found, tag))
+    findings = list(refusals(_with_libraries(graph, libraries), found, tag))
     if shimmed := {rule for _, _, rule in choices(found, minor) if rule.treatment == "shim"}:
         shim = build_shim(graph.arch, minor, shimmed, compiler)
         if isinstance(shim, Finding):
@@ -84,7 +81,7 @@ def _lower_all(
     if findings:
         return findings
 
-    pending.graph = _with(graph, libraries)
+    pending.graph = _with_libraries(graph, libraries)
     added = {library.binary.elf.soname or "": library.binary.key for library in libraries}
     for key, in_file in found.items():
         lower(pending[key], in_file, minor, added)
@@ -96,10 +93,10 @@ def _lower_all(
     return [*([summary(found, tag)] if found else []), *changes, *(finding for scan in scans for finding in scan)]
 
 
-def _obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
-    """Find what is too new, and the fixes that files from a newer system may count on.
+def _find_obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
+    """Find the imports that are too new, and the old functions whose newer behaviour a file may rely on.
 
-    Such a file is one that is too new, or one of the wheel's own unless the wheel claims the tag already.
+    The latter applies to every file that is too new, and to the wheel's own files unless it already claims the tag.
     """
     found = blocked(graph, minor)
     is_new_build = not (claim and claim.libc is GLIBC and claim.minor <= minor)
@@ -109,19 +106,22 @@ def _obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
     return {key: in_file for key, in_file in found.items() if in_file}
 
 
-def _with(graph: Graph, libraries: Sequence[PendingFile]) -> Graph:
-    """Add libraries to the graph. They ship once some file links to them."""
+def _with_libraries(graph: Graph, libraries: Sequence[PendingFile]) -> Graph:
+    """Add libraries to the graph. Each is shipped only once some file needs it."""
     return graph.replaced((file.binary for file in libraries), {f.binary.key: tuple(f.edges) for f in libraries})
 
 
-def _with_own_obstacles(found: Blocked, libraries: Sequence[PendingFile], graph: Graph, minor: int) -> Blocked:
-    """Add what is too new in the libraries of stand-ins, which come from this machine too. Only the shim can help."""
+def _with_library_obstacles(found: Blocked, libraries: Sequence[PendingFile], graph: Graph, minor: int) -> Blocked:
+    """Add the obstacles in the libraries of replacements, which were built for the build machine too.
+
+    Their own replacements cannot come from yet another such library, only from the system or the shim.
+    """
     keys = tuple(library.binary.key for library in libraries if library.binary.key not in found)
-    extended = _with(graph, libraries)._replace(own=keys)
-    theirs = blocked(extended, minor) if keys else {}
+    extended = _with_libraries(graph, libraries)._replace(own=keys)
+    in_libraries = blocked(extended, minor) if keys else {}
     found = dict(found)
     for key in keys:
-        in_file = with_fixes(extended.binaries[key], extended.edges[key], theirs.get(key, []), minor)
+        in_file = with_fixes(extended.binaries[key], extended.edges[key], in_libraries.get(key, []), minor)
         if in_file:
             found[key] = [
                 o._replace(rules=[rule for rule in o.rules if rule.treatment not in ("nonshared", "borrow")])

@@ -1,8 +1,8 @@
-"""The tables of what may stand in for a symbol.
+"""Read the tables of replacements for symbols.
 
 rules.tsv covers symbols that are too new, and scripts/propose_rules.py proposes its rows. fixes.tsv covers old
 functions whose behaviour changed without a new version. In both, a symbol is a name, a regular expression, or
-NAME=OTHER where the stand-in has another name. An earlier row is preferred.
+NAME=OTHER where the replacement has another name. An earlier row is preferred.
 """
 
 import os
@@ -20,28 +20,28 @@ OLDEST = 17
 FIRST_VERSION = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
 SHIM_PREFIX = "wheelfix_"
 
-#: docs/guides/retargeting.md explains those of the tables. decide.py adds the last two.
+#: docs/guides/retargeting.md explains the treatments in the tables. "weak" and "structural" are in neither table.
 Treatment = Literal["alias", "compatible", "shim", "nonshared", "borrow", "keep", "refuse", "weak", "structural"]
 
 
 class Rule(NamedTuple):
-    """One way to do without a symbol."""
+    """One way to replace a symbol."""
 
     treatment: Treatment
-    #: The stand-in's name.
+    #: The replacement's name.
     name: str = ""
-    #: Where the stand-in lives: a library, or the shim's source files.
+    #: What defines the replacement: a library, or the shim's source files.
     home: str = ""
-    #: The stand-in's version. For code that wheelfix builds, the newest version that the code calls.
+    #: The replacement's version. For code that wheelfix builds, the newest version that the code calls.
     version: str = ""
     #: What differs at run time, or the reason for a refusal.
     remark: str = ""
     severity: Severity = "note"
-    #: The oldest glibc minor version whose tag allows the stand-in, or None for a refusal.
+    #: The oldest glibc minor version whose tag allows the replacement, or None for a refusal.
     floor: int | None = OLDEST
-    #: The minor version of the glibc that brought or fixed the symbol, or 0 for another library's symbol.
+    #: The minor version of the glibc that introduced or fixed the symbol, or 0 for another library's symbol.
     since: int = 0
-    #: For a refusal that the build machine is to blame for, what to change there.
+    #: For a refusal that the build machine causes, what to change there.
     way_out: str = ""
 
 
@@ -49,7 +49,7 @@ class Row(NamedTuple):
     """A line of either table."""
 
     rule: Rule
-    #: The stand-in's name for each symbol that is spelt out.
+    #: The replacement's name for each symbol that is listed by name.
     names: dict[str, str]
     pattern: re.Pattern[str] | None
 
@@ -60,7 +60,7 @@ class Row(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """Functions that every tag has, and that behave otherwise on an older system."""
+    """Functions that every tag has, and that behave differently on an older system."""
 
     row: Row
     #: The oldest glibc minor version whose tag has the present behaviour.

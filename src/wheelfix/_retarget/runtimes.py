@@ -21,14 +21,14 @@ from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
 from wheelfix._stages.rewrite.pending import PendingFiles
 
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"
-_OUTSIDE = (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.DRIVER)
+_OUTSIDE_THE_WHEEL = (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.DRIVER)
 
 
 def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[str]) -> list[Finding]:
     """Add the edits that keep a vendored libstdc++ or libgcc_s apart from the system's, or refuse it."""
     graph = pending.graph
     copies = [b for b in graph.shipped() if b.path and b.elf.soname in (LIBSTDCXX, LIBGCC)]
-    findings = [finding for copy in copies for finding in _obstacles(graph, copy, copies, keep_name)]
+    findings = [finding for copy in copies for finding in _refusals(graph, copy, copies, keep_name)]
     if findings:
         return findings
     for copy in copies:
@@ -48,17 +48,17 @@ def _refusal(message: str, library: str, remedy: str, **evidence: object) -> Fin
     return error(Code.CANNOT_RETARGET, message, library=library, remedy=remedy, **evidence)
 
 
-def _obstacles(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
+def _refusals(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Sequence[str]) -> Iterator[Finding]:
     name = copy.elf.soname or ""
-    twin = next(other for other in copies if other.elf.soname == name)
+    first_copy = next(other for other in copies if other.elf.soname == name)
     if graph.arch not in FIRST_VERSION:
         message = f"a private {name} can be made for {' and '.join(FIRST_VERSION)}, not for {graph.arch}"
         yield _refusal(message, name, "link with -static-libstdc++ -static-libgcc instead")
     elif matches(name, keep_name) or any(edge.target == copy.key for edge in graph.included):
         message = f"{name} cannot ship under its own name: whichever copy loads first would serve the whole process"
         yield _refusal(message, name, f"use --vendor {name} without --keep-name or --include")
-    elif twin is not copy:
-        message = f"the wheel's files load two different copies of {name}: {twin.path} and {copy.path}"
+    elif first_copy is not copy:
+        message = f"the wheel's files load two different copies of {name}: {first_copy.path} and {copy.path}"
         yield _refusal(message, name, "name the newer one's folder with --lib-dir")
     elif name == LIBSTDCXX and not copy.elf.symbols.defined_versions:
         message = f"{copy.path} has no symbol versions, so it cannot be kept apart from the system's copy"
@@ -73,7 +73,7 @@ def _outside_cxx_calls(graph: Graph, runtime: Binary) -> Iterator[Finding]:
     defined: set[str] | None = None
     for binary in shipped:
         edges = graph.edges[binary.key]
-        inside = {edge.name for edge in edges if edge.kind not in _OUTSIDE}
+        inside = {edge.name for edge in edges if edge.kind not in _OUTSIDE_THE_WHEEL}
         mangled = [s for s in binary.elf.symbols.imports if s.name.startswith("_Z") and s.library not in inside]
         if not mangled:
             continue
@@ -82,7 +82,7 @@ def _outside_cxx_calls(graph: Graph, runtime: Binary) -> Iterator[Finding]:
         # An unversioned weak reference is a hook that need not exist, such as a thread_local's initialiser.
         foreign = sorted(s.name for s in mangled if s.library or not (s.weak or s.name in defined))
         if foreign:
-            outside = [edge.library for edge in edges if edge.kind in _OUTSIDE]
+            outside = [edge.library for edge in edges if edge.kind in _OUTSIDE_THE_WHEEL]
             yield _refusal(
                 f"{binary.label} cannot have a private {LIBSTDCXX}, since it passes C++ objects to "
                 f"{abbreviate(outside) or 'code'} outside the wheel",
@@ -109,25 +109,30 @@ def _isolate_libstdcxx(pending: PendingFiles, runtime: Binary, distribution: str
 
     for binary in (binary for binary in graph.shipped() if binary is not runtime):
         elf, edges = binary.elf, graph.edges[binary.key]
-        link = next((edge.name for edge in edges if edge.target == runtime.key and elf.version_needs), None)
+        runtime_name = next((edge.name for edge in edges if edge.target == runtime.key and elf.version_needs), None)
         own = [symbol for symbol in elf.symbols.exports() if symbol.name in instances or symbol.name in unique]
         others = {None, *(edge.name for edge in edges if edge.target not in (None, runtime.key))}
         edit = Edit(
-            versions=tuple((n[:2], (n.library, prefix + n.version)) for n in elf.version_needs if n.library == link),
+            versions=tuple(
+                (n[:2], (n.library, prefix + n.version)) for n in elf.version_needs if n.library == runtime_name
+            ),
             # Only what the runtime defines is touched, so the wheel's own singletons stay unique.
             demote=frozenset(symbol.name for symbol in own if symbol.binding == STB_GNU_UNIQUE),
             # A file's own instance of one of the runtime's templates would bind to the system's copy, or stay one
             # for each module. A program comes first in every search and addresses its copies directly.
             undefine=tuple(
-                Import(symbol.name, link, instances[symbol.name], False)
-                for symbol in (own if link and not elf.is_program else ())
+                Import(symbol.name, runtime_name, instances[symbol.name], False)
+                for symbol in (own if runtime_name and not elf.is_program else ())
                 if symbol.binding in (STB_GNU_UNIQUE, STB_WEAK) and symbol.name in instances
             ),
-            # The linker may have taken such an instance from another library, which now gives it up.
+            # The linker may have taken such an instance from another library, which now imports it too.
             rebind=tuple(
-                (symbol, symbol._replace(library=link, version=instances[symbol.name] if link else None))
+                (
+                    symbol,
+                    symbol._replace(library=runtime_name, version=instances[symbol.name] if runtime_name else None),
+                )
                 for symbol in elf.symbols.imports
-                if symbol.library in others and symbol.name in instances and (link or symbol.library)
+                if symbol.library in others and symbol.name in instances and (runtime_name or symbol.library)
             ),
         )
         if edit != NO_EDIT:
@@ -140,9 +145,9 @@ def _is_instance(name: str) -> bool:
 
 
 def _isolate_libgcc(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
-    """Link a vendored libgcc_s after the system's, for its newer symbol versions only.
+    """List a vendored libgcc_s after the system's in DT_NEEDED, and use it for newer symbol versions only.
 
-    A process must have one unwinder, so the system's copy keeps all that every tag allows, the unwinder included.
+    A process must have one unwinder, so each version that every tag allows stays bound to the system's copy.
     """
     graph, private, used = pending.graph, "libgcc_s-private.so.1", False
 
@@ -157,7 +162,7 @@ def _isolate_libgcc(pending: PendingFiles, copy: Binary) -> Iterator[Finding]:
         file, needs = pending[binary.key], [n for n in binary.elf.version_needs if n.library == edge.name]
         at = file.edges.index(edge)
         if any(other.kind is LibrarySource.WHEEL and other.name != LIBGCC == unhashed(other.name) for other in edges):
-            # An earlier repair made this pair of links.
+            # An earlier repair added this pair of DT_NEEDED entries.
             file.edges[at] = Edge(edge.name, LibrarySource.SYSTEM)
             continue
         file.edges[at : at + 1] = [Edge(LIBGCC, LibrarySource.SYSTEM), edge._replace(name=private)]

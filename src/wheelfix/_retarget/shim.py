@@ -5,34 +5,27 @@ import re
 from collections.abc import Collection
 
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.image import ElfError
-from wheelfix._elf.retable import rewrite_tables
-from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
+from wheelfix._loader.graph import Graph
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
 from wheelfix._retarget.decide import blocked, choices
 from wheelfix._retarget.lower import SHIM, lower
 from wheelfix._retarget.rules import SHIM_PREFIX, Rule, shim_rows
-from wheelfix._stages.rewrite.compiler import CompileError, Compiler
+from wheelfix._stages.rewrite.compiler import (
+    PORTABLE_FLAGS,
+    CompileError,
+    Compiler,
+    generated_library,
+    with_edit_applied,
+)
 from wheelfix._stages.rewrite.pending import PendingFile
 
 _SOURCES = os.path.join(os.path.dirname(__file__), "c")
-# fmt: off
-_FLAGS = [
-    "-shared", "-fPIC", "-O2", "-std=gnu11", "-fno-builtin", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE",
-    # Cancellation and C++ exceptions unwind through these functions.
-    "-fasynchronous-unwind-tables", "-fexceptions",
-    # Only what the version script exports is kept.
-    "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-Wl,-Bsymbolic",
-    # No path reaches the output, and no start file brings the build machine's ISA level.
-    "-g0", "-s", "-nostartfiles", "-static-libgcc",
-    # It registers destructors, so it must outlive the library that loaded it.
-    "-Wl,-z,nodelete", "-Wl,-z,defs,-z,noexecstack,-z,relro,-z,now",
-]
-# fmt: on
-#: The treatments that need a library beside the system's, which the shim must do without.
-_ADDED = ("shim", "nonshared", "borrow")
+#: --gc-sections keeps only what the version script exports.
+_FLAGS = [*PORTABLE_FLAGS, "-fno-strict-aliasing", "-fexceptions", "-Wl,-Bsymbolic", "-Wl,-z,defs"]
+#: The treatments that add a library to the wheel. The shim's own imports cannot use them.
+_ADDS_A_LIBRARY = ("shim", "nonshared", "borrow")
 #: The vector function ABI's mangling: the instruction set, the lanes, the arguments and the scalar function.
 _VECTOR_NAME = re.compile(r"_ZGV(.)N(\d+)(v+)_(\w+)")
 
@@ -61,20 +54,20 @@ def _compile(arch: str, rules: Collection[Rule], compiler: Compiler) -> tuple[st
     if "once.c" in files:
         # Its clean-up needs the process's one unwinder. The arithmetic must still come from the static libgcc.
         libraries += ["-lgcc", "-l:libgcc_s.so.1"]
-    arguments = [*_FLAGS, *_definitions(arch, rules, files), *(os.path.join(_SOURCES, file) for file in files)]
+    arguments = [*_FLAGS, *_macro_flags(arch, rules, files), *(os.path.join(_SOURCES, file) for file in files)]
     arguments += ["-Xlinker", f"--version-script={script}", "-Wl,--as-needed", *libraries]
     path, elf = compiler.compile(arch, SHIM, arguments)
     if libc_of(elf) is MUSL:
         raise CompileError("the C compiler links against musl, not glibc")
     imports = (symbol.name for symbol in elf.symbols.imports)
     if "stat.c" in files and not any("xstat" in name or "xmknod" in name for name in imports):
-        # mold 1.10 does, and the calls then lead nowhere.
+        # mold 1.10 drops them, and the calls are then left unbound.
         raise CompileError("the C compiler's linker drops references to old symbol versions, unlike ld, gold and lld")
     return path, elf
 
 
-def _definitions(arch: str, rules: Collection[Rule], files: Collection[str]) -> list[str]:
-    """Return the macros that tell the sources what the tables know."""
+def _macro_flags(arch: str, rules: Collection[Rule], files: Collection[str]) -> list[str]:
+    """Return the macros that pass the tables' contents to the C sources."""
     rows = [row for row in shim_rows(arch) if set(row.rule.home.split()) <= set(files)]
     since = {f"-DSINCE_{name}={row.rule.since}" for row in rows for name in row.names}
     helpers = {f"HELPER({rule.name})" for rule in rules if rule.home == "libgcc.c"}
@@ -84,18 +77,14 @@ def _definitions(arch: str, rules: Collection[Rule], files: Collection[str]) -> 
 
 
 def _lowered(key: str, path: str, elf: Elf, minor: int) -> PendingFile:
-    """Lower the shim like any other file, since it is built against this machine's glibc."""
-    binary = Binary(key, SHIM, elf, path=path, generated=True)
-    file = PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])
-    found = blocked(Graph(elf.arch, GLIBC, {key: binary}, {key: tuple(file.edges)}, (key,)), minor)
+    """Lower the shim like any other file, since it is built against the build machine's glibc."""
+    file = generated_library(key, path, elf)
+    found = blocked(Graph(elf.arch, GLIBC, {key: file.binary}, {key: tuple(file.edges)}, (key,)), minor)
     if not found:
         return file
-    stuck = [o.symbol.name if o.symbol else o.need.what for o in found[key] if o.rule(minor) is None]
-    stuck += [symbol.name for _, symbol, rule in choices(found, minor) if rule.treatment in _ADDED]
-    if stuck:
-        raise CompileError(f"the C compiler's output needs {', '.join(stuck)}, which glibc 2.{minor} lacks")
+    unreplaceable = [o.symbol.name if o.symbol else o.need.what for o in found[key] if o.rule(minor) is None]
+    unreplaceable += [symbol.name for _, symbol, rule in choices(found, minor) if rule.treatment in _ADDS_A_LIBRARY]
+    if unreplaceable:
+        raise CompileError(f"the C compiler's output needs {', '.join(unreplaceable)}, which glibc 2.{minor} lacks")
     lower(file, found[key], minor, {})
-    try:
-        return PendingFile(binary._replace(elf=rewrite_tables(path, elf, file.edit)), tuple(file.edges))
-    except ElfError as cause:
-        raise CompileError(f"the C compiler's output {cause}") from None
+    return with_edit_applied(file)

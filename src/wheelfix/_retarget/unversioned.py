@@ -9,6 +9,7 @@ import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image
@@ -18,7 +19,6 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.text import abbreviate
-from wheelfix._runtime.scratch import discard
 from wheelfix._wheel.wheel import Wheel
 
 _SIGSTKSZ_SINCE, _BINARY_SINCE, _WIDTH_SINCE = 34, 35, 38
@@ -27,32 +27,34 @@ _PRINTF = re.compile(r"(?:__)?v?(?:f|s|sn|as|d)?printf(?:_chk)?")
 _CONVERSION = re.compile(rb"%%|%[-+#0-9.*$']*(?:(?:hh?|ll?|[jzt])?[bB]|(wf?(?:8|16|32|64))[bBdiouxX])")
 _LONGEST_FORMAT = 400
 #: How many bytes of code may lie between an argument and its call.
-_REACH = 48
+_MAX_CALL_DISTANCE = 48
 
 
 def unversioned_needs(binary: Binary, minor: int, wheel: Wheel) -> list[Finding]:
     """Warn of a binary's sysconf and printf arguments that this glibc minor version does not know."""
     names = [symbol.name for symbol in binary.elf.symbols.imports]
-    asks = minor < _SIGSTKSZ_SINCE and any(map(_SYSCONF.fullmatch, names))
-    prints = minor < _WIDTH_SINCE and any(_PRINTF.fullmatch(name) for name in names if "printf" in name)
-    if not (asks or prints):
+    calls_sysconf = minor < _SIGSTKSZ_SINCE and any(map(_SYSCONF.fullmatch, names))
+    calls_printf = minor < _WIDTH_SINCE and any(_PRINTF.fullmatch(name) for name in names if "printf" in name)
+    if not (calls_sysconf or calls_printf):
         return []
-    path = wheel.extract(wheel.members[binary.place]) if binary.place else binary.path or ""
+    on_disk = wheel.on_disk(wheel.members[binary.place]) if binary.place else nullcontext(binary.path or "")
     try:
-        with doing("read", path), open(path, "rb") as file:
-            # It is not closed by hand, which fails while an interrupted search still refers to it.
+        with on_disk as path, doing("read", path), open(path, "rb") as file:
+            # Left to the garbage collector: close() fails while an interrupted search still refers to the map.
             data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-            code = (_X86 if binary.elf.arch == "x86_64" else _Arm)(binary, Image.of_descriptor(file.fileno()), data)
-            return [*(_stack_size(code, binary.label) if asks else ()), *(_formats(code, binary.label, minor))]
+            code = (_X86Code if binary.elf.arch == "x86_64" else _Aarch64Code)(
+                binary, Image.of_descriptor(file.fileno()), data
+            )
+            return [
+                *(_sysconf_warnings(code, binary.label) if calls_sysconf else ()),
+                *(_printf_warnings(code, binary.label, minor)),
+            ]
     except ElfError:
-        # Whoever rewrites or patches the file reports its damage.
+        # The step that rewrites or patches the file reports the damage.
         return []
-    finally:
-        if binary.place:
-            discard(path)
 
 
-def _stack_size(code: "_Code", label: str) -> Iterator[Finding]:
+def _sysconf_warnings(code: "_MachineCode", label: str) -> Iterator[Finding]:
     # _SC_MINSIGSTKSZ and _SC_SIGSTKSZ.
     if any(code.calls(at, _SYSCONF.fullmatch) for at in code.first_arguments(249, 250)):
         message = f"{label} asks sysconf for SIGSTKSZ or MINSIGSTKSZ, and gets -1 before glibc 2.{_SIGSTKSZ_SINCE}"
@@ -60,7 +62,7 @@ def _stack_size(code: "_Code", label: str) -> Iterator[Finding]:
         yield warning(Code.UNVERSIONED_NEED, message, file=label, remedy=remedy)
 
 
-def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
+def _printf_warnings(code: "_MachineCode", label: str, minor: int) -> Iterator[Finding]:
     candidates: dict[int, str] = {}
     for load in (load for load in code.image.loads if not load.flags & elf.PF_W):
         for match in _CONVERSION.finditer(code.data, load.offset, load.offset + load.file_size):
@@ -76,7 +78,7 @@ def _formats(code: "_Code", label: str, minor: int) -> Iterator[Finding]:
         yield warning(Code.UNVERSIONED_NEED, message, file=label, details=details, remedy="format the number by hand")
 
 
-class _Code(ABC):
+class _MachineCode(ABC):
     """A binary's machine code, searched by virtual address."""
 
     def __init__(self, binary: Binary, image: Image, data: mmap.mmap) -> None:
@@ -124,7 +126,7 @@ def _signed(data: bytes) -> int:
     return int.from_bytes(data, "little", signed=True)
 
 
-class _X86(_Code):
+class _X86Code(_MachineCode):
     def first_arguments(self, *values: int) -> Iterator[int]:
         # mov $value, %edi
         return (at + 5 for at, _ in self.find(rb"\xbf[" + re.escape(bytes(values)) + rb"]\0\0\0"))
@@ -137,7 +139,7 @@ class _X86(_Code):
 
     def slots_called(self, at: int) -> Iterator[int]:
         # call or jmp, either through a GOT slot or to a PLT entry that jumps through one.
-        for match in re.finditer(rb"(?s)(?=(\xff[\x15\x25]|[\xe8\xe9])(....))", self.read(at, _REACH)):
+        for match in re.finditer(rb"(?s)(?=(\xff[\x15\x25]|[\xe8\xe9])(....))", self.read(at, _MAX_CALL_DISTANCE)):
             target = at + match.end(2) + _signed(match[2])
             if len(match[1]) == 2:
                 yield target
@@ -145,7 +147,7 @@ class _X86(_Code):
                 yield target + stub.end() + _signed(stub[1])
 
 
-class _Arm(_Code):
+class _Aarch64Code(_MachineCode):
     def _words(self, at: int, size: int) -> list[int]:
         data = self.read(at, size)
         return [word for (word,) in struct.iter_unpack("<I", data[: len(data) // 4 * 4])]
@@ -161,14 +163,14 @@ class _Arm(_Code):
         for end, _ in self.find(rb"\x91"):
             word = self._words(end - 3, 4) if end % 4 == 3 else []
             if word and word[0] >> 22 == 0x244 and (low := word[0] >> 10 & 0xFFF) in lows:
-                start = end - 3 - _REACH
-                for row, earlier in enumerate(self._words(start, _REACH)):
+                start = end - 3 - _MAX_CALL_DISTANCE
+                for row, earlier in enumerate(self._words(start, _MAX_CALL_DISTANCE)):
                     if earlier & 31 == word[0] >> 5 & 31 and _page(start + 4 * row, earlier) + low in addresses:
                         yield end + 1, _page(start + 4 * row, earlier) + low
 
     def slots_called(self, at: int) -> Iterator[int]:
         # bl or b to a PLT entry: perhaps bti, then adrp x16 and ldr x17.
-        for row, word in enumerate(self._words(at, _REACH)):
+        for row, word in enumerate(self._words(at, _MAX_CALL_DISTANCE)):
             if word >> 26 & 31 == 5:
                 target = at + 4 * row + 4 * ((word & 0x3FFFFFF ^ 0x2000000) - 0x2000000)
                 target += 4 * (self._words(target, 4) == [0xD503245F])

@@ -1,1 +1,5 @@
-"""Lead the shipped binaries' file accesses to the wheel's copies."""
+"""Redirect the shipped binaries' file accesses from the build machine's paths to the copies in the wheel.
+
+`build` compiles the redirector from c/, `rebind` binds the binaries' imports to it, and `table` writes the path
+mappings that it reads at run time.
+"""

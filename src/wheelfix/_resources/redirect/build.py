@@ -6,23 +6,47 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wheelfix._elf.edit import Edit
-from wheelfix._elf.image import ElfError
-from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Binary, Edge, LibrarySource, Rewrite
+from wheelfix._loader.graph import Edge, LibrarySource, Rewrite
 from wheelfix._platforms.libc import Libc, libc_of
 from wheelfix._provenance.history import REDIRECTOR
-from wheelfix._stages.rewrite.compiler import CompileError, Compiler
+from wheelfix._stages.rewrite.compiler import (
+    PORTABLE_FLAGS,
+    CompileError,
+    Compiler,
+    generated_library,
+    with_edit_applied,
+)
 from wheelfix._stages.rewrite.pending import PendingFile
+
+_SOURCES = os.path.join(os.path.dirname(__file__), "c")
+_FLAGS = [
+    *PORTABLE_FLAGS,
+    "-fvisibility=hidden",
+    # dlopen searches its caller's RPATH, so its wrapper must end in a tail call.
+    "-foptimize-sibling-calls",
+    # This could import a function that an old C library lacks.
+    "-fno-stack-protector",
+]
 
 
 class Signature(NamedTuple):
-    """How to wrap a function. c/redirect.h defines the macros and the ways to write."""
+    """How to wrap a function. c/redirect.h defines the values of `macro` and `writes`."""
 
     #: Which argument is the path, from 0.
     position: int = 0
+    #: How to tell whether a call writes to the file.
     writes: str = "NEVER"
     macro: str = "WRAP"
+
+
+class Wrapper(NamedTuple):
+    """One function of the redirector."""
+
+    name: str
+    signature: Signature
+    #: The system libraries that may define the real function.
+    libraries: tuple[str, ...]
 
 
 _BY_SIGNATURE = {
@@ -43,13 +67,12 @@ _BY_SIGNATURE = {
     Signature(1, macro="WRAP_LOADER"): "dlmopen",
 }
 C_FUNCTIONS = {name: signature for signature, names in _BY_SIGNATURE.items() for name in names.split()}
-
-#: A file stream's constructor or open(), given a C string or a std::string and a mode. They open inside libstdc++.
+#: A file stream's constructor or open(), given a C string or a std::string and a mode. libstdc++ makes the call.
 _STREAM = re.compile(
     r"_ZNSt1[34]basic_(?P<kind>filebuf|fstream|ifstream|ofstream)I[cw]St11char_traitsI[cw]EE(?P<member>4open|C1|C2)"
     r"E(?P<path>PKc|RKSs|RKNSt7__cxx1112basic_stringIc\w+)St13_Ios_Openmode"
 )
-#: Functions that open what they are given, by library. They are redirected only where that library ships too.
+#: Other libraries' functions that open a path for their caller. They are redirected only if the library is vendored.
 _OPEN_FOR_THEIR_CALLERS = {
     "libglib-2.0.": r"g_(mapped_file_new|file_get_contents|file_test|dir_open|key_file_load_from_file|f?open)$",
     "libgmodule-2.0.": r"g_module_open",
@@ -59,57 +82,10 @@ _OPEN_FOR_THEIR_CALLERS = {
 }
 
 
-def signature_of(name: str) -> Signature | None:
-    """Return how to wrap the function with this symbol name, or None where it needs no wrapper."""
-    if not name.startswith("_ZNSt1"):
-        return C_FUNCTIONS.get(name)
-    match = _STREAM.fullmatch(name)
-    if match is None:
-        return None
-    # `this` comes first. A base object's constructor then takes the table of its virtual bases.
-    position = 2 if match["member"] == "C2" else 1
-    writes = "ALWAYS" if match["kind"] == "ofstream" else "STREAM_MODE"
-    return Signature(position, writes, "WRAP" if match["path"] == "PKc" else "WRAP_STRING")
-
-
-def library_that_opens(name: str) -> str | None:
-    """Return how the name of the library starts whose function `name` opens a path for its caller."""
-    return next((stem for stem, pattern in _OPEN_FOR_THEIR_CALLERS.items() if re.match(pattern, name)), None)
-
-
-def wrapper_source(wrapper: str, real: str, signature: Signature) -> str:
-    """Return the line of C that defines the symbol `wrapper`, which calls the symbol `real`."""
-    return f'{signature.macro}({wrapper}, "{real}", {signature.position}, {signature.writes})\n'
-
-
-_SOURCES = os.path.join(os.path.dirname(__file__), "c")
-_FLAGS = [
-    *("-shared", "-fPIC", "-std=gnu11", "-fvisibility=hidden"),
-    # dlopen's wrapper depends on this.
-    *("-O2", "-foptimize-sibling-calls"),
-    # Each of these could bring in a function that an old C library lacks.
-    *("-fno-builtin", "-fno-stack-protector", "-U_FORTIFY_SOURCE"),
-    # Cancellation and C++ exceptions unwind through the wrappers.
-    "-fasynchronous-unwind-tables",
-    *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"),
-    # No path reaches the output, and no start file brings the build machine's ISA level.
-    *("-g0", "-s", "-nostartfiles", "-static-libgcc"),
-    # The table is never freed, so it must not be read again and again.
-    "-Wl,-z,nodelete,-z,noexecstack,-z,relro,-z,now",
-]
-
-
-class Wrapper(NamedTuple):
-    name: str
-    signature: Signature
-    #: The system libraries that may define the real function.
-    libraries: tuple[str, ...]
-
-
 def build_redirector(
     key: str, wrappers: Mapping[Import, Wrapper], arch: str, libc: Libc, compiler: Compiler
 ) -> PendingFile:
-    """Compile a wrapper for each import, and bind it to that very symbol and version."""
+    """Compile a wrapper for each import, which calls the same symbol and version as the import did."""
     placeholders = {symbol: f"wheelfix_real_{number}" for number, symbol in enumerate(wrappers)}
     lines = (wrapper_source(wrapper.name, placeholders[s], wrapper.signature) for s, wrapper in wrappers.items())
     source = compiler.runtime.scratch.write(f'#include "redirect.h"\n{"".join(lines)}'.encode())
@@ -118,8 +94,7 @@ def build_redirector(
     if libc_of(elf) is not libc:
         raise CompileError(f"the C compiler does not link against {libc}")
 
-    binary = Binary(key, REDIRECTOR, elf, path=path, generated=True)
-    file = PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])
+    file = generated_library(key, path, elf)
     compiled = {symbol.name: symbol for symbol in elf.symbols.imports}
     rebind = []
     for symbol, wrapper in wrappers.items():
@@ -127,7 +102,27 @@ def build_redirector(
         placeholder = compiled[placeholders[symbol]]
         rebind.append((placeholder, Import(symbol.name, symbol.library and names[0], symbol.version, placeholder.weak)))
     file.add(Rewrite.REDIRECT, Edit(rebind=tuple(rebind)))
-    try:
-        return PendingFile(binary._replace(elf=rewrite_tables(path, elf, file.edit)), file.edges)
-    except ElfError as cause:
-        raise CompileError(f"the C compiler's output {cause}") from None
+    return with_edit_applied(file)
+
+
+def signature_of(name: str) -> Signature | None:
+    """Return how to wrap the function with this symbol name, or None where it needs no wrapper."""
+    if not name.startswith("_ZNSt1"):
+        return C_FUNCTIONS.get(name)
+    match = _STREAM.fullmatch(name)
+    if match is None:
+        return None
+    # `this` comes first. A base object's constructor then takes the VTT, the table for its virtual bases.
+    position = 2 if match["member"] == "C2" else 1
+    writes = "ALWAYS" if match["kind"] == "ofstream" else "STREAM_MODE"
+    return Signature(position, writes, "WRAP" if match["path"] == "PKc" else "WRAP_STRING")
+
+
+def library_that_opens(name: str) -> str | None:
+    """If this function opens a path for its caller, return the start of its library's name."""
+    return next((stem for stem, pattern in _OPEN_FOR_THEIR_CALLERS.items() if re.match(pattern, name)), None)
+
+
+def wrapper_source(wrapper: str, real: str, signature: Signature) -> str:
+    """Return the line of C that defines the symbol `wrapper`, which calls the symbol `real`."""
+    return f'{signature.macro}({wrapper}, "{real}", {signature.position}, {signature.writes})\n'

@@ -20,7 +20,7 @@ from wheelfix._stages.rewrite.pending import PendingFiles, Stager
 from wheelfix._wheel.wheel import Wheel
 
 _ARCHES = ("x86_64", "aarch64")
-_BY_HAND = "ship the files inside the package, and tell the library where they are at import"
+_MANUAL_REMEDY = "ship the files inside the package, and tell the library where they are at import"
 
 
 def redirect(
@@ -32,11 +32,11 @@ def redirect(
     pending = PendingFiles(graph)
     if graph.arch not in _ARCHES:
         message = f"--include-data redirects paths on {' and '.join(_ARCHES)}, not on {graph.arch}"
-        return graph, [error(Code.CANNOT_REDIRECT, message, remedy=_BY_HAND)]
-    # A library that is loaded with RTLD_GLOBAL must not offer its wrappers to another wheel.
+        return graph, [error(Code.CANNOT_REDIRECT, message, remedy=_MANUAL_REMEDY)]
+    # The wrappers' names are unique, so that under RTLD_GLOBAL another wheel's binaries do not bind to them.
     identity = "\0".join([wheel.name.distribution, *(shipment.path for shipment in data.shipments), *data.certificates])
     prefix = f"wheelfix_{hashlib.sha256(identity.encode(errors='surrogateescape')).hexdigest()[:12]}"
-    dependents = {binary.key: found for binary in graph.shipped() if (found := dict(_to_wrap(graph, binary)))}
+    dependents = {binary.key: found for binary in graph.shipped() if (found := dict(_imports_to_wrap(graph, binary)))}
     libraries: defaultdict[Import, set[str]] = defaultdict(set)
     for found in dependents.values():
         for symbol, names in found.items():
@@ -60,7 +60,7 @@ def redirect(
             rebind = tuple((symbol, Import(wrappers[symbol].name, None, None, symbol.weak)) for symbol in found)
             pending[dependent].add(Rewrite.REDIRECT, Edit(rebind=rebind))
     redirected, findings = stager.stage(pending, wheel)
-    return redirected, [*findings, *_not_followed(graph, data, set(dependents))]
+    return redirected, [*findings, *_unredirected_warnings(graph, data, set(dependents))]
 
 
 def _signature(symbol: Import) -> Signature:
@@ -69,12 +69,12 @@ def _signature(symbol: Import) -> Signature:
     return signature._replace(macro="WRAP_WEAK_STATX") if symbol.weak and symbol.name == "statx" else signature
 
 
-def _to_wrap(graph: Graph, binary: Binary) -> Iterator[tuple[Import, list[str]]]:
-    """Yield each import that takes a path from a system library, with the libraries that may define it."""
+def _imports_to_wrap(graph: Graph, binary: Binary) -> Iterator[tuple[Import, list[str]]]:
+    """Yield each path-taking function that a binary imports from the system, and the libraries that may define it."""
     system = {edge.name: edge.library for edge in graph.edges[binary.key] if edge.kind is LibrarySource.SYSTEM}
     for symbol in binary.elf.symbols.imports:
         signature = signature_of(symbol.name)
-        # Code tests a weak symbol to learn whether the C library has it. A version says that it does.
+        # Code tests a weak symbol to learn whether the C library has it. A versioned one is always there.
         if signature is None or (symbol.weak and not symbol.version and symbol.name != "statx"):
             continue
         if signature.macro == "WRAP_GLOB" and graph.libc is not GLIBC:
@@ -83,15 +83,15 @@ def _to_wrap(graph: Graph, binary: Binary) -> Iterator[tuple[Import, list[str]]]
             if symbol.library in system:
                 yield symbol, [system[symbol.library]]
         elif not any(graph.binaries[key].elf.symbols.defines(symbol.name) for key in graph.reach([binary.key])):
-            home = {"gz": "libz.so.1", "_Z": "libstdc++.so.6"}.get(symbol.name[:2])
-            if home is None:
-                # musl's loader answers to its names whatever a file links.
+            provider = {"gz": "libz.so.1", "_Z": "libstdc++.so.6"}.get(symbol.name[:2])
+            if provider is None:
+                # musl's loader provides libc's symbols whatever the DT_NEEDED entries are.
                 yield symbol, [name for name in system.values() if graph.libc is GLIBC and GLIBC.claims(name)]
-            elif home in system.values():
-                yield symbol, [home]
+            elif provider in system.values():
+                yield symbol, [provider]
 
 
-def _not_followed(graph: Graph, data: Resources, redirected: set[str]) -> Iterator[Finding]:
+def _unredirected_warnings(graph: Graph, data: Resources, redirected: set[str]) -> Iterator[Finding]:
     """Warn where the binary that is known to open a shipped path may do so in a way that no wrapper sees."""
     seen = set()
     for shipment in data.shipments:
@@ -99,12 +99,12 @@ def _not_followed(graph: Graph, data: Resources, redirected: set[str]) -> Iterat
             continue
         binary = graph.binaries[shipment.opener.key]
         seen.add(binary.key)
-        left_out = [edge.library for edge in graph.edges[binary.key] if not edge.target]
+        not_vendored = [edge.library for edge in graph.edges[binary.key] if not edge.target]
         through = {
             symbol.name: library
             for symbol in binary.elf.symbols.imports
             if (stem := library_that_opens(symbol.name))
-            for library in left_out
+            for library in not_vendored
             if library.startswith(stem)
         }
         if through:
@@ -112,7 +112,7 @@ def _not_followed(graph: Graph, data: Resources, redirected: set[str]) -> Iterat
             how = f"through {abbreviate(libraries)}, which does not ship and so is not redirected"
             remedy = f"if it fails, pass {' '.join(f'--vendor {name}' for name in libraries)}"
         elif redirected.isdisjoint(graph.reach([binary.key])):
-            how, remedy = "with no call that can be redirected, as by a system call of its own", _BY_HAND
+            how, remedy = "with no call that can be redirected, as by a system call of its own", _MANUAL_REMEDY
         else:
             continue
         message = f"{binary.label} may open {shipment.path} {how}"

@@ -1,4 +1,4 @@
-"""The redirector's table, which is written once the plan has given every library its name."""
+"""Write the redirector's table of path mappings, once the plan has named every vendored library."""
 
 import hashlib
 import posixpath
@@ -13,7 +13,7 @@ from wheelfix._wheel.places import Place
 
 
 def digest_with_data(inspection: Inspection, graph: Graph, data: Resources) -> Inspection:
-    """Make the redirector's digest cover all that it leads to, so that the names of its dependents do too."""
+    """Extend the redirector's digest over all that it redirects to, so that its dependents' hashed names cover it."""
     if graph.data_reader is None:
         return inspection
     digests, files = inspection.digests, inspection.source_digests
@@ -34,50 +34,50 @@ def add_redirection_tables(layout: OutputLayout, graph: Graph, data: Resources) 
     return layout._replace(generated=generated)
 
 
-def _table(graph: Graph, data: Resources, all_homes: Homes, libs: Place) -> dict[Place, bytes]:
-    """Return the file beside the redirector that it reads, if there is one. Its table.c describes the rows."""
-    redirector = all_homes.get((graph.data_reader or "", libs.tree))
+def _table(graph: Graph, data: Resources, places: Homes, libs: Place) -> dict[Place, bytes]:
+    """Return the table for the redirector in the folder `libs`, if it has one. c/table.c describes the rows."""
+    redirector = places.get((graph.data_reader or "", libs.tree))
     if redirector is None:
         return {}
-    homes = {
+    locations = {
         key: place.path[len(libs.path) + 1 :]
-        for (key, tree), place in all_homes.items()
+        for (key, tree), place in places.items()
         if tree == libs.tree and graph.binaries[key].host_path
     }
     routes = [(path, s.place + suffix) for s in data.shipments for path, suffix in s.routes.items()]
-    # The first row that fits wins, so a folder follows what lies in it.
+    # The first matching row wins, so deeper paths come first.
     rows = [("file", path, to) for path, to in sorted(routes, key=lambda route: (-route[0].count("/"), route))]
     for path in sorted(data.certificates, reverse=True):
         rows += (("file", path, to) for to in data.certificates[path])
-    rows += (("library", name, to) for name, to in sorted(set(_library_rows(graph, data, homes))))
+    rows += (("library", name, to) for name, to in sorted(set(_library_rows(graph, data, locations))))
     text = "".join("\t".join(row) + "\n" for row in rows if "".join(row).isprintable())
     return {Place(libs.scheme, redirector.path.removesuffix(".so") + ".paths"): text.encode()}
 
 
-def _library_rows(graph: Graph, data: Resources, homes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Lead every name of a library to one file, so that no process loads it twice.
+def _library_rows(graph: Graph, data: Resources, locations: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Map every name of a library to a single file, so that no process loads it twice.
 
-    `homes` has that file for each vendored library and plugin, relative to their folder.
+    `locations` has that file for each vendored library and plugin, relative to the folder of vendored libraries.
     """
     names = list(data.opened_by_name.items())
     for binary in graph.shipped():
         names += ((posixpath.basename(e.name), e.target) for e in graph.edges[binary.key] if e.target)
         for edge in graph.edges[binary.key]:
-            if edge.target and edge.target in homes and edge.step and edge.step.directory:
-                yield posixpath.join(edge.step.directory, posixpath.basename(edge.name)), homes[edge.target]
+            if edge.target and edge.target in locations and edge.step and edge.step.directory:
+                yield posixpath.join(edge.step.directory, posixpath.basename(edge.name)), locations[edge.target]
     for name, key in names:
-        if key in homes:
-            yield name, homes[key]
-            yield f"./{name}", homes[key]
+        if key in locations:
+            yield name, locations[key]
+            yield f"./{name}", locations[key]
     for shipment in data.shipments:
         routes = {f"./{shipment.place}": "", **shipment.routes}
         for file in (file for file in shipment.files if file.is_plugin):
-            home = homes[file.source]
+            location = locations[file.source]
             for route, suffix in routes.items():
                 if not f"{file.suffix}/".startswith(f"{suffix}/"):
                     continue
                 path = route + file.suffix[len(suffix) :]
                 if posixpath.dirname(path) == ".":
-                    yield posixpath.basename(path), home
-                if home != shipment.place + file.suffix:
-                    yield path, home
+                    yield posixpath.basename(path), location
+                if location != shipment.place + file.suffix:
+                    yield path, location

@@ -1,1 +1,1 @@
-"""--trace: run the wheel, and ship what it opens."""
+"""--trace: `observe` runs the wheel's tests under a preloaded tracer, and `trace` turns its log into options."""

@@ -26,7 +26,7 @@ from wheelfix._wheel.wheel import Wheel
 
 _TRACER = "libwheelfix-trace.so"
 _FLAGS = ["-shared", "-fPIC", "-O2", "-foptimize-sibling-calls", "-U_FORTIFY_SOURCE"]
-#: Prints the interpreter that a virtual environment must lead to, its release, its ABI and its glibc's release.
+#: Prints the base interpreter for a virtual environment, its version, its ABI tag and glibc's minor version.
 _PROBE = """
 import os, sys
 try:
@@ -42,7 +42,7 @@ _OUTPUT_LINES = 8
 class Call(NamedTuple):
     """One call of a function that takes a path."""
 
-    #: The place of the wheel's own file that made it, or the real path of any other.
+    #: The calling binary: its `Place` if it is a member of the wheel, or else its real path.
     caller: Place | str
     #: "read", "load", or "write" where the file has changed since the run began.
     action: str
@@ -51,18 +51,18 @@ class Call(NamedTuple):
 
 
 def observe(wheel: Wheel, target: Target, options: Options, compiler: Compiler, runtime: Runtime) -> list[Call]:
-    """Run the command, and return each distinct call. A command that fails refuses the wheel."""
+    """Run the test command, and return each distinct call. The wheel is refused if the command fails."""
     if target.arch != os.uname().machine:
-        raise _impossible(f"{wheel.name} is for {target.arch}, and this machine is not", "use --include-data")
+        raise _cannot_trace(f"{wheel.name} is for {target.arch}, and this machine is not", "use --include-data")
     folder = Path(os.path.realpath(runtime.scratch.path()))
     if set(os.fspath(folder)) & set(": "):
-        raise _impossible(f"LD_PRELOAD cannot name a file in {folder}", "choose a TMPDIR without a space or colon")
+        raise _cannot_trace(f"LD_PRELOAD cannot name a file in {folder}", "choose a TMPDIR without a space or colon")
     environment = _install(wheel, target, folder / "venv", options, runtime)
     try:
         source = os.path.join(os.path.dirname(__file__), "tracer.c")
         tracer, _ = compiler.compile(target.arch, _TRACER, [*_FLAGS, source, "-ldl"])
     except CompileError as cause:
-        raise _impossible(str(cause), "install a C compiler, or name one in CC") from None
+        raise _cannot_trace(str(cause), "install a C compiler, or name one in CC") from None
     with writing(os.fspath(folder)):
         os.replace(tracer, folder / _TRACER)
         (folder / "log").touch()
@@ -87,12 +87,12 @@ def observe(wheel: Wheel, target: Target, options: Options, compiler: Compiler, 
     with doing("read", os.fspath(folder / "log")):
         fields = os.fsdecode((folder / "log").read_bytes()).split("\0")
     if len(fields) < 3:
-        raise _impossible("no program of the command loaded the tracer", "TMPDIR must allow programs to run")
-    own = {os.path.realpath(environment.path_of(place)): place for place in wheel.binaries}
+        raise _cannot_trace("no program of the command loaded the tracer", "TMPDIR must allow programs to run")
+    members = {os.path.realpath(environment.path_of(place)): place for place in wheel.binaries}
     records = sorted(set(zip(fields[::3], fields[1::3], fields[2::3], strict=False)))
     callers = {caller: os.path.realpath(caller) for caller in {record[0] for record in records}}
     calls = (
-        Call(own.get(callers[caller], callers[caller]), _action(action, path, started), os.path.normpath(path))
+        Call(members.get(callers[caller], callers[caller]), _action(action, path, started), os.path.normpath(path))
         for caller, action, path in records
         if path.startswith("/") or (action == "load" and path and "/" not in path)
     )
@@ -105,7 +105,7 @@ def _action(logged: str, path: str, started: int) -> str:
     return "read" if status and status.st_mtime_ns < started else logged
 
 
-def _impossible(cause: str, remedy: str) -> MachineError:
+def _cannot_trace(cause: str, remedy: str) -> MachineError:
     return MachineError(error(Code.TRACE_FAILED, f"--trace cannot run: {cause}", remedy=remedy))
 
 
@@ -113,11 +113,11 @@ def _install(wheel: Wheel, target: Target, folder: Path, options: Options, runti
     python = interpreter(options.python, runtime.environ)
     outcome = execute([python, "-c", _PROBE], runtime.environ)
     if outcome.status or outcome.stdout.count("\0") < 4:
-        raise _impossible(f"{python} does not run as Python: {outcome.reason}", "name another with --python")
+        raise _cannot_trace(f"{python} does not run as Python: {outcome.reason}", "name another with --python")
     base, version, abi, libc = outcome.stdout.strip().split("\0")[-4:]
     destination = Destination(Tag(target.libc, int(libc), target.arch), abi, version)
     if not destination.takes(str(wheel.name)):
-        raise _impossible(f"Python {version} does not take {wheel.name}", "name one that does with --python")
+        raise _cannot_trace(f"Python {version} does not take {wheel.name}", "name one that does with --python")
     name = f"python{version.rpartition('.')[0]}{'t' if abi.endswith('t') else ''}"
     environment = VirtualEnvironment(folder, os.fspath(folder), name)
     environment.create(base)
@@ -133,18 +133,18 @@ def _install(wheel: Wheel, target: Target, folder: Path, options: Options, runti
 
 
 def _environment(
-    ours: Mapping[str, str], environment: VirtualEnvironment, tracer: Path, options: Options
+    inherited: Mapping[str, str], environment: VirtualEnvironment, tracer: Path, options: Options
 ) -> dict[str, str]:
-    """Return this machine's variables, with the loader set to find the libraries that the repair finds."""
-    environ = {name: value for name, value in ours.items() if name != "PYTHONHOME"}
-    libraries = [*map(os.path.abspath, options.lib_dir), ours.get("AUDITWHEEL_LD_LIBRARY_PATH"), options.ldpaths]
-    firsts: dict[str, Sequence[StrPath | None]] = {
+    """Return the test command's environment, in which the loader finds the same libraries as the repair."""
+    environ = {name: value for name, value in inherited.items() if name != "PYTHONHOME"}
+    libraries = [*map(os.path.abspath, options.lib_dir), inherited.get("AUDITWHEEL_LD_LIBRARY_PATH"), options.ldpaths]
+    prepended: dict[str, Sequence[StrPath | None]] = {
         "PATH": [environment.folder / "bin"],
         "LD_PRELOAD": [tracer],
         "LD_LIBRARY_PATH": libraries,
     }
-    for name, entries in firsts.items():
+    for name, entries in prepended.items():
         usual = os.defpath if name == "PATH" else None
-        if joined := ":".join(os.fspath(entry) for entry in (*entries, ours.get(name, usual)) if entry):
+        if joined := ":".join(os.fspath(entry) for entry in (*entries, inherited.get(name, usual)) if entry):
             environ[name] = joined
     return environ | {"VIRTUAL_ENV": os.fspath(environment.folder)}

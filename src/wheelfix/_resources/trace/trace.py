@@ -24,13 +24,25 @@ from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 
+#: A path that is in no binary's strings is shipped only from these folders of a prefix. Others may hold test input.
+_INSTALL_FOLDERS = ("share", "lib", "lib64", "libexec")
+
+
+class _Additions(NamedTuple):
+    """Values to add to the options of the same names, and the opened paths that are skipped."""
+
+    include: list[str]
+    include_data: list[str]
+    exclude_data: list[str]
+    passed_over: list[PassedOver]
+
 
 def trace(
     wheel: Wheel, resolver: HostResolver, scanner: PathScanner, compiler: Compiler
 ) -> tuple[Options, list[Finding]]:
-    """Return the options with what the trace adds to them, and the notes that list it and what is passed over.
+    """Return the options extended by the trace, with notes on what was added and what was skipped.
 
-    The repair then goes by those options alone, so they give the same wheel without a trace.
+    The repair then depends on those options alone, so they give the same wheel without --trace.
     """
     require_extra("installer")
     options = resolver.policy.options
@@ -38,8 +50,8 @@ def trace(
     selection = Selection(wheel, graph, resolver, scanner)
     data, _ = selection.select()
     calls = observe(wheel, resolver.policy.target, options, compiler, compiler.runtime)
-    additions = choose(calls, selection, scanner.finder)
-    # --include takes patterns, in which a path must stand for itself.
+    additions = _select_traced(calls, selection, scanner.finder)
+    # --include takes patterns, so a path's wildcard characters are escaped.
     include = [path.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]") for path in additions.include]
     added = {"include": include, "include_data": additions.include_data, "exclude_data": additions.exclude_data}
     values: dict[str, Any] = {name: (*getattr(options, name), *paths) for name, paths in added.items() if paths}
@@ -52,39 +64,26 @@ def trace(
     ]
 
 
-#: A path that no string names ships only from these folders of a prefix. The others may hold the test's input.
-_INSTALLED = ("share", "lib", "lib64", "libexec")
-
-
-class Additions(NamedTuple):
-    """Values to add to the options of the same names, and what was opened and does not ship."""
-
-    include: list[str]
-    include_data: list[str]
-    exclude_data: list[str]
-    passed_over: list[PassedOver]
-
-
-def choose(calls: Sequence[Call], selection: Selection, finder: Finder) -> Additions:
+def _select_traced(calls: Sequence[Call], selection: Selection, finder: Finder) -> _Additions:
     """Add what the shipped binaries opened to a selection, and return the options that select the same."""
     before, known = selection.data(), len(selection.passed_over)
     written = {resolved_path(finder.host, call.path) for call in calls if call.action == "write"}
     selection.exclude(path for path in written if path)
-    chooser = _Chooser([call for call in calls if call.action != "write"], selection, finder)
-    chooser.follow()
+    selector = _CallSelector([call for call in calls if call.action != "write"], selection, finder)
+    selector.add_all()
 
     after = selection.data()
     shipped = {shipment.path for shipment in before.shipments}
     folders = sorted(shipment.path for shipment in after.shipments if shipment.path not in shipped)
     siblings = [sibling.path for sibling, _ in after.siblings[len(before.siblings) :]]
-    # With no redirector to lead its old name to the copy, a library must keep that name.
-    renamed = [] if after.shipments or after.certificates else chooser.reopened
+    # Without a redirector to map its old name to the vendored copy, a library must keep that name.
+    renamed = [] if after.shipments or after.certificates else selector.reopened
     passed_over = selection.passed_over[known:]
     left_out = {path for path, _ in passed_over if any(is_under(path, folder) for folder in folders)}
-    # What the user's own options ship stays in, with the folders that lead to it from a path that they name.
+    # Never exclude a file that the user's own options ship, nor a folder between it and the path they named.
     kept = [(shipment.path, shipment.path + file.suffix) for shipment in before.shipments for file in shipment.files]
     left_out -= {path for path in left_out for named, file in kept if is_under(path, named) and is_under(file, path)}
-    return Additions(
+    return _Additions(
         include=sorted({*siblings, *renamed}),
         include_data=[*folders, *sorted(after.certificates.keys() - before.certificates.keys())],
         exclude_data=sorted(left_out),
@@ -92,29 +91,31 @@ def choose(calls: Sequence[Call], selection: Selection, finder: Finder) -> Addit
     )
 
 
-class _Chooser:
+class _CallSelector:
+    """Adds to a selection the resources that traced calls opened."""
+
     def __init__(self, calls: Sequence[Call], selection: Selection, finder: Finder) -> None:
         self._selection, self._finder = selection, finder
         self._calls: defaultdict[Place | str, list[Call]] = defaultdict(list)
         for call in calls:
             self._calls[call.caller].append(call)
-        #: The paths by which vendored libraries were opened again.
+        #: The paths by which already vendored libraries were passed to dlopen.
         self.reopened: list[str] = []
 
-    def follow(self) -> None:
-        """Go through the calls of each shipped binary. A plugin that is added has made calls too."""
+    def add_all(self) -> None:
+        """Go through the calls of each shipped binary, including the plugins that this adds."""
         done: set[str] = set()
         while new := [binary for binary in self._selection.graph.shipped() if binary.key not in done]:
             done.update(binary.key for binary in new)
             siblings = {sibling.key for _, sibling in self._selection.data().siblings}
             for binary in new:
-                # One run loads only some siblings, and those that it does not have siblings of their own.
+                # A sibling that this run never loaded made no calls, but may have siblings of its own.
                 if binary.key in siblings:
-                    self._take_siblings(binary)
+                    self._add_siblings(binary)
                 for call in self._calls_of(binary):
-                    self._take(binary, call)
+                    self._add_call(binary, call)
             for path in self._opened_by_the_system():
-                if resource := self._own(path):
+                if resource := self._containing_resource(path):
                     self._selection.add_found(resource)
 
     def _calls_of(self, binary: Binary) -> Iterator[Call]:
@@ -125,7 +126,7 @@ class _Chooser:
                 yield from calls
 
     def _opened_by_the_system(self) -> Iterator[str]:
-        """Yield what libraries such as libstdc++ and GLib opened, which may have been for a shipped binary."""
+        """Yield what system libraries such as libstdc++ and GLib opened, perhaps on behalf of a shipped binary."""
         edges = (edge for edges in self._selection.graph.edges.values() for edge in edges)
         stems = tuple({e.library.partition(".so")[0] + ".so" for e in edges if not e.target and not is_libc(e.library)})
         for caller, calls in self._calls.items():
@@ -135,24 +136,24 @@ class _Chooser:
     def _resources(self, binary: Binary) -> list[Resource]:
         return [resource for resource in self._selection.resources(binary) if isinstance(resource, Resource)]
 
-    def _take_siblings(self, binary: Binary) -> None:
+    def _add_siblings(self, binary: Binary) -> None:
         for resource in self._resources(binary):
             if resource.use is ResourceKind.SIBLING:
                 self._selection.add_found(resource)
 
-    def _take(self, binary: Binary, call: Call) -> None:
+    def _add_call(self, binary: Binary, call: Call) -> None:
         path = call.path
-        if call.action == "load" and self._take_library(binary, path):
+        if call.action == "load" and self._add_library(binary, path):
             return
-        resource = self._own(path)
+        resource = self._containing_resource(path)
         verdict = resource or self._named_by(binary, path)
         if isinstance(verdict, Resource):
             self._selection.add_found(verdict)
         elif verdict:
             self._selection.passed_over.append(verdict)
 
-    def _take_library(self, binary: Binary, name: str) -> bool:
-        """Take a library that is opened by its name, or beside the one that opens it. Tell whether it was one."""
+    def _add_library(self, binary: Binary, name: str) -> bool:
+        """Add a library that was loaded by name, or from its opener's folder. Return False for any other path."""
         library = self._finder.location(binary)
         folder = resolved_path(self._finder.host, posixpath.dirname(name)) if "/" in name else None
         if "/" in name and not (library and folder == library.folder):
@@ -166,11 +167,11 @@ class _Chooser:
             self.reopened += [path] * all(edge.target != other.target for other in self._selection.graph.included)
         else:
             self._selection.add_found(Resource(ResourceKind.SIBLING, path, edge.target, binary))
-        self._take_siblings(binary)
+        self._add_siblings(binary)
         return True
 
-    def _own(self, path: str) -> Resource | None:
-        """Find the whole of the shipped library's own folder that holds this path."""
+    def _containing_resource(self, path: str) -> Resource | None:
+        """Find the outermost resource of any shipped binary that contains this path."""
         resolved = resolved_path(self._finder.host, path)
         shipped = self._selection.graph.shipped()
         holders = [
@@ -183,21 +184,21 @@ class _Chooser:
             return max(certificates, key=lambda resource: len(resource.path))
         if resolved is None:
             return None
-        holders += filter(None, (self._widest_own(binary, path) for binary in shipped))
+        holders += filter(None, (self._outermost_own_folder(binary, path) for binary in shipped))
         return min(holders, key=lambda resource: len(resource.resolved), default=None)
 
-    def _widest_own(self, binary: Binary, path: str) -> Resource | None:
+    def _outermost_own_folder(self, binary: Binary, path: str) -> Resource | None:
         library, widest = self._finder.location(binary), None
         entry = posixpath.join(
             resolved_path(self._finder.host, posixpath.dirname(path)) or "", posixpath.basename(path)
         )
-        if library and any(is_under(entry, posixpath.join(library.prefix, name)) for name in _INSTALLED):
+        if library and any(is_under(entry, posixpath.join(library.prefix, name)) for name in _INSTALL_FOLDERS):
             while isinstance(verdict := self._finder.judge(binary, path), Resource):
                 widest, path = verdict, posixpath.dirname(path)
         return widest
 
     def _named_by(self, binary: Binary, path: str) -> Resource | PassedOver | None:
-        """Judge a path that is no library's own. It may still ship if it is compiled into the binary that opened it."""
+        """Classify a path that no library owns. It may still be shipped if it is in its opener's strings."""
         library = self._finder.location(binary)
         strings = self._selection.strings(binary, path.split("/")[1:2]).paths
         named = [p for p in strings if is_under(path, p) and not is_standard_folder(p, library)]

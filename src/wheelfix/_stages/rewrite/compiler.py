@@ -8,12 +8,28 @@ from contextlib import suppress
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
+from wheelfix._elf.retable import rewrite_tables
+from wheelfix._loader.graph import Binary, Edge, LibrarySource
 from wheelfix._runtime.paths import if_present, is_file
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.rewrite.pending import PendingFile
 
+#: For a library that must load on any system that the wheel's tag allows, and build to the same bytes anywhere.
+PORTABLE_FLAGS = (
+    *("-shared", "-fPIC", "-O2", "-std=gnu11"),
+    # Builtins and fortification could import a function that an old C library lacks.
+    *("-fno-builtin", "-U_FORTIFY_SOURCE"),
+    # Thread cancellation and C++ exceptions unwind through these functions.
+    "-fasynchronous-unwind-tables",
+    *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"),
+    # No build path ends up in the output, and no start file brings in the build machine's ISA level.
+    *("-g0", "-s", "-nostartfiles", "-static-libgcc"),
+    # It is never unloaded: the shim registers destructors, and the redirector never frees its table.
+    "-Wl,-z,nodelete",
+    "-Wl,-z,noexecstack,-z,relro,-z,now",
+)
 _BASELINE = {"x86_64": ["-march=x86-64"], "aarch64": ["-march=armv8-a", "-Wl,-z,max-page-size=65536"]}
 
 
@@ -22,7 +38,7 @@ class CompileError(Exception):
 
 
 class Compiler:
-    """Runs the C compiler for an architecture, and remembers the libraries of one run."""
+    """Runs the C compiler for an architecture, and caches the libraries that one run builds."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -33,7 +49,7 @@ class Compiler:
         return self._libraries.get(key, build)
 
     def compile(self, arch: str, soname: str, arguments: Sequence[str]) -> tuple[str, Elf]:
-        """Compile and link for the architecture's baseline processor. Return the new file and its facts."""
+        """Compile and link for the architecture's baseline processor. Return the output's path, and the parsed file."""
         compiler, output = self._find(arch), self.runtime.scratch.path()
         command = [*compiler, *_BASELINE[arch], f"-Wl,-soname,{soname}", "-o", output, *arguments]
         environ = {name: value for name, value in self.runtime.environ.items() if name != "LD_RUN_PATH"}
@@ -70,3 +86,19 @@ class Compiler:
             source = " (from CC)" if given else ""
             raise CompileError(f"there is no C compiler: {' or '.join(names[:3])}{source} is not on PATH")
         return [path, *given[1:]]
+
+
+def generated_library(key: str, path: str, elf: Elf) -> PendingFile:
+    """Describe a library that was just compiled. All its DT_NEEDED entries are system libraries."""
+    binary = Binary(key, elf.soname or key, elf, path=path, generated=True)
+    return PendingFile(binary, [Edge(needed.name, LibrarySource.SYSTEM) for needed in elf.needed])
+
+
+def with_edit_applied(file: PendingFile) -> PendingFile:
+    """Apply a generated library's pending edit in place, so that it can be cached and added to any graph."""
+    binary = file.binary
+    assert binary.path is not None
+    try:
+        return PendingFile(binary._replace(elf=rewrite_tables(binary.path, binary.elf, file.edit)), file.edges)
+    except ElfError as cause:
+        raise CompileError(f"the C compiler's output {cause}") from None
