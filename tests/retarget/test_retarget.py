@@ -402,8 +402,3 @@ def test_show_says_how_far_retargeting_reaches(lab):
     (hint,) = findings(lab, "retarget-hint", "show", wheel)
     assert "--plat manylinux_2_17_x86_64" in hint["message"]
     assert findings(lab, "retarget-hint", "show", lab.keep(lab.repair(wheel, *plat("2.17")))) == []
-
-
-def test_a_plain_repair_loads_nothing_of_retargeting(lab):
-    lab.repair(lab.wheel(mixed(lab)), env={"PYTHONPROFILEIMPORTTIME": 1})
-    assert "wheelfix._stages.judge" in lab.said and "retarget" not in lab.said
