@@ -1,4 +1,4 @@
-"""`wheelfix test`: what the wheel meets in the root, and what the report says of it."""
+"""`wheelfix test`: the sysroot that the wheel runs in, and the report."""
 
 import json
 import shlex
@@ -10,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import wheelfix
-from wheelfix._commands.test.system import claimed_abis
+from wheelfix._commands.test.claims import claimed_abis
 from wheelfix._wheel.names import parse_name
 
 from support.lab import CP, MODULE, PROJECT, SUFFIX, environment, need, runpath, sh

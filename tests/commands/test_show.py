@@ -1,4 +1,4 @@
-"""`show`: what a repair would do, and the ladder of older tags."""
+"""`show`: what a repair would do, and what blocks each older tag."""
 
 import pytest
 

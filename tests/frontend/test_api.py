@@ -18,12 +18,12 @@ from support.lab import environment, need, platforms, sh, vendored
 
 
 @pytest.fixture(autouse=True)
-def unsteered(monkeypatch):
+def clean_environment(monkeypatch):
     for name in os.environ.keys() - environment().keys():
         monkeypatch.delenv(name)
 
 
-def lacking(lab):
+def wheel_with_missing_library(lab):
     return lab.wheel(lab.extension("1", lab.library("gone/libgone.so"), name="bad.so"), name="bad")
 
 
@@ -56,7 +56,12 @@ def test_each_failure_has_its_error_and_pickles(lab):
     good, cut = lab.wheel(lab.chain()), lab.wheel({}, name="cut")
     cut.write_bytes(b"PK")
     calls = [
-        (RefusedError, "missing-library", "libgone.so", lambda: wheelfix.repair(lacking(lab), lab.out)),
+        (
+            RefusedError,
+            "missing-library",
+            "libgone.so",
+            lambda: wheelfix.repair(wheel_with_missing_library(lab), lab.out),
+        ),
         (
             RefusedError,
             "pure-wheel",
@@ -85,7 +90,7 @@ def test_each_failure_has_its_error_and_pickles(lab):
 
 
 def test_a_verdict_of_show_or_check_is_a_result(lab):
-    wheel = lacking(lab)
+    wheel = wheel_with_missing_library(lab)
     for result in (wheelfix.show(wheel), wheelfix.check(wheel)):
         assert not result.ok and "libgone.so" in {finding.library for finding in result.findings}
 
@@ -124,7 +129,7 @@ print(failures, state() == before)
 
 def test_calls_print_nothing_and_leave_the_process_as_it_was(lab):
     (lab.folder / "tmp").mkdir()
-    wheels = [lab.wheel(lab.chain()), lacking(lab), "absent.whl"]
+    wheels = [lab.wheel(lab.chain()), wheel_with_missing_library(lab), "absent.whl"]
     env = {"TMPDIR": lab.folder / "tmp"}
     assert sh(sys.executable, "-W", "always", "-c", WATCHED, *wheels, cwd=lab.folder, env=env) == "4 True"
 
@@ -159,7 +164,7 @@ def test_an_executor_gives_the_bytes_and_errors_of_plain_calls(lab, executor):
     choices = [Options(), Options(exclude="libinner*"), Options(lib_sdir=".vendor"), Options(zip_compression_level=1)]
     jobs = [(lab.wheel(extension, name=f"p{number}"), options) for number, options in enumerate(choices * 2)]
     with executor(3) as pool:
-        refused = pool.submit(wheelfix.repair, lacking(lab), lab.out)
+        refused = pool.submit(wheelfix.repair, wheel_with_missing_library(lab), lab.out)
         futures = [pool.submit(wheelfix.repair, wheel, lab.out, options) for wheel, options in jobs]
     assert isinstance(refused.exception(), RefusedError) and refused.exception().findings[0].library == "libgone.so"
     for (wheel, options), future in zip(jobs, futures, strict=True):

@@ -1,4 +1,4 @@
-"""[tool.wheelfix]: how it is read, how it ranks, and what a mistake in it is told."""
+"""[tool.wheelfix]: parsing, precedence, and the errors for mistakes."""
 
 import json
 import shutil

@@ -33,7 +33,7 @@ class Tolerance(NamedTuple):
     no_binaries: bool = False
     #: A --plat for another processor or C library is not applied, rather than refused.
     other_platform: bool = False
-    #: A sound wheel whose tags are true is left alone, even where it could have an older one.
+    #: A wheel that needs no repair and has true tags is copied, even if it qualifies for an older tag.
     modest_tags: bool = False
     #: A pure wheel does not get the libraries of --include.
     no_includes: bool = False
@@ -48,7 +48,7 @@ class WheelInput(NamedTuple):
 
     path: str
     tolerance: Tolerance = Tolerance()
-    #: Why a folder gave no wheels.
+    #: For a folder that yields no wheels, the error message.
     problem: str | None = None
 
 
@@ -99,7 +99,7 @@ def attempt(work: Callable[[WheelInput, Run], Result], item: WheelInput, run: Ru
         message = f"out of memory while working on {item.path}"
         return Failure(Path(item.path), MachineError(error(Code.SYSTEM_ERROR, message, remedy="try -j 1")))
     except ImportError as cause:
-        # Python reports an extension module that it has no descriptor or memory for in this way.
+        # Python raises this when it lacks the file descriptors or memory to load an extension module.
         message = f"cannot work on {item.path}: {cause}"
         return Failure(Path(item.path), MachineError(error(Code.SYSTEM_ERROR, message, file=item.path)))
     except Exception as cause:

@@ -14,7 +14,10 @@ from wheelfix._wheel.wheel import Wheel
 
 
 def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> Finding | None:
-    """Say why a wheel is just copied. Unless that is tolerated, such a wheel is taken for a mistake and refused."""
+    """Return the reason to copy a wheel that has no Linux binaries, or None if there is something to repair.
+
+    Such a wheel is usually a mistake, so it is refused unless `tolerance` or the options allow it.
+    """
     if wheel.name.for_other_system:
         system, remedy = ", ".join(wheel.name.platforms), "use delocate on macOS, delvewheel on Windows"
         if system.startswith("android"):
@@ -39,7 +42,7 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
 
 
 def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
-    """Tell whether a copy of the input serves as well as carrying out the plan."""
+    """Tell whether the plan changes so little that the input should be copied byte for byte."""
     old, new = wheel.name, plan.manifest.name
     if not plan.manifest.same_files or options.zip_compression_level is not None:
         return False

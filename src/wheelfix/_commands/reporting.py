@@ -21,7 +21,7 @@ from wheelfix._wheel.layout import name_of
 def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget: bool, refused: bool) -> list[Finding]:
     """Choose which of the judge's findings to report. `refused` tells whether an earlier stage has an error."""
     if retarget and refused:
-        # Nothing was lowered, so the list of all that is too new would bury the real obstacles.
+        # --retarget did not run, so a list of every symbol version that is too new would bury the real errors.
         unmet = (need for need in verdict.needs if need.minor is None and not need.version)
         return [*verdict.faults, *verdict.explain(unmet, "error")]
     findings = tagging.findings
@@ -36,7 +36,7 @@ def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget
 
 
 def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
-    """List the libraries that are copied into the wheel, nearest first."""
+    """List the vendored libraries, direct dependencies first."""
     chains = graph.chains()
     shipped = graph.shipped()
     edges = [*graph.included, *(edge for binary in shipped for edge in graph.edges[binary.key])]
@@ -56,7 +56,7 @@ def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
 
 
 def added_files(wheel: Contents, manifest: Manifest, licences: Iterable[LicenceTexts]) -> tuple[AddedFile, ...]:
-    """List each file that the input does not have. They are read off the manifest, so that none can be missed."""
+    """List each file that the input does not have. The list comes from the manifest, so none can be missed."""
     texts = {text.content: text.source for found in licences for text in (*found.own, *found.common)}
     added = []
     for place, entry in manifest.entries.items():

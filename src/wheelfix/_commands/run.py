@@ -44,7 +44,7 @@ class Run:
         self.origins = origins or {}
         self.runtime = Runtime(environ, options.jobs, progress)
         self.triage = Triage(options.fail_on, options.ignore)
-        #: This machine, whatever --sysroot says.
+        #: The build machine's own file system, even under --sysroot.
         self.machine = Host()
         self.distributions = Distributions(lambda: module_search_path(options.python, self.runtime.environ))
         self.digests = DigestStore(self.runtime.workers)
@@ -64,7 +64,7 @@ class Run:
 
     @cached_property
     def host(self) -> Host:
-        """Where libraries are taken from: --sysroot, or else this machine. A wrong one is a usage error."""
+        """The file system to vendor from: --sysroot, or else the build machine's. A bad --sysroot is a usage error."""
         return self.machine if self.options.sysroot is None else Host(self.options.sysroot)
 
     @cached_property
@@ -87,7 +87,7 @@ class Run:
 
     @property
     def max_size(self) -> int | None:
-        """--max-size in bytes, which Options has made of any text."""
+        """--max-size in bytes. Options has already parsed a unit such as MB."""
         return None if self.options.max_size is None else int(self.options.max_size)
 
     def origin(self, option: str) -> str:

@@ -31,7 +31,7 @@ def show(item: WheelInput, run: Run) -> ShowResult:
             breakdown = break_down(wheel, verdict.graph, manifest, None, run.runtime.workers)
     status: Literal["repairable", "unchanged", "refused"]
     if has_errors(findings):
-        # With a library missing, what it would add to the verdict is unknown.
+        # A missing library might need a newer tag, so none is given.
         status, tag = "refused", verdict.best if verdict.graph.is_complete else None
     elif manifest is None:
         status, tag = "unchanged", best_tag(wheel.name.platforms)

@@ -23,20 +23,13 @@ from wheelfix._wheel.names import parse_name
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 #: True while a hook further up the stack is going to repair the wheel: the backend may wrap the command.
-_outer_hook_active = ContextVar("claimed", default=False)
+_outer_hook_active = ContextVar("outer_hook_active", default=False)
 
 
 def project_settings() -> Settings:
     """Load the project's settings with absolute paths, since a build may leave the project's folder."""
     with doing("find", "the current folder"):
         return load_settings(folder=os.getcwd())
-
-
-def _say(*lines: Line) -> None:
-    # In a log that merges the two streams, the report must come after the build's own output, whose fate is not ours.
-    with suppress(AttributeError, OSError, ValueError):
-        sys.stdout.flush()
-    Console(None, sys.stderr, os.environ).say(err=lines)
 
 
 @contextmanager
@@ -76,7 +69,7 @@ class Hook(NamedTuple):
         name, verbose = os.path.basename(wheel), bool(self.settings.values.get("verbose"))
         style, title = Style(verbose, os.environ), Line("wheelfix: ", name, "bold")
         with failing_the_build():
-            # A wheel that the backend calls pure, or builds for another system, is no failed build.
+            # A wheel that the backend calls pure, or builds for another system, need not have Linux binaries.
             is_for_linux = any("linux" in platform for platform in parse_name(name)[0].platforms)
             options = replace(self.options, wheel_dir=destination)
             try:
@@ -120,3 +113,10 @@ def active_hook() -> Hook | None:
             return None
         # A build must deliver a wheel, whatever the file says for the command line.
         return Hook(settings, *combine("repair", {"dry_run": False}, settings, os.environ))
+
+
+def _say(*lines: Line) -> None:
+    # In a merged log, the report must follow the build's output. A failure to flush that is the build's to report.
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
+    Console(None, sys.stderr, os.environ).say(err=lines)

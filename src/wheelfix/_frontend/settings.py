@@ -52,15 +52,55 @@ def load_settings(config: str | None = None, folder: str = "") -> Settings:
         name = key.replace("-", "_")
         try:
             if name not in ALL_SPECS:
-                raise _unknown(key, value, path)
+                raise _unknown_key_error(key, value, path)
             if name in values:
                 raise usage(f"{path}: {key} is set twice, once with - and once with _", "keep one")
-            values[name] = _resolve_paths(name, _value(f"{path}: {key}", ALL_SPECS[name], value), path)
+            values[name] = _resolve_paths(name, _validated(f"{path}: {key}", ALL_SPECS[name], value), path)
         except UsageError as problem:
             problems += problem.findings
     if problems:
         raise UsageError(*problems)
     return Settings(path, values)
+
+
+def combine(
+    command: str, flags: Mapping[str, Any], settings: Settings, environ: Mapping[str, str]
+) -> tuple[Options, dict[str, str]]:
+    """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
+    # The hooks read settings on every system, and this import needs Linux.
+    from wheelfix._frontend.dispatch import validate
+
+    values, origins = {}, {}
+    for name, spec in SPECS.items():
+        if command not in spec.commands:
+            continue
+        if name in flags:
+            values[name] = flags[name]
+        elif name in settings.values:
+            values[name], origins[name] = settings.values[name], settings.path
+        elif spec.variable and (text := environ.get(spec.variable)):
+            number = spec.kind == "number" and text.strip().removeprefix("-").isdecimal()
+            values[name] = checked(spec.variable, spec, int(text) if number else text)
+            origins[name] = spec.variable
+    _drop_conflicting_settings(flags, values, origins)
+    # manylinux images export AUDITWHEEL_PLAT whether or not the user wants it.
+    if values.get("retarget") and origins.get("plat") == "AUDITWHEEL_PLAT":
+        del values["plat"], origins["plat"]
+    try:
+        options = Options(**values)
+        validate(options, origins)
+    except OptionError as failure:
+        raise _with_origins(failure, origins) from None
+    return options, origins
+
+
+def refuse_idle_test_options(options: Options, given: Mapping[str, Any]) -> None:
+    """Refuse test options without --test, since the repair's success would be mistaken for a passed test."""
+    if options.test or "test" in given:
+        return
+    for name in ("cpu",) if options.trace else ("test_command", "test_requires", "test_timeout", "cpu"):
+        if given.get(name):
+            raise usage(f"repair uses {flag(name)} only with --test", "add --test")
 
 
 def _read(path: str, required: bool) -> str | None:
@@ -116,7 +156,7 @@ def _table(document: dict[str, Any], path: str, required: bool) -> dict[str, Any
     return table
 
 
-def _unknown(key: str, value: object, path: str) -> UsageError:
+def _unknown_key_error(key: str, value: object, path: str) -> UsageError:
     if key in COMMANDS and isinstance(value, dict):
         remedy = "put its settings in [tool.wheelfix]; each command takes those that it knows"
         return usage(f"{path} has [tool.wheelfix.{key}], which nothing reads", remedy)
@@ -125,8 +165,8 @@ def _unknown(key: str, value: object, path: str) -> UsageError:
     return usage(f"{path}: [tool.wheelfix] has no setting {key}", f"the nearest is {known.replace('_', '-')}")
 
 
-def _value(label: str, spec: Spec, value: Any) -> Any:
-    """Validate one setting, accepting the forms that have only one meaning."""
+def _validated(label: str, spec: Spec, value: Any) -> Any:
+    """Validate one setting, converting the unambiguous alternative forms, such as a list for a search path."""
     if spec.kind == "count" and isinstance(value, bool):
         value = int(value)
     if spec.kind == "search-path" and isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -136,7 +176,7 @@ def _value(label: str, spec: Spec, value: Any) -> Any:
         if plain in ("true", "false") if spec.kind == "flag" else plain.isdecimal():
             raise usage(f'{label} is the string "{value}"', f"write {plain}, without quotes")
     value = checked(label, spec, value)
-    # Such a pattern would match nothing, and the libraries that it means would be shipped.
+    # Such a pattern would match nothing, and the libraries that it means would be vendored.
     for item in value if spec.kind == "texts" else ():
         # A comma before an operator or in a marker belongs to a requirement, as in numpy>=1,<3.
         if re.search(r",(?!\s*[<>=!~])", item.partition(";")[0]) and "/" not in item and "[" not in item:
@@ -149,7 +189,7 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
     """Resolve a setting's relative paths against the settings file's folder."""
     kind, folder = ALL_SPECS[name].kind, os.path.dirname(file)
     if name in ("include", "exclude_data"):
-        # These are patterns, in which the folder's own name must stand for itself.
+        # These are patterns, so glob characters in the folder's name are escaped.
         folder = re.sub(r"[*?[]", r"[\g<0>]", folder)
 
     def path(text: str) -> str:
@@ -171,48 +211,8 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
     return value
 
 
-def combine(
-    command: str, flags: Mapping[str, Any], settings: Settings, environ: Mapping[str, str]
-) -> tuple[Options, dict[str, str]]:
-    """Merge flags, settings and variables. Return the options, and the origin of each that is not from a flag."""
-    # The hooks read settings on every system, and this import needs Linux.
-    from wheelfix._frontend.dispatch import validate
-
-    values, origins = {}, {}
-    for name, spec in SPECS.items():
-        if command not in spec.commands:
-            continue
-        if name in flags:
-            values[name] = flags[name]
-        elif name in settings.values:
-            values[name], origins[name] = settings.values[name], settings.path
-        elif spec.variable and (text := environ.get(spec.variable)):
-            number = spec.kind == "number" and text.strip().removeprefix("-").isdecimal()
-            values[name] = checked(spec.variable, spec, int(text) if number else text)
-            origins[name] = spec.variable
-    _yield_to_flags(flags, values, origins)
-    # manylinux images export AUDITWHEEL_PLAT whether or not the user wants it.
-    if values.get("retarget") and origins.get("plat") == "AUDITWHEEL_PLAT":
-        del values["plat"], origins["plat"]
-    try:
-        options = Options(**values)
-        validate(options, origins)
-    except OptionError as failure:
-        raise _with_origins(failure, origins) from None
-    return options, origins
-
-
-def refuse_idle_test_options(options: Options, given: Mapping[str, Any]) -> None:
-    """Refuse a repair that is told how to test but not whether to, since its success would pass for a test's."""
-    if options.test or "test" in given:
-        return
-    for name in ("cpu",) if options.trace else ("test_command", "test_requires", "test_timeout", "cpu"):
-        if given.get(name):
-            raise usage(f"repair uses {flag(name)} only with --test", "add --test")
-
-
-def _yield_to_flags(flags: Mapping[str, Any], values: dict[str, Any], origins: dict[str, str]) -> None:
-    """Take back the settings that would contradict a flag."""
+def _drop_conflicting_settings(flags: Mapping[str, Any], values: dict[str, Any], origins: dict[str, str]) -> None:
+    """Remove the values from the settings or variables that contradict a flag."""
     for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):
         if flags.get(one) and other in origins:
             del values[other], origins[other]

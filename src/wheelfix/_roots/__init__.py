@@ -1,1 +1,1 @@
-"""Old systems from conda-forge, and the virtual environments in which a wheel is run."""
+"""Old sysroots from conda-forge, and the virtual environments in which a wheel is run."""

@@ -1,4 +1,4 @@
-"""conda-forge or a mirror of it, through py-rattler. Every download of a root's packages goes through here."""
+"""conda-forge or a mirror of it, through py-rattler. Every download of a sysroot's packages goes through here."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ CondaPackage = rattler.RepoDataRecord
 
 #: conda's name for each architecture that conda-forge has an old glibc for.
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
-_PATIENCE = 0.2
+_POLL_SECONDS = 0.2
 _FAILURES = (
     OSError,
     exceptions.CacheDirError,
@@ -38,11 +38,11 @@ _FAILURES = (
 
 
 class Channel:
-    """Solves for packages and installs them. `check` is called during a download, and ends it by raising."""
+    """Solves for packages and installs them. `check` is polled during a download, and cancels it by raising."""
 
     def __init__(self, cache: str, mirror: str | None = None, check: Callable[[], None] = lambda: None) -> None:
         self._cache, self._check = Path(cache), check
-        self.name = _without_secrets(mirror) if mirror else "conda-forge"
+        self.name = _redacted(mirror) if mirror else "conda-forge"
         try:
             self._channel = rattler.Channel(_url(mirror) if mirror else "conda-forge")
         except exceptions.InvalidChannelError as cause:
@@ -53,7 +53,7 @@ class Channel:
     def solve(
         self, specs: Sequence[str], arch: str, glibc: str, *, oldest: bool = False, constraints: Sequence[str] = ()
     ) -> list[CondaPackage] | None:
-        """These packages and what they need, in builds that run on this glibc. None where the channel has none."""
+        """Return these packages and their dependencies, in builds that run on this glibc, or None if there are none."""
         system = [
             rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
             for name, version in {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}.items()
@@ -68,7 +68,7 @@ class Channel:
             constraints=constraints,
         )
         try:
-            return self._finish(solving)
+            return self._run(solving)
         except exceptions.SolverError:
             return None
 
@@ -83,7 +83,7 @@ class Channel:
     ) -> None:
         """Unpack packages into `folder`, checking each against the channel's SHA-256, and run none of their scripts.
 
-        `seen_at` is the path to write into files that name their own prefix. The files may be hard links into the
+        `seen_at` is the prefix to write into files that hard-code theirs. The files may be hard links into the
         package cache, so copy one before changing it.
         """
         if unverifiable := [package.file_name for package in packages if not package.sha256]:
@@ -98,9 +98,9 @@ class Channel:
             reporter=_Reporter(packages, advance),  # type: ignore[abstract]
             alternative_target_prefix=seen_at,
         )
-        self._finish(installing)
+        self._run(installing)
 
-    def _finish(self, work: Coroutine[Any, Any, Value]) -> Value:
+    def _run(self, work: Coroutine[Any, Any, Value]) -> Value:
         # The caller's thread may be running an event loop already, as a notebook's is.
         loop = _Loop()
         task = loop.create_task(work)
@@ -108,7 +108,7 @@ class Channel:
             with ThreadPoolExecutor(1) as thread:
                 future = thread.submit(loop.run_until_complete, task)
                 try:
-                    while not wait([future], _PATIENCE).done:
+                    while not wait([future], _POLL_SECONDS).done:
                         self._check()
                 finally:
                     loop.call_soon_threadsafe(task.cancel)
@@ -119,7 +119,7 @@ class Channel:
             loop.close()
 
     def _failure(self, reason: str) -> MachineError:
-        details = tuple(filter(None, map(str.strip, _without_secrets(reason).splitlines())))
+        details = tuple(filter(None, map(str.strip, _redacted(reason).splitlines())))
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
         remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
         return MachineError(error(Code.DOWNLOAD_FAILED, message, details=details, remedy=remedy))
@@ -175,6 +175,6 @@ def _url(mirror: str) -> str:
     return Path(mirror).absolute().as_uri()
 
 
-def _without_secrets(text: str) -> str:
-    """The text without the passwords and conda tokens in its URLs."""
+def _redacted(text: str) -> str:
+    """Mask the passwords and conda tokens in the URLs of a text."""
     return re.sub(r"(://[^/\s]+)/t/[^/\s]+", r"\1/t/****", re.sub(r"://[^/\s]+@", "://****@", text))

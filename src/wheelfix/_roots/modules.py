@@ -1,4 +1,4 @@
-"""The modules of a wheel that a test without a command imports."""
+"""List the modules of a wheel, which a test imports when it has no --test-command."""
 
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from wheelfix._wheel.wheel import Wheel
 
 #: What IMPORT prints once it has imported. Status 0 is no proof, since a library may call exit(0) as it loads.
 IMPORTED = "[wheelfix: imported]\n"
-#: The program that imports one, given its name and, for an extension module, its file.
+#: The program that imports a module, given its name and, for an extension module, its file.
 IMPORT = f"""
 import os, sys
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -36,13 +36,13 @@ class Modules(NamedTuple):
     """A wheel's modules, by their dotted names."""
 
     top_level: list[str]
-    #: The top-level ones, but in place of a namespace package, whose import runs nothing, the packages in it.
+    #: As `top_level`, but a namespace package, whose import runs nothing, is replaced by the packages in it.
     outermost: list[str]
     extensions: dict[str, Place]
 
 
 def path_entries(wheel: Wheel) -> list[str]:
-    """The folders that the wheel's .pth files put on sys.path, as far as they lie in site-packages."""
+    """Return the folders that the wheel's .pth files add to sys.path, relative to site-packages."""
     lines = []
     for place, member in wheel.members.items():
         if place.in_site and place.path == place.name and place.name.endswith(".pth"):
@@ -57,7 +57,7 @@ def modules_of(members: Iterable[Place], binaries: Mapping[Place, Elf], folders:
     extensions = {name: place for place in places if (name := _module_name(place, folders))}
     places += [place for place in members if place.in_site and place.name.partition(".")[2] in ("py", "pyc")]
     names = {place: name for place in places if (name := _module_name(place, folders))}
-    # A loose file in a folder that is no package is often a script or a sample, so it counts only for want of others.
+    # A file outside any package is often a script or a sample, so it counts only if there are no other modules.
     regular = {name for place, name in names.items() if "." not in name or place.name.startswith("__init__.")}
     regular = regular or set(extensions) or set(names.values())
     outermost = [name for name in regular if regular.isdisjoint(parents(name))]
@@ -66,13 +66,13 @@ def modules_of(members: Iterable[Place], binaries: Mapping[Place, Elf], folders:
 
 
 def parents(name: str) -> list[str]:
-    """The packages that importing this module imports first."""
+    """Return the packages that importing this module imports first."""
     parts = name.split(".")
     return [".".join(parts[:length]) for length in range(1, len(parts))]
 
 
 def _module_name(place: Place, folders: Sequence[str]) -> str | None:
-    """None for a file that no import statement can name, such as one under NAME.libs."""
+    """Return a file's dotted name, or None if no import statement can name it, as under NAME.libs."""
     path = min((place.path.removeprefix(f"{folder}/") for folder in folders), key=len, default=place.path)
     *packages, filename = path.split("/")
     stem = filename.partition(".")[0]

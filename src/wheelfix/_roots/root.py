@@ -1,4 +1,4 @@
-"""What roots are to be had, and the records of their parts."""
+"""Available glibc sysroots and their layers."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,30 +12,30 @@ from wheelfix._platforms.tags import Tag
 #: The glibc releases that conda-forge has a Python for, as the Y of 2.Y.
 GLIBC_MINORS = (17, 28, 34, 39)
 _ARCHES = ("x86_64", "aarch64", "ppc64le")
-#: Where a root shows the Python layer and the shell layer. Both have these paths written into their files.
+#: The mount points of the Python layer and the shell layer. Both have these paths written into their files.
 PYTHON, SHELL = "/python", "/shell"
-#: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a root.
+#: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a sysroot.
 OWN_ROOT = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
 
 
 class LayerContents(NamedTuple):
     """What a layer was built from."""
 
-    #: The Y of the glibc 2.Y that it has or, for a Python, needs.
+    #: The Y of the glibc 2.Y that a system layer contains, or that a Python layer needs.
     glibc: int
-    #: The release of each library or program of note.
+    #: The versions of its main libraries and programs.
     versions: dict[str, str]
 
 
 class Layer(NamedTuple):
-    """One cached part of a root. Nothing writes to it once it is built."""
+    """One cached part of a sysroot: the system, a Python or a shell. Nothing writes to it once it is built."""
 
     folder: Path
     contents: LayerContents
 
 
 def glibc_for(tag: Tag) -> int:
-    """The Y of the oldest glibc 2.Y to be had that satisfies the tag. Refuses where there is none."""
+    """Return the Y of the oldest available glibc 2.Y that satisfies the tag, or fail if there is none."""
     remedy = OWN_ROOT
     if tag.libc is None:
         message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_ROOT}"

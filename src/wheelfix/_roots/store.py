@@ -1,4 +1,4 @@
-"""The cache of roots' layers. A layer appears whole or not at all, so runs can share the cache."""
+"""The cache of sysroot layers. A layer is renamed into place when complete, so concurrent runs can share it."""
 
 import fcntl
 import json
@@ -25,10 +25,10 @@ from wheelfix._runtime.runtime import Runtime
 if TYPE_CHECKING:
     from wheelfix._roots.layers import LayerBuilder
 
-#: Raise this when a layer's contents change, so that no release takes another's layer for its own.
+#: Raise this when a layer's contents change, so that one wheelfix release never uses another's layers.
 _FORMAT = 1
-_PATIENCE = 0.2
-_ELSEWHERE = "free some space there, or point WHEELFIX_CACHE at another folder"
+_POLL_SECONDS = 0.2
+_CACHE_REMEDY = "free some space there, or point WHEELFIX_CACHE at another folder"
 
 
 def require_extra(*modules: str) -> None:
@@ -47,7 +47,7 @@ def cache_folder(environ: Mapping[str, str]) -> Path:
 
 
 class RootStore:
-    """Gives each layer from the cache, and builds it there first if need be. Only building uses the network."""
+    """Returns each layer from the cache, building it first if it is missing. Only building uses the network."""
 
     def __init__(self, runtime: Runtime, options: Options, wheel: str) -> None:
         """`wheel` is the path that progress is reported under."""
@@ -71,6 +71,7 @@ class RootStore:
     @cached_property
     def _builder(self) -> "LayerBuilder":
         require_extra("rattler")
+        # These import rattler, which comes with the optional `test` extra.
         from wheelfix._roots.conda import Channel
         from wheelfix._roots.layers import LayerBuilder
 
@@ -87,24 +88,24 @@ class RootStore:
             raise MachineError(error(Code.TOOL_FAILED, f"patchelf failed on {arguments[-1]}: {outcome.reason}"))
 
     def _layer(self, name: str, build: Callable[[Path], LayerContents]) -> Layer:
-        home = self.folder / f"roots-{_FORMAT}" / name
-        if layer := _read(home):
+        entry = self.folder / f"roots-{_FORMAT}" / name
+        if layer := _read(entry):
             return layer
-        with doing("build a root in", os.fspath(home), _ELSEWHERE), self._lock(home.with_name(f"{name}.lock")):
-            if layer := _read(home):
+        with doing("build a root in", os.fspath(entry), _CACHE_REMEDY), self._lock(entry.with_name(f"{name}.lock")):
+            if layer := _read(entry):
                 return layer
-            draft = home.with_name(f"{name}.draft")
+            draft = entry.with_name(f"{name}.draft")
             # A killed run leaves a draft, and a half-deleted cache leaves a layer without its record.
-            for leftover in (draft, home):
+            for leftover in (draft, entry):
                 shutil.rmtree(leftover, ignore_errors=True)
             try:
                 (draft / "files").mkdir(parents=True)
                 contents = build(draft / "files")
                 (draft / "contents.json").write_text(json.dumps(contents._asdict(), indent=2))
-                draft.rename(home)
+                draft.rename(entry)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-        return Layer(home / "files", contents)
+        return Layer(entry / "files", contents)
 
     @contextmanager
     def _lock(self, path: Path) -> Iterator[None]:
@@ -115,15 +116,15 @@ class RootStore:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 except BlockingIOError:
-                    # A blocking wait would not hear Ctrl-C, which reaches only the main thread.
+                    # A blocking wait could not be stopped by Ctrl-C, which reaches only the main thread.
                     self._check()
-                    time.sleep(_PATIENCE)
+                    time.sleep(_POLL_SECONDS)
             yield
 
 
-def _read(home: Path) -> Layer | None:
+def _read(entry: Path) -> Layer | None:
     """Return a cached layer, or None if it is absent or its record is damaged, and so has to be built."""
-    with if_present("read", home / "contents.json"), suppress(ValueError, TypeError):
-        if is_dir(home / "files"):
-            return Layer(home / "files", LayerContents(**json.loads((home / "contents.json").read_text())))
+    with if_present("read", entry / "contents.json"), suppress(ValueError, TypeError):
+        if is_dir(entry / "files"):
+            return Layer(entry / "files", LayerContents(**json.loads((entry / "contents.json").read_text())))
     return None

@@ -1,6 +1,6 @@
-"""A virtual environment for a Python that need not run on this machine, with a wheel and its requirements.
+"""Create a virtual environment for a Python that need not run on this machine, and install a wheel into it.
 
-pip or uv resolves them on this machine, so the user's index settings, credentials and certificates all apply.
+pip or uv resolves the requirements on this machine, so the user's index settings, credentials and certificates apply.
 """
 
 import configparser
@@ -51,8 +51,23 @@ sys.meta_path.insert(sys.meta_path.index(PathFinder), InstalledFirst)
 '''
 
 
+#: pip chooses wheels by --python-version, but evaluates markers with its own `platform` module, so that is patched.
+_PIP = """
+import platform, runpy, sys
+version, machine = sys.argv.pop(1), sys.argv.pop(1)
+platform.python_version = lambda: version
+platform.python_version_tuple = lambda: tuple(version.split("."))
+platform.machine = lambda: machine
+if sys.path[0] == "":
+    del sys.path[0]
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+_UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+_REMEDY = "a requirement needs a wheel that this system takes; --test-requires accepts the path of one"
+
+
 class VirtualEnvironment:
-    """Its files are in `folder`, and its programs know that folder as `seen_at`.
+    """A virtual environment in `folder`, which is mounted at `seen_at` when its programs run.
 
     `python_name` is what the interpreter's folder under lib/ is called, such as python3.11 or python3.13t.
     """
@@ -60,15 +75,15 @@ class VirtualEnvironment:
     def __init__(self, folder: Path, seen_at: str, python_name: str) -> None:
         self.folder, self._seen_at, self._python_name = folder, seen_at, python_name
         self.site_packages = folder / "lib" / python_name / "site-packages"
-        #: As its programs know it.
+        #: The interpreter's path under `seen_at`.
         self.python = f"{seen_at}/bin/python"
 
     def path_of(self, place: Place) -> str:
-        """Where its programs find a member of an installed wheel."""
+        """Return the path, under `seen_at`, of an installed wheel's member."""
         return self._seen_at + place.in_venv(self._python_name)
 
     def create(self, base: str, emulator: Sequence[str] = (), shell: str = "/bin/sh") -> None:
-        """Make it an environment of the interpreter at `base`. With `emulator`, that qemu command starts it."""
+        """Create the environment for the interpreter at `base`, which runs under the qemu command `emulator` if any."""
         programs = self.folder / "bin"
         with writing(os.fspath(self.folder)):
             self.site_packages.mkdir(parents=True)
@@ -88,7 +103,7 @@ class VirtualEnvironment:
 
     def install(self, wheel: Path, check: Callable[[], None]) -> None:
         """Install one wheel, without its requirements."""
-        # It comes with the optional `test` extra.
+        # `installer` comes with the optional `test` extra.
         import installer
         from installer.destinations import SchemeDictionaryDestination
         from installer.exceptions import InstallerError
@@ -103,7 +118,7 @@ class VirtualEnvironment:
         destination = SchemeDictionaryDestination(scheme, self.python, "posix", overwrite_existing=True)
         try:
             with writing(os.fspath(self.folder)), warnings.catch_warnings(), WheelFile.open(wheel) as source:
-                # It warns of each __pycache__ that it passes over.
+                # It warns of each __pycache__ that it skips.
                 warnings.simplefilter("ignore", RuntimeWarning)
                 installer.install(source, destination, {})
         except (InstallerError, BadZipFile, ValueError, KeyError, AssertionError, configparser.Error) as cause:
@@ -117,25 +132,10 @@ class VirtualEnvironment:
             (self.site_packages / "_wheelfix_test.pth").write_text("import _wheelfix_test\n")
 
 
-#: pip picks files for the Python in its options, but judges markers by what `platform` says of its own.
-_PIP = """
-import platform, runpy, sys
-version, machine = sys.argv.pop(1), sys.argv.pop(1)
-platform.python_version = lambda: version
-platform.python_version_tuple = lambda: tuple(version.split("."))
-platform.machine = lambda: machine
-if sys.path[0] == "":
-    del sys.path[0]
-runpy.run_module("pip", run_name="__main__", alter_sys=True)
-"""
-_UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
-_REMEDY = "a requirement needs a wheel that this system takes; --test-requires accepts the path of one"
-
-
 class Destination(NamedTuple):
     """The system to install for."""
 
-    #: The newest platform tag that it takes.
+    #: The newest platform tag that it accepts.
     tag: Tag
     abi: str
     #: As in 3.11.9.
@@ -147,7 +147,7 @@ class Destination(NamedTuple):
         return [*(spelling for tag in tags for spelling in tag.spellings), f"linux_{self.tag.arch}"]
 
     def takes(self, filename: str) -> bool:
-        """Whether an installer there would accept a wheel of this name."""
+        """Tell whether an installer on that system would accept a wheel of this file name."""
         version = tuple(map(int, self.python_version.split(".")[:2]))
         accepted = [
             *cpython_tags(version, [self.abi], self.platforms),
@@ -164,12 +164,12 @@ def install_with_requirements(
     runtime: Runtime,
     siblings: Sequence[Path] = (),
 ) -> None:
-    """Install the wheel, what it requires and `requirements`. A wheel in `siblings` goes before the index's."""
+    """Install the wheel, its dependencies and `requirements`. A wheel in `siblings` is preferred to the index's."""
     _refuse_sources(requirements, wheel)
     work = Path(runtime.scratch.path())
     # To an installer, two paths for one distribution are a conflict, even where they lead to one file.
     own = canonical(parse_name(wheel.name)[0].distribution)
-    # Of another path to the wheel under test, only the extras count.
+    # So a requirement that is a path to the wheel under test becomes its name, with the extras.
     requirements = [
         re.sub(r".*\.whl[^\[;]*", own, text) if _distribution_in(text) == own else text for text in requirements
     ]
@@ -182,25 +182,37 @@ def install_with_requirements(
     wanted = ["--only-binary", ":all:", "--constraint", (work / "pins.txt").as_uri(), "--", os.fspath(wheel)]
     wanted += requirements
     if uv := _preferred_uv(runtime.environ):
-        _run("uv", [uv, "pip", "install", *_uv_options(destination, work / "prefix"), *wanted], destination, runtime)
-        _adopt(work / "prefix", environment)
+        _run_installer(
+            "uv", [uv, "pip", "install", *_uv_options(destination, work / "prefix"), *wanted], destination, runtime
+        )
+        _move_from_prefix(work / "prefix", environment)
     else:
         pip = [sys.executable, "-c", _PIP, destination.python_version, destination.tag.arch, "download"]
-        _run("pip", [*pip, *_pip_options(destination, work / "wheels"), *wanted], destination, runtime)
+        _run_installer("pip", [*pip, *_pip_options(destination, work / "wheels"), *wanted], destination, runtime)
         downloads = sorted((work / "wheels").iterdir())
         _refuse_sources([os.fspath(path) for path in downloads], wheel)
         for path in downloads:
             environment.install(path, runtime.workers.check)
 
 
+def link_as(path: str, name: str, runtime: Runtime) -> Path:
+    """Return a temporary symlink called `name` to the file, since installers read a wheel's file name."""
+    # pip and uv do not read a variant label yet.
+    link = Path(runtime.scratch.path(), str(parse_name(name)[0]._replace(variant=None)))
+    with writing(os.fspath(link)):
+        link.parent.mkdir()
+        link.symlink_to(os.path.abspath(path))
+    return link
+
+
 def _distribution_in(requirement: str) -> str:
-    """The distribution whose wheel this names by its path or URL. Empty for any other requirement."""
+    """Return the distribution name if the requirement is a wheel's path or URL, and otherwise an empty string."""
     match = re.search(r"(?:^|/)([\w.]+)-[^/]+\.whl(?:$|[#?\[\s;])", requirement)
     return canonical(match[1]) if match else ""
 
 
 def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
-    """Refuse a folder, an sdist or a repository, which would be built for this machine and not for the other."""
+    """Refuse a folder, an sdist or a repository, which would be built for this machine and not for the target."""
     for text in requirements:
         location = text.partition(";")[0].strip()
         if ("/" in location or location.startswith(".")) and not re.search(r"\.whl(?:$|[#?\[])", location):
@@ -211,7 +223,7 @@ def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
 
 
 def _preferred_uv(environ: Mapping[str, str]) -> str | None:
-    """uv, where it is the installer whose index the user has set, or the only one."""
+    """Return uv's path if the user has configured its index, or if there is no pip."""
     uv = which("uv", environ) or which(os.path.join(os.path.dirname(sys.executable), "uv"), environ)
     has_pip = find_spec("pip") is not None
     if not (uv or has_pip):
@@ -247,7 +259,7 @@ def _uv_options(destination: Destination, prefix: Path) -> list[str]:
     return [*options, "--python-version", destination.python_version, "--python-platform", platform]
 
 
-def _run(name: str, command: Sequence[str], destination: Destination, runtime: Runtime) -> None:
+def _run_installer(name: str, command: Sequence[str], destination: Destination, runtime: Runtime) -> None:
     temporary = runtime.scratch.path()
     with writing(temporary):
         os.mkdir(temporary)
@@ -261,8 +273,8 @@ def _run(name: str, command: Sequence[str], destination: Destination, runtime: R
         raise RefusedError(error(Code.INSTALL_FAILED, message, details=tuple(details), remedy=_REMEDY))
 
 
-def _adopt(prefix: Path, environment: VirtualEnvironment) -> None:
-    """Move in what uv installed. It laid that out for the Python that runs wheelfix, and named it in scripts."""
+def _move_from_prefix(prefix: Path, environment: VirtualEnvironment) -> None:
+    """Move what uv installed into the environment. Its layout and shebangs are for the Python that runs wheelfix."""
     ours = os.fsencode(sys.executable)
     with writing(os.fspath(environment.folder)):
         for path in map(Path, files_under(prefix)):
@@ -273,13 +285,3 @@ def _adopt(prefix: Path, environment: VirtualEnvironment) -> None:
             if path.parent == prefix / "bin" and (script := path.read_bytes()).startswith(b"#!"):
                 path.write_bytes(script.replace(ours, os.fsencode(environment.python), 1))
             path.replace(target)
-
-
-def link_as(path: str, name: str, runtime: Runtime) -> Path:
-    """A temporary path that leads to the file and ends in `name`. Installers go by a wheel's file name."""
-    # pip and uv do not read a variant label yet.
-    link = Path(runtime.scratch.path(), str(parse_name(name)[0]._replace(variant=None)))
-    with writing(os.fspath(link)):
-        link.parent.mkdir()
-        link.symlink_to(os.path.abspath(path))
-    return link

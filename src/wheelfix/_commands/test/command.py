@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from wheelfix._commands.batch import Failure, WheelInput, attempt, with_findings
 from wheelfix._commands.run import Run
-from wheelfix._commands.test.trial import test_wheel
+from wheelfix._commands.test.steps import test_wheel
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
@@ -15,7 +15,7 @@ from wheelfix._roots.virtualenv import link_as
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
 
-IN_THE_REPAIRS_SYSROOT = warning(
+TESTED_IN_BUILD_SYSROOT = warning(
     Code.TESTED_IN_SYSROOT,
     "the test ran in the repair's sysroot, where the build's libraries and data are in sight",
     remedy="also run `wheelfix test --sysroot` with a bare one",
@@ -27,7 +27,7 @@ def test_all(
 ) -> list[TestResult | Failure]:
     """Test the wheels one after another, since a project's tests may not expect a second copy of themselves."""
     sysroot = None if run.options.sysroot is None else run.host
-    names = dict(_names(inputs))
+    names = dict(_wheel_names(inputs))
 
     def test(item: WheelInput, run: Run) -> TestResult:
         require_extra("installer")
@@ -37,7 +37,7 @@ def test_all(
             options = run.options
             result = test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
         # `repair` reads the same settings, so a sysroot that no flag gave is the repair's too.
-        return with_findings(result, IN_THE_REPAIRS_SYSROOT) if "sysroot" in run.origins else result
+        return with_findings(result, TESTED_IN_BUILD_SYSROOT) if "sysroot" in run.origins else result
 
     outcomes: list[TestResult | Failure] = []
     for item in inputs:
@@ -46,8 +46,8 @@ def test_all(
     return outcomes
 
 
-def _names(inputs: Sequence[WheelInput]) -> Iterator[tuple[str, str]]:
-    """Each input's path, and the name that installers know it by. A wrong one is reported in its own turn."""
+def _wheel_names(inputs: Sequence[WheelInput]) -> Iterator[tuple[str, str]]:
+    """Yield each input's path and wheel file name. An invalid name is skipped here, and reported by its own test."""
     for item in inputs:
         try:
             yield item.path, str(parse_name(os.path.basename(item.path))[0])

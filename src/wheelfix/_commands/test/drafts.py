@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wheelfix._commands.batch import Failure, WheelInput, attempt, with_findings
 from wheelfix._commands.run import Run
-from wheelfix._commands.test.command import IN_THE_REPAIRS_SYSROOT
-from wheelfix._commands.test.trial import test_wheel
+from wheelfix._commands.test.command import TESTED_IN_BUILD_SYSROOT
+from wheelfix._commands.test.steps import test_wheel
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import note
@@ -49,7 +49,7 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
     runtime = copy.copy(run.runtime)
     runtime.progress = lambda _, stage, total: run.runtime.progress(str(result.input), stage, total)
     with open_wheel(str(file), runtime) as wheel:
-        # A repair's --sysroot holds the build's libraries, so it serves only where there is no other root.
+        # A repair's --sysroot holds the build's libraries, so it is used only for musl, which conda-forge lacks.
         is_musl = any(tag.libc is MUSL for tag in linux_tags(wheel.name.platforms))
         sysroot = run.host if is_musl and run.options.sysroot is not None else None
         store = RootStore(runtime, run.options, wheel.path)
@@ -57,5 +57,5 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
     if not test.ok:
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))
     if sysroot:
-        result = with_findings(result, IN_THE_REPAIRS_SYSROOT)
+        result = with_findings(result, TESTED_IN_BUILD_SYSROOT)
     return replace(with_findings(result, *test.findings), test=replace(test, input=result.output))

@@ -34,27 +34,6 @@ def opposite(name: str) -> str:
     return flag(name.removeprefix("no_") if name.startswith("no_") else f"no_{name}")
 
 
-def _add(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
-    spellings = [*filter(None, [spec.short]), flag(name)]
-    if spec.kind in ("flag", "count"):
-        parser.add_argument(*spellings, action="store_true" if spec.kind == "flag" else "count", help=spec.help)
-        if spec.kind == "flag":
-            parser.add_argument(opposite(name), dest=name, action="store_false", help=argparse.SUPPRESS)
-    else:
-        action = "append" if spec.kind in ("texts", "paths") else "store"
-        default = getattr(Options, name)
-        help = spec.help + (" (repeatable)" if action == "append" else f" (default: {default})" if default else "")
-        kind = int if spec.kind == "number" else str
-        parser.add_argument(*spellings, action=action, type=kind, metavar=spec.metavar, help=help)
-
-
-def _parser(prog: str, description: str, usage: str, epilog: str | None = None) -> _Parser:
-    formatter = partial(argparse.RawDescriptionHelpFormatter, max_help_position=30)
-    parser = _Parser(prog, usage, description, epilog, formatter_class=formatter, argument_default=argparse.SUPPRESS)
-    parser.add_argument("-V", "--version", action="version", version=f"wheelfix {VERSION}")
-    return parser
-
-
 def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any]]:
     """Return the command, its operands, and only the options that were given."""
     at = next((index for index, word in enumerate(words) if not word.startswith("-")), None)
@@ -77,7 +56,7 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any
     parser.add_argument("operands", nargs=number, metavar=metavar, help=help)
     specs = {name: spec for name, spec in ALL_SPECS.items() if command in spec.commands}
     for name, spec in specs.items():
-        _add(parser, name, spec)
+        _add_option(parser, name, spec)
     parser.add_argument("--config", metavar="FILE", help="read [tool.wheelfix] from this file, not pyproject.toml")
     given, rest = parser.parse_known_args([*words[:at], *words[at + 1 :]])
     # argparse leaves over the operands that follow an option, as in `a.whl -w out b.whl`.
@@ -85,3 +64,24 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, list[str], dict[str, Any
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     flags = vars(given)
     return command, [*flags.pop("operands"), *rest], flags
+
+
+def _add_option(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
+    spellings = [*filter(None, [spec.short]), flag(name)]
+    if spec.kind in ("flag", "count"):
+        parser.add_argument(*spellings, action="store_true" if spec.kind == "flag" else "count", help=spec.help)
+        if spec.kind == "flag":
+            parser.add_argument(opposite(name), dest=name, action="store_false", help=argparse.SUPPRESS)
+    else:
+        action = "append" if spec.kind in ("texts", "paths") else "store"
+        default = getattr(Options, name)
+        help = spec.help + (" (repeatable)" if action == "append" else f" (default: {default})" if default else "")
+        kind = int if spec.kind == "number" else str
+        parser.add_argument(*spellings, action=action, type=kind, metavar=spec.metavar, help=help)
+
+
+def _parser(prog: str, description: str, usage: str, epilog: str | None = None) -> _Parser:
+    formatter = partial(argparse.RawDescriptionHelpFormatter, max_help_position=30)
+    parser = _Parser(prog, usage, description, epilog, formatter_class=formatter, argument_default=argparse.SUPPRESS)
+    parser.add_argument("-V", "--version", action="version", version=f"wheelfix {VERSION}")
+    return parser

@@ -31,7 +31,7 @@ class Console:
         self._lock = threading.Lock()
         #: Takes progress bars off the screen while lines are written.
         self.pause: Callable[[], AbstractContextManager[object]] = nullcontext
-        #: The first failure to write. The work goes on, and the exit status tells of it.
+        #: The first failure to write. The work goes on, and the exit status reports it.
         self.failure: OSError | None = None
 
     def is_terminal(self, stream: TextIO | None) -> bool:

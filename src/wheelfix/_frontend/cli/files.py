@@ -26,7 +26,7 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
     reports = [triaged(report, run.triage) for report in reports]
     failed = [report for report in reports if report.status == "failed"]
     if session.json:
-        console.say_json(files=[asdict(report, dict_factory=_published) for report in reports])
+        console.say_json(files=[asdict(report, dict_factory=_json_fields) for report in reports])
     if session.json or session.quiet or reports[0].path is None:
         console.say(err=session.style.findings(dict.fromkeys(f for report in failed for f in report.findings)))
     elif command == "doctor":
@@ -38,20 +38,20 @@ def run_command(command: str, operands: list[str], session: Session) -> int:
     return int(bool(failed))
 
 
-def _published(fields: list[tuple[str, object]]) -> dict[str, object]:
+def _json_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
     return {name: value for name, value in fields if name != "is_reused"}
 
 
 def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
     style, python = session.style, reports[0].python
     failed = [report for report in reports if report.status == "failed"]
-    said: set[Finding] = set()
+    printed: set[Finding] = set()
     for report in reports if style.verbose or len(reports) == 1 else failed:
         yield Line(report.path or report.input, style="bold")
         yield from _tree(report.needs, "  ", True) if style.verbose else ()
         # The modules of a package often fail on the same library.
-        yield from style.findings((finding for finding in report.findings if finding not in said), "  ")
-        said.update(report.findings)
+        yield from style.findings((finding for finding in report.findings if finding not in printed), "  ")
+        printed.update(report.findings)
     where = f"in {python}" if python else "on this machine"
     if len(reports) > 1:
         where += f": {len(failed) or 'all'} of {count(len(reports), 'extension module')}"

@@ -57,13 +57,6 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
         return 2 if isinstance(failure, UsageError) else 1
 
 
-def _stop(number: int, frame: FrameType | None) -> NoReturn:
-    # A second signal must not cut the clean-up short.
-    for other in _SIGNALS:
-        signal.signal(other, signal.SIG_IGN)
-    raise _Signalled(number)
-
-
 def run() -> NoReturn:
     """Run the command line and exit with its status. After a signal, clean up and die of that signal."""
     console = Console(sys.stdout, sys.stderr, os.environ)
@@ -88,3 +81,10 @@ def run() -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
         sys.exit(128 + number)
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    # A second signal must not cut the clean-up short.
+    for other in _SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    raise _Signalled(number)

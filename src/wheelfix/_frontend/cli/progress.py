@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.live import Live
     from rich.table import Table
 
-_DELAY, _TICK = 0.6, 0.1
+_DELAY_SECONDS, _REFRESH_SECONDS = 0.6, 0.1
 
 
 class Bars:
@@ -57,14 +57,14 @@ class Bars:
         return table
 
     def _draw(self) -> None:
-        if self._finished.wait(_DELAY):
+        if self._finished.wait(_DELAY_SECONDS):
             return
         import rich.console
         from rich.live import Live
 
         stream = self._console.stderr
         screen = rich.console.Console(file=stream, color_system="auto" if self._console.has_colour(stream) else None)
-        while not self._finished.wait(_TICK):
+        while not self._finished.wait(_REFRESH_SECONDS):
             with self._lock:
                 self._live = self._live or Live(
                     console=screen, get_renderable=self._table, auto_refresh=False, transient=True,

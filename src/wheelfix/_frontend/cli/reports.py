@@ -14,7 +14,7 @@ from wheelfix._model.findings import Finding
 from wheelfix._model.results import CheckResult, DataPath, Library, RepairResult, Rung, ShowResult, TestResult
 from wheelfix._model.text import abbreviate, count, size_text
 
-_PLACES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
+_SOURCES_SHOWN, _RUNGS_SHOWN, _PARTS_SHOWN = 4, 3, 3
 
 
 def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
@@ -25,6 +25,72 @@ def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
 def status_of(outcome: Outcome) -> str:
     """Return the status of a result, or "failed" for a failure."""
     return "failed" if isinstance(outcome, Failure) else outcome.status
+
+
+def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
+    """Format a repair's report, without the warnings, which go to standard error."""
+    dry = result.size is None
+    yield from _changes(result, style, future=dry)
+    if result.patched and (dry or style.verbose):
+        yield field(
+            "patch" if dry else "patched", abbreviate(result.patched, len(result.patched) if style.verbose else 3)
+        )
+    yield from _notes(result.findings, style)
+    yield from _tag(result.tag, result.reaches)
+    if result.test:
+        yield from _log(result.test) if style.verbose else ()
+        yield field("tested", _tested(result.test))
+    if result.status == "unchanged":
+        yield field("copy" if dry else "unchanged", str(result.output))
+    else:
+        yield field("write" if dry else "wrote", str(result.output))
+    if dry:
+        yield field("dry run", "nothing was written", "note")
+
+
+def assessment_report(result: ShowResult | CheckResult, style: Style) -> Iterator[Line]:
+    """Format the result of `show` or of `check`."""
+    return _show_report(result, style) if isinstance(result, ShowResult) else _check_report(result, style)
+
+
+def test_report(result: TestResult, style: Style) -> Iterator[Line]:
+    """Format a test. Where it failed, its findings hold the output."""
+    yield from _log(result) if result.ok else ()
+    yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")
+    yield from _notes(result.findings, style)
+    if result.ok:
+        yield field("passed", _tested(result))
+    else:
+        yield field("failed", count(sum(finding.severity == "error" for finding in result.findings), "error"), "error")
+
+
+def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
+    """Format a table with a row for each wheel. On a narrow terminal, the name gets a line of its own."""
+    names = [outcome.input.name for outcome in outcomes]
+    if len(set(names)) < len(names):
+        names = [str(outcome.input) for outcome in outcomes]
+    rows = [("result", "tag", "size", "wheel")]
+    for name, outcome in zip(names, outcomes, strict=True):
+        size = outcome.size if isinstance(outcome, RepairResult) else None
+        # An input that cannot be read has its own error above, and no size here.
+        with suppress(OSError):
+            size = size if isinstance(outcome, RepairResult) else outcome.input.stat().st_size
+        tag = None if isinstance(outcome, Failure) else outcome.tag
+        rows.append((status_of(outcome), tag or "-", "-" if size is None else size_text(size), name))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    stacked = width is not None and sum(widths) + 6 > width
+    yield Line("")
+    for status, tag, size_cell, name in rows:
+        colour = {"result": "bold", "failed": "error", "refused": "error", "unchanged": "dim"}.get(status, "good")
+        lead, middle = f"{status:<{widths[0]}}  ", f"{tag:<{widths[1]}}  {size_cell:>{widths[2]}}"
+        if not stacked:
+            yield Line(lead, f"{middle}  {name}", colour)
+        elif status != "result":
+            yield Line(lead, name, colour)
+            yield Line(" " * len(lead), middle)
+    statuses = [row[0] for row in rows[1:]]
+    totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
+    yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")
 
 
 def _vendored(libraries: Sequence[Library]) -> str:
@@ -55,7 +121,7 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
 
 
 def _data(paths: Sequence[DataPath]) -> Iterator[Line]:
-    """List all that ships, however much it is: users must see what they are about to publish."""
+    """List every data path, without truncation: users must see what they are about to publish."""
     texts = [
         f"{path.path} ({count(path.files, 'file') + ', ' if path.files > 1 else ''}{size_text(path.size)})"
         for path in paths
@@ -76,11 +142,11 @@ def _sources(libraries: Sequence[Library]) -> Iterator[Line]:
     names: dict[str, list[str]] = {}
     for library in libraries:
         names.setdefault(_source(library), []).append(library.name)
-    places = sorted(names, key=lambda place: -len(names[place]))
-    shown = places if len(places) <= _PLACES_SHOWN + 1 else places[:_PLACES_SHOWN]
-    yield from (field("", f"{abbreviate(names[place])} from {place}") for place in shown)
-    if rest := places[len(shown) :]:
-        yield field("", more(sum(len(names[place]) for place in rest), "library"))
+    sources = sorted(names, key=lambda source: -len(names[source]))
+    shown = sources if len(sources) <= _SOURCES_SHOWN + 1 else sources[:_SOURCES_SHOWN]
+    yield from (field("", f"{abbreviate(names[source])} from {source}") for source in shown)
+    if rest := sources[len(shown) :]:
+        yield field("", more(sum(len(names[source]) for source in rest), "library"))
 
 
 def _tag(tag: str | None, reaches: Sequence[str]) -> Iterator[Line]:
@@ -96,32 +162,6 @@ def _notes(findings: Sequence[Finding], style: Style) -> Iterator[Line]:
                 yield from style.evidence(finding, " " * 14)
             if finding.remedy:
                 yield field("", finding.remedy)
-
-
-def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
-    """Format a repair's report, without the warnings, which go to standard error."""
-    dry = result.size is None
-    yield from _changes(result, style, future=dry)
-    if result.patched and (dry or style.verbose):
-        yield field(
-            "patch" if dry else "patched", abbreviate(result.patched, len(result.patched) if style.verbose else 3)
-        )
-    yield from _notes(result.findings, style)
-    yield from _tag(result.tag, result.reaches)
-    if result.test:
-        yield from _log(result.test) if style.verbose else ()
-        yield field("tested", _tested(result.test))
-    if result.status == "unchanged":
-        yield field("copy" if dry else "unchanged", str(result.output))
-    else:
-        yield field("write" if dry else "wrote", str(result.output))
-    if dry:
-        yield field("dry run", "nothing was written", "note")
-
-
-def assessment_report(result: ShowResult | CheckResult, style: Style) -> Iterator[Line]:
-    """Format the result of `show` or of `check`."""
-    return _show_report(result, style) if isinstance(result, ShowResult) else _check_report(result, style)
 
 
 def _show_report(result: ShowResult, style: Style) -> Iterator[Line]:
@@ -155,6 +195,7 @@ def _size(result: ShowResult, style: Style) -> Iterator[Line]:
 
 
 def _rung(rung: Rung, style: Style) -> Iterator[Line]:
+    """Format an older tag and the findings that block it."""
     files = {finding.file for finding in rung.blockers}
     yield field("not", f"{rung.tag}, blocked by {count(len(files), 'file')}", "warning")
     if style.verbose:
@@ -178,17 +219,6 @@ def _check_report(result: CheckResult, style: Style) -> Iterator[Line]:
         yield field("passed", f"true to its tags ({', '.join(result.claimed)}){proof}")
 
 
-def test_report(result: TestResult, style: Style) -> Iterator[Line]:
-    """Format a test. Where it failed, its findings hold the output."""
-    yield from _log(result) if result.ok else ()
-    yield from style.findings((finding for finding in result.findings if finding.severity != "note"), "  ")
-    yield from _notes(result.findings, style)
-    if result.ok:
-        yield field("passed", _tested(result))
-    else:
-        yield field("failed", count(sum(finding.severity == "error" for finding in result.findings), "error"), "error")
-
-
 def _log(result: TestResult) -> Iterator[Line]:
     return (Line("    ", line) for line in result.log.expandtabs().splitlines())
 
@@ -196,32 +226,3 @@ def _log(result: TestResult) -> Iterator[Line]:
 def _tested(result: TestResult) -> str:
     what = "the command ran" if result.command else f"{count(len(result.imported), 'module')} imported"
     return f"{what} on {result.libc}, Python {result.python} and {result.cpu}"
-
-
-def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
-    """Format a table with a row for each wheel. On a narrow terminal, the name gets a line of its own."""
-    names = [outcome.input.name for outcome in outcomes]
-    if len(set(names)) < len(names):
-        names = [str(outcome.input) for outcome in outcomes]
-    rows = [("result", "tag", "size", "wheel")]
-    for name, outcome in zip(names, outcomes, strict=True):
-        size = outcome.size if isinstance(outcome, RepairResult) else None
-        # An input that cannot be read has its own error above, and no size here.
-        with suppress(OSError):
-            size = size if isinstance(outcome, RepairResult) else outcome.input.stat().st_size
-        tag = None if isinstance(outcome, Failure) else outcome.tag
-        rows.append((status_of(outcome), tag or "-", "-" if size is None else size_text(size), name))
-    widths = [max(len(row[column]) for row in rows) for column in range(4)]
-    stacked = width is not None and sum(widths) + 6 > width
-    yield Line("")
-    for status, tag, weight, name in rows:
-        colour = {"result": "bold", "failed": "error", "refused": "error", "unchanged": "dim"}.get(status, "good")
-        lead, middle = f"{status:<{widths[0]}}  ", f"{tag:<{widths[1]}}  {weight:>{widths[2]}}"
-        if not stacked:
-            yield Line(lead, f"{middle}  {name}", colour)
-        elif status != "result":
-            yield Line(lead, name, colour)
-            yield Line(" " * len(lead), middle)
-    statuses = [row[0] for row in rows[1:]]
-    totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
-    yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")

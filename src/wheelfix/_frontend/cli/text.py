@@ -18,38 +18,16 @@ _MANGLED = re.compile(r"(?<![\w./-])_Z\w+(?![\w./-])", re.ASCII)
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
 
 
-def demangle(texts: Sequence[str], environ: Mapping[str, str], *, in_full: bool) -> list[str]:
-    """Replace the mangled names in these texts. Unless `in_full`, parameters and template arguments are left out."""
-    mangled = list(dict.fromkeys(name for text in texts for name in _MANGLED.findall(text)))
-    tool = which("c++filt", environ) if mangled else None
-    if tool is None:
-        return list(texts)
-    try:
-        outcome = execute([tool, *([] if in_full else ["-p"])], environ, "\n".join(mangled).encode())
-    except MachineError:
-        # A report with mangled names is still true, and better than none.
-        return list(texts)
-    names = [] if outcome.status else outcome.stdout.splitlines()
-    plain = dict(zip(mangled, names if in_full else map(_shortened, names), strict=False))
-    return [_MANGLED.sub(lambda match: plain.get(match[0], match[0]), text) for text in texts]
-
-
-def _shortened(name: str) -> str:
-    while (shorter := _TEMPLATE_ARGUMENTS.sub("", name)) != name:
-        name = shorter
-    return name.replace("std::__cxx11::", "std::").strip()
-
-
 #: These follow the refusal or the false tag that they explain, as its evidence.
-_EVIDENCE = {
+_EVIDENCE_CODES = {
     Code.TOO_NEW_VERSION,
     Code.UNVERSIONED_SYMBOL,
     Code.UNRELIABLE_SYMBOL,
     Code.PACKED_RELOCATIONS,
     Code.LIBRARY_NOT_ALLOWED,
 }
-#: Every one of these is a separate thing to put right, so each keeps a line of its own, and none loses details.
-_NEVER_CUT = {
+#: Each of these findings needs its own fix, so each keeps a line of its own, and none loses details.
+_NEVER_TRUNCATED = {
     Code.MISSING_LIBRARY,
     Code.UNUSABLE_LIBRARY,
     Code.DENIED_LIBRARY,
@@ -106,7 +84,7 @@ class Style:
             yield Line(indent, " -> ".join(finding.chain))
         details = [text for text in finding.details if self.verbose or not _restates_a_symbol(text, finding)]
         limit = _MAX_ERROR_DETAILS if finding.severity == "error" else _MAX_OTHER_DETAILS
-        if self.verbose or finding.code in _NEVER_CUT or len(details) <= limit + 1:
+        if self.verbose or finding.code in _NEVER_TRUNCATED or len(details) <= limit + 1:
             limit = len(details)
         yield from (Line(indent, detail) for detail in self._demangled(details[:limit]))
         if details[limit:]:
@@ -131,7 +109,7 @@ class Style:
         """Format the findings of one code and severity, which come in groups by their hint."""
         first = groups[0][0].finding
         is_whole = self.verbose or sum(map(len, groups)) <= _MAX_PER_CODE + 1
-        keeps_lines = first.code in _NEVER_CUT
+        keeps_lines = first.code in _NEVER_TRUNCATED
         shown = groups if is_whole or keeps_lines else groups[:_MAX_REMEDIES]
         previous: Finding | None = None
         for group in shown:
@@ -175,10 +153,49 @@ class Style:
             yield _and_more(cause.evidence[_MAX_EVIDENCE:], indent)
 
 
+class Session(NamedTuple):
+    """A command's resolved options, and where and how it reports."""
+
+    options: Options
+    #: Where each option came from, when that is not its flag.
+    origins: Mapping[str, str]
+    environ: Mapping[str, str]
+    console: Console
+    style: Style
+    json: bool = False
+    quiet: bool = False
+
+
+def field(label: str, text: str, style: str = "good") -> Line:
+    """Return a report line with its label in the left column."""
+    return Line(f"  {label:<10}", text, style)
+
+
+def more(number: int, noun: str) -> str:
+    """Return the phrase that stands for the items left out of a list."""
+    return f"and {count(number, f'more {noun}')} (-v lists them)"
+
+
+def demangle(texts: Sequence[str], environ: Mapping[str, str], *, in_full: bool) -> list[str]:
+    """Replace the mangled names in these texts. Unless `in_full`, parameters and template arguments are left out."""
+    mangled = list(dict.fromkeys(name for text in texts for name in _MANGLED.findall(text)))
+    tool = which("c++filt", environ) if mangled else None
+    if tool is None:
+        return list(texts)
+    try:
+        outcome = execute([tool, *([] if in_full else ["-p"])], environ, "\n".join(mangled).encode())
+    except MachineError:
+        # A report with mangled names is still true, and better than none.
+        return list(texts)
+    names = [] if outcome.status else outcome.stdout.splitlines()
+    plain = dict(zip(mangled, names if in_full else map(_shortened, names), strict=False))
+    return [_MANGLED.sub(lambda match: plain.get(match[0], match[0]), text) for text in texts]
+
+
 def _causes(findings: Iterable[Finding]) -> list[_Cause]:
     causes: list[_Cause] = []
     for finding in findings:
-        is_evidence = finding.code in _EVIDENCE and finding.severity == "error" and not finding.remedy
+        is_evidence = finding.code in _EVIDENCE_CODES and finding.severity == "error" and not finding.remedy
         if is_evidence and causes and causes[-1].finding.severity == "error":
             causes[-1].evidence.append(finding)
         else:
@@ -197,24 +214,7 @@ def _and_more(findings: Sequence[Finding], indent: str) -> Line:
     return Line(indent + "  ", f"and {len(findings)} more of this kind{where} (-v lists them)")
 
 
-def field(label: str, text: str, style: str = "good") -> Line:
-    """Return a report line with its label in the left column."""
-    return Line(f"  {label:<10}", text, style)
-
-
-def more(number: int, noun: str) -> str:
-    """Return the phrase that stands for the items left out of a list."""
-    return f"and {count(number, f'more {noun}')} (-v lists them)"
-
-
-class Session(NamedTuple):
-    """A command's resolved options, and where and how it reports."""
-
-    options: Options
-    #: Where each option came from, when that is not its flag.
-    origins: Mapping[str, str]
-    environ: Mapping[str, str]
-    console: Console
-    style: Style
-    json: bool = False
-    quiet: bool = False
+def _shortened(name: str) -> str:
+    while (shorter := _TEMPLATE_ARGUMENTS.sub("", name)) != name:
+        name = shorter
+    return name.replace("std::__cxx11::", "std::").strip()

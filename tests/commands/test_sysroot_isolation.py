@@ -1,4 +1,4 @@
-"""The ways into a root, on each kind of machine, and that a test leaves nothing behind."""
+"""Entering a sysroot with bubblewrap or chroot, on each kind of machine, and cleaning up afterwards."""
 
 import json
 import os
@@ -24,7 +24,7 @@ MACHINES = {
 
 @pytest.fixture
 def wheel(lab):
-    """A small wheel whose root is in the cache."""
+    """A small wheel whose sysroot is in the cache."""
     wheel = lab.wheel(lab.extension("42"), tag=f"{CP}-{CP}-manylinux_2_17_x86_64")
     need("bwrap")
     assert lab.run("test", wheel).returncode == 0, lab.said

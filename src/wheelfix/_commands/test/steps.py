@@ -1,13 +1,15 @@
-"""The steps of one wheel's test: choose a system, start it, install, run, and report."""
+"""The steps of one wheel's test: choose a sysroot, start it, install, run, and report."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelfix._commands.test.entry import Chroot, choose_entry
-from wheelfix._commands.test.machine import Machine, choose_processor, start_machine
+from wheelfix._commands.test.claims import claimed_abis, claimed_tags
+from wheelfix._commands.test.guest import Guest, start_guest
+from wheelfix._commands.test.isolation import Chroot, choose_isolation
+from wheelfix._commands.test.processor import choose_processor
 from wheelfix._commands.test.runs import import_modules, run_test_command
-from wheelfix._commands.test.system import claimed_abis, claimed_tags, oldest_root, own_root, python_name
+from wheelfix._commands.test.sysroot import given_sysroot, oldest_sysroot, python_name
 from wheelfix._loader.host import Host
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError, doing, refuse_on_errors
@@ -24,7 +26,7 @@ from wheelfix._wheel.installable import installer_faults
 from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
 
-#: Prints Python's release and glibc's. musl has no such setting.
+#: Prints Python's version and glibc's minor version, or 0 on musl, which has no such confstr.
 _PROBE = """
 import os, sys
 try:
@@ -40,14 +42,17 @@ def test_wheel(
     wheel: Wheel,
     file: Path,
     siblings: Sequence[Path],
-    sysroot: Host | None,
+    given: Host | None,
     options: Options,
     store: RootStore,
     runtime: Runtime,
 ) -> TestResult:
-    """Test `wheel`, which installers find at `file`. Its requirements are taken from `siblings` before an index."""
+    """Test `wheel`, which installers find at `file`, in the sysroot `given` or else in the oldest that it claims.
+
+    Its requirements are taken from `siblings` before an index.
+    """
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
-    # The installer used here takes more than pip and uv do.
+    # The `installer` package accepts some wheels that pip and uv reject.
     refuse_on_errors(list(installer_faults(wheel)))
     modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
     command, seconds = options.test_command, options.test_timeout
@@ -57,62 +62,62 @@ def test_wheel(
     with doing("find", "the current folder"):
         project = None if command is None else Path.cwd()
 
-    entry = choose_entry(runtime.environ, runtime.workers.check)
-    if isinstance(entry, Chroot) and project == Path("/"):
+    isolation = choose_isolation(runtime.environ, runtime.workers.check)
+    if isinstance(isolation, Chroot) and project == Path("/"):
         message = "the test could not run: a chroot takes a copy of the current folder, which is the whole machine"
         raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="run wheelfix in the project's folder"))
-    root = own_root(sysroot, tags, abis, store) if sysroot else oldest_root(tags, abis, store)
-    processor = choose_processor(root.arch, options.cpu, root.conda_glibc, runtime.environ)
+    sysroot = given_sysroot(given, tags, abis, store) if given else oldest_sysroot(tags, abis, store)
+    processor = choose_processor(sysroot.arch, options.cpu, sysroot.conda_glibc, runtime.environ)
     runtime.progress(wheel.path, "testing", 1)
-    with start_machine(root, processor, entry, project, runtime) as machine:
-        python, system = _ask_versions(machine, sysroot, store)
-        claim = _claim_met(tags, system, wheel)
-        _install(wheel, file, siblings, options.test_requires, machine, system, python, runtime)
-        machine.seed_setuptools()
-        machine.environment.prefer_installed(modules.top_level)
-        machine.allow_writing()
-        libc = root.libc.release(system.minor)
+    with start_guest(sysroot, processor, isolation, project, runtime) as guest:
+        python, system = _probe_versions(guest, given, store)
+        claim = _oldest_accepted_tag(tags, system, wheel)
+        _install(wheel, file, siblings, options.test_requires, guest, system, python, runtime)
+        guest.seed_setuptools()
+        guest.environment.prefer_installed(modules.top_level)
+        guest.allow_writing()
+        libc = sysroot.libc.release(system.minor)
         where = f"{libc}, Python {python} and {processor.name}"
         if command is None:
-            trial = import_modules(modules, wheel, machine, seconds, where, runtime)
+            run = import_modules(modules, wheel, guest, seconds, where, runtime)
         else:
-            trial = run_test_command(command, wheel, machine, seconds, where)
+            run = run_test_command(command, wheel, guest, seconds, where)
     return TestResult(
         input=Path(wheel.path),
-        status="failed" if has_errors(trial.findings) else "passed",
+        status="failed" if has_errors(run.findings) else "passed",
         tag=str(claim) if claim else None,
         libc=libc,
         python=python,
         cpu=processor.name,
         command=command,
-        exit_status=trial.exit_status,
-        imported=trial.imported,
-        log=trial.log,
-        findings=(*trial.findings, *processor.findings, *_reservations(wheel, machine, claim, system, abis[0])),
+        exit_status=run.exit_status,
+        imported=run.imported,
+        log=run.log,
+        findings=(*run.findings, *processor.findings, *_limitations(wheel, guest, claim, system, abis[0])),
     )
 
 
-def _ask_versions(machine: Machine, sysroot: Host | None, store: RootStore) -> tuple[str, Tag]:
-    """Start the root's Python. Returns its release, and the newest tag that the root takes."""
-    root = machine.root
-    finished = machine.run([machine.environment.python, "-c", _PROBE], "/tmp", _PROBE_SECONDS)
+def _probe_versions(guest: Guest, given: Host | None, store: RootStore) -> tuple[str, Tag]:
+    """Start the sysroot's Python. Return its version, and the newest platform tag that the sysroot accepts."""
+    sysroot = guest.sysroot
+    finished = guest.run([guest.environment.python, "-c", _PROBE], "/tmp", _PROBE_SECONDS)
     if finished.status != 0:
         remedy = f"TMPDIR must allow programs to run; if the cache is damaged, remove {store.folder}"
         raise MachineError(
             error(
                 Code.TEST_IMPOSSIBLE,
-                f"the test could not run: {root.python} does not start in the root, under {machine.entry.name}",
+                f"the test could not run: {sysroot.python} does not start in the root, under {guest.isolation.name}",
                 details=tuple(finished.output.splitlines()[-5:]),
-                remedy="give --sysroot a whole root file system" if sysroot else remedy,
+                remedy="give --sysroot a whole root file system" if given else remedy,
             )
         )
     python, glibc = finished.output.split()[-2:]
-    minor = (sysroot.musl_minor(root.arch) or 1) if sysroot and root.libc is MUSL else int(glibc)
-    return python, Tag(root.libc, minor, root.arch)
+    minor = (given.musl_minor(sysroot.arch) or 1) if given and sysroot.libc is MUSL else int(glibc)
+    return python, Tag(sysroot.libc, minor, sysroot.arch)
 
 
-def _claim_met(tags: Sequence[Tag], system: Tag, wheel: Wheel) -> Tag | None:
-    """The oldest of the wheel's tags that the system takes. Refuses where an installer there would."""
+def _oldest_accepted_tag(tags: Sequence[Tag], system: Tag, wheel: Wheel) -> Tag | None:
+    """Return the oldest of the wheel's tags that the system accepts. Fail if pip would reject the wheel there."""
     met = (t for t in tags if t.arch == system.arch and t.libc in (None, system.libc) and t.minor <= system.minor)
     if (claim := next(met, None)) or not tags:
         return claim
@@ -125,32 +130,34 @@ def _install(
     file: Path,
     siblings: Sequence[Path],
     requires: Sequence[str],
-    machine: Machine,
+    guest: Guest,
     system: Tag,
     python: str,
     runtime: Runtime,
 ) -> None:
     # Starting pip would take longer than all the rest of a small wheel's test.
     if not requires and not Markers(wheel.name, wheel.metadata, system.arch).requirements(wheel.metadata, extras=()):
-        machine.environment.install(file, runtime.workers.check)
+        guest.environment.install(file, runtime.workers.check)
         return
-    destination = Destination(system, machine.root.abi, python)
-    install_with_requirements(file, requires, machine.environment, destination, runtime, siblings)
+    destination = Destination(system, guest.sysroot.abi, python)
+    install_with_requirements(file, requires, guest.environment, destination, runtime, siblings)
 
 
-def _reservations(wheel: Wheel, machine: Machine, claim: Tag | None, system: Tag, oldest_abi: str) -> Iterator[Finding]:
-    """Where the test falls short of what the wheel claims."""
-    root = machine.root
+def _limitations(wheel: Wheel, guest: Guest, claim: Tag | None, system: Tag, oldest_abi: str) -> Iterator[Finding]:
+    """Report each way in which the test covers less than the wheel claims."""
+    sysroot = guest.sysroot
     if claim and claim.libc and claim.minor < system.minor:
-        message = f"the tag claims {root.libc.release(claim.minor)}, and the root has {root.libc.release(system.minor)}"
-        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest to be had" if root.conda_glibc else message)
-    if root.abi != oldest_abi:
-        message = f"the wheel claims {python_name(oldest_abi)}, and the root has {python_name(root.abi)}"
+        message = (
+            f"the tag claims {sysroot.libc.release(claim.minor)}, and the root has {sysroot.libc.release(system.minor)}"
+        )
+        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest to be had" if sysroot.conda_glibc else message)
+    if sysroot.abi != oldest_abi:
+        message = f"the wheel claims {python_name(oldest_abi)}, and the root has {python_name(sysroot.abi)}"
         yield note(Code.NEWER_THAN_CLAIMED, message, remedy="set requires-python to the oldest Python that it supports")
     if not any(elf.is_program for elf in wheel.binaries.values()):
         return
-    if machine.processor.qemu:
+    if guest.processor.qemu:
         yield warning(Code.PROGRAMS_UNTESTED, "qemu runs only Python, and none of the wheel's own programs")
-    if isinstance(machine.entry, Chroot):
+    if isinstance(guest.isolation, Chroot):
         message = "a chroot has no /proc, without which the wheel's programs cannot find libraries by $ORIGIN"
         yield warning(Code.PROGRAMS_UNTESTED, message, remedy="test them where bubblewrap works")

@@ -1,6 +1,6 @@
-"""The two ways into a root: bubblewrap's namespaces, and chroot where a container forbids those.
+"""Run programs inside a sysroot: with bubblewrap, or with chroot where a container forbids namespaces.
 
-Both hide this machine from a wheel that looks for its files. Neither is a security sandbox.
+Both hide the build machine's files from the wheel. Neither is a security sandbox.
 """
 
 import os
@@ -22,9 +22,9 @@ PROJECT = "/project"
 _NOBODY = 65534
 _NAMESPACES = ("--unshare-pid", "--unshare-uts", "--hostname", "localhost", "--die-with-parent")
 _KERNEL_FOLDERS = ("--proc", "/proc", "--dev", "/dev", "--ro-bind-try", "/sys", "/sys")
-#: The root's /etc/passwd cannot know the user, and libraries such as libpq fail for one that it lacks.
+#: The sysroot's /etc/passwd does not list the caller's uid, and libraries such as libpq fail for an unlisted one.
 _AS_NOBODY = ("--unshare-user", "--uid", str(_NOBODY), "--gid", str(_NOBODY))
-#: What a chroot gets of /proc and /sys: the files from which libraries learn of the processors and the memory.
+#: What a chroot gets of /proc and /sys: the files that libraries read for the CPU count and the memory size.
 _KERNEL_FILES = (
     *(f"proc/{name}" for name in ("cpuinfo", "meminfo", "stat")),
     *(f"sys/devices/system/cpu/{name}" for name in ("online", "possible", "present")),
@@ -45,28 +45,28 @@ for number in (signal.SIGPIPE, signal.SIGXFSZ):
     signal.signal(number, signal.SIG_DFL)
 os.execv(command[0], command)
 """
-#: Settings that forbid an ordinary user's namespaces: the value that does, and one that does not.
+#: The sysctls that control unprivileged user namespaces, each with a value that forbids and one that allows them.
 _SYSCTLS = {
     "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
     "kernel.unprivileged_userns_clone": ("0", "1"),
     "user.max_user_namespaces": ("0", "15000"),
 }
-_INSTALLERS = {"apt-get": "install", "dnf": "install", "zypper": "install", "apk": "add", "pacman": "-S"}
+_PACKAGE_MANAGERS = {"apt-get": "install", "dnf": "install", "zypper": "install", "apk": "add", "pacman": "-S"}
 
 
-class Entry(Protocol):
-    """A way to run programs in a root. `stage` is its top, with the folders that a test may write to."""
+class Isolation(Protocol):
+    """A way to run programs in a sysroot. `rootfs` is the folder that becomes /, and holds the writable folders."""
 
     name: str
 
-    def show(self, stage: Path, mounts: Mapping[str, Path]) -> None:
-        """Make each of these files and folders appear at its top-level path, where a test cannot change it."""
+    def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
+        """Make each of these files and folders appear, read-only, at its top-level path."""
 
     def allow_writing(self, folder: Path) -> None:
-        """Let a test write to a folder of the stage and to all that is in it now."""
+        """Let a test write to a top-level folder of `rootfs` and to its current contents."""
 
-    def command(self, stage: Path, folder: str, words: Sequence[str]) -> list[str]:
-        """The command that runs `words` inside, starting in `folder`."""
+    def command(self, rootfs: Path, folder: str, argv: Sequence[str]) -> list[str]:
+        """Return the command that runs `argv` inside, with `folder` as its working directory."""
 
 
 class Bubblewrap:
@@ -77,11 +77,11 @@ class Bubblewrap:
         self._mounts: list[str] = []
         self._writable: dict[Path, None] = {}
 
-    def show(self, stage: Path, mounts: Mapping[str, Path]) -> None:
+    def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
         for name in ("proc", "dev", "sys"):
-            (stage / name).mkdir(exist_ok=True)
+            (rootfs / name).mkdir(exist_ok=True)
         for path, source in mounts.items():
-            target = stage / path.lstrip("/")
+            target = rootfs / path.lstrip("/")
             if is_symlink(source):
                 target.symlink_to(os.readlink(source))
                 continue
@@ -94,33 +94,33 @@ class Bubblewrap:
     def allow_writing(self, folder: Path) -> None:
         self._writable[folder] = None
 
-    def command(self, stage: Path, folder: str, words: Sequence[str]) -> list[str]:
+    def command(self, rootfs: Path, folder: str, argv: Sequence[str]) -> list[str]:
         writable = [word for path in self._writable for word in ("--bind", os.fspath(path), f"/{path.name}")]
-        mounts = ["--ro-bind", os.fspath(stage), "/", *self._mounts, *writable]
-        return [self._program, *mounts, *self._options, "--chdir", folder, "--", *words]
+        mounts = ["--ro-bind", os.fspath(rootfs), "/", *self._mounts, *writable]
+        return [self._program, *mounts, *self._options, "--chdir", folder, "--", *argv]
 
 
 class Chroot:
-    """Without namespaces there are no mounts, so the root is a copy, and /proc holds only a few files."""
+    """Without namespaces there are no mounts, so the sysroot is copied, and /proc holds only a few files."""
 
     name = "chroot"
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check
 
-    def show(self, stage: Path, mounts: Mapping[str, Path]) -> None:
+    def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
         for path, source in mounts.items():
-            self._copy(source, stage / path.lstrip("/"), stage)
-        _make_dev(stage / "dev")
+            self._copy(source, rootfs / path.lstrip("/"), rootfs)
+        _make_dev(rootfs / "dev")
         for name in _KERNEL_FILES:
-            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            (rootfs / name).parent.mkdir(parents=True, exist_ok=True)
             with if_present("copy", f"/{name}", skip_forbidden=True):
-                (stage / name).write_bytes(Path("/", name).read_bytes())
-                (stage / name).chmod(0o644)
+                (rootfs / name).write_bytes(Path("/", name).read_bytes())
+                (rootfs / name).chmod(0o644)
             for folder in Path(name).parents:
-                (stage / folder).chmod(0o755)
+                (rootfs / folder).chmod(0o755)
 
-    def _copy(self, source: Path, target: Path, stage: Path) -> None:
+    def _copy(self, source: Path, target: Path, rootfs: Path) -> None:
         """Copy a tree so that every user can read it and only root can write to it."""
         self._check()
         mode = source.lstat().st_mode
@@ -130,22 +130,54 @@ class Chroot:
             shutil.copy2(source, target)
             target.chmod(0o755 if mode & 0o111 else 0o644)
         # TMPDIR may lie in the project.
-        elif stat.S_ISDIR(mode) and not source.samefile(stage):
+        elif stat.S_ISDIR(mode) and not source.samefile(rootfs):
             target.mkdir()
             target.chmod(0o755)
             for child in source.iterdir():
                 # Another program may be removing its own files.
                 with suppress(FileNotFoundError):
-                    self._copy(child, target / child.name, stage)
+                    self._copy(child, target / child.name, rootfs)
 
     def allow_writing(self, folder: Path) -> None:
-        # A container with one user cannot give files away, and the test then runs as their owner.
+        # A container with one user cannot chown files, and the test then runs as their owner.
         with suppress(OSError):
             for path in (folder, *folder.rglob("*")):
                 os.lchown(path, _NOBODY, _NOBODY)
 
-    def command(self, stage: Path, folder: str, words: Sequence[str]) -> list[str]:
-        return [sys.executable, "-I", "-S", "-c", _CHROOT, os.fspath(stage), folder, *words]
+    def command(self, rootfs: Path, folder: str, argv: Sequence[str]) -> list[str]:
+        return [sys.executable, "-I", "-S", "-c", _CHROOT, os.fspath(rootfs), folder, *argv]
+
+
+def choose_isolation(environ: Mapping[str, str], check: Callable[[], None]) -> Isolation:
+    """Return bubblewrap or else chroot, whichever works when it is tried."""
+    reasons = []
+    if bwrap := which("bwrap", environ):
+        # A setuid bubblewrap works without user namespaces, and then cannot change the user.
+        for user in (_AS_NOBODY, ()) if os.geteuid() else ((),):
+            options = [*user, *_NAMESPACES, *_KERNEL_FOLDERS]
+            probe = execute([bwrap, "--ro-bind", "/", "/", *options, bwrap, "--version"], {}, check=check)
+            if not probe.status:
+                return Bubblewrap(bwrap, options)
+        reasons.append(f"bubblewrap fails: {probe.reason}")
+    else:
+        reasons.append("bubblewrap is not installed")
+    if os.geteuid():
+        reasons.append("chroot needs root")
+        remedy = _namespace_remedy() if bwrap else f"run `{install_command('bubblewrap', environ)}`"
+    else:
+        probe = execute([sys.executable, "-I", "-S", "-c", "import os; os.chroot('/')"], environ, check=check)
+        if not probe.status:
+            return Chroot(check)
+        reasons.append(f"chroot fails: {(probe.stderr.splitlines() or [probe.reason])[-1]}")
+        remedy = "start the container with `--cap-add SYS_CHROOT`"
+    message = "the test could not run: this machine gives no way into a root"
+    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, details=tuple(reasons), remedy=remedy))
+
+
+def install_command(package: str, environ: Mapping[str, str]) -> str:
+    """Return the command that installs a package with this machine's package manager."""
+    manager = next((name for name in _PACKAGE_MANAGERS if which(name, environ)), "apt-get")
+    return f"{'sudo ' if os.geteuid() else ''}{manager} {_PACKAGE_MANAGERS[manager]} {package}"
 
 
 def _make_dev(folder: Path) -> None:
@@ -166,42 +198,10 @@ def _make_dev(folder: Path) -> None:
         device.chmod(0o666)
 
 
-def choose_entry(environ: Mapping[str, str], check: Callable[[], None]) -> Entry:
-    """The first way that works here, found by trying it."""
-    reasons = []
-    if bwrap := which("bwrap", environ):
-        # A setuid bubblewrap works without user namespaces, and then cannot change the user.
-        for user in (_AS_NOBODY, ()) if os.geteuid() else ((),):
-            options = [*user, *_NAMESPACES, *_KERNEL_FOLDERS]
-            trial = execute([bwrap, "--ro-bind", "/", "/", *options, bwrap, "--version"], {}, check=check)
-            if not trial.status:
-                return Bubblewrap(bwrap, options)
-        reasons.append(f"bubblewrap fails: {trial.reason}")
-    else:
-        reasons.append("bubblewrap is not installed")
-    if os.geteuid():
-        reasons.append("chroot needs root")
-        remedy = _allow_namespaces() if bwrap else f"run `{install_command('bubblewrap', environ)}`"
-    else:
-        trial = execute([sys.executable, "-I", "-S", "-c", "import os; os.chroot('/')"], environ, check=check)
-        if not trial.status:
-            return Chroot(check)
-        reasons.append(f"chroot fails: {(trial.stderr.splitlines() or [trial.reason])[-1]}")
-        remedy = "start the container with `--cap-add SYS_CHROOT`"
-    message = "the test could not run: this machine gives no way into a root"
-    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, details=tuple(reasons), remedy=remedy))
-
-
-def _allow_namespaces() -> str:
+def _namespace_remedy() -> str:
     for name, (forbids, allows) in _SYSCTLS.items():
         # This only chooses the hint of an error.
         with suppress(OSError):
             if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
                 return f"run `sudo sysctl -w {name}={allows}`"
     return "run wheelfix as root, which needs no namespaces: for a container, `docker run --user root`"
-
-
-def install_command(package: str, environ: Mapping[str, str]) -> str:
-    """The command that installs a package with this machine's package manager."""
-    manager = next((name for name in _INSTALLERS if which(name, environ)), "apt-get")
-    return f"{'sudo ' if os.geteuid() else ''}{manager} {_INSTALLERS[manager]} {package}"

@@ -1,4 +1,4 @@
-"""Fetching and caching roots, against a mirror of our own. `check --oldest` needs only glibc from it."""
+"""Fetching and caching sysroots from a local conda mirror. `check --oldest` needs only glibc from it."""
 
 import asyncio
 import functools

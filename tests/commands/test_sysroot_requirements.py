@@ -1,4 +1,4 @@
-"""Requirements are installed with the user's index settings, in releases that the root can run."""
+"""Requirements are installed with the user's index settings, in releases that the sysroot can run."""
 
 import os
 

@@ -1,0 +1,87 @@
+"""The system under test: a mounted sysroot with a virtual environment, ready to run programs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from wheelfix._commands.test.isolation import PROJECT, Isolation
+from wheelfix._commands.test.processor import QEMU, Processor
+from wheelfix._commands.test.sysroot import MountedHost, Sysroot, python_name
+from wheelfix._roots.processes import Finished, remove_rootfs, run_limited
+from wheelfix._roots.virtualenv import VirtualEnvironment
+from wheelfix._runtime.paths import exists
+from wheelfix._runtime.runtime import Runtime
+from wheelfix._runtime.scratch import writing
+
+_VENV = "/venv"
+
+
+class Guest:
+    """Stands in for a user's machine. `rootfs` is the folder that a program inside sees as /."""
+
+    def __init__(
+        self, sysroot: Sysroot, processor: Processor, isolation: Isolation, rootfs: Path, runtime: Runtime
+    ) -> None:
+        self.sysroot, self.processor, self.isolation = sysroot, processor, isolation
+        self.rootfs, self._runtime = rootfs, runtime
+        self.environment = VirtualEnvironment(rootfs / _VENV.lstrip("/"), _VENV, python_name(sysroot.abi))
+        self.files = MountedHost(rootfs, sysroot.mounts)
+
+    def run(self, argv: Sequence[str], folder: str, seconds: int) -> Finished:
+        """Run a program inside, with none of the build machine's environment variables."""
+        environ = {
+            "PATH": ":".join([f"{_VENV}/bin", *self.sysroot.programs]),
+            "HOME": "/tmp",
+            "VIRTUAL_ENV": _VENV,
+            # After a crash or a timeout, the output still shows how far the test came.
+            "PYTHONFAULTHANDLER": "1",
+            "PYTHONUNBUFFERED": "1",
+            # pytest keeps its cache there, and not in the project, where it would warn that it cannot write.
+            "TOX_ENV_DIR": "/tmp",
+        }
+        return run_limited(
+            self.isolation.command(self.rootfs, folder, argv), environ, seconds, self._runtime.workers.check
+        )
+
+    def seed_setuptools(self) -> None:
+        """Add the setuptools that `python -m venv` would. It did until 3.12, and packages count on that."""
+        site, name = self.environment.site_packages, python_name(self.sysroot.abi)
+        if int(name.removeprefix("python3.").removesuffix("t")) >= 12 or exists(site / "setuptools"):
+            return
+        prefix = os.path.dirname(os.path.dirname(self.files.resolve(self.sysroot.python) or ""))
+        # Debian and Fedora keep it apart from Python.
+        folders = (f"{prefix}/lib*/{name}/ensurepip/_bundled", "/usr/share/python-wheels")
+        wheels = (self.files.real(path) for folder in folders for path in self.files.glob(f"{folder}/setuptools-*.whl"))
+        if wheel := next(wheels, None):
+            self.environment.install(Path(wheel), self._runtime.workers.check)
+
+    def allow_writing(self) -> None:
+        """Let the test write to /tmp and to the environment as it is now."""
+        for folder in (self.rootfs / "tmp", self.environment.folder):
+            self.isolation.allow_writing(folder)
+
+
+@contextmanager
+def start_guest(
+    sysroot: Sysroot, processor: Processor, isolation: Isolation, project: Path | None, runtime: Runtime
+) -> Iterator[Guest]:
+    """Set up a guest with `project` mounted at /project. On exit, its processes are killed and its files removed."""
+    rootfs = Path(runtime.scratch.path())
+    extras = {path: source for path, source in ((PROJECT, project), (QEMU, processor.qemu)) if source}
+    try:
+        with writing(os.fspath(rootfs)):
+            (rootfs / "tmp").mkdir(parents=True)
+            (rootfs / "tmp").chmod(0o1777)
+            isolation.mount(rootfs, sysroot.mounts | extras)
+        guest = Guest(sysroot, processor, isolation, rootfs, runtime)
+        guest.environment.create(sysroot.python, processor.command, sysroot.shell)
+        guest.allow_writing()
+        yield guest
+    finally:
+        try:
+            remove_rootfs(rootfs)
+        except BaseException:
+            # A signal interrupted the clean-up. Further ones are ignored, so this time it finishes.
+            remove_rootfs(rootfs)
+            raise
