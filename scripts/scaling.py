@@ -8,6 +8,9 @@ Every output is read back with zipfile and its library is loaded. docs/reference
 """
 
 import argparse
+import base64
+import ctypes
+import hashlib
 import multiprocessing
 import os
 import random
@@ -86,9 +89,6 @@ def members(case: Case, folder: Path) -> Members:
 
 def build(case: Case, folder: Path) -> None:
     """Write the case's wheel."""
-    import base64
-    import hashlib
-
     (folder / "lib").mkdir()
     method, record = zipfile.ZIP_STORED if case.stored else zipfile.ZIP_DEFLATED, []
     with zipfile.ZipFile(folder / WHEEL, "w", method, compresslevel=1) as archive:
@@ -104,8 +104,6 @@ def build(case: Case, folder: Path) -> None:
 
 def verify(case: Case, folder: Path) -> None:
     """Check the repaired wheel's members, and load its library without the build's."""
-    import ctypes
-
     shutil.rmtree(folder / "lib")
     (output,) = (folder / "out").iterdir()
     with zipfile.ZipFile(folder / WHEEL) as old, zipfile.ZipFile(output) as new:

@@ -1,4 +1,4 @@
-"""Targets for zips, wheels, deflate streams and static libraries."""
+"""Fuzz targets for zips, wheels and static libraries. Each imports wheelfix itself, so that atheris instruments it."""
 
 import contextlib
 import io
@@ -60,7 +60,7 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
                 for name in list(WHEEL_FILES)[:2]:
                     archive.writestr(name, WHEEL_FILES[name])
             yield file.getvalue()
-    # With these thresholds at nothing, zipfile writes every ZIP64 field and record.
+    # With these thresholds at zero, zipfile writes every ZIP64 field and record.
     limits = zipfile.ZIP64_LIMIT, zipfile.ZIP_FILECOUNT_LIMIT
     zipfile.ZIP64_LIMIT = zipfile.ZIP_FILECOUNT_LIMIT = 0
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
@@ -71,7 +71,7 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def wheel_target(folder: Path) -> Target:
-    """Fuzz the wheel reader. A mutated zip would fail its CRC, so this packs mutated names and content soundly."""
+    """Fuzz the wheel reader. A mutated zip would fail its CRC, so this builds a valid zip from mutated members."""
     from wheelfix._commands.check.upload import upload_faults
     from wheelfix._model.errors import BadWheelError
     from wheelfix._provenance.history import read_history
@@ -106,9 +106,9 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
     from wheelfix._provenance.history import FORMAT, FORMAT_KEY, SBOM_PATH
 
     files = [b"f" + name.encode() + NEXT_FIELD + data for name, data in WHEEL_FILES.items()]
-    links = [b"l" + name + NEXT_FIELD + to for name, to in ((b"p/b", b"a.py"), (b"q", b"./p"), (b"r/s", b"../q/b"))]
+    symlinks = [b"l" + name + NEXT_FIELD + to for name, to in ((b"p/b", b"a.py"), (b"q", b"./p"), (b"r/s", b"../q/b"))]
     yield NEXT_MEMBER.join(files)
-    yield NEXT_MEMBER.join(files + links)
+    yield NEXT_MEMBER.join(files + symlinks)
     record = {"metadata": {"properties": [{"name": FORMAT_KEY, "value": FORMAT}]}, "components": [{"name": "a"}]}
     yield NEXT_MEMBER.join([*files, f"fp-1.dist-info/{SBOM_PATH}".encode() + NEXT_FIELD + json.dumps(record).encode()])
     yield NEXT_MEMBER.join([*files, b"f./p\\c.so\xff\x7fELF\2\1", b"fP-1.0.data/purelib/p/a.py\xff"])

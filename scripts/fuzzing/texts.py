@@ -1,4 +1,4 @@
-"""Targets for names, requirements and copyright files."""
+"""Fuzz targets for names, requirements and copyright files. Each imports wheelfix itself, for atheris to instrument."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +11,8 @@ def names_target(folder: Path) -> Target:
     from wheelfix._model.errors import BadWheelError
     from wheelfix._platforms.pythons import admitted_pythons, split_suffix
     from wheelfix._wheel.metadata import parse_fields
-    from wheelfix._wheel.names import parse_name, same_release
-    from wheelfix._wheel.requirements import Markers, admitted_minors, mentioned
+    from wheelfix._wheel.names import parse_name
+    from wheelfix._wheel.requirements import Markers, admitted_minors
 
     def run(data: bytes) -> None:
         filename, _, text = data.decode("utf-8", "replace").partition("\n")
@@ -21,14 +21,12 @@ def names_target(folder: Path) -> Target:
             name, _ = parse_name(filename)
         except BadWheelError:
             return
-        assert parse_name(str(name))[0] == name and same_release(name.stem, name)
-        same_release(text[:40], name)
+        assert parse_name(str(name))[0] == name
         admitted_pythons(name.interpreters, name.abis)
         metadata = parse_fields(text)
         admitted_minors(metadata)
         for extras in (None, ()):
-            quick = {name for name, _ in mentioned(metadata, with_extras=extras is None)}
-            assert {one.name for one in Markers(name, metadata, "x86_64").requirements(metadata, extras)} <= quick
+            Markers(name, metadata, "x86_64").requirements(metadata, extras)
 
     return run
 

@@ -1,4 +1,4 @@
-"""Where a wheel's bytes are, and the limits on them."""
+"""The size breakdown, --max-size and PyPI's size limit."""
 
 import random
 from pathlib import Path

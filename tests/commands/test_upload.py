@@ -1,4 +1,4 @@
-"""check --pypi, what installers refuse, and the matters of form that a repair mends."""
+"""check --pypi, what installers refuse, and the format problems that a repair corrects."""
 
 import json
 import os
@@ -35,12 +35,12 @@ def compiled(lab, files=(), **options):
 
 
 def with_files(wheel, changes):
-    """Replace members, whatever RECORD says of them."""
+    """Replace members without updating RECORD."""
     return write_zip(wheel, contents(wheel) | changes)
 
 
 def with_metadata(lab, data):
-    """A pure wheel with exactly this METADATA and a true RECORD."""
+    """A pure wheel with exactly this METADATA and a correct RECORD."""
     wheel = pure(lab)
     write_zip(wheel, contents(wheel) | {f"{INFO}/METADATA": data if isinstance(data, bytes) else data.encode()})
     with zipfile.ZipFile(wheel) as archive:

@@ -1,4 +1,4 @@
-"""A failing disk or a lack of descriptors gives a clear error, and never another wheel."""
+"""A failing disk or a lack of descriptors gives a clear error, and never a different wheel."""
 
 import json
 import os

@@ -17,7 +17,7 @@ def workers(request):
 
 
 class Gauge:
-    """The most that was held at once."""
+    """Records the peak amount that threads hold at once."""
 
     def __init__(self):
         self.lock, self.now, self.most = threading.Lock(), 0, 0

@@ -10,11 +10,11 @@ WHEEL, METADATA, RECORD = (f"{INFO}/{name}" for name in ("WHEEL", "METADATA", "R
 
 
 def member(name, data=b"", **fields):
-    """One member of raw_zip. Any field may be set, whether or not it is true."""
+    """One member of raw_zip. `fields` override the header fields, with wrong values if need be."""
     name = name.encode() if isinstance(name, str) else name
     mode = 0o100755 if data.startswith(b"\x7fELF") else 0o100644
-    truth = {"flags": 0 if name.isascii() else 0x800, "method": 0, "time": 0, "date": 0x5AC1, "mode": mode}
-    return truth | {"name": name, "data": data, "crc": zlib.crc32(data), "size": len(data), "extra": b""} | fields
+    defaults = {"flags": 0 if name.isascii() else 0x800, "method": 0, "time": 0, "date": 0x5AC1, "mode": mode}
+    return defaults | {"name": name, "data": data, "crc": zlib.crc32(data), "size": len(data), "extra": b""} | fields
 
 
 def bomb(name, size, start=b"", fill=b"\0"):
@@ -30,7 +30,7 @@ def bomb(name, size, start=b"", fill=b"\0"):
 
 
 def raw_zip(path, members):
-    """`local` holds the fields in which a member's own header differs from the directory."""
+    """Write a zip by hand. A member's `local` holds the fields in which its local header differs from the directory."""
     body, directory = bytearray(), bytearray()
 
     def header(m):
@@ -57,7 +57,7 @@ def rewrite(wheel, *added, without=()):
     return raw_zip(wheel, [*kept, *added])
 
 
-def link(name, target):
+def symlink_member(name, target):
     return member(name, target.encode(), mode=0o120777)
 
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from support.lab import INFO, MODULE, Lab, contents, need, sh, write_zip
-from support.zips import METADATA, WHEEL, link, member, raw_zip, rewrite, simple_wheel
+from support.zips import METADATA, WHEEL, member, raw_zip, rewrite, simple_wheel, symlink_member
 
 
 @pytest.fixture(scope="module")
@@ -94,11 +94,11 @@ BROKEN = {
         "a.py",
     ),
     "file-and-folder": (plus(member("pkg/__init__.py/a")), "duplicate-member", "both a file and a folder"),
-    "link-out": (plus(link("pkg/a", "../../a")), "bad-symlink", "pkg/a -> ../../a"),
-    "link-absolute": (plus(link("pkg/a", "/usr/lib/a")), "bad-symlink", "pkg/a -> /usr/lib/a"),
-    "link-dangling": (plus(link("pkg/a", "b")), "bad-symlink", "leads to nothing"),
-    "link-loop": (plus(link("pkg/a", "b"), link("pkg/b", "a")), "bad-symlink", "loop"),
-    "link-to-its-parent": (plus(link("pkg/a", ".")), "bad-symlink", "loop"),
+    "link-out": (plus(symlink_member("pkg/a", "../../a")), "bad-symlink", "pkg/a -> ../../a"),
+    "link-absolute": (plus(symlink_member("pkg/a", "/usr/lib/a")), "bad-symlink", "pkg/a -> /usr/lib/a"),
+    "link-dangling": (plus(symlink_member("pkg/a", "b")), "bad-symlink", "leads to nothing"),
+    "link-loop": (plus(symlink_member("pkg/a", "b"), symlink_member("pkg/b", "a")), "bad-symlink", "loop"),
+    "link-to-its-parent": (plus(symlink_member("pkg/a", ".")), "bad-symlink", "loop"),
     "no-dist-info": (minus(WHEEL, METADATA, f"{INFO}/RECORD"), "bad-metadata", "no .dist-info"),
     "two-dist-infos": (plus(member("pkg-0.9.dist-info/METADATA")), "bad-metadata", "pkg-0.9.dist-info"),
     "foreign-data": (plus(member("other-1.0.data/scripts/a")), "bad-metadata", "other-1.0.data"),

@@ -10,7 +10,7 @@ import pytest
 from wheelfix._model import limits
 
 from support.lab import MODULE, Lab, need, sh
-from support.zips import METADATA, RECORD, WHEEL, bomb, link, member, rewrite, simple_wheel
+from support.zips import METADATA, RECORD, WHEEL, bomb, member, rewrite, simple_wheel, symlink_member
 
 STRSZ, HASH = 10, 4
 
@@ -61,7 +61,7 @@ def claiming(members, directory_size):
 
 
 def doubling_links(wheel):
-    links = [link(f"pkg/{depth}/{side}", f"../{depth + 1}") for depth in range(30) for side in "ab"]
+    links = [symlink_member(f"pkg/{depth}/{side}", f"../{depth + 1}") for depth in range(30) for side in "ab"]
     rewrite(wheel, *links, member("pkg/30/file", bytes(1 << 20)))
 
 

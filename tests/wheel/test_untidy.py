@@ -1,4 +1,4 @@
-"""Wheels as bazel, CMake scripts, zip -r and browsers leave them. Each must give the clean wheel's result."""
+"""Irregular wheels, as made by bazel, CMake scripts, zip -r and browsers. Each must repair like the regular one."""
 
 import struct
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 import wheelfix
 
 from support.lab import CP, INFO, SUFFIX, Lab, contents, need, runpath, sh, write_zip
-from support.zips import METADATA, RECORD, WHEEL, link, member, modes, raw_zip, rewrite, simple_wheel
+from support.zips import METADATA, RECORD, WHEEL, member, modes, raw_zip, rewrite, simple_wheel, symlink_member
 
 SCRIPT = "pkg-1.0.data/scripts/hello"
 TAG = f"{CP}-{CP}-manylinux1_x86_64.manylinux_2_5_x86_64"
@@ -23,7 +23,7 @@ def module(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory, module):
-    """A tidy wheel that needs no repair, so that only the untidiness can make a repair happen."""
+    """A well-formed wheel that needs no repair, so that only the irregularity can cause one."""
     lab = Lab(tmp_path_factory.mktemp("clean"))
     built = simple_wheel(lab, module, {"pkg/é.txt": "text " * 50, "pkg-1.0.data/data/share/x": "x"})
     output = lab.keep(lab.repair(built))
@@ -217,8 +217,11 @@ def test_symlinks_to_files_links_and_folders_become_copies(lab):
     wheel = simple_wheel(
         lab, lab.extension("outer()", outer, runpath("$ORIGIN/lib64")), {"pkg/real/libouter.so.1.0": outer}
     )
-    links = link("pkg/lib/libouter.so.1", "../real/./libouter.so.1.0"), link("pkg/lib/libouter.so", "libouter.so.1")
-    output = lab.repair(rewrite(wheel, *links, link("pkg/lib64", "lib/")), "--json")
+    links = (
+        symlink_member("pkg/lib/libouter.so.1", "../real/./libouter.so.1.0"),
+        symlink_member("pkg/lib/libouter.so", "libouter.so.1"),
+    )
+    output = lab.repair(rewrite(wheel, *links, symlink_member("pkg/lib64", "lib/")), "--json")
     lab.assert_found("symlink-entries", severity="warning")
     assert lab.answer(output) == "42"
     assert contents(output)["pkg/lib64/libouter.so"] == contents(output)["pkg/real/libouter.so.1.0"]

@@ -1,1 +1,1 @@
-"""Threads, temporary files and other programs."""
+"""Threads, file access, temporary files and subprocesses."""

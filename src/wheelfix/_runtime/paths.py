@@ -1,7 +1,7 @@
-"""Look for files that may not be there.
+"""File system queries that tell a missing file from a failed system call.
 
-os.path.exists, isfile, isdir and realpath, os.walk and glob take any failure for absence, so a failing disk or a lack
-of descriptors would change what ships. These pass over absence alone, and raise MachineError for the rest.
+os.path.exists, isfile, isdir and realpath, os.walk and glob treat every error as a missing file, so a failing disk
+or a lack of descriptors would silently change the output. These functions raise MachineError instead.
 """
 
 import errno
@@ -20,9 +20,9 @@ NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 @contextmanager
 def if_present(action: str, path: StrPath, *, skip_forbidden: bool = False) -> Iterator[None]:
-    """Leave the block if the path leads to no file. Report any other OSError as `doing` does.
+    """Exit the block silently if the file does not exist. Report any other OSError as `doing` does.
 
-    `skip_forbidden` passes over "Permission denied" too, as the loader does on its search path.
+    `skip_forbidden` ignores "Permission denied" too, as the loader does on its search path.
     """
     with doing(action, os.fspath(path)):
         try:
@@ -33,7 +33,7 @@ def if_present(action: str, path: StrPath, *, skip_forbidden: bool = False) -> I
 
 
 def file_status(path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result | None:
-    """Return a file's status, or None if it is not there or lies in a folder that we may not enter."""
+    """Return a file's status, or None if it does not exist or a parent folder denies access."""
     if "\0" not in os.fspath(path):
         with if_present("examine", path, skip_forbidden=True):
             return os.stat(path, follow_symlinks=follow_symlinks)
@@ -63,7 +63,7 @@ def real_path(path: StrPath) -> str:
 
 
 def list_folder(path: StrPath) -> list[str]:
-    """Return a folder's sorted names, or [] if it is not there or we may not list it."""
+    """Return a folder's sorted names, or [] if it does not exist or denies access."""
     with if_present("list", path, skip_forbidden=True):
         return sorted(os.listdir(path))
     return []
@@ -79,7 +79,7 @@ def read_if_present(path: StrPath, *, skip_forbidden: bool = False) -> bytes:
 
 
 def files_under(folder: StrPath) -> Iterator[str]:
-    """Yield the path of all that is not a folder, at any depth and in order. Symlinks are not followed."""
+    """Yield every path under a folder, except subfolders, in sorted order. Symlinks are not followed."""
     for name in list_folder(folder):
         path = os.path.join(folder, name)
         if status := file_status(path, follow_symlinks=False):
@@ -87,17 +87,18 @@ def files_under(folder: StrPath) -> Iterator[str]:
 
 
 class FileStamp(NamedTuple):
-    """What the file system tells of a file's content without reading it."""
+    """The stat fields that reveal a change to a file without reading it."""
 
     size: int
+    #: st_mtime_ns.
     modified: int
-    #: A write moves this whatever becomes of `modified`, but so does a chmod or a new hard link.
+    #: st_ctime_ns. A write updates it even if the mtime is restored, but so does a chmod or a new hard link.
     touched: int
     inode: int
 
 
 def stamp_of(path: str) -> FileStamp | None:
-    """Return a file's stamp, or None where it is gone."""
+    """Return a file's stamp, or None if it does not exist."""
     if (status := file_status(path)) is None:
         return None
     return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)

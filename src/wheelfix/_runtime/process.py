@@ -1,4 +1,4 @@
-"""Run other programs. Arguments are always a list, so no shell ever sees a user's text."""
+"""Run subprocesses. Arguments are always a list, so no shell ever sees a user's text."""
 
 import math
 import os
@@ -25,7 +25,7 @@ class Completed(NamedTuple):
     status: int
     stdout: str
     stderr: str
-    #: It was killed because its time ran out.
+    #: Whether it was killed at the timeout.
     timed_out: bool = False
 
     @property
@@ -56,9 +56,9 @@ def execute(
 ) -> Completed:
     """Run a program and capture its output.
 
-    `check` is polled while it runs, and ends it by raising, since a signal reaches only the main thread. With
-    `new_session`, its process group is killed when it ends. With `log_bytes`, both streams come as `stdout`, in the
-    order of writing, and only that many bytes of their end are kept.
+    `check` is called regularly, and may raise to have the program killed. Worker threads need that, since only the
+    main thread receives signals. With `new_session`, the whole process group is killed at the end. With `log_bytes`,
+    stderr is merged into `stdout`, and only the last so many bytes are kept.
     """
     deadline, stderr = time.monotonic() + timeout, STDOUT if log_bytes else PIPE
     with (
@@ -69,7 +69,7 @@ def execute(
     ):
         try:
             pipes = _Pipes(process, stdin, log_bytes)
-            # A daemon that it started may hold the pipes open for ever, so its own end is what counts.
+            # A daemon that it started may hold the pipes open for ever, so wait for its exit, not for end of file.
             while (timed_out := process.poll() is None) and time.monotonic() < deadline:
                 if check:
                     check()
@@ -107,7 +107,7 @@ class _Output:
 
 
 class _Pipes:
-    """A running program's standard streams. Popen.communicate can neither bound the output nor stop before its end."""
+    """A running program's standard streams. Popen.communicate can neither bound the output nor return before EOF."""
 
     def __init__(self, process: "Popen[bytes]", stdin: bytes, limit: int | None) -> None:
         assert process.stdin is not None
@@ -125,7 +125,7 @@ class _Pipes:
         return bool(self._selector.get_map())
 
     def transfer(self, seconds: float) -> None:
-        """Wait at most this long for a pipe to be ready, then serve each that is."""
+        """Wait at most this long for the pipes, then read or write those that are ready."""
         for key, _ in self._selector.select(seconds):
             if key.fileobj is self._stdin:
                 self._send()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from wheelfix._runtime.scratch import Scratch, discard
 from wheelfix._runtime.workers import Allowance, Budget, Workers
 
-#: Called with a wheel's path, a stage's name and its total bytes. Returns what to call with the bytes done.
+#: Called with a wheel's path, a stage's name and its total bytes. Returns a callback for the bytes completed.
 Progress = Callable[[str, str, int], Callable[[int], None]]
 _ALWAYS_IN_MEMORY = 4 << 10
 
@@ -23,14 +23,14 @@ class Runtime:
         self.progress = progress
         self.workers = Workers(jobs)
         self.scratch = Scratch(self.environ.get("TMPDIR") or "/tmp")
-        #: Unfinished outputs, which lie outside the scratch folder.
+        #: Unfinished outputs, which are outside the scratch folder.
         self.drafts: set[str] = set()
-        #: Bounds the file contents that are in memory at once.
-        self.buffers = Budget(128 << 20)
+        #: Bounds the memory used for compression. Two 30 MB libraries fit, so that neither thread has to wait.
+        self.buffers = Budget(192 << 20)
         self._kept = Allowance(24 << 20)
 
     def keep(self, data: bytes | bytearray | memoryview, scratch: Scratch) -> bytes | str:
-        """Set bytes aside. The first few megabytes of a run stay in memory; for the rest, return a file's path."""
+        """Store bytes for `fetch`. The first few megabytes of a run stay in memory, and the rest go to files."""
         return bytes(data) if len(data) <= _ALWAYS_IN_MEMORY or self._kept.take(len(data)) else scratch.write(data)
 
     def close(self) -> None:

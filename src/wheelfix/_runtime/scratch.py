@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -10,51 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from wheelfix._model.errors import doing
 
 _REMEDY = "free some space there, or point TMPDIR at another folder"
-
-
-def writing(path: str) -> AbstractContextManager[None]:
-    """Report a failure to write a temporary file."""
-    return doing("write the temporary file", path, _REMEDY)
-
-
-def temporary_folder(parent: str | None) -> "tempfile.TemporaryDirectory[str]":
-    """Create a private folder in `parent`, which is the value of TMPDIR."""
-    parent = parent or "/tmp"
-    with doing("create a temporary folder in", parent, _REMEDY):
-        return tempfile.TemporaryDirectory(prefix="wheelfix-", dir=os.path.abspath(parent), ignore_cleanup_errors=True)
-
-
-def discard(path: str) -> None:
-    """Remove a temporary file. One that stays behind changes no result, so a failure is ignored."""
-    with suppress(OSError):
-        os.unlink(path)
-
-
-@contextmanager
-def removing(path: str) -> Iterator[str]:
-    """Remove a temporary file when the block ends."""
-    try:
-        yield path
-    finally:
-        discard(path)
-
-
-def fetch(kept: bytes | str) -> bytes:
-    """Return the bytes that `Runtime.keep` has set aside."""
-    if isinstance(kept, bytes):
-        return kept
-    with open(kept, "rb", buffering=0) as file:
-        return file.readall()
-
-
-def same_bytes(one: str, other: str) -> bool:
-    """Tell whether two files have the same content."""
-    # filecmp keeps a process-wide cache that trusts modification times.
-    with doing("compare", f"{one} and {other}"), open(one, "rb") as left, open(other, "rb") as right:
-        while (chunk := left.read(1 << 20)) == right.read(1 << 20):
-            if not chunk:
-                return True
-    return False
 
 
 class Scratch:
@@ -83,8 +39,7 @@ class Scratch:
         """Copy a file to a new temporary file and return its path."""
         path = self.path()
         with doing("read", source), open(source, "rb") as original, writing(path), open(path, "wb") as file:
-            while chunk := original.read(1 << 20):
-                file.write(chunk)
+            shutil.copyfileobj(original, file, 1 << 20)
         return path
 
     def close(self) -> None:
@@ -97,3 +52,48 @@ class Scratch:
             # A signal came during the removal. Further ones are ignored, so this time it finishes.
             self._folder.cleanup()
             raise
+
+
+def writing(path: str) -> AbstractContextManager[None]:
+    """Report a failure to write a temporary file."""
+    return doing("write the temporary file", path, _REMEDY)
+
+
+def temporary_folder(parent: str | None) -> "tempfile.TemporaryDirectory[str]":
+    """Create a private folder in `parent`, which is the value of TMPDIR."""
+    parent = parent or "/tmp"
+    with doing("create a temporary folder in", parent, _REMEDY):
+        return tempfile.TemporaryDirectory(prefix="wheelfix-", dir=os.path.abspath(parent), ignore_cleanup_errors=True)
+
+
+def discard(path: str) -> None:
+    """Remove a temporary file. A failure is ignored, since a leftover file affects no result."""
+    with suppress(OSError):
+        os.unlink(path)
+
+
+@contextmanager
+def removing(path: str) -> Iterator[str]:
+    """Remove a temporary file when the block ends."""
+    try:
+        yield path
+    finally:
+        discard(path)
+
+
+def fetch(kept: bytes | str) -> bytes:
+    """Return the bytes that `Runtime.keep` has stored."""
+    if isinstance(kept, bytes):
+        return kept
+    with open(kept, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def same_bytes(one: str, other: str) -> bool:
+    """Tell whether two files have the same content."""
+    # filecmp keeps a process-wide cache that trusts modification times.
+    with doing("compare", f"{one} and {other}"), open(one, "rb") as left, open(other, "rb") as right:
+        while (chunk := left.read(1 << 20)) == right.read(1 << 20):
+            if not chunk:
+                return True
+    return False

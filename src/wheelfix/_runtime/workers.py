@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 _MAX_THREADS = 16
-_PIPED_AT_ONCE = 4
+_PIPE_BATCH = 4
 
 
 class Stopped(BaseException):
@@ -21,10 +21,10 @@ class Stopped(BaseException):
 
 
 def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """Count the CPUs that this process may use, by its affinity and its control group's quota."""
+    """Count the CPUs that this process may use, by its affinity and its cgroup's CPU quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    def words(*paths: str) -> list[str]:
+    def read_words(*paths: str) -> list[str]:
         found = []
         for path in paths:
             with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
@@ -32,14 +32,14 @@ def available_cpus(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/sel
         return found
 
     groups = {"/"}
-    for line in words(membership):
+    for line in read_words(membership):
         group = line.split(":", 2)[-1]
         while group.startswith("/") and group not in groups:
             groups.add(group)
             group = os.path.dirname(group)
     for group in groups:
-        version_1 = f"{cgroups}/cpu{group}/cpu.cfs_quota_us", f"{cgroups}/cpu{group}/cpu.cfs_period_us"
-        limit = words(f"{cgroups}{group}/cpu.max") or words(*version_1)
+        cgroup_v1 = f"{cgroups}/cpu{group}/cpu.cfs_quota_us", f"{cgroups}/cpu{group}/cpu.cfs_period_us"
+        limit = read_words(f"{cgroups}{group}/cpu.max") or read_words(*cgroup_v1)
         if len(limit) == 2 and all(word.isdigit() and int(word) for word in limit):
             cpus = min(cpus, -(-int(limit[0]) // int(limit[1])))
     return cpus
@@ -50,7 +50,8 @@ class _Batch:
 
     def __init__(self, task: Callable[[int], object], order: Sequence[int], parent: "_Batch | None") -> None:
         self.task, self.pending, self.running = task, deque(order), 0
-        self.lineage: tuple[_Batch, ...] = (*parent.lineage, parent) if parent else ()
+        #: The enclosing `map` calls, outermost first.
+        self.ancestors: tuple[_Batch, ...] = (*parent.ancestors, parent) if parent else ()
         self.failures: dict[int, BaseException] = {}
 
 
@@ -85,7 +86,7 @@ class Workers:
                 self._batches.append(batch)
                 self._start_threads(len(items) - 1)
                 self._changed.notify_all()
-            self._serve(batch)
+            self._run_tasks(batch)
         except BaseException:
             # Only a signal gets here. Callers are about to close files that running tasks still read.
             self.close()
@@ -106,7 +107,7 @@ class Workers:
         """Consume items in order while, if a thread is free, the next few are produced."""
 
         def produce() -> list[Item]:
-            return list(islice(items, _PIPED_AT_ONCE))
+            return list(islice(items, _PIPE_BATCH))
 
         def consume_all(some: list[Item]) -> None:
             for item in some:
@@ -117,7 +118,7 @@ class Workers:
             ready, _ = self.both(produce, partial(consume_all, ready))
 
     def check(self) -> None:
-        """Raise Stopped after an interrupt. Long loops call this, so that it need not wait for a whole file."""
+        """Raise Stopped after an interrupt. Long loops call this, so that Ctrl-C works in the middle of a file."""
         if self._stopped:
             raise Stopped
 
@@ -134,7 +135,7 @@ class Workers:
     def _start_threads(self, wanted: int) -> None:
         for _ in range(min(wanted, self.jobs - 1 - len(self._threads))):
             thread = threading.Thread(target=self._thread_main, name="wheelfix", daemon=True)
-            # Listed first, since a signal may come while it starts.
+            # Append before starting, so that `close` finds it if a signal arrives in between.
             self._threads.append(thread)
             # Under a limit on processes or memory, the threads that exist do the work.
             with suppress(RuntimeError):
@@ -142,9 +143,9 @@ class Workers:
 
     def _thread_main(self) -> None:
         with suppress(Stopped):
-            self._serve(None)
+            self._run_tasks(None)
 
-    def _serve(self, own: _Batch | None) -> None:
+    def _run_tasks(self, own: _Batch | None) -> None:
         """Run pending tasks until the batch `own` is done, or, without one, until the pool closes."""
         while True:
             with self._changed:
@@ -152,8 +153,8 @@ class Workers:
                     self.check()
                     if own and not own.pending and not own.running:
                         return
-                    # A caller helps only below its own batch: any other task might want a lock that it holds.
-                    allowed = (b for b in self._batches if own is None or b is own or own in b.lineage)
+                    # A caller runs only its own batch and those nested in it. Other tasks may need a lock it holds.
+                    allowed = (b for b in self._batches if own is None or b is own or own in b.ancestors)
                     if batch := next((b for b in allowed if b.pending), None):
                         break
                     self._changed.wait()
@@ -199,7 +200,7 @@ class Budget:
 
 
 class Allowance:
-    """A number of bytes that threads draw on, and never give back."""
+    """A thread-safe quota of bytes. Unlike a Budget, it never blocks and is never refilled."""
 
     def __init__(self, total: int) -> None:
         self._left, self._lock = total, threading.Lock()

@@ -10,8 +10,10 @@ CHUNK = 1 << 20
 #: An empty final block, which ends a stream made of pieces.
 END_OF_STREAM = b"\x03\x00"
 ZLIB_LEVEL = 6
-#: On shared libraries, libdeflate's level 5 is still smaller than zlib's default, and an eighth faster than its 6.
+#: On shared libraries, libdeflate's level 5 still beats zlib's default on size, and is an eighth faster than its 6.
 _LIBDEFLATE_LEVEL = 5
+#: On a large library, zlib-ng's level 5 is a fifth faster than its 6, and half a percent larger.
+_PIECE_LEVEL = 5
 
 
 class CodecError(Exception):
@@ -46,7 +48,7 @@ def inflate(data: Bytes, size: int) -> Bytes:
 
 
 def inflate_stream(chunks: Iterable[Bytes], size: int) -> Iterator[bytes]:
-    """Inflate in bounded steps, and stop as soon as there is more than `size`."""
+    """Inflate in bounded steps, and fail as soon as the output exceeds `size`."""
     stream = _zlib.decompressobj(-zlib.MAX_WBITS)
     try:
         for chunk in chunks:
@@ -68,12 +70,12 @@ def inflate_stream(chunks: Iterable[Bytes], size: int) -> Iterator[bytes]:
 def deflate(data: Bytes, level: int | None) -> Bytes:
     """Compress a whole member. None stands for the default level."""
     if _libdeflate is None:
-        return deflate_piece(data, level) + END_OF_STREAM
+        return deflate_piece(data, ZLIB_LEVEL if level is None else level) + END_OF_STREAM
     result: Bytes = _libdeflate.deflate_compress(data, _LIBDEFLATE_LEVEL if level is None else level)
     return result
 
 
 def deflate_piece(data: Bytes, level: int | None) -> bytes:
     """Compress part of a member. The pieces, joined and followed by END_OF_STREAM, are one stream."""
-    stream = _zlib.compressobj(ZLIB_LEVEL if level is None else level, zlib.DEFLATED, -zlib.MAX_WBITS)
+    stream = _zlib.compressobj(_PIECE_LEVEL if level is None else level, zlib.DEFLATED, -zlib.MAX_WBITS)
     return bytes(stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH))

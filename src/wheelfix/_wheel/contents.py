@@ -15,14 +15,15 @@ from wheelfix._wheel.zipwrite import CompressedMember
 
 
 class Member(NamedTuple):
-    """One file of a wheel: its entry in the zip, its hashes, and its ELF facts if it is a binary."""
+    """One file of a wheel: its entry in the zip, its hashes, and the parsed ELF data if it is a binary."""
 
     file: MemberFile
+    #: Its compressed bytes in the input, which can be copied to the output as they are.
     packed: CompressedMember
     elf: Elf | None
-    #: Why a file that starts like ELF could not be parsed.
+    #: Why a file with the ELF magic number could not be parsed.
     damage: ElfError | None
-    #: A sample of its code, where that looks compiled for AVX. The bytes are in memory only while they are read.
+    #: A sample of its code, if that seems compiled for AVX. It is taken during the scan, while the file is in memory.
     avx_code: CodeSample | None = None
 
 
@@ -36,14 +37,14 @@ class Contents:
     members: dict[Place, Member]
     #: The members that are programs or shared libraries.
     binaries: dict[Place, Elf]
-    #: Whether a copy of the input is as good as a rewritten wheel.
+    #: True if the archive has no format problem that rewriting it would correct.
     tidy: bool
     #: The x86-64 level that a variant wheel declares. 1 is the baseline.
     isa_level: int = 1
 
     @property
     def root(self) -> str:
-        """The scheme of the zip's top level."""
+        """The root scheme, into which the zip's top level is installed."""
         return "purelib" if self.info.root_is_purelib else "platlib"
 
 
@@ -61,5 +62,5 @@ def module_name(place: Place) -> str:
 def is_extension(place: Place, elf: Elf) -> bool:
     """Tell whether Python can import this file as a module."""
     stem = module_name(place)
-    entry_points = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
-    return place.in_site and place.path.endswith(".so") and any(map(elf.symbols.defines, entry_points))
+    init_functions = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
+    return place.in_site and place.path.endswith(".so") and any(map(elf.symbols.defines, init_functions))

@@ -1,4 +1,4 @@
-"""What pip or uv refuses to install, in a wheel's METADATA, entry points and scripts."""
+"""Find what would make pip or uv refuse a wheel, in its METADATA, entry points and scripts."""
 
 import configparser
 import re
@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.metadata import values
-from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import parse_requirement
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _REMEDY = "correct the project's metadata, and build the wheel again"
-#: The slips in version specifiers that uv forgives, each with a correction.
-_FORGIVEN_BY_UV = (
+#: The invalid version specifiers that uv accepts, each as a pattern and its correction.
+_UV_FIXUPS = (
     (r"""["']""", ""),
     (r"(?<=\d)(?=[<>=~!])(?![~!]\d)", ","),
     (r"!=~", "!="),
@@ -29,24 +29,32 @@ _FORGIVEN_BY_UV = (
     (r">dev", ">0.dev0"),
     (r"(\d(?:a|b|rc)\d+)\.0", r"\1"),
 )
-_CALLABLE = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
+_OBJECT_REFERENCE = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
 
 
 class _Problem(NamedTuple):
     text: str
-    #: True where pip and uv both refuse the wheel, false where one of them may take it.
-    stops_both: bool
+    #: True where pip and uv both refuse the wheel, false where one of them may accept it.
+    both_refuse: bool
+
+
+class _EntryPointParser(configparser.ConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """Keep the case of names."""
+        return optionstr
 
 
 def review_installability(wheel: "Wheel") -> Iterator[Finding]:
-    """Find what a repair cannot mend: an error where pip and uv both refuse it, and a warning where one does."""
-    info = f"{wheel.name.stem}.dist-info"
-    in_metadata = (*_release_problems(wheel), *_requirement_problems(wheel), *_encoding_problems(wheel))
+    """Report what a repair cannot fix: an error where pip and uv both refuse it, and a warning where one does."""
+    in_metadata = (*_name_and_version_problems(wheel), *_requirement_problems(wheel), *_encoding_problems(wheel))
     for file, problems in (("METADATA", in_metadata), ("entry_points.txt", _entry_point_problems(wheel))):
-        for text, stops_both in problems:
-            report, who = (error, "pip and uv refuse") if stops_both else (warning, "pip or uv refuses")
+        for text, both_refuse in problems:
+            report, who = (error, "pip and uv refuse") if both_refuse else (warning, "pip or uv refuses")
             yield report(
-                Code.UNINSTALLABLE, f"{file} {text}, so {who} the wheel", file=f"{info}/{file}", remedy=_REMEDY
+                Code.UNINSTALLABLE,
+                f"{file} {text}, so {who} the wheel",
+                file=wheel.dist_info_path(file),
+                remedy=_REMEDY,
             )
     if nested := [place for place in wheel.members if place.scheme == "scripts" and "/" in place.path]:
         message = f"{nested[0]} lies in a folder under scripts, so uv refuses the wheel"
@@ -54,14 +62,8 @@ def review_installability(wheel: "Wheel") -> Iterator[Finding]:
 
 
 def installer_faults(wheel: "Wheel") -> Iterator[Finding]:
-    """Give an error for all that even one installer refuses."""
+    """Like `review_installability`, but every finding is an error."""
     return (replace(finding, severity="error") for finding in review_installability(wheel))
-
-
-class _EntryPointParser(configparser.ConfigParser):
-    def optionxform(self, optionstr: str) -> str:
-        """Keep the case of names."""
-        return optionstr
 
 
 def read_entry_points(wheel: "Wheel") -> configparser.ConfigParser:
@@ -71,44 +73,44 @@ def read_entry_points(wheel: "Wheel") -> configparser.ConfigParser:
     return parser
 
 
-def _release_problems(wheel: "Wheel") -> Iterator[_Problem]:
+def _name_and_version_problems(wheel: "Wheel") -> Iterator[_Problem]:
     name, version = (next(iter(values(wheel.metadata, key)), "") for key in ("Name", "Version"))
-    if canonical(name) != canonical(wheel.name.distribution):
-        yield _Problem(f"has the name {name!r}, but the file name says {wheel.name.distribution}", stops_both=True)
+    if canonicalize_name(name) != canonicalize_name(wheel.name.distribution):
+        yield _Problem(f"has the name {name!r}, but the file name says {wheel.name.distribution}", both_refuse=True)
     try:
         if Version(version) != Version(wheel.name.version):
-            # pip takes such a wheel by its path, though not from an index.
-            yield _Problem(f"has the version {version}, but the file name says {wheel.name.version}", stops_both=False)
+            # pip installs such a wheel from a path, though not from an index.
+            yield _Problem(f"has the version {version}, but the file name says {wheel.name.version}", both_refuse=False)
     except InvalidVersion:
-        yield _Problem(f"has the version {version!r}, which does not follow PEP 440", stops_both=True)
+        yield _Problem(f"has the version {version!r}, which does not follow PEP 440", both_refuse=True)
 
 
 def _encoding_problems(wheel: "Wheel") -> Iterator[_Problem]:
     try:
         if (wheel.read_metadata("METADATA") or b"").decode().startswith("\ufeff"):
-            yield _Problem("starts with a byte order mark", stops_both=True)
+            yield _Problem("starts with a byte order mark", both_refuse=True)
     except UnicodeDecodeError:
-        yield _Problem("is not UTF-8", stops_both=False)
+        yield _Problem("is not UTF-8", both_refuse=False)
 
 
 def _requirement_problems(wheel: "Wheel") -> Iterator[_Problem]:
     for line in values(wheel.metadata, "Requires-Python"):
         try:
-            SpecifierSet(_without_forgiven_slips(line))
+            SpecifierSet(_apply_uv_fixups(line))
         except InvalidSpecifier:
-            yield _Problem(f"has Requires-Python: {line}, which is no version specifier", stops_both=False)
+            yield _Problem(f"has Requires-Python: {line}, which is no version specifier", both_refuse=False)
     for line in values(wheel.metadata, "Requires-Dist"):
         if not parse_requirement(line):
             text = f"has Requires-Dist: {line}, which is no valid requirement"
-            yield _Problem(text, stops_both=not parse_requirement(_without_forgiven_slips(line)))
+            yield _Problem(text, both_refuse=not parse_requirement(_apply_uv_fixups(line)))
 
 
-def _without_forgiven_slips(line: str) -> str:
-    """Correct the versions of a requirement or a specifier, and leave any name and marker as they are."""
+def _apply_uv_fixups(line: str) -> str:
+    """Correct the version specifiers in a line as uv does. A name or marker is left as it is."""
     name_and_versions, semicolon, marker = line.partition(";")
     name, versions = re.split(r"(?![\w.\s-])", name_and_versions, maxsplit=1)
-    for slip, correction in _FORGIVEN_BY_UV:
-        versions = re.sub(slip, correction, versions)
+    for pattern, correction in _UV_FIXUPS:
+        versions = re.sub(pattern, correction, versions)
     return name + versions + semicolon + marker
 
 
@@ -116,16 +118,16 @@ def _entry_point_problems(wheel: "Wheel") -> Iterator[_Problem]:
     try:
         parser = read_entry_points(wheel)
     except (UnicodeDecodeError, configparser.Error) as cause:
-        # pip takes repeated names and groups, and text before the first group.
-        stops_pip = type(cause) in (UnicodeDecodeError, configparser.ParsingError)
-        yield _Problem(f"is malformed ({' '.join(str(cause).split())})", stops_both=stops_pip)
+        # pip accepts repeated names and groups, and text before the first group.
+        pip_refuses = type(cause) in (UnicodeDecodeError, configparser.ParsingError)
+        yield _Problem(f"is malformed ({' '.join(str(cause).split())})", both_refuse=pip_refuses)
         return
     for group in filter(parser.has_section, SCRIPT_GROUPS):
         for name, value in parser[group].items():
-            if not _CALLABLE.fullmatch(value):
+            if not _OBJECT_REFERENCE.fullmatch(value):
                 text = f"has the script {name} = {value}, which is not MODULE:FUNCTION"
                 function = value.partition("[")[0].partition(":")[2].strip()
-                yield _Problem(text, stops_both=not function)
+                yield _Problem(text, both_refuse=not function)
             elif "/" in name:
-                leads_out = name.startswith(("/", "../"))
-                yield _Problem(f"has the script {name}, whose name is a path", stops_both=leads_out)
+                escapes = name.startswith(("/", "../"))
+                yield _Problem(f"has the script {name}, whose name is a path", both_refuse=escapes)

@@ -1,4 +1,4 @@
-"""What a wheel's Python files and scripts do to load its libraries, as far as their text shows."""
+"""Search a wheel's Python files and scripts for dlopen calls, ctypes loads and LD_LIBRARY_PATH assignments."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,25 +7,23 @@ from functools import cached_property
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
 
-_OPENS = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
-_SETS_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
+_LOADS_LIBRARY = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
+_SETS_LD_LIBRARY_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
 _LARGEST_SOURCE = 4 << 20
 
 
-def _bytes(name: str) -> bytes:
-    return name.encode("utf-8", "surrogateescape")
-
-
 class LoadingCode:
-    """Reads the sources when it is first asked something, since few wheels give cause to."""
+    """A text search of the wheel's sources. They are read on first use, since most repairs never need them."""
 
     def __init__(self, wheel: Wheel) -> None:
         self._wheel = wheel
 
     def openers(self, library: Place) -> Iterator[Place]:
-        """Yield the sources that open libraries, and name this one."""
-        stem = re.escape(_bytes(re.sub(r"\.so(\.\d+)*$", "", library.name)))
-        return (place for place, text in self._sources if _OPENS.search(text) and re.search(stem + rb"\b", text))
+        """Yield the sources that both load libraries at run time and mention this one."""
+        stem = re.escape(_encode(re.sub(r"\.so(\.\d+)*$", "", library.name)))
+        return (
+            place for place, text in self._sources if _LOADS_LIBRARY.search(text) and re.search(stem + rb"\b", text)
+        )
 
     @property
     def opens_globally(self) -> bool:
@@ -33,13 +31,15 @@ class LoadingCode:
         return any(b"RTLD_GLOBAL" in text for _, text in self._sources)
 
     def launcher(self, programs: Sequence[Place]) -> Place | None:
-        """Find a source that names one of these programs, and sets LD_LIBRARY_PATH."""
-        setters = ((place, text) for place, text in (self._sources if programs else ()) if _SETS_PATH.search(text))
-        return next((place for place, text in setters if any(_bytes(p.name) in text for p in programs)), None)
+        """Find a source that mentions one of these programs and sets LD_LIBRARY_PATH."""
+        setters = (
+            (place, text) for place, text in (self._sources if programs else ()) if _SETS_LD_LIBRARY_PATH.search(text)
+        )
+        return next((place for place, text in setters if any(_encode(p.name) in text for p in programs)), None)
 
     @cached_property
     def _sources(self) -> list[tuple[Place, bytes]]:
-        """The Python files and scripts that open libraries or set LD_LIBRARY_PATH."""
+        """The Python files and scripts that load libraries or set LD_LIBRARY_PATH."""
         sources = []
         for place, member in sorted(self._wheel.members.items()):
             entry = member.file.entry
@@ -47,6 +47,10 @@ class LoadingCode:
             if may_be_source and not member.elf and entry.size <= _LARGEST_SOURCE:
                 text = self._wheel.reader.read(entry)
                 is_source = place.path.endswith(".py") or text[:2] == b"#!"
-                if is_source and (_OPENS.search(text) or _SETS_PATH.search(text)):
+                if is_source and (_LOADS_LIBRARY.search(text) or _SETS_LD_LIBRARY_PATH.search(text)):
                     sources.append((place, text))
         return sources
+
+
+def _encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")

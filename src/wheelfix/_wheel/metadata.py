@@ -1,24 +1,21 @@
-"""Parse and write WHEEL, METADATA, RECORD and variant.json."""
+"""Parse WHEEL, METADATA and variant.json, and write WHEEL."""
 
-import base64
-import csv
-import io
 import json
 import re
-from collections.abc import Iterable
 from email.parser import HeaderParser
 from typing import NamedTuple
 
-from wheelfix._model import limits
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._wheel.names import WheelName
 
+#: The header fields of WHEEL or METADATA, as names and values in file order.
 Fields = tuple[tuple[str, str], ...]
+#: RECORD's signature files, which it does not list.
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
-_SPELLING = {key.lower(): key for key in ("Wheel-Version", "Generator", "Root-Is-Purelib", "Tag", "Build")}
-#: The name of a field, and the rest of it with its continuation lines.
+_CANONICAL_KEYS = {key.lower(): key for key in ("Wheel-Version", "Generator", "Root-Is-Purelib", "Tag", "Build")}
+#: Captures a field's name, then the colon and value with any continuation lines.
 _FIELD = re.compile(r"^([!-9;-~]+)[ \t]*(:.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
@@ -29,7 +26,7 @@ class WheelInfo(NamedTuple):
     fields: Fields
 
     def render(self, name: WheelName, root_is_purelib: bool) -> bytes:
-        """Write the WHEEL file for a wheel of this name, keeping the fields that a repair does not change."""
+        """Return WHEEL with new tags, build number and Root-Is-Purelib. Other fields are kept."""
         fields = [field for field in self.fields if field[0] not in ("Root-Is-Purelib", "Tag", "Build")]
         fields.append(("Root-Is-Purelib", str(root_is_purelib).lower()))
         fields += [("Build", name.build)] if name.build else []
@@ -62,30 +59,30 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
         return BadWheelError(error(Code.BAD_METADATA, f"{member} {problem}", file=member, remedy=remedy))
 
     # PowerShell's > writes UTF-16.
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         raise bad("is not UTF-8") from None
     # The parser stops at a blank or stray line, but tags that a script appended after one are still meant as tags.
     lines = re.split(r"\r\n?|\n", text.rstrip())
     written = _FIELD.findall("\n".join(filter(str.strip, lines)).lstrip())
     parsed = parse_fields("\n".join(key + rest for key, rest in written))
-    fields = tuple((_SPELLING.get(key.lower(), key), value) for key, value in parsed)
+    fields = tuple((_CANONICAL_KEYS.get(key.lower(), key), value) for key, value in parsed)
     versions = set(values(fields, "Wheel-Version"))
     if len(versions) != 1:
         raise bad("needs exactly one Wheel-Version")
     if not re.fullmatch(r"[01](\.\d+)*", version := versions.pop()):
         raise bad(f"has Wheel-Version {version}, and none after 1.x is known", "look for a newer wheelfix")
-    roots = values(fields, "Root-Is-Purelib")
-    meanings = {root.lower() for root in roots}
-    if len(meanings) > 1 or not meanings <= {"true", "false"}:
-        raise bad(f"has Root-Is-Purelib: {', '.join(roots)}, which is not one of true and false")
+    purelib_values = values(fields, "Root-Is-Purelib")
+    lowercased = {value.lower() for value in purelib_values}
+    if len(lowercased) > 1 or not lowercased <= {"true", "false"}:
+        raise bad(f"has Root-Is-Purelib: {', '.join(purelib_values)}, which is not one of true and false")
 
     findings = []
-    if is_wide or data.startswith(b"\xef\xbb\xbf"):
+    if is_utf16 or data.startswith(b"\xef\xbb\xbf"):
         findings.append(warning(Code.WHEEL_BOM, f"{member} starts with a BOM, which pip rejects", file=member))
-    if roots not in (["true"], ["false"]):
+    if purelib_values not in (["true"], ["false"]):
         message = f"{member} does not say Root-Is-Purelib plainly as true or false, so installers disagree"
         findings.append(warning(Code.WHEEL_FILE_UNTIDY, message, file=member))
     if not all(re.match(r"[!-9;-~]+:|[ \t]+\S", line) for line in lines):
@@ -96,41 +93,13 @@ def parse_wheel_info(data: bytes, member: str, name: WheelName) -> tuple[WheelIn
         details = tuple(f"only in WHEEL: {tag}" for tag in sorted(tags - set(name.tags)))
         details += tuple(f"only in the name: {tag}" for tag in name.tags if tag not in tags)
         findings.append(warning(Code.TAGS_DIFFER, message, file=member, details=details))
-    return WheelInfo(meanings == {"true"}, fields), findings
-
-
-def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
-    """Format a digest as RECORD spells it: ALGORITHM=URLSAFE_BASE64."""
-    text = base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
-    return f"{algorithm}={text}"
-
-
-def parse_record(data: bytes) -> dict[str, tuple[str, str]] | None:
-    """Return each path's hash and size, or None if the file is not a RECORD."""
-    rows: dict[str, tuple[str, str]] = {}
-    try:
-        for row in filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))):
-            if len(row) != 3 or len(rows) > limits.MEMBERS:
-                return None
-            rows[row[0]] = row[1], row[2]
-    except (UnicodeDecodeError, csv.Error):
-        return None
-    return rows
-
-
-def render_record(rows: Iterable[tuple[str, bytes, int]], own_name: str) -> bytes:
-    """Write RECORD from rows of name, SHA-256 and size."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows((name, record_hash(digest), size) for name, digest, size in rows)
-    writer.writerow((own_name, "", ""))
-    return text.getvalue().encode()
+    return WheelInfo(lowercased == {"true"}, fields), findings
 
 
 def declared_isa_level(name: WheelName, data: bytes | None) -> int:
-    """Return the x86-64 level that installers ensure for this variant, of which 1 is the baseline.
+    """Return the x86-64 microarchitecture level that a variant wheel requires. 1 is the baseline.
 
-    Without variant.json, what looked like a label is only a fault in the file name, and that raises BadWheelError.
+    `data` is variant.json. Without it, the supposed variant label is a malformed file name: BadWheelError.
     """
     if data is None:
         message = f"{name} is not a wheel's name: {name.variant} is no variant label, since there is no variant.json"

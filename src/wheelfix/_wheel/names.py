@@ -1,4 +1,4 @@
-"""A wheel's file name, with its parts spelt as they are written."""
+"""Parse a wheel's file name. `packaging` validates it, but loses the original spelling and the order of the tags."""
 
 import re
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class WheelName(NamedTuple):
     @property
     def normalised(self) -> "WheelName":
         """The name with its distribution spelt as the wheel format and PyPI demand."""
-        return self._replace(distribution=canonical(self.distribution).replace("-", "_"))
+        return self._replace(distribution=canonicalize_name(self.distribution).replace("-", "_"))
 
     @property
     def tags(self) -> list[str]:
@@ -41,11 +41,12 @@ class WheelName(NamedTuple):
 
     @property
     def for_other_system(self) -> bool:
+        """Whether no platform tag admits Linux."""
         return not any(p == "any" or p.startswith(("linux", "manylinux", "musllinux")) for p in self.platforms)
 
     @property
     def python_folder(self) -> str:
-        """The folder under lib/ that the wheel is installed in, as far as its tags tell."""
+        """The folder under lib/ that it installs into: python3.11, say, or python3 if the tags leave that open."""
         match = re.fullmatch(r"cp(\d)(\d+)(t?)\w*", self.abis[0])
         return f"python{match[1]}.{match[2]}{match[3]}" if match else "python3"
 
@@ -61,7 +62,7 @@ def canonical(name: str) -> str:
 
 
 def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
-    """Parse a wheel's file name, undoing a browser's changes to it with a warning."""
+    """Parse a wheel's file name, undoing a browser's changes, such as " (1)", with a warning."""
     clean = re.sub(r"(?: ?\(\d+\))+(?=\.whl$)", "", filename).replace("%2B", "+").replace("%2b", "+")
     try:
         name = _split_name(clean)
@@ -78,13 +79,13 @@ def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
 
 
 def _split_name(filename: str) -> WheelName:
-    """Raises ValueError where neither pip nor uv takes the name."""
+    """Raises ValueError where neither pip nor uv accepts the name."""
     stem, dot, suffix = filename.rpartition(".")
     distribution, *parts = stem.split("-")
     # A build tag starts with a digit, and a Python tag never does.
     has_build = len(parts) > 1 and parts[1][:1].isdigit()
     variant = parts.pop() if len(parts) == 5 + has_build else None
-    # pip refuses two underscores in a row, but uv takes them, and a repair normalises the name.
+    # pip refuses two underscores in a row, but uv accepts them, and a repair normalises the name.
     normalised = canonicalize_name(distribution, validate=True).replace("-", "_")
     parse_wheel_filename("-".join([normalised, *parts]) + dot + suffix)
     interpreters, abis, platforms = tags = [tuple(part.lower().split(".")) for part in parts[-3:]]

@@ -22,11 +22,12 @@ from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError
 from wheelfix._wheel.zipwrite import CompressedMember, ZipMember
 
 #: libdeflate is faster than zlib-ng and compresses better, but needs the whole member in memory, on one thread.
-#: ICU's data, which many wheels vendor, is below this and comes out 7% larger in pieces.
+#: ICU's data library, which many wheels vendor, must stay below this: it comes out 7% larger in pieces.
 LARGEST_WHOLE = 40 << 20
 #: No piece can refer back into the one before, which costs about 0.2% at this size.
 _PIECE = 1 << 20
-ReadAt = Callable[[int, int], bytes]
+#: Reads a range, given its offset and size.
+_ReadAt = Callable[[int, int], bytes]
 
 
 class Packer:
@@ -52,11 +53,10 @@ class Packer:
             return self.pack_open_file(file)
 
     def pack_open_file(self, file: OpenFile) -> CompressedMember:
-        """Compress a file that is open."""
         return self._pack(file.read_at, file.size)
 
     def pack_stored(self, stored: CompressedMember) -> CompressedMember:
-        """Compress a stored member from where it lies in its zip. If that gains nothing, it is copied from there."""
+        """Deflate a stored (uncompressed) member of the input. Return it unchanged if that saves nothing."""
         fd = stored.source
         assert isinstance(fd, int)
         if self._level == 0:
@@ -66,22 +66,23 @@ class Packer:
             raise ZipError("changed while it was being read")
         return packed if packed.compressed_size < stored.size else stored
 
-    def _pack(self, read_at: ReadAt, size: int) -> CompressedMember:
+    def _pack(self, read_at: _ReadAt, size: int) -> CompressedMember:
         if size > LARGEST_WHOLE:
             return self._pack_in_pieces(read_at, size)
+        # The content, the compressed bytes, and the copy that is inflated to verify them.
         with self._runtime.buffers.hold(3 * size):
             return self.pack_bytes(read_at(0, size))
 
-    def _pack_in_pieces(self, read_at: ReadAt, size: int) -> CompressedMember:
+    def _pack_in_pieces(self, read_at: _ReadAt, size: int) -> CompressedMember:
         """Threads take turns to read and hash the next piece, and compress theirs in parallel."""
         is_stored, offsets = self._level == 0, range(0, size, _PIECE)
-        unread, turn = iter(offsets), threading.Lock()
+        pending, read_lock = iter(offsets), threading.Lock()
         sha256, crc, total = hashlib.sha256(), 0, 0
 
         def pack_next_piece(_: int) -> tuple[int, bytes | str]:
             nonlocal crc, total
-            with turn:
-                offset = next(unread)
+            with read_lock:
+                offset = next(pending)
                 data = read_at(offset, min(_PIECE, size - offset))
                 sha256.update(data)
                 crc, total = codec.crc32(data, crc), total + len(data)
@@ -102,6 +103,20 @@ class Packer:
         )
 
 
+def limit_compression_ratio(items: list[ZipMember], scratch: Scratch) -> list[ZipMember]:
+    """Return the members, partly decompressed where PyPI would otherwise take the wheel for a zip bomb."""
+    smallest = limits.smallest_for_pypi(sum(item.packed.size for item in items))
+    shortfall = smallest - sum(item.packed.compressed_size for item in items)
+    if shortfall <= 0:
+        return items
+    enlarged = {}
+    for item in sorted(items, key=lambda item: item.packed.compressed_size - item.packed.size):
+        if shortfall > 0 and item.packed.method == DEFLATED:
+            enlarged[item.name] = _partly_stored(item.packed, item.packed.compressed_size + shortfall, scratch)
+            shortfall -= enlarged[item.name].compressed_size - item.packed.compressed_size
+    return [item._replace(packed=enlarged.get(item.name, item.packed)) for item in items]
+
+
 def _verify(stream: Bytes, data: Bytes) -> None:
     """Raise MachineError unless a deflate stream inflates to `data`."""
     try:
@@ -112,22 +127,8 @@ def _verify(stream: Bytes, data: Bytes) -> None:
         raise MachineError(error(Code.VERIFY_FAILED, "compressed data did not read back", remedy=remedy)) from cause
 
 
-def within_ratio(items: list[ZipMember], scratch: Scratch) -> list[ZipMember]:
-    """Return the members, with as much left uncompressed as PyPI's limit on the ratio demands. Mostly that is none."""
-    smallest = limits.smallest_for_pypi(sum(item.packed.size for item in items))
-    lacking = smallest - sum(item.packed.compressed_size for item in items)
-    if lacking <= 0:
-        return items
-    loosened = {}
-    for item in sorted(items, key=lambda item: item.packed.compressed_size - item.packed.size):
-        if lacking > 0 and item.packed.method == DEFLATED:
-            loosened[item.name] = _partly_stored(item.packed, item.packed.compressed_size + lacking, scratch)
-            lacking -= loosened[item.name].compressed_size - item.packed.compressed_size
-    return [item._replace(packed=loosened.get(item.name, item.packed)) for item in items]
-
-
 def _partly_stored(packed: CompressedMember, wanted: int, scratch: Scratch) -> CompressedMember:
-    """Write a deflate stream that starts with stored blocks, until it has the wanted size."""
+    """Recompress a member, using stored deflate blocks until the stream has reached the wanted size."""
     path, raw_crc = scratch.path(), 0
     with writing(path), open(path, "wb") as file:
         for piece in codec.inflate_stream(packed.chunks(), packed.size):

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 SCHEMES = ("purelib", "platlib", "scripts", "data", "headers")
-#: Stands for the .dist-info folder, which follows the wheel's root and is never moved.
+#: A pseudo-scheme for the .dist-info folder, which is installed with the root scheme and is never moved.
 METADATA = "metadata"
 _TEST_FOLDER = re.compile(r"(?:^|/)_?(?:tests?|testing|test[_-]?(?:data|files)|fixtures?|samples?|examples?|corpus)/")
 
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
     @property
     def tree(self) -> str:
-        """The group of schemes within which relative paths hold under every installer."""
+        """Names a group of schemes between which relative paths are the same under every installer."""
         return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
 
     @property
@@ -39,7 +39,7 @@ class Place(NamedTuple):
 
     @property
     def is_test_data(self) -> bool:
-        """Whether it lies in a folder of tests or samples."""
+        """Whether it is in a folder of tests or samples."""
         return bool(_TEST_FOLDER.search(self.path))
 
     def in_venv(self, python: str = "python3") -> str:
@@ -50,10 +50,10 @@ class Place(NamedTuple):
         return f"{folder.get(self.scheme, '/' + self.scheme)}/{self.path}"
 
     def folders_in_any_layout(self, python: str) -> list[str]:
-        """List the folders that may hold this file of site-packages, in a prefix at /.
+        """List the folders that this purelib or platlib file may be installed in, for a prefix at /.
 
-        They are those of a virtual environment, --user or --prefix; the same where platlib is in lib64; Debian's own
-        Python; and --target.
+        The layouts are, in order: a virtual environment, --user or --prefix; the same with platlib in lib64; Debian's
+        system Python; and --target.
         """
         sites = (f"/lib/{python}/site-packages", f"/lib64/{python}/site-packages", f"/lib/{python}/dist-packages", "")
         return [f"{site}/{self.path}".rpartition("/")[0] for site in sites]

@@ -8,24 +8,25 @@ from typing import NamedTuple
 from packaging import requirements
 from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from wheelfix._wheel.metadata import Fields, values
-from wheelfix._wheel.names import WheelName, canonical
+from wheelfix._wheel.names import WheelName
 
-#: The minor versions of Python 3 that a wheel with an open-ended tag is taken to meet.
+#: The minor versions of Python 3 that a wheel with an open-ended tag is assumed to run on.
 _MINORS = range(2, 30)
 _IMPLEMENTATIONS = {"cp": ("cpython", "CPython"), "pp": ("pypy", "PyPy"), "graalpy": ("graalpy", "GraalVM")}
 
 
 class Requirement(NamedTuple):
-    """One Requires-Dist line that applies to at least some of a wheel's users."""
+    """One Requires-Dist line that applies in at least one environment that the wheel installs in."""
 
     text: str
     name: str
     extras: frozenset[str]
     #: Whether it admits only one release.
     pinned: bool
-    #: Its marker, where that is false for some users. Empty where all of them get the distribution.
+    #: Its marker, if that is false in some of those environments. Empty if the requirement always applies.
     condition: str
 
 
@@ -37,7 +38,7 @@ def admitted_minors(metadata: Fields) -> list[int]:
     try:
         specifier = SpecifierSet(text)
     except InvalidSpecifier:
-        # Installers pass over one that they cannot read.
+        # Installers ignore an invalid specifier.
         return list(_MINORS)
     return [minor for minor in _MINORS if any(f"3.{minor}.{micro}" in specifier for micro in range(30))]
 
@@ -73,18 +74,18 @@ class Markers:
             if not any(results) and not any(self._evaluate(marker, possible)):
                 return None
             condition = "" if all(results) else line.partition(";")[2].strip()
-        exact = any(one.operator in ("==", "===") and "*" not in one.version for one in parsed.specifier)
-        asked = frozenset(map(canonical, parsed.extras))
-        return Requirement(line, canonical(parsed.name), asked, exact or bool(parsed.url), condition)
+        exact = any(clause.operator in ("==", "===") and "*" not in clause.version for clause in parsed.specifier)
+        asked = frozenset(map(canonicalize_name, parsed.extras))
+        return Requirement(line, canonicalize_name(parsed.name), asked, exact or bool(parsed.url), condition)
 
     def _evaluate(self, marker: Marker, extras: Collection[str]) -> list[bool]:
         text = str(marker)
         if "platform_release" in text or "platform_version" in text:
-            # These describe a user's kernel, which no tag tells.
+            # These describe a user's kernel, which the tags say nothing about.
             return [True, False]
         environments = self._environments if "python" in text or "implementation" in text else self._environments[:1]
         try:
-            return [any(marker.evaluate({**one, "extra": extra}) for extra in ("", *extras)) for one in environments]
+            return [any(marker.evaluate({**env, "extra": extra}) for extra in ("", *extras)) for env in environments]
         except (ValueError, KeyError):
             return [True, False]
 

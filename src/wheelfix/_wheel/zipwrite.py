@@ -4,6 +4,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timezone
 from typing import BinaryIO, NamedTuple
 
 from wheelfix._runtime.scratch import fetch
@@ -11,13 +12,16 @@ from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec, zipread
 from wheelfix._wheel.zipread import OVERFLOW, ZipEntry, ZipError, ZipReader
 
+#: The upper byte of "version made by".
 _UNIX = 3 << 8
+#: The Unix times that a zip can hold: 1980 to 2107.
 _EARLIEST, _LATEST = 315532800, 4354819198
-_WORTH_A_THREAD = 256 << 10
+#: A member of at least this compressed size is verified as a task of its own.
+_LARGE_MEMBER = 256 << 10
 
 
 class ZipTimestamp(NamedTuple):
-    """A zip's time and date fields."""
+    """A zip's MS-DOS time and date fields. The default is 1980-01-01."""
 
     time: int = 0
     date: int = 1 << 5 | 1
@@ -30,11 +34,13 @@ class ZipTimestamp(NamedTuple):
 
     @property
     def valid(self) -> bool:
+        """Whether the fields name a real date and time."""
         year, month, day = 1980 + (self.date >> 9), self.date >> 5 & 15, self.date & 31
-        february = 29 if year % 4 == 0 and year != 2100 else 28
-        days = february if month == 2 else 30 if month in (4, 6, 9, 11) else 31
-        clock = self.time >> 11 < 24 and self.time >> 5 & 63 < 60 and self.time & 31 < 30
-        return 1 <= month <= 12 and 1 <= day <= days and clock
+        try:
+            datetime(year, month, day, self.time >> 11, self.time >> 5 & 63, 2 * (self.time & 31), tzinfo=timezone.utc)
+        except ValueError:
+            return False
+        return True
 
 
 class CompressedMember(NamedTuple):
@@ -45,8 +51,9 @@ class CompressedMember(NamedTuple):
     size: int
     sha256: bytes
     compressed_size: int
+    #: The CRC-32 of the compressed bytes.
     raw_crc: int
-    #: The bytes themselves, a path, an open file's descriptor, or the bytes or path of each piece.
+    #: Where the compressed bytes are: in memory, at `offset` in a path or descriptor, or in pieces (bytes or paths).
     source: bytes | str | int | tuple[bytes | str, ...]
     offset: int = 0
 
@@ -102,42 +109,10 @@ def write_zip(file: BinaryIO, items: Iterable[ZipMember], advance: Callable[[int
     file.write(zipread.END.pack(b"PK\5\6", 0, 0, number, number, min(size, OVERFLOW), min(offset, OVERFLOW), 0))
 
 
-def _batches(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
-    """Gather parts into lists of about a megabyte."""
-    batch, size = [], 0
-    for part in parts:
-        batch.append(part)
-        size += len(part)
-        if size >= codec.CHUNK:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
-def _headers(item: ZipMember, offset: int) -> tuple[bytes, bytes]:
-    packed, name = item.packed, item.name.encode()
-    sizes, wide = (packed.compressed_size, packed.size), []
-    if max(sizes) >= OVERFLOW:
-        sizes, wide = (OVERFLOW, OVERFLOW), [packed.size, packed.compressed_size]
-    local_extra = _zip64(wide)
-    central_extra = _zip64([*wide, offset] if offset >= OVERFLOW else wide)
-    version = 45 if central_extra else 20
-    shared = (version, 0 if name.isascii() else zipread.UTF8, packed.method, *item.stamp, packed.crc, *sizes)
-    local = zipread.LOCAL.pack(b"PK\3\4", *shared, len(name), len(local_extra))
-    attributes = (0o100000 | item.mode) << 16
-    rest = (len(name), len(central_extra), 0, 0, 0, attributes, min(offset, OVERFLOW))
-    central = zipread.CENTRAL.pack(b"PK\1\2", _UNIX | version, *shared, *rest)
-    return local + name + local_extra, central + name + central_extra
-
-
-def _zip64(values: list[int]) -> bytes:
-    return struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values) if values else b""
-
-
 def verify_zip(fd: int, items: list[ZipMember], workers: Workers) -> None:
     """Check that a written zip holds the planned members.
 
-    Each was inflated when it was read or packed, so comparing the compressed bytes suffices.
+    Each was inflated when it was read or compressed, so comparing the compressed bytes suffices.
     """
     reader = ZipReader(fd)
     if [entry.name for entry in reader.entries] != [item.name for item in items]:
@@ -152,9 +127,42 @@ def verify_zip(fd: int, items: list[ZipMember], workers: Workers) -> None:
             if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
                 raise ZipError(f"does not hold the planned bytes for {name}")
 
-    # Small members are mostly Python's work, over which two threads would only take turns.
+    # Verifying a small member mostly holds the GIL, so all of those go to one thread.
     members = list(zip(reader.entries, items, strict=True))
-    small = [member for member in members if member[0].compressed_size < _WORTH_A_THREAD]
-    workers.map(verify, [small, *([member] for member in members if member[0].compressed_size >= _WORTH_A_THREAD)])
+    small = [member for member in members if member[0].compressed_size < _LARGE_MEMBER]
+    workers.map(verify, [small, *([member] for member in members if member[0].compressed_size >= _LARGE_MEMBER)])
     if reader.stale_headers or reader.stray_bytes:
         raise ZipError("has headers that disagree")
+
+
+def _batches(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Gather parts into lists of about a megabyte."""
+    batch, size = [], 0
+    for part in parts:
+        batch.append(part)
+        size += len(part)
+        if size >= codec.CHUNK:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _headers(item: ZipMember, offset: int) -> tuple[bytes, bytes]:
+    """Return a member's local header and its central directory header."""
+    packed, name = item.packed, item.name.encode()
+    sizes, sizes_64 = (packed.compressed_size, packed.size), []
+    if max(sizes) >= OVERFLOW:
+        sizes, sizes_64 = (OVERFLOW, OVERFLOW), [packed.size, packed.compressed_size]
+    local_extra = _zip64_extra(sizes_64)
+    central_extra = _zip64_extra([*sizes_64, offset] if offset >= OVERFLOW else sizes_64)
+    version = 45 if central_extra else 20
+    shared = (version, 0 if name.isascii() else zipread.UTF8, packed.method, *item.stamp, packed.crc, *sizes)
+    local = zipread.LOCAL.pack(b"PK\3\4", *shared, len(name), len(local_extra))
+    attributes = (0o100000 | item.mode) << 16
+    rest = (len(name), len(central_extra), 0, 0, 0, attributes, min(offset, OVERFLOW))
+    central = zipread.CENTRAL.pack(b"PK\1\2", _UNIX | version, *shared, *rest)
+    return local + name + local_extra, central + name + central_extra
+
+
+def _zip64_extra(values: list[int]) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values) if values else b""

@@ -1,4 +1,4 @@
-"""The machine fails, and nothing is lost: the input and an earlier output stay, and no temporary file does."""
+"""After a system failure, the input and any earlier output are intact, and no temporary file is left."""
 
 import json
 import os
@@ -27,8 +27,8 @@ def good(tmp_path_factory):
 
 
 @pytest.fixture
-def scene(lab, good):
-    """The arguments of a repair over an earlier output. Afterwards, all must be as it was."""
+def repair_arguments(lab, good):
+    """The arguments of a repair over an earlier output. On teardown, checks that no file has changed."""
     wheel, output = good
     before = wheel.read_bytes()
     (lab.folder / "tmp").mkdir()
@@ -69,11 +69,11 @@ def mounted(lab, script, *arguments):
 
 
 @pytest.mark.parametrize("limit", ["size=64k", "size=2m", "nr_inodes=2"])
-def test_a_full_output_disk(lab, good, scene, limit):
+def test_a_full_output_disk(lab, good, repair_arguments, limit):
     name = good[1].name
     script = f"""mount -t tmpfs -o {limit} none out; printf earlier > out/{name}
                  "$@" || echo "status $?"; ls -A out; cat out/{name}"""
-    assert mounted(lab, script, *scene)[-3:] == ["status 1", name, "earlier"]
+    assert mounted(lab, script, *repair_arguments)[-3:] == ["status 1", name, "earlier"]
     lab.assert_said(lab.out / name, "No space left on device")
 
 
@@ -104,20 +104,20 @@ def test_a_full_temporary_disk_while_a_large_binary_is_read(lab, command):
 
 
 @pytest.mark.parametrize("folder", ["out", "tmp"])
-def test_a_read_only_folder(lab, scene, folder):
+def test_a_read_only_folder(lab, repair_arguments, folder):
     script = f'mount --bind {folder} {folder}; mount -o remount,bind,ro {folder}; "$@" || echo "status $?"'
-    assert mounted(lab, script, *scene)[-1] == "status 1"
+    assert mounted(lab, script, *repair_arguments)[-1] == "status 1"
     lab.assert_said(lab.folder / folder, "Read-only file system")
 
 
-def test_an_output_folder_that_is_a_file(lab, good, scene):
+def test_an_output_folder_that_is_a_file(lab, good, repair_arguments):
     folder = lab.out / good[1].name / "below"
-    fail(lab, "system-error", *scene[:-1], folder, file=folder, naming=[folder, "Not a directory"])
+    fail(lab, "system-error", *repair_arguments[:-1], folder, file=folder, naming=[folder, "Not a directory"])
 
 
-def test_a_current_folder_that_is_gone(lab, scene):
+def test_a_current_folder_that_is_gone(lab, repair_arguments):
     script = 'mkdir gone; cd gone; rmdir ../gone; TMPDIR=tmp "$@" 2>&1 || echo "status $?"'
-    lab.said = sh("sh", "-c", script, "sh", *WHEELFIX, *scene, "--json", cwd=lab.folder)
+    lab.said = sh("sh", "-c", script, "sh", *WHEELFIX, *repair_arguments, "--json", cwd=lab.folder)
     report, _ = json.JSONDecoder().raw_decode(lab.said)
     assert_found(findings_in(report), "system-error", file="tmp", naming=["No such file or directory"])
     assert lab.said.endswith("status 1") and "Traceback" not in lab.said
@@ -138,14 +138,14 @@ def test_an_output_name_that_is_a_folder(lab, good):
         (resource.RLIMIT_NOFILE, 8, "Too many open files"),
     ],
 )
-def test_a_resource_limit(lab, scene, limit, value, reason):
+def test_a_resource_limit(lab, repair_arguments, limit, value, reason):
     # Whether wheelfix or patchelf meets the limit first decides the code.
-    arguments = [*scene, "--patchelf", need("patchelf")]
+    arguments = [*repair_arguments, "--patchelf", need("patchelf")]
     fail(lab, None, *arguments, naming=[reason], preexec_fn=lambda: resource.setrlimit(limit, (value, value)))
 
 
-def patchelf_that(lab, code, version="0.19.3"):
-    """A patchelf that runs this Python code in place of an edit. real() is the true one."""
+def fake_patchelf(lab, code, version="0.19.3"):
+    """A patchelf that runs this Python code in place of an edit. real() runs the real patchelf."""
     path = lab.folder / "patchelf"
     (lab.folder / "patchelf.py").write_text(f"""
 import os, signal, subprocess, sys, time
@@ -186,30 +186,32 @@ BAD_PATCHELFS = {
 
 def test_the_stand_in_for_patchelf_works_when_it_is_honest(lab, good):
     expected = lab.repair(good[0], "--patchelf", need("patchelf")).read_bytes()
-    assert lab.repair(good[0], *patchelf_that(lab, "real()")).read_bytes() == expected
+    assert lab.repair(good[0], *fake_patchelf(lab, "real()")).read_bytes() == expected
 
 
 @pytest.mark.parametrize("kind", BAD_PATCHELFS)
-def test_a_patchelf_that_goes_wrong(lab, scene, kind):
+def test_a_patchelf_that_goes_wrong(lab, repair_arguments, kind):
     script, reason = BAD_PATCHELFS[kind]
     code = "tool-failed" if kind in ("fails", "crashes", "writes-nothing") else "patch-failed"
-    found = fail(lab, code, *scene, *patchelf_that(lab, script), naming=[lab.folder / "patchelf", reason, ".so"])
+    found = fail(
+        lab, code, *repair_arguments, *fake_patchelf(lab, script), naming=[lab.folder / "patchelf", reason, ".so"]
+    )
     assert found["file"] in (MODULE, "libouter.so.1", "libinner.so.2")
 
 
-def test_a_patchelf_that_is_missing_old_or_no_program(lab, scene):
+def test_a_patchelf_that_is_missing_old_or_no_program(lab, repair_arguments):
     fail(
         lab,
         "tool-missing",
-        *scene,
+        *repair_arguments,
         "--patchelf",
         "/nowhere/patchelf",
         naming=["/nowhere/patchelf"],
         hint=["pip install"],
     )
-    fail(lab, "tool-too-old", *scene, *patchelf_that(lab, "real()", "0.14.3"), naming=["0.14.3"])
+    fail(lab, "tool-too-old", *repair_arguments, *fake_patchelf(lab, "real()", "0.14.3"), naming=["0.14.3"])
     (path := lab.folder / "patchelf").write_bytes(b"\0")
-    fail(lab, "system-error", *scene, "--patchelf", path, file=path, naming=[path, "Exec format error"])
+    fail(lab, "system-error", *repair_arguments, "--patchelf", path, file=path, naming=[path, "Exec format error"])
 
 
 def wait_for(condition, process):
@@ -219,9 +221,9 @@ def wait_for(condition, process):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
-def test_a_signal_ends_the_run_and_a_patchelf_that_hangs(lab, scene, number):
+def test_a_signal_ends_the_run_and_a_patchelf_that_hangs(lab, repair_arguments, number):
     hang = f"write(b'half'); os.mkdir(f'{lab.folder}/pid-{{os.getpid()}}'); time.sleep(900)"
-    with start(lab, *scene, "-j", "3", *patchelf_that(lab, hang)) as process:
+    with start(lab, *repair_arguments, "-j", "3", *fake_patchelf(lab, hang)) as process:
         wait_for(lambda: len(list(lab.folder.glob("pid-*"))) == 3, process)
         process.send_signal(number)
         assert process.communicate(timeout=300)[1] == f"wheelfix: stopped by {number.name}\n"
@@ -286,6 +288,6 @@ def test_an_input_that_changes_during_the_repair_gives_no_output(lab, good):
     (wheel := lab.folder / good[0].name).write_bytes(good[0].read_bytes())
     change = f"real(); file = open({str(wheel)!r}, 'r+b'); file.seek(1 << 20); file.write(b'changed'); file.close()"
     (lab.folder / "tmp").mkdir()
-    arguments = ["repair", wheel, "-w", lab.out, *patchelf_that(lab, change)]
+    arguments = ["repair", wheel, "-w", lab.out, *fake_patchelf(lab, change)]
     fail(lab, "verify-failed", *arguments, naming=["pkg/noise"], hint=["changes the input"])
     assert list(lab.out.iterdir()) == []

@@ -12,59 +12,19 @@ from wheelfix._model.options import StrPath
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import discard, same_bytes
 
-_REMEDY = "make room there, or choose another folder with --debug-dir"
-
-
-class DebugDrafts:
-    """Debug files under temporary names in their final file system, so that renames are all that is left."""
-
-    def __init__(self, folder: str, runtime: Runtime) -> None:
-        self._folder, self._runtime = folder, runtime
-        #: Each temporary file, with its destination.
-        self._drafts: dict[str, str] = {}
-
-    def add(self, file: DebugFile) -> None:
-        """Copy a debug file to a temporary name."""
-        name = file.build_id.hex()
-        destination = os.path.join(self._folder, ".build-id", name[:2], f"{name[2:]}.debug")
-        path = os.path.join(self._folder, f".wheelfix-{os.urandom(8).hex()}.tmp")
-        self._drafts[path] = destination
-        self._runtime.drafts.add(path)
-        with doing("write", destination, _REMEDY):
-            os.makedirs(self._folder, exist_ok=True)
-            shutil.copyfile(file.path, path)
-
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """Make the folders, which may fail; let the block commit the wheel; then rename the files into place."""
-        for destination in self._drafts.values():
-            with doing("write", destination, _REMEDY):
-                os.makedirs(os.path.dirname(destination), exist_ok=True)
-        yield
-        for path, destination in self._drafts.items():
-            with doing("write", destination, _REMEDY):
-                # Stripping keeps the build ID. What a second strip removes must not replace what the first did.
-                if not os.path.isfile(destination) or os.path.getsize(destination) <= os.path.getsize(path):
-                    os.replace(path, destination)
-
-    def discard(self) -> None:
-        """Remove the temporary files."""
-        for path in self._drafts:
-            discard(path)
-
-
-_NO_ROOM = "make room there, or choose another folder with -w"
+_WHEEL_REMEDY = "make room there, or choose another folder with -w"
+_DEBUG_REMEDY = "make room there, or choose another folder with --debug-dir"
 
 
 class Draft:
-    """An output under a temporary name in its final folder, so that a rename is all that is left."""
+    """An output wheel under a temporary name in its destination folder, so that committing it is an atomic rename."""
 
     def __init__(self, destination: str, runtime: Runtime, debug_dir: StrPath | None = None) -> None:
         self.destination, self._runtime = destination, runtime
         self._folder = os.path.dirname(destination) or "."
-        self.path = os.path.join(self._folder, f".wheelfix-{os.urandom(8).hex()}.tmp")
-        #: The wheel's debug files, which share its fate.
-        self.debug = None if debug_dir is None else DebugDrafts(os.fspath(debug_dir), runtime)
+        self.path = _temporary_name(self._folder)
+        #: The wheel's debug files, which are committed or discarded with it.
+        self.debug = None if debug_dir is None else _DebugDrafts(os.fspath(debug_dir), runtime)
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
@@ -73,7 +33,7 @@ class Draft:
             os.makedirs(self._folder, exist_ok=True)
         self._runtime.drafts.add(self.path)
         try:
-            with doing("write", self.destination, _NO_ROOM), open(self.path, "x+b", buffering=1 << 18) as file:
+            with doing("write", self.destination, _WHEEL_REMEDY), open(self.path, "x+b", buffering=1 << 18) as file:
                 yield file
         except Exception:
             self.discard()
@@ -90,9 +50,9 @@ class Draft:
     def _rename(self) -> None:
         if os.path.isfile(self.destination) and same_bytes(self.path, self.destination):
             return
-        with doing("write", self.destination, _NO_ROOM):
+        with doing("write", self.destination, _WHEEL_REMEDY):
             if os.path.exists(self.destination):
-                # Otherwise a power cut could take the earlier output and leave an empty file.
+                # Otherwise a power cut could replace the earlier output with an empty file.
                 with open(self.path, "rb") as file:
                     os.fsync(file.fileno())
             os.replace(self.path, self.destination)
@@ -102,3 +62,45 @@ class Draft:
         discard(self.path)
         if self.debug:
             self.debug.discard()
+
+
+class _DebugDrafts:
+    """Separate debug files under temporary names in --debug-dir, which `committing` renames into .build-id/."""
+
+    def __init__(self, folder: str, runtime: Runtime) -> None:
+        self._folder, self._runtime = folder, runtime
+        #: Each temporary file, with its destination.
+        self._drafts: dict[str, str] = {}
+
+    def add(self, file: DebugFile) -> None:
+        """Copy a debug file to a temporary name."""
+        name = file.build_id.hex()
+        destination = os.path.join(self._folder, ".build-id", name[:2], f"{name[2:]}.debug")
+        path = _temporary_name(self._folder)
+        self._drafts[path] = destination
+        self._runtime.drafts.add(path)
+        with doing("write", destination, _DEBUG_REMEDY):
+            os.makedirs(self._folder, exist_ok=True)
+            shutil.copyfile(file.path, path)
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Wrap the wheel's commit. The folders are created before it, since that may fail, and files renamed after."""
+        for destination in self._drafts.values():
+            with doing("write", destination, _DEBUG_REMEDY):
+                os.makedirs(os.path.dirname(destination), exist_ok=True)
+        yield
+        for path, destination in self._drafts.items():
+            with doing("write", destination, _DEBUG_REMEDY):
+                # Stripping keeps the build ID, so a second strip's smaller file must not replace the first's.
+                if not os.path.isfile(destination) or os.path.getsize(destination) <= os.path.getsize(path):
+                    os.replace(path, destination)
+
+    def discard(self) -> None:
+        """Remove the temporary files."""
+        for path in self._drafts:
+            discard(path)
+
+
+def _temporary_name(folder: str) -> str:
+    return os.path.join(folder, f".wheelfix-{os.urandom(8).hex()}.tmp")

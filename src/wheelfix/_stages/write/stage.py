@@ -21,19 +21,19 @@ from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
 from wheelfix._wheel.layout import name_of
-from wheelfix._wheel.metadata import render_record
-from wheelfix._wheel.pack import Packer, within_ratio
+from wheelfix._wheel.pack import Packer, limit_compression_ratio
 from wheelfix._wheel.places import METADATA, Place
+from wheelfix._wheel.record import render_record
 from wheelfix._wheel.wheel import Wheel
-from wheelfix._wheel.zipread import DEFLATED, STORED, WHOLE, ZipError
+from wheelfix._wheel.zipread import DEFLATED, LARGEST_UNSTREAMED, STORED, ZipError
 from wheelfix._wheel.zipwrite import CompressedMember, ZipMember, verify_zip, write_zip
 
-#: A library that keeps its name may bring a backslash, a line break, or bytes that are not UTF-8.
-_UNWRITABLE = re.compile(r"[\\\n\r\udc80-\udcff]")
+#: The name of a vendored library may contain what RECORD or a zip cannot: a backslash, a line break, or invalid UTF-8.
+_INVALID_IN_NAME = re.compile(r"[\\\n\r\udc80-\udcff]")
 
 
 class _PackedMember(NamedTuple):
-    """A member's compressed bytes, with what stripping it left over."""
+    """A member's compressed bytes, with the debug file and warnings from stripping it."""
 
     packed: CompressedMember
     debug_file: DebugFile | None = None
@@ -41,13 +41,13 @@ class _PackedMember(NamedTuple):
 
 
 class Writer:
-    """Writes the wheels of one run. All that need a library with the same edit get the same compressed bytes."""
+    """Writes the wheels of one run. A library that several vendor with the same edit is patched and compressed once."""
 
     def __init__(self, runtime: Runtime, patcher: Patcher, digests: DigestStore, level: int | None) -> None:
-        """Set up the writer. With a `level`, every member is recompressed."""
+        """With a `level`, every member is recompressed."""
         self._runtime, self._patcher, self._digests, self._level = runtime, patcher, digests, level
         self._libraries: Memo[tuple[str, Edit], _PackedMember] = Memo()
-        #: What it packs outlasts any one wheel's temporary files.
+        #: Uses the run's scratch folder, since wheels share its results and each wheel's own folder is removed earlier.
         self._library_packer = Packer(level, runtime, runtime.scratch)
 
     def copy(self, path: str, draft: Draft) -> None:
@@ -62,7 +62,7 @@ class Writer:
             while chunk := file.read(codec.CHUNK):
                 copied = codec.crc32(chunk, copied)
             if copied != crc:
-                raise _not_as_written(draft, "differs from the input")
+                raise _verification_error(draft, "differs from the input")
 
     def write(self, manifest: Manifest, wheel: Wheel, draft: Draft) -> list[Finding]:
         """Write the files of a manifest and their RECORD, and read the zip back. Return the warnings that arose."""
@@ -73,13 +73,13 @@ class Writer:
             for place, entry in manifest.entries.items()
         ]
         for item in items:
-            if _UNWRITABLE.search(item.name):
+            if _INVALID_IN_NAME.search(item.name):
                 message = f"a wheel cannot hold a file named {item.name}"
                 raise RefusedError(error(Code.BAD_MEMBER, message, file=item.name, remedy="rename that library"))
         name = name_of(Place(METADATA, "RECORD"), manifest.name.stem, manifest.root)
         record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
         items.append(ZipMember(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
-        items = within_ratio(items, wheel.scratch)
+        items = limit_compression_ratio(items, wheel.scratch)
         report = self._runtime.progress(wheel.path, "writing", sum(item.packed.compressed_size for item in items))
 
         def advance(done: int) -> None:
@@ -92,13 +92,14 @@ class Writer:
             try:
                 verify_zip(file.fileno(), items, self._runtime.workers)
             except ZipError as cause:
-                raise _not_as_written(draft, str(cause)) from cause
+                raise _verification_error(draft, str(cause)) from cause
             for debug_file in dict.fromkeys(output.debug_file for output in outputs.values()):
                 if debug_file and draft.debug:
                     draft.debug.add(debug_file)
         return list(dict.fromkeys(finding for output in outputs.values() for finding in output.warnings))
 
     def _pack_all(self, manifest: Manifest, wheel: Wheel, packer: Packer) -> dict[Place, _PackedMember]:
+        """Reuse the input's deflated bytes where possible. Produce the other members in parallel, largest first."""
         packed, work = {}, []
         for place, (source, _, _) in manifest.entries.items():
             if self._level is None and isinstance(source, Member) and _is_deflated(source):
@@ -133,10 +134,10 @@ class Writer:
         with removing(wheel.extract(wheel.members[binary.place])) as path:
             return self._patch(path, source, packer)
 
-    def _patch_library(self, host_path: str, item: PlacedBinary) -> _PackedMember:
+    def _patch_library(self, library_path: str, item: PlacedBinary) -> _PackedMember:
         """Patch a private copy, since the build machine's file may change while the tools read it."""
         packer = self._library_packer
-        with removing(self._digests.copy(host_path, item.binary.label, packer.scratch)) as path:
+        with removing(self._digests.copy(library_path, item.binary.label, packer.scratch)) as path:
             return self._patch(path, item, packer)
 
     def _patch(self, path: str, item: PlacedBinary, packer: Packer) -> _PackedMember:
@@ -145,7 +146,7 @@ class Writer:
             return _PackedMember(packer.pack_open_file(file), binary.debug_file or patched.debug_file, patched.warnings)
 
 
-def _not_as_written(draft: Draft, problem: str) -> MachineError:
+def _verification_error(draft: Draft, problem: str) -> MachineError:
     remedy = "make sure that nothing changes the input during a repair, and that the disk is sound"
     return MachineError(error(Code.VERIFY_FAILED, f"the draft of {draft.destination} {problem}", remedy=remedy))
 
@@ -165,7 +166,7 @@ def _size(source: Source) -> int:
 def _repack(member: Member, wheel: Wheel, packer: Packer) -> CompressedMember:
     if member.packed.method == STORED:
         return packer.pack_stored(member.packed)
-    if member.packed.size <= WHOLE:
+    if member.packed.size <= LARGEST_UNSTREAMED:
         return packer.pack_bytes(wheel.reader.read(member.file.entry))
     with removing(wheel.extract(member)) as path:
         return packer.pack_file(path)
