@@ -59,10 +59,10 @@ class Node(NamedTuple):
 
     binary: Binary
     edges: tuple[Edge, ...]
-    below: tuple["Node", ...]
+    dependencies: tuple["Node", ...]
 
     def edge(self, name=None, **fields):
-        """A link to this file, by its SONAME or else by its file name."""
+        """A DT_NEEDED edge to this file, by its SONAME or else by its file name."""
         binary = self.binary
         name = name or binary.elf.soname or binary.label.rpartition("/")[2]
         return Edge(name, LibrarySource.WHEEL if binary.place else LibrarySource.HOST, binary.key, **fields)
@@ -86,18 +86,18 @@ def imported(text, library="libc.so.6", weak=False):
     return Import(name, library if version else None, version or None, weak)
 
 
-def elf_of(*links, imports=(), defines=(), weak_versions=(), **facts):
-    """A sound x86-64 library. `facts` are fields of Elf; the version needs follow from the imports."""
+def elf_of(*needed, imports=(), defines=(), weak_versions=(), **facts):
+    """A valid x86-64 library. `facts` are fields of Elf; the version needs follow from the imports."""
     imports = tuple(imported(symbol) if isinstance(symbol, str) else symbol for symbol in imports)
     versions = dict.fromkeys((symbol.library, symbol.version) for symbol in imports if symbol.version)
     needs = [VersionNeed(*pair, number, pair[1] in weak_versions) for number, pair in enumerate(versions, 2)]
-    sound = {
+    defaults = {
         "arch": "x86_64",
         "is_program": False,
         "size": 16_000,
         "interpreter": None,
         "soname": None,
-        "needed": tuple(map(NeededEntry, links)),
+        "needed": tuple(map(NeededEntry, needed)),
         "rpath": None,
         "runpath": None,
         "no_default_directories": False,
@@ -111,7 +111,7 @@ def elf_of(*links, imports=(), defines=(), weak_versions=(), **facts):
         "strippable": Strippable(),
         "payload": 0,
     }
-    return Elf(**sound | facts)
+    return Elf(**defaults | facts)
 
 
 def _node(identity, needs, fields):
@@ -132,7 +132,7 @@ def program(place, *needs, **fields):
 
 
 def host(name, *needs, folder="/build/lib", **fields):
-    """A library of the build machine, which a repair copies."""
+    """A library of the build machine, which a repair vendors."""
     path = f"{folder}/{name}"
     return _node({"key": path, "label": name, "path": path}, needs, {"soname": name} | fields)
 
@@ -150,11 +150,11 @@ def shared(name, *folders, distribution="host", elf=None):
 
 
 def graph_of(*nodes, arch="x86_64", libc=GLIBC, included=()):
-    """The graph of these nodes and all below them. `included` holds edges to some of them."""
+    """The graph of these nodes and their dependencies. `included` holds edges to some of them."""
     found = {node.binary.key: node for node in nodes}
     pending = list(nodes)
     for node in pending:
-        fresh = {other.binary.key: other for other in node.below if other.binary.key not in found}
+        fresh = {other.binary.key: other for other in node.dependencies if other.binary.key not in found}
         found |= fresh
         pending += fresh.values()
     return Graph(

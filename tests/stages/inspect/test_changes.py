@@ -19,7 +19,7 @@ CHANGES = {
 }
 
 
-def scene(lab, action):
+def repair_inputs(lab, action):
     """Return a wheel, its library, and the options of a repair during which the action happens."""
     old = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }")
     new = lab.library("new/libouter.so.1", "int outer(void) { return 43; }")
@@ -32,18 +32,18 @@ def scene(lab, action):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_library_that_changes_fails_the_repair(lab, change):
-    wheel, library, options = scene(lab, CHANGES[change])
+    wheel, library, options = repair_inputs(lab, CHANGES[change])
     lab.refuse_with("file-changed", wheel, *options, file=library, library="libouter.so.1")
 
 
 def test_a_change_is_noticed_in_a_library_that_is_retargeted(lab):
-    wheel, library, options = scene(lab, CHANGES["rebuilt"])
+    wheel, library, options = repair_inputs(lab, CHANGES["rebuilt"])
     lab.library("lib/libouter.so.1", "int dlclose(void *); int outer(void) { return dlclose(0); }")
     lab.refuse_with("file-changed", wheel, *options, "--retarget", file=library)
 
 
 def test_a_file_of_data_that_changes_fails_the_repair(lab):
-    wheel, library, options = scene(lab, "echo more >> {old}.dat")
+    wheel, library, options = repair_inputs(lab, "echo more >> {old}.dat")
     (table := library.with_name(f"{library.name}.dat")).write_text("a table")
     lab.refuse_with("file-changed", wheel, *options, "--include-data", table, file=table)
 
@@ -77,12 +77,12 @@ def test_a_change_that_leaves_no_trace_in_the_timestamps_does_not_ship(lab, chan
 
 
 def test_a_new_hard_link_or_mode_is_no_change(lab):
-    wheel, _, options = scene(lab, "ln {old} {old}.link; chmod 700 {old}")
+    wheel, _, options = repair_inputs(lab, "ln {old} {old}.link; chmod 700 {old}")
     assert lab.answer(lab.repair(wheel, *options)) == "42"
 
 
 def test_an_input_that_changes_fails_the_repair(lab):
-    wheel, _, options = scene(lab, "echo more >> {wheel}")
+    wheel, _, options = repair_inputs(lab, "echo more >> {wheel}")
     assert lab.run("repair", "--json", wheel, "-w", lab.out, *options).returncode == 1
     lab.assert_found("file-changed", file=wheel)
     assert list(lab.out.iterdir()) == []

@@ -1,4 +1,4 @@
-"""Warnings about libraries that vendor well and then misbehave."""
+"""Warnings about libraries that can be vendored but then misbehave, such as OpenMP and MPI."""
 
 from support.lab import MODULE, runpath
 from support.packages import findings

@@ -28,7 +28,7 @@ def overwrite(path, offset, data):
     path.write_bytes(content)
 
 
-def packed(lab, *libraries, flags=()):
+def wheel_and_module(lab, *libraries, flags=()):
     """A wheel with a module and its libraries side by side, and the module's path."""
     module = lab.extension("42", *libraries, runpath("$ORIGIN"), *flags)
     return lab.wheel({MODULE: module} | {f"pkg/{one.name}": one for one in libraries}, tag=TAG), module
@@ -56,7 +56,7 @@ LIBRARIES = {
 @pytest.mark.parametrize("case", LIBRARIES)
 def test_check_and_doctor_agree_with_dlopen(lab, case):
     source, flags, code = LIBRARIES[case]
-    wheel, module = packed(lab, lab.library("libouter.so.1", source, *flags))
+    wheel, module = wheel_and_module(lab, lab.library("libouter.so.1", source, *flags))
     assert opens(module) == (code is None)
     assert lab.run("check", "--json", wheel).returncode == bool(code)
     if code:
@@ -77,7 +77,7 @@ def test_a_header_that_is_not_linuxs(lab, offset, value):
 
 def test_static_tls_adds_up_over_one_import(lab):
     one, other = lab.library("libone.so", tls(1000)), lab.library("libother.so", tls(1100, "y"))
-    wheel, module = packed(lab, one, other)
+    wheel, module = wheel_and_module(lab, one, other)
     assert opens(one) and opens(other) and not opens(module)
     lab.refuse_with("static-tls", wheel, file="pkg/libother.so")
 
@@ -85,13 +85,15 @@ def test_static_tls_adds_up_over_one_import(lab):
 def test_static_tls_that_another_file_asks_for(lab):
     owner = lab.library("libowner.so", "__thread char x[4000];")
     user = lab.library("libuser.so", "extern " + tls(4000), owner, runpath("$ORIGIN"))
-    wheel, module = packed(lab, user, owner)
+    wheel, module = wheel_and_module(lab, user, owner)
     assert opens(owner) and not opens(module)
     lab.refuse_with("static-tls", wheel, file="pkg/libowner.so")
 
 
 def test_nodefaultlib_is_harmless_once_the_library_is_loaded(lab):
-    wheel, module = packed(lab, lab.library("libouter.so.1", "", "-Wl,-z,nodefaultlib", "-lstdc++"), flags=["-lstdc++"])
+    wheel, module = wheel_and_module(
+        lab, lab.library("libouter.so.1", "", "-Wl,-z,nodefaultlib", "-lstdc++"), flags=["-lstdc++"]
+    )
     assert opens(module) and lab.run("check", wheel).returncode == 0
 
 

@@ -16,7 +16,7 @@ SUM = "static double a[64]; long outer(void) { for (int i = 0; i < 64; i++) a[i]
 HASWELL = ("-O3", "-march=haswell")
 
 
-def summing(lab, *flags, name="native.so"):
+def vectorised_library(lab, *flags, name="native.so"):
     return lab.extension("outer()", "-O3", *flags, prelude=SUM, name=name)
 
 
@@ -28,7 +28,7 @@ def warned(lab, wheel, *arguments, command="check"):
 
 @pytest.mark.parametrize(("march", "named"), [("sandybridge", "AVX"), ("haswell", "FMA"), ("x86-64-v4", "AVX-512")])
 def test_a_module_for_a_newer_processor_is_named_with_its_instruction_set(lab, march, named):
-    wheel = lab.wheel(summing(lab, f"-march={march}", "-mprefer-vector-width=512"), tag=TAG)
+    wheel = lab.wheel(vectorised_library(lab, f"-march={march}", "-mprefer-vector-width=512"), tag=TAG)
     for command in ("check", "show", "repair"):
         assert warned(lab, wheel, command=command)
         lab.assert_found("isa-instructions", file=MODULE, naming=[named], hint=["wheelfix test --cpu"])
@@ -118,7 +118,7 @@ def test_a_vendored_library_is_judged_unless_a_distribution_built_it(lab):
 
 
 def test_the_waiver_silences_the_warning_and_outlasts_the_repair(lab):
-    wheel = lab.wheel(summing(lab, *HASWELL), tag=TAG)
+    wheel = lab.wheel(vectorised_library(lab, *HASWELL), tag=TAG)
     assert not warned(lab, wheel, "--disable-isa-ext-check")
     repaired = lab.repair(wheel, "--json", "--disable-isa-ext-check")
     assert not lab.found("isa-instructions")
@@ -128,14 +128,18 @@ def test_the_waiver_silences_the_warning_and_outlasts_the_repair(lab):
 @pytest.mark.parametrize(("level", "expected"), [("v2", True), ("v3", False)])
 def test_a_variant_wheel_may_use_the_level_that_it_declares(lab, level, expected):
     declared = json.dumps({"variants": {"mine": {"x86_64": {"level": [level]}}}})
-    wheel = lab.wheel({MODULE: summing(lab, *HASWELL, "-Wl,-z,x86-64-v2"), f"{INFO}/variant.json": declared}, tag=TAG)
+    wheel = lab.wheel(
+        {MODULE: vectorised_library(lab, *HASWELL, "-Wl,-z,x86-64-v2"), f"{INFO}/variant.json": declared}, tag=TAG
+    )
     assert warned(lab, wheel.rename(wheel.with_name(f"{wheel.stem}-mine.whl"))) == expected
 
 
 @pytest.mark.parametrize(("flags", "codes"), [(HASWELL, ["check-skipped"]), ((), [])])
 def test_without_the_disassembler_a_suspect_does_not_pass_in_silence(lab, flags, codes):
     code = "import sys; sys.modules['capstone'] = None; from wheelfix.__main__ import run; run()"
-    report = json.loads(sh(sys.executable, "-c", code, "check", "--json", lab.wheel(summing(lab, *flags), tag=TAG)))
+    report = json.loads(
+        sh(sys.executable, "-c", code, "check", "--json", lab.wheel(vectorised_library(lab, *flags), tag=TAG))
+    )
     assert [finding["code"] for finding in report["wheels"][0]["findings"]] == codes
 
 

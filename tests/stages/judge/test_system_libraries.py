@@ -1,4 +1,4 @@
-"""System libraries without symbol versions count towards the tag, and sets of them are not mixed."""
+"""System libraries without symbol versions count towards the tag, and a set such as GLib's is vendored whole."""
 
 import re
 import subprocess

@@ -18,8 +18,8 @@ def codes(result, severity="error"):
     return {finding.code for finding in result.findings if finding.severity == severity}
 
 
-def defining(lab, name, version, symbol="future"):
-    """A library to link against that stands for a system library of another day."""
+def stub_system_library(lab, name, version, symbol="future"):
+    """A library to link against that stands in for another release of a system library."""
     script = lab.folder / "versions.map"
     script.write_text(f"{version} {{ {symbol}; }};")
     return lab.library(
@@ -84,7 +84,7 @@ def test_a_weak_reference_counts_only_where_it_has_a_version(lab):
 
 
 def test_a_weak_reference_with_a_weak_version_counts_only_until_glibc_2_30(lab, old_root):
-    prelude, libm = "extern char future __attribute__((weak));", defining(lab, "libm.so.6", "GLIBC_2.99")
+    prelude, libm = "extern char future __attribute__((weak));", stub_system_library(lab, "libm.so.6", "GLIBC_2.99")
     module = lab.extension("&future", libm, prelude=prelude)
     weaken(module, "GLIBC_2.99")
     repaired = lab.repair(lab.wheel(module))
@@ -99,9 +99,9 @@ def test_an_unversioned_name_that_the_wheel_defines_itself_does_not_count(lab):
 
 
 def test_a_version_belongs_to_the_library_that_defines_it(lab):
-    own = defining(lab, "libown.so", "GLIBC_2.99")
+    own = stub_system_library(lab, "libown.so", "GLIBC_2.99")
     assert shown(lab, lab.referring_to("future", own, runpath(own.parent))).tag == "manylinux_2_5_x86_64"
-    odd = defining(lab, "libm.so.6", "PRIVATE_1")
+    odd = stub_system_library(lab, "libm.so.6", "PRIVATE_1")
     assert codes(shown(lab, lab.referring_to("future", odd))) == {"unknown-version"}
 
 
@@ -120,13 +120,15 @@ def test_a_weak_probe_of_glibc_private_passes_only_for_the_symbol_that_old_loade
 
 
 def test_a_glibc_newer_than_the_tables_gets_its_own_tag_and_a_note(lab):
-    repaired = lab.repair(lab.wheel(lab.referring_to("future", defining(lab, "libm.so.6", "GLIBC_2.77"))), "--json")
+    repaired = lab.repair(
+        lab.wheel(lab.referring_to("future", stub_system_library(lab, "libm.so.6", "GLIBC_2.77"))), "--json"
+    )
     lab.assert_found("newer-glibc", severity="note", naming=["2.77"])
     assert platforms(repaired) == ["manylinux_2_77_x86_64"] and wheelfix.check(repaired).ok
 
 
 def test_a_libstdcxx_newer_than_the_tables_is_refused_with_a_way_out(lab):
-    module = lab.referring_to("future", defining(lab, "libstdc++.so.6", "GLIBCXX_3.4.99"))
+    module = lab.referring_to("future", stub_system_library(lab, "libstdc++.so.6", "GLIBCXX_3.4.99"))
     hint = ["--vendor libstdc++.so.6"]
     lab.refuse_with("unknown-version", lab.wheel(module), version="GLIBCXX_3.4.99", symbols=["future"], hint=hint)
 

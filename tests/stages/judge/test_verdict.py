@@ -1,4 +1,4 @@
-"""The best tag, the ladder and the faults of single files, on hand-built records."""
+"""The best tag, what rules out each older one, and the faults of single files, on hand-built records."""
 
 import pytest
 

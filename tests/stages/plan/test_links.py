@@ -26,7 +26,7 @@ def problems(*nodes, **options):
     return summary([finding for finding in findings if finding.severity != "note"], "severity", "file", "library")
 
 
-def test_each_copy_takes_its_new_name_and_its_users_follow():
+def test_each_copy_takes_its_new_name_and_its_dependents_follow():
     planned = edits(own(NATIVE, host("liba.so", OUTER, runpath=("$ORIGIN/../lib", "/build/lib")), system("libc.so.6")))
     first, second = planned["liba.so"].soname, planned["libouter.so"].soname
     assert first.startswith("liba-") and second.startswith("libouter-")
@@ -91,11 +91,11 @@ def by_path(path, **fields):
         (OWN.edge("libown.so.1"), [], Edit(renames=(("libown.so.1", "libown.so"),), search_path=("$ORIGIN/lib",))),
     ],
 )
-def test_what_becomes_of_a_link(link, keep_rpath, expected):
+def test_what_becomes_of_a_needed_entry(link, keep_rpath, expected):
     assert edits(own(NATIVE, link), OWN, keep_rpath=keep_rpath)[NATIVE] == expected
 
 
-def test_a_copy_loses_a_link_through_origin_since_it_leaves_its_folder():
+def test_a_copy_loses_a_needed_path_through_origin_since_it_leaves_its_folder():
     planned = edits(own(NATIVE, host("libouter.so", by_path("$ORIGIN/liba.so"))))
     assert planned["libouter.so"].renames == (("$ORIGIN/liba.so", "liba.so"),)
 

@@ -1,4 +1,4 @@
-"""Libraries that share a name, or a process, with a neighbour's must still each get their own code."""
+"""Two wheels whose libraries have the same name must each run their own code, even in one process."""
 
 from support.lab import MODULE, rpath, runpath, vendored
 

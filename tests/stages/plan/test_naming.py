@@ -1,4 +1,4 @@
-"""The names of vendored libraries, on hand-built records. A name must stand for one behaviour."""
+"""The names of vendored libraries, on hand-built records. Libraries that behave differently never share one."""
 
 import re
 

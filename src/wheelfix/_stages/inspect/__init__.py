@@ -1,1 +1,1 @@
-"""Read all that the later stages need from the machine: digests, owners, licences and compiled-in paths."""
+"""Read what the later stages need from the build machine: digests, packages, licence texts and samples of code."""

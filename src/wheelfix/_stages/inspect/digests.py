@@ -31,7 +31,7 @@ class DigestStore:
         """Return a file's SHA-256 in hexadecimal."""
         return self._digests.get(path, lambda: self._compute(path))
 
-    def still_holds(self, path: str) -> bool:
+    def is_unchanged(self, path: str) -> bool:
         """Hash a file again, and tell whether its digest is the one that the run uses."""
         return self.sha256(path) == self._compute(path)
 
@@ -41,7 +41,7 @@ class DigestStore:
             raise MachineError(file_changed(path, library))
 
     def copy(self, path: str, library: str, scratch: Scratch) -> str:
-        """Copy a library to a temporary file, which is sure to have the digest that its name and the SBOM give."""
+        """Copy a library to a temporary file, and check that it has the digest used for its name and the SBOM."""
         copy, digest = scratch.path(), hashlib.sha256()
         with writing(copy), open(copy, "wb") as file:
             for chunk in self._chunks(path):
@@ -63,15 +63,9 @@ class DigestStore:
                 yield chunk
 
 
-def file_changed(path: str, library: str | None = None) -> Finding:
-    """Report a file that was written to while wheelfix worked on it."""
-    remedy = "let the build or the package manager finish, then run wheelfix again"
-    return error(Code.FILE_CHANGED, f"{path} changed during the run", file=path, library=library, remedy=remedy)
-
-
 @contextmanager
 def unchanged_libraries(graph: Graph, host: Host, digests: DigestStore) -> Iterator[None]:
-    """Raise MachineError if, by the end of the block, a library that is copied is not as the host first read it.
+    """Raise MachineError if, by the end of the block, a vendored library differs from when it was first read.
 
     That error replaces any other, since a tool that trips over a half-written file does not say why.
     """
@@ -91,24 +85,30 @@ def unchanged_libraries(graph: Graph, host: Host, digests: DigestStore) -> Itera
 
 @contextmanager
 def unchanged_input(path: str) -> Iterator[None]:
-    """Raise MachineError if the wheel is written to during the block, where no checksum has shown that already."""
-    then = stamp_of(path)
+    """Raise MachineError if the input wheel is written to during the block, even where every CRC was right."""
+    before = stamp_of(path)
     yield
-    if then and (now := stamp_of(path)) and _is_rewritten(then, now):
+    if before and (now := stamp_of(path)) and _is_rewritten(before, now):
         raise MachineError(file_changed(path))
 
 
-def _is_rewritten(then: FileStamp | None, now: FileStamp | None) -> bool:
-    """Tell whether two stamps show a write for certain."""
-    return then is None or now is None or (then.size, then.modified) != (now.size, now.modified)
+def file_changed(path: str, library: str | None = None) -> Finding:
+    """Report a file that was written to while wheelfix worked on it."""
+    remedy = "let the build or the package manager finish, then run wheelfix again"
+    return error(Code.FILE_CHANGED, f"{path} changed during the run", file=path, library=library, remedy=remedy)
+
+
+def _is_rewritten(before: FileStamp | None, now: FileStamp | None) -> bool:
+    """Tell whether the file's size or mtime differs, which proves a write."""
+    return before is None or now is None or (before.size, before.modified) != (now.size, now.modified)
 
 
 def _has_changed(path: str, host: Host, digests: DigestStore) -> bool:
-    (then, elf, _), now = host.first_seen(path), stamp_of(path)
-    if then == now:
+    (before, elf, _), now = host.first_seen(path), stamp_of(path)
+    if before == now:
         return False
-    # conda and uv link to files in their caches, which is harmless. `cp -p` looks the same, so read the file again.
-    return _is_rewritten(then, now) or not (digests.still_holds(path) and _parses_as(path, elf))
+    # A harmless new hard link, as conda and uv make, changes the stamp just as `cp -p` does. So read the file again.
+    return _is_rewritten(before, now) or not (digests.is_unchanged(path) and _parses_as(path, elf))
 
 
 def _parses_as(path: str, elf: Elf | None) -> bool:

@@ -21,9 +21,9 @@ from wheelfix._wheel.wheel import Wheel
 
 
 class Inspection(NamedTuple):
-    """Facts about the shipped binaries, by their keys, and about the files of data, by their sources."""
+    """Facts about the shipped binaries, by key, and about the data files, by their paths on the build machine."""
 
-    #: The SHA-256 of each file as it was found, and as it goes to be patched. Only a rewrite makes them differ.
+    #: The SHA-256 of each file as it was found, and just before it is patched. Only a rewrite makes them differ.
     source_digests: Mapping[str, str]
     digests: Mapping[str, str]
     #: The package of each library from outside the wheel, where one is known.
@@ -38,24 +38,39 @@ class Inspection(NamedTuple):
 def inspect(
     wheel: Wheel, graph: Graph, history: History, store: DigestStore, index: PackageIndex, workers: Workers
 ) -> Inspection:
-    """Hash the shipped files, trace the copied ones to their packages, and sample their code."""
+    """Hash the shipped files, find the packages that own the vendored ones, and sample their code."""
     shipped = graph.shipped()
     packages, hashed = workers.both(lambda: _packages(shipped, index), lambda: _digests(wheel, shipped, store, workers))
     source_digests, digests = hashed
     if sizes := {file.source: file.size for file in graph.data if not file.is_plugin}:
         source_digests |= zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True)
     packages |= _packages_of_data(graph.data, packages, index)
-    # The first of a package's files, a library where it has any, shows how it was installed.
+    # The search for a package's licence texts starts from its first file, which is a library where it has any.
     paths = {binary.key: binary.host_path for binary in shipped}
-    firsts = {package: paths.get(key, key) for key, package in reversed(packages.items()) if package}
+    first_files = {package: paths.get(key, key) for key, package in reversed(packages.items()) if package}
     return Inspection(
         source_digests=source_digests,
         digests=digests,
         packages=packages,
-        licences={package: index.licence_texts(package, path) for package, path in firsts.items()},
-        checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
+        licences={package: index.licence_texts(package, path) for package, path in first_files.items()},
+        checksums={binary.key: path for binary in shipped if (path := _checksum_file(binary, wheel))},
         instructions=read_instructions(wheel, graph, packages, history),
     )
+
+
+def with_opened_libraries(graph: Graph, wheel: Wheel) -> Graph:
+    """Fill in `Graph.opened` from the wheel's Python code, which is read only if dlopen might reject a library."""
+    libraries = {binary.key: binary.elf for binary in graph.shipped() if not binary.elf.is_program}
+    rejections = (one for elf in libraries.values() for one in file_rejections(elf, graph.libc))
+    if not (
+        any(one.accepted_from is None for one in rejections)
+        or any(elf.no_default_directories for elf in libraries.values())
+        or any(dlopen_rejections(libraries, graph.libc))
+    ):
+        return graph
+    code = LoadingCode(wheel)
+    places = ((key, graph.binaries[key].place) for key in libraries)
+    return graph._replace(opened=tuple(key for key, place in places if place and any(code.openers(place))))
 
 
 def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package | None]:
@@ -67,13 +82,13 @@ def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package |
 def _packages_of_data(
     data: Sequence[DataFile], known: Mapping[str, Package | None], index: PackageIndex
 ) -> dict[str, Package | None]:
-    """Trace the files of data. What no package owns goes with its library, if that was built by hand too."""
+    """Find each data file's package. An unowned file joins the library that opens it, if that is unpackaged too."""
     owners = index.installed_by(file.source for file in data)
     found: dict[str, Package | None] = {}
     for file in data:
         library = known.get(file.opener) if file.opener else None
-        by_hand = library if library and not library.source else None
-        found[file.source] = owners[file.source] or known.get(file.source) or by_hand
+        unpackaged = library if library and not library.source else None
+        found[file.source] = owners[file.source] or known.get(file.source) or unpackaged
     return found
 
 
@@ -89,33 +104,18 @@ def _digests(
     return sources, sources | {binary.key: by_path[binary.staged] for binary in shipped if binary.staged}
 
 
-def checksum_file(binary: Binary, wheel: Contents) -> str | None:
-    """Return the path of a library's checksum, on the host or in the wheel, if it has one."""
+def _checksum_file(binary: Binary, wheel: Contents) -> str | None:
+    """Return the path of a library's FIPS checksum, on the build machine or in the wheel, if it has one."""
     if binary.place:
         folder = posixpath.dirname(binary.place.path)
-        paths = (posixpath.join(folder, name) for name in _names(binary.place.name))
+        paths = (posixpath.join(folder, name) for name in _checksum_names(binary.place.name))
         return next((path for path in paths if binary.place._replace(path=path) in wheel.members), None)
     if binary.host_path is None:
         return None
     folder, name = os.path.split(binary.host_path)
-    return next(filter(exists, (os.path.join(folder, one) for one in _names(name))), None)
+    return next(filter(exists, (os.path.join(folder, one) for one in _checksum_names(name))), None)
 
 
-def _names(library: str) -> tuple[str, ...]:
+def _checksum_names(library: str) -> tuple[str, ...]:
     """Name the files in which OpenSSL, GnuTLS and libgcrypt, fipscheck, and NSS keep a library's checksum."""
     return f".{library}.hmac", f"fipscheck/{library}.hmac", library.removesuffix(".so") + ".chk"
-
-
-def with_opened_libraries(graph: Graph, wheel: Wheel) -> Graph:
-    """Return the graph with `opened` filled in. The sources are read only if dlopen might reject something."""
-    libraries = {binary.key: binary.elf for binary in graph.shipped() if not binary.elf.is_program}
-    rejections = (one for elf in libraries.values() for one in file_rejections(elf, graph.libc))
-    if not (
-        any(one.accepted_from is None for one in rejections)
-        or any(elf.no_default_directories for elf in libraries.values())
-        or any(dlopen_rejections(libraries, graph.libc))
-    ):
-        return graph
-    code = LoadingCode(wheel)
-    places = ((key, graph.binaries[key].place) for key in libraries)
-    return graph._replace(opened=tuple(key for key, place in places if place and any(code.openers(place))))

@@ -13,8 +13,11 @@ from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC, android_refusal, is_for_android
 from wheelfix._platforms.libraries import GLIB_EXTRAS, SETS, is_hashed, unhashed
-from wheelfix._stages.judge.loading import Processes, Start, loading_faults
+from wheelfix._stages.judge.loading import EntryPoints, LoadMode, loading_faults
 from wheelfix._wheel.names import WheelName
+
+#: std::locale::classic(). The locale's facets are what two runtimes in one process disagree about.
+_LIBSTDCXX_SYMBOL = "_ZNSt6locale7classicEv"
 
 
 class Waivers(NamedTuple):
@@ -44,10 +47,10 @@ def file_faults(graph: Graph, name: WheelName, isa_level: int, options: Options)
         yield from (replace(finding, chain=chains(binary.key)) for finding in found)
         if elf.alignment < page and not elf.demands.shifted_segments:
             unaligned.append(label)
-    processes = Processes(graph)
-    yield from loading_faults(processes)
-    yield from intrusions(processes)
-    yield from split_sets(graph)
+    entry_points = EntryPoints(graph)
+    yield from loading_faults(entry_points)
+    yield from _process_wide_effects(entry_points)
+    yield from _split_library_sets(graph)
     if unaligned:
         message = f"a kernel with {page >> 10} KB pages cannot load {abbreviate(unaligned)}"
         remedy = f"link with -Wl,-z,max-page-size={page}"
@@ -93,39 +96,39 @@ def _python_faults(binary: Binary, name: WheelName) -> Iterator[Finding]:
             yield error(Code.UNICODE_WIDTH, message, file=label, symbols=used, remedy=remedy)
 
 
-def split_sets(graph: Graph) -> Iterator[Finding]:
-    """Warn where a process would hold a private copy of a set's state beside the system's."""
+def _split_library_sets(graph: Graph) -> Iterator[Finding]:
+    """Warn where a set of libraries that share state, such as GLib's, is part vendored and part the system's."""
     shipped = graph.shipped()
     edges = (edge for binary in shipped for edge in graph.edges[binary.key])
     system = {edge.library for edge in edges if edge.kind in (LibrarySource.SYSTEM, LibrarySource.EXCLUDED)}
     for library_set in SETS:
-        if not (left := [name for name in library_set.members if name in system]):
+        if not (external := [name for name in library_set.members if name in system]):
             continue
-        # A copy that keeps its name serves the system's members too, if it is loaded first.
+        # An unhashed copy in the wheel is harmless: if it is loaded first, the system's libraries use it too.
         private = (binary for binary in shipped if binary.path or is_hashed(binary.elf.soname or ""))
         members = set(library_set.members).difference(GLIB_EXTRAS)
         if copies := [binary for binary in private if original_name(binary) in members]:
             yield warning(
                 Code.SPLIT_LIBRARY_SET,
-                f"the wheel has its own {abbreviate([copy.label for copy in copies])}, but takes {abbreviate(left)} "
-                f"from the system; two copies of {library_set.name} in one process can crash it",
+                f"the wheel has its own {abbreviate([copy.label for copy in copies])}, "
+                f"but takes {abbreviate(external)} from the system; "
+                f"two copies of {library_set.name} in one process can crash it",
                 file=copies[0].label,
-                library=left[0],
+                library=external[0],
                 remedy=f"repair the wheel as it was built, with or without --vendor {library_set.members[0]}",
             )
 
 
-#: std::locale::classic(). The locale's facets are what two runtimes in one process disagree about.
-_LIBSTDCXX_MARK = "_ZNSt6locale7classicEv"
+def _process_wide_effects(entry_points: EntryPoints) -> Iterator[Finding]:
+    """Warn of libraries that harm the rest of Python's process, once for each cause.
 
-
-def intrusions(processes: Processes) -> Iterator[Finding]:
-    """Yield at most one warning of each kind. What only a program loads harms no other package."""
-    graph = processes.graph
+    A library that only a program loads can harm no other package.
+    """
+    graph = entry_points.graph
     libraries = [binary for binary in graph.shipped() if not binary.elf.is_program]
     flushing = [binary for binary in libraries if binary.elf.flushes_subnormals]
     exporting = [binary for binary in libraries if _exports_static_libstdcxx(binary)]
-    in_python = processes.loaded(Start.IMPORTED, Start.UNKNOWN) if flushing or exporting else set()
+    in_python = entry_points.loaded(LoadMode.IMPORTED, LoadMode.UNKNOWN) if flushing or exporting else set()
     for code, found, effect, remedy in (
         (
             Code.FAST_MATH,
@@ -146,6 +149,6 @@ def intrusions(processes: Processes) -> Iterator[Finding]:
 
 
 def _exports_static_libstdcxx(binary: Binary) -> bool:
-    names = (binary.elf.soname or "", *(link.name for link in binary.elf.needed))
+    names = (binary.elf.soname or "", *(needed.name for needed in binary.elf.needed))
     is_dynamic = any(unhashed(name).startswith("libstdc++.so") for name in names)
-    return not is_dynamic and binary.elf.symbols.defines(_LIBSTDCXX_MARK)
+    return not is_dynamic and binary.elf.symbols.defines(_LIBSTDCXX_SYMBOL)

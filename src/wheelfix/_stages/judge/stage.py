@@ -23,9 +23,9 @@ class Tagging(NamedTuple):
 
     #: The output's name.
     name: WheelName
-    #: The verdict's findings, as they bear on the tags that were asked for.
+    #: The verdict's findings, graded for the requested tags.
     evidence: list[Finding]
-    #: The error for a tag that was asked for and is false.
+    #: The error for a requested tag that the wheel does not meet.
     refusal: Finding | None = None
 
     @property
@@ -33,8 +33,37 @@ class Tagging(NamedTuple):
         return [self.refusal, *self.evidence] if self.refusal else self.evidence
 
 
+class Judgement(NamedTuple):
+    """The judge's conclusions about the output."""
+
+    verdict: Verdict
+    tagging: Tagging
+    #: What is wrong with the interpreter and ABI tags, or was corrected in them.
+    corrections: list[Finding]
+    #: Warnings about what may go wrong on users' machines.
+    hazards: list[Finding]
+
+
+def judge_output(wheel: Contents, graph: Graph, target: Target, inspection: Inspection, options: Options) -> Judgement:
+    """Choose the output's tags, and collect the warnings about its files."""
+    name, corrections = corrected_name(wheel, graph)
+    verdict = judge(graph, name, target, options)
+    if target.wanted and not verdict.holds(target.wanted):
+        verdict = with_best_in_reach(verdict, name, target, options)
+    tagging = choose_tags(verdict, name, target, options)
+
+    hazards = judge_hazards(graph, options.keep_name)
+    processor = judge_instructions(graph, inspection.instructions, wheel.isa_level)
+    if not options.disable_isa_ext_check:
+        hazards += processor
+    elif processor:
+        verdict = verdict._replace(waived=verdict.waived._replace(disable_isa_ext_check=True))
+    hazards += judge_copies(wheel, graph)
+    return Judgement(verdict, tagging, corrections, hazards)
+
+
 def choose_tags(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Tagging:
-    """Give the wheel its true tags, or refuse a false one that the options demand."""
+    """Choose the platform tags that the wheel meets, or refuse one that the options demand and it does not meet."""
     wanted, best, findings = target.wanted, verdict.best, verdict.findings
     claimed = linux_tags(name.platforms)
     promised = claimed if options.no_update_tags else [wanted] if wanted else []
@@ -53,7 +82,7 @@ def choose_tags(verdict: Verdict, name: WheelName, target: Target, options: Opti
     if best is None or options.no_update_tags:
         return Tagging(name, findings)
 
-    # A tag between two rows of the table can be true and yet older than the best row.
+    # A requested tag that lies between two known policies can hold and yet be older than the best known one.
     tags = [wanted or best]
     if not options.only_plat:
         tags += [best] if not wanted or best.minor < wanted.minor else []
@@ -67,32 +96,3 @@ def _out_of_reach(name: WheelName, tag: Tag, origin: str, best: Tag | None) -> F
     reach = f"the best it reaches is {best}" if best else "it reaches no portable tag"
     source = "" if origin == "--plat" else f" (from {origin})"
     return error(Code.TAG_OUT_OF_REACH, f"{name.distribution} cannot be {tag}{source}; {reach}")
-
-
-class Judgement(NamedTuple):
-    """The judge's conclusions about the output."""
-
-    verdict: Verdict
-    tagging: Tagging
-    #: What is wrong with the interpreter and ABI tags, or was corrected in them.
-    corrections: list[Finding]
-    #: Warnings about what may go wrong on users' machines.
-    hazards: list[Finding]
-
-
-def judge_output(wheel: Contents, graph: Graph, target: Target, inspection: Inspection, options: Options) -> Judgement:
-    """Choose the tags that are true of the shipped files, and warn of their hazards."""
-    name, corrections = corrected_name(wheel, graph)
-    verdict = judge(graph, name, target, options)
-    if target.wanted and not verdict.holds(target.wanted):
-        verdict = with_best_in_reach(verdict, name, target, options)
-    tagging = choose_tags(verdict, name, target, options)
-
-    hazards = judge_hazards(graph, options.keep_name)
-    processor = judge_instructions(graph, inspection.instructions, wheel.isa_level)
-    if not options.disable_isa_ext_check:
-        hazards += processor
-    elif processor:
-        verdict = verdict._replace(waived=verdict.waived._replace(disable_isa_ext_check=True))
-    hazards += judge_copies(wheel, graph)
-    return Judgement(verdict, tagging, corrections, hazards)

@@ -1,4 +1,4 @@
-"""Find the oldest tag that is true of everything shipped, and what blocks older ones."""
+"""Find the oldest platform tag that every shipped file meets, and what rules out the older ones."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
     graph: Graph
     needs: list[Need]
-    #: The oldest true tag. None where something rules out every tag.
+    #: The oldest tag that the files meet. None where something rules out every tag.
     best: Tag | None
     #: What is wrong with the files whatever the tag, as errors and warnings.
     faults: list[Finding]
@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
         return [*self.faults, *self.explain((need for need in self.needs if need.minor is None), "error")]
 
     def holds(self, tag: Tag) -> bool:
-        """Tell whether a tag is true."""
+        """Tell whether the shipped files meet a tag."""
         if tag.libc is None or self.best is None:
             return tag.libc is None
         if tag.libc is not self.graph.libc:
@@ -73,22 +73,22 @@ class Verdict(NamedTuple):
         return findings
 
     def against(self, tag: Tag) -> list[Finding]:
-        """Explain the needs that make this tag false, where a later tag would be true."""
+        """Explain the needs that rule out this tag but that a later tag meets."""
         return self.explain((n for n in self.needs if n.minor is not None and n.blocks(tag.minor)), "error")
 
     def ladder(self) -> list[tuple[Tag, list[Finding]]]:
         """List each older tag, newest first, with the needs that block it and no later tag."""
-        graph, rungs = self.graph, []
-        left = [need for need in self.needs if need.minor is not None]
+        graph, tags = self.graph, []
+        remaining = [need for need in self.needs if need.minor is not None]
         for minor in reversed(graph.libc.minors(graph.arch)):
-            if blockers := [need for need in left if need.blocks(minor)]:
-                rungs.append((Tag(graph.libc, minor, graph.arch), self.explain(blockers, "note")))
-                left = [need for need in left if not need.blocks(minor)]
-        return rungs
+            if blockers := [need for need in remaining if need.blocks(minor)]:
+                tags.append((Tag(graph.libc, minor, graph.arch), self.explain(blockers, "note")))
+                remaining = [need for need in remaining if not need.blocks(minor)]
+        return tags
 
 
 def judge(graph: Graph, name: WheelName, target: Target, options: Options) -> Verdict:
-    """Find the oldest tag that is true of everything shipped. `name` gives the interpreter and ABI tags."""
+    """Find the oldest tag that every shipped file meets. `name` gives the interpreter and ABI tags."""
     faults, needs = list(file_faults(graph, name, target.isa_level, options)), needs_of(graph)
     verdict = Verdict(graph, needs, None, faults, waivers_used(graph, options))
     if has_errors(faults) or any(need.minor is None for need in needs):
@@ -105,17 +105,21 @@ def judge(graph: Graph, name: WheelName, target: Target, options: Options) -> Ve
 
 
 def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Verdict:
-    """Correct the best tag of a refusal. The refused tag may have forced in a library that a later one allows."""
+    """Correct the best tag that a refusal names.
+
+    The refused tag may have caused a library to be vendored that a later tag lets the system supply. Without that
+    copy and its own needs, the wheel can reach an older tag.
+    """
     graph = verdict.graph
 
-    def is_forced(edge: Edge) -> bool:
+    def is_vendored_for_the_tag(edge: Edge) -> bool:
         allowed = graph.libc.first_allowing(graph.arch, edge.name) is not None
         return edge.kind is LibrarySource.HOST and allowed and not is_vendored_on_request(edge.name, options.vendor)
 
     edges = {
-        key: tuple(Edge(edge.name, LibrarySource.SYSTEM) if is_forced(edge) else edge for edge in own)
-        for key, own in graph.edges.items()
-        if any(map(is_forced, own))
+        key: tuple(Edge(edge.name, LibrarySource.SYSTEM) if is_vendored_for_the_tag(edge) else edge for edge in needed)
+        for key, needed in graph.edges.items()
+        if any(map(is_vendored_for_the_tag, needed))
     }
     other = judge(graph.replaced([], edges), name, target, options).best if edges else None
     return verdict._replace(best=other) if verdict.best and other and other.minor < verdict.best.minor else verdict

@@ -1,1 +1,1 @@
-"""Lay the output out: relocation, placement, names, links and the manifest. Nothing here reads the disk."""
+"""Plan the output: each file's place, name and ELF edit, and the manifest. Nothing here reads the disk."""

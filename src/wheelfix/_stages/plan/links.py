@@ -1,4 +1,4 @@
-"""Plan the edit that makes each shipped binary find its libraries where they are placed."""
+"""Plan each binary's ELF edit (SONAME, DT_NEEDED entries, RPATH, interpreter), and refuse those that are unsafe."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +20,10 @@ from wheelfix._stages.plan.placement import edges_of
 from wheelfix._stages.resolve.policy import unmatched_pattern
 from wheelfix._wheel.places import Place
 
-_LEFT_OUT = (LibrarySource.SYSTEM, LibrarySource.EXCLUDED, LibrarySource.DRIVER)
-_SEPARATE = "rename one of them, or move it to a folder of its own"
+_NOT_SHIPPED = (LibrarySource.SYSTEM, LibrarySource.EXCLUDED, LibrarySource.DRIVER)
+_SHADOWING_REMEDY = "rename one of them, or move it to a folder of its own"
+#: Where dependents load each library from, by the library's key and the dependent's tree (`Place.tree`).
+Homes = Mapping[tuple[str, str], Place]
 
 
 class PlacedBinary(NamedTuple):
@@ -32,17 +34,13 @@ class PlacedBinary(NamedTuple):
     #: True for a copy under NAME.libs, false for the wheel's own file.
     vendored: bool
     edit: Edit = NO_EDIT
-    #: False for a plugin that no file links, whose SONAME does not matter.
+    #: False for a plugin that no DT_NEEDED entry names, so that its SONAME does not matter.
     is_linked: bool = True
 
     @property
     def changes(self) -> bool:
-        """Whether the file's bytes differ from those that were found."""
+        """Whether the file's bytes differ from the original's."""
         return self.edit != NO_EDIT or self.binary.staged is not None
-
-
-#: The file that serves each library in each tree, by the library's key and the tree.
-Homes = Mapping[tuple[str, str], Place]
 
 
 def link_binaries(
@@ -53,22 +51,53 @@ def link_binaries(
     pythons: Sequence[str],
     options: Options,
 ) -> tuple[list[PlacedBinary], list[Finding]]:
-    """Give each file its edit, and refuse those that cannot be made.
+    """Give each file its edit, and report the edits that cannot be made.
 
     `pythons` lists the folders under lib in which files of the prefix search for site-packages. It is empty where
     they load nothing from there.
     """
-    linker = _Linker(graph, homes, installed, pythons, options)
-    placed = [item._replace(edit=linker.edit(item)) for item in files]
-    findings = [*linker.findings, *_exposed_by_inheritance(graph, placed, installed)]
-    findings += [finding for item in placed for finding in _obstacles(item, options)]
+    planner = _EditPlanner(graph, homes, installed, pythons, options)
+    placed = [item._replace(edit=planner.edit(item)) for item in files]
+    findings = [*planner.findings, *_shadowed_by_inherited_rpath(graph, placed, installed)]
+    findings += [finding for item in placed for finding in _patching_obstacles(item, options)]
     entries = [entry for item in placed for entry in item.binary.elf.search_path]
-    entries += [posixpath.dirname(link.name) for item in placed for link in item.binary.elf.needed if "/" in link.name]
-    idle = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
-    return placed, findings + [unmatched_pattern("keep_rpath", pattern, entries) for pattern in idle]
+    needed_names = (needed.name for item in placed for needed in item.binary.elf.needed)
+    entries += [posixpath.dirname(name) for name in needed_names if "/" in name]
+    unused = [pattern for pattern in options.keep_rpath if not any(matches(entry, [pattern]) for entry in entries)]
+    return placed, findings + [unmatched_pattern("keep_rpath", pattern, entries) for pattern in unused]
 
 
-class _Linker:
+def replace_aliases(placed: Sequence[PlacedBinary], homes: Homes) -> tuple[list[PlacedBinary], dict[Place, bytes]]:
+    """For --dedupe, replace a vendored library's extra names in its folder with stubs. Return the rest, and those."""
+    stubs = {}
+    for binary, place, *_ in (item for item in placed if item.vendored and not item.binary.elf.is_program):
+        home = homes[binary.key, place.tree]
+        if home != place and posixpath.dirname(home.path) == posixpath.dirname(place.path) and "$" not in home.name:
+            stubs[place] = alias_library(ARCHES[binary.elf.arch], place.name, home.name)
+    return [item for item in placed if item.place not in stubs or not item.vendored], stubs
+
+
+def broken_checksums(placed: Sequence[PlacedBinary], checksums: Mapping[str, str]) -> Iterator[Finding]:
+    """Warn once about all libraries whose FIPS checksum breaks, since they are patched or vendored without it."""
+    broken = {
+        file.binary.label: checksums[file.binary.key]
+        for file in placed
+        if file.binary.key in checksums and (file.vendored or file.changes)
+    }
+    if broken:
+        first = next(iter(broken))
+        yield warning(
+            Code.FIPS_CHECKSUM,
+            f"the FIPS checksum of {abbreviate(list(broken))} no longer holds, so a host in FIPS mode may abort",
+            file=first,
+            details=tuple(f"{label}: {path}" for label, path in broken.items()),
+            remedy="use a build without the integrity check, or leave the library to the system with --exclude",
+        )
+
+
+class _EditPlanner:
+    """Works out one binary's edit at a time, and collects the findings."""
+
     def __init__(
         self, graph: Graph, homes: Homes, installed: InstalledTree[Place], pythons: Sequence[str], options: Options
     ) -> None:
@@ -80,20 +109,20 @@ class _Linker:
     def edit(self, item: PlacedBinary) -> Edit:
         binary, elf = item.binary, item.binary.elf
         edges = edges_of(self.graph, binary)
-        linked = self.graph.edges[binary.key]
-        names = {edge.name: self._name(item, edge) for edge in edges}
+        needed = self.graph.edges[binary.key]
+        names = {edge.name: self._needed_name(item, edge) for edge in edges}
         loader = self.graph.libc.loaders[self.graph.arch]
         soname = self.homes[binary.key, item.place.tree].name
         edit = Edit(
             soname=soname if item.vendored and item.is_linked and soname != elf.soname else None,
-            renames=tuple({e.name: names[e.name] for e in linked if names[e.name] != e.name}.items()),
-            unlink=tuple(edge.name for edge in linked if edge.kind is LibrarySource.PYTHON),
+            renames=tuple({e.name: names[e.name] for e in needed if names[e.name] != e.name}.items()),
+            unlink=tuple(edge.name for edge in needed if edge.kind is LibrarySource.PYTHON),
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
             clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
             strip=self._strip_level(binary),
         )
         path = self._search_path(item, edges, names)
-        # A sound RUNPATH is left alone, unless the file gets new names anyway.
+        # A RUNPATH that works is left alone. It becomes an RPATH only if the file gets new names anyway, or has both.
         converts = elf.runpath is not None and (edit.adds_names or elf.rpath is not None)
         return edit._replace(search_path=path) if converts or path != elf.search_path else edit
 
@@ -106,10 +135,10 @@ class _Linker:
             return None
         return self._strip
 
-    def _name(self, item: PlacedBinary, edge: Edge) -> str:
-        """Return what the link must be called in the output."""
+    def _needed_name(self, item: PlacedBinary, edge: Edge) -> str:
+        """Return the name that a DT_NEEDED entry must have in the output."""
         if edge.kind is LibrarySource.EXCLUDED and "/" in edge.name:
-            # A link by path stays on the same terms as a search path entry.
+            # A DT_NEEDED entry that is a path is kept under the same conditions as an RPATH entry.
             is_own = not item.vendored and after_origin(edge.name) is not None
             stays = is_own or matches(posixpath.dirname(edge.name), self.options.keep_rpath)
             return edge.name if stays else edge.library
@@ -124,7 +153,7 @@ class _Linker:
     def _search_path(self, item: PlacedBinary, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
         elf, place, label = item.binary.elf, item.place, item.binary.label
         usable = [entry for entry in elf.search_path if is_understood(entry, self.graph.libc)]
-        # The wheel's own $ORIGIN entries stay even where it has nothing: another distribution may.
+        # Keep the wheel's own $ORIGIN entries even where they lead to nothing: another distribution may be there.
         own = [] if item.vendored else [e for e in usable if after_origin(e) is not None]
         kept = [e for e in usable if e not in own and matches(e, self.options.keep_rpath)]
         folders, added = self.installed.directories(own, place), []
@@ -137,7 +166,7 @@ class _Linker:
                     folders.append(folder)
                     added.append(folder)
 
-        # A provider's folder comes last, since it may hold another library with the name of one of ours.
+        # Another distribution's folder comes last, since a library in it could shadow one of ours.
         for edge in sorted(edges, key=lambda edge: edge.target is None):
             if edge.target and "/" not in names[edge.name]:
                 add(self.homes[edge.target, place.tree])
@@ -149,7 +178,7 @@ class _Linker:
                 for folder in edge.provider.directories:
                     add(Place("platlib", posixpath.normpath(f"{folder}/library")))
         for edge in edges:
-            self._check_reach(item, edge, names[edge.name], folders, added)
+            self._check_resolution(item, edge, names[edge.name], folders, added)
         entries = [self.installed.entry(place, folder) for folder in added]
         for entry in entries:
             if set(entry[1:]) & set(":$"):
@@ -159,14 +188,18 @@ class _Linker:
             return tuple(entry for entry in elf.search_path if entry in own or entry in kept)
         return (*own, *entries, *kept)
 
-    def _check_reach(self, item: PlacedBinary, edge: Edge, name: str, folders: list[str], added: list[str]) -> None:
-        """Check that the new search path leads a link to the file that was judged, and to no other."""
+    def _check_resolution(
+        self, item: PlacedBinary, edge: Edge, name: str, folders: list[str], added: list[str]
+    ) -> None:
+        """Check that the new search path resolves a DT_NEEDED entry to the file that was judged, and to no other."""
         label = item.binary.label
         planned = self.homes[edge.target, item.place.tree] if edge.target else None
         found = self.installed.first(folders if planned else added, name)
         if found and found != planned and edge.kind is not LibrarySource.PYTHON:
             message = f"{label} would load {found} instead of {planned or f'the {name} that is left out'}"
-            self.findings.append(error(Code.BAD_SEARCH_PATH, message, file=label, library=name, remedy=_SEPARATE))
+            self.findings.append(
+                error(Code.BAD_SEARCH_PATH, message, file=label, library=name, remedy=_SHADOWING_REMEDY)
+            )
         step = edge.step
         if "/" in edge.name and name != edge.name:
             step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
@@ -177,28 +210,30 @@ class _Linker:
             self.findings.append(warning(Code.RPATH_DROPPED, message, file=label, library=name, remedy=remedy))
 
 
-def _exposed_by_inheritance(
+def _shadowed_by_inherited_rpath(
     graph: Graph, placed: list[PlacedBinary], installed: InstalledTree[Place]
 ) -> Iterator[Finding]:
-    """Refuse a new RPATH that leads a library further down to a namesake of one that is left out."""
-    left_out = [(item, e) for item in placed for e in graph.edges[item.binary.key] if e.kind in _LEFT_OUT]
-    names = {edge.library for _, edge in left_out} & {item.place.name for item in placed}
+    """Refuse a new RPATH that a dependency inherits, where it shadows a library that the wheel does not ship."""
+    external = [(item, e) for item in placed for e in graph.edges[item.binary.key] if e.kind in _NOT_SHIPPED]
+    names = {edge.library for _, edge in external} & {item.place.name for item in placed}
     for parent in placed if names else ():
         folders = installed.directories(parent.edit.search_path or (), parent.place)
         found = {name: place for name in names if (place := installed.first(folders, name))}
-        below = set(graph.reach([parent.binary.key])[1:]) if found else set()
-        for item, edge in left_out if found else ():
+        dependencies = set(graph.reach([parent.binary.key])[1:]) if found else set()
+        for item, edge in external if found else ():
             has_runpath = item.edit.search_path is None and item.binary.elf.runpath is not None
             inherits = graph.libc.runpath_is_rpath or not has_runpath
-            if item.binary.key in below and edge.library in found and inherits:
+            if item.binary.key in dependencies and edge.library in found and inherits:
                 label, name = item.binary.label, edge.library
                 message = f"{label} would load {found[name]} instead of the {name} that is left out"
                 details = (f"it inherits the RPATH of {parent.binary.label}",)
-                yield error(Code.BAD_SEARCH_PATH, message, file=label, library=name, details=details, remedy=_SEPARATE)
+                yield error(
+                    Code.BAD_SEARCH_PATH, message, file=label, library=name, details=details, remedy=_SHADOWING_REMEDY
+                )
 
 
-def _obstacles(item: PlacedBinary, options: Options) -> Iterator[Finding]:
-    """Say why a file that must change cannot be changed safely."""
+def _patching_obstacles(item: PlacedBinary, options: Options) -> Iterator[Finding]:
+    """Report why a file that needs an edit cannot be edited safely."""
     elf, label, edit = item.binary.elf, item.binary.label, item.edit
     if not item.changes:
         return
@@ -215,31 +250,3 @@ def _obstacles(item: PlacedBinary, options: Options) -> Iterator[Finding]:
     elif edit.adds_names and elf.payload:
         message = f"{label} has {elf.payload:,} bytes appended; they still end it, but it has grown before them"
         yield warning(Code.PAYLOAD_DISPLACED, message, file=label, remedy="if they are a signature, sign it again")
-
-
-def replace_aliases(placed: Sequence[PlacedBinary], homes: Homes) -> tuple[list[PlacedBinary], dict[Place, bytes]]:
-    """Return the files that stay, and a stub for each further name in a library's own folder."""
-    stubs = {}
-    for binary, place, *_ in (item for item in placed if item.vendored and not item.binary.elf.is_program):
-        home = homes[binary.key, place.tree]
-        if home != place and posixpath.dirname(home.path) == posixpath.dirname(place.path) and "$" not in home.name:
-            stubs[place] = alias_library(ARCHES[binary.elf.arch], place.name, home.name)
-    return [item for item in placed if item.place not in stubs or not item.vendored], stubs
-
-
-def broken_checksums(placed: Sequence[PlacedBinary], checksums: Mapping[str, str]) -> Iterator[Finding]:
-    """Yield one warning for all the files that are patched, or copied without their checksum."""
-    broken = {
-        file.binary.label: checksums[file.binary.key]
-        for file in placed
-        if file.binary.key in checksums and (file.vendored or file.changes)
-    }
-    if broken:
-        first = next(iter(broken))
-        yield warning(
-            Code.FIPS_CHECKSUM,
-            f"the FIPS checksum of {abbreviate(list(broken))} no longer holds, so a host in FIPS mode may abort",
-            file=first,
-            details=tuple(f"{label}: {path}" for label, path in broken.items()),
-            remedy="use a build without the integrity check, or leave the library to the system with --exclude",
-        )

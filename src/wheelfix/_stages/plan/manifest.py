@@ -16,15 +16,13 @@ from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.zipwrite import ZipTimestamp
 
 _WHEEL = Place(METADATA, "WHEEL")
-
-
 Source = Member | PlacedBinary | DataFile | bytes
 
 
 class OutputFile(NamedTuple):
     """One file of the output: the source of its bytes, its mode and its date."""
 
-    #: A member to copy, a binary to patch, a file of the host, or bytes to write.
+    #: A member to copy, a binary to patch, a file of the build machine, or bytes to write.
     source: Source
     mode: int
     stamp: ZipTimestamp
@@ -34,25 +32,13 @@ class Manifest(NamedTuple):
     """Everything needed to write the output."""
 
     name: WheelName
+    #: The root scheme: purelib or platlib.
     root: str
     #: Everything but RECORD, in the order of the zip.
     entries: dict[Place, OutputFile]
     stamp: ZipTimestamp
-    #: True where the input is tidy, and no file but the metadata changes or moves.
+    #: True where the input's zip needs no correction, and no file but the metadata changes or moves.
     same_files: bool
-
-
-def _stamp(member: Member) -> ZipTimestamp:
-    stamp = ZipTimestamp(member.file.entry.time, member.file.entry.date)
-    return stamp if stamp.valid else ZipTimestamp()
-
-
-def _mode(place: Place, member: Member) -> int:
-    mode = member.file.entry.mode & 0o777
-    runs = place.scheme == "scripts" or (member.elf and member.elf.is_program)
-    if not mode & 0o400:
-        return 0o755 if runs or member.elf else 0o644
-    return 0o755 if runs and not mode & 0o100 else mode
 
 
 def make_manifest(
@@ -65,14 +51,14 @@ def make_manifest(
     epoch: int | None,
 ) -> tuple[Manifest, list[Finding]]:
     """List the output's files. Only `provenance_files` may replace members; any other overlap is a collision."""
-    stamp = _stamp(wheel.members[_WHEEL]) if epoch is None else ZipTimestamp.at(epoch)
+    stamp = _timestamp(wheel.members[_WHEEL]) if epoch is None else ZipTimestamp.at(epoch)
     entries: dict[Place, OutputFile] = {}
     origins: dict[Place, str] = {}
     findings = []
 
     def add(place: Place, entry: OutputFile, origin: str) -> None:
         first = entries.setdefault(place, entry)
-        if first is not entry and not _same(first.source, entry.source):
+        if first is not entry and not _are_identical_members(first.source, entry.source):
             message = f"{origin} would overwrite {origins[place]}, since both belong at {place} in {place.scheme}"
             findings.append(error(Code.FILE_COLLISION, message, file=str(place), remedy="remove or rename one"))
         origins.setdefault(place, origin)
@@ -81,7 +67,7 @@ def make_manifest(
     for place, member in wheel.members.items():
         if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
             entry = OutputFile(
-                changed.get(place, member), _mode(place, member), _stamp(member) if epoch is None else stamp
+                changed.get(place, member), _mode(place, member), _timestamp(member) if epoch is None else stamp
             )
             add(moved(place), entry, member.file.name)
     vendored = sorted((item for item in placed if item.vendored), key=lambda item: item.place)
@@ -104,5 +90,18 @@ def make_manifest(
     return Manifest(name, moved.root, ordered, stamp, same_files), findings
 
 
-def _same(one: Source, other: Source) -> bool:
+def _timestamp(member: Member) -> ZipTimestamp:
+    stamp = ZipTimestamp(member.file.entry.time, member.file.entry.date)
+    return stamp if stamp.valid else ZipTimestamp()
+
+
+def _mode(place: Place, member: Member) -> int:
+    mode = member.file.entry.mode & 0o777
+    is_program = place.scheme == "scripts" or (member.elf and member.elf.is_program)
+    if not mode & 0o400:
+        return 0o755 if is_program or member.elf else 0o644
+    return 0o755 if is_program and not mode & 0o100 else mode
+
+
+def _are_identical_members(one: Source, other: Source) -> bool:
     return isinstance(one, Member) and isinstance(other, Member) and content_of(one) == content_of(other)

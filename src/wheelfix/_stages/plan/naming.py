@@ -1,7 +1,7 @@
 """Name the vendored libraries.
 
-The loader reuses a library by name across a whole process, so a name must stand for one behaviour. Its
-hash therefore covers the file, every shipped file that it reaches, and every rewrite.
+The loader reuses a loaded library by name across a whole process, so two libraries that behave differently must never
+share a name. The hash in a name therefore covers the file, all of its shipped dependencies, and every rewrite.
 """
 
 import hashlib
@@ -14,39 +14,8 @@ from wheelfix._model.options import matches
 from wheelfix._stages.plan.placement import edges_of
 
 
-def _hash(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogateescape")).hexdigest()
-
-
-def _components(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    """Yield the strongly connected components, each after all that it reaches.
-
-    This is Tarjan's algorithm without recursion, since chains can be deep.
-    """
-    number: dict[str, int] = {}
-    low: dict[str, int] = {}
-    pending: list[str] = []
-    for root in keys:
-        stack = [] if root in number else [(root, iter(children(root)), len(pending))]
-        while stack:
-            key, rest, start = stack[-1]
-            if key not in number:
-                number[key] = low[key] = len(number)
-                pending.append(key)
-            if (child := next((child for child in rest if child not in number), None)) is not None:
-                stack.append((child, iter(children(child)), len(pending)))
-                continue
-            stack.pop()
-            low[key] = min([low[key], *(low[child] for child in children(key) if child in low)])
-            if low[key] == number[key]:
-                cycle, pending[start:] = pending[start:], []
-                for member in cycle:
-                    del low[member]
-                yield cycle
-
-
 def kept_names(graph: Graph, keep_name: Sequence[str]) -> dict[str, list[str]]:
-    """Find the libraries that ship under the names by which they are opened or linked."""
+    """Map each library that gets no hash (--include, --keep-name) to its file names, the SONAME first."""
     kept: dict[str, dict[str, None]] = {}
     for edge in graph.included:
         if edge.target:
@@ -63,7 +32,7 @@ def kept_names(graph: Graph, keep_name: Sequence[str]) -> dict[str, list[str]]:
 def vendored_names(
     graph: Graph, keys: list[str], kept: Mapping[str, list[str]], digests: Mapping[str, str], changes: Sequence[str]
 ) -> dict[str, list[str]]:
-    """Give each of these libraries its file names. Other files link to the first.
+    """Map each of these libraries to its file names. Its dependents' DT_NEEDED entries get the first.
 
     `changes` names the options that alter every file's bytes, which the hash must cover too.
     """
@@ -73,16 +42,16 @@ def vendored_names(
         return [edge.target for edge in edges_of(graph, graph.binaries[key]) if edge.target]
 
     def identity(key: str) -> str:
-        links = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
+        needed = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
         rewrites = (rewrite.value for rewrite in graph.binaries[key].rewrites)
-        return _hash([digests[key], *rewrites, *changes, *kept.get(key, ()), *links])
+        return _hash([digests[key], *rewrites, *changes, *kept.get(key, ()), *needed])
 
     hashes: dict[str, str] = {}
-    for cycle in _components(keys, children):
-        members = {key: identity(key) for key in cycle}
-        below = {hashes[child] for key in cycle for child in children(key) if child not in members}
-        reach = _hash([*sorted(members.values()), *sorted(below)])
-        hashes |= {key: _hash([own, reach]) for key, own in members.items()}
+    for component in _strong_components(keys, children):
+        members = {key: identity(key) for key in component}
+        dependencies = {hashes[child] for key in component for child in children(key) if child not in members}
+        closure = _hash([*sorted(members.values()), *sorted(dependencies)])
+        hashes |= {key: _hash([own, closure]) for key, own in members.items()}
 
     def hashed(key: str) -> str:
         binary = graph.binaries[key]
@@ -91,3 +60,34 @@ def vendored_names(
         return f"{stem or 'lib'}-{hashes[key][:12]}{suffix}{version}"
 
     return {key: kept.get(key) or [hashed(key)] for key in keys}
+
+
+def _hash(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogateescape")).hexdigest()
+
+
+def _strong_components(keys: Iterable[str], children: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    """Yield the strongly connected components, dependencies first.
+
+    This is Tarjan's algorithm without recursion, since chains can be deep.
+    """
+    number: dict[str, int] = {}
+    low: dict[str, int] = {}
+    pending: list[str] = []
+    for origin in keys:
+        stack = [] if origin in number else [(origin, iter(children(origin)), len(pending))]
+        while stack:
+            key, rest, start = stack[-1]
+            if key not in number:
+                number[key] = low[key] = len(number)
+                pending.append(key)
+            if (child := next((child for child in rest if child not in number), None)) is not None:
+                stack.append((child, iter(children(child)), len(pending)))
+                continue
+            stack.pop()
+            low[key] = min([low[key], *(low[child] for child in children(key) if child in low)])
+            if low[key] == number[key]:
+                component, pending[start:] = pending[start:], []
+                for member in component:
+                    del low[member]
+                yield component

@@ -8,6 +8,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.search import after_origin
 from wheelfix._model.codes import Code
@@ -17,7 +18,6 @@ from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 
-_OPENERS = frozenset({"dlopen", "dlmopen"})
 #: The functions by which a library learns its own path.
 _SELF_LOCATING = frozenset({"dladdr", "dladdr1", "dlinfo"})
 
@@ -25,48 +25,18 @@ _SELF_LOCATING = frozenset({"dladdr", "dladdr1", "dlinfo"})
 class Relocation(NamedTuple):
     """The moves of the wheel's own files. Calling it gives a file's place in the output."""
 
-    #: The scheme of the output's top level.
+    #: The output's root scheme: purelib or platlib.
     root: str
     moves: dict[Place, Place]
-    #: The top-level names that go from purelib to platlib. A folder's ends in a slash.
+    #: The top-level names that go from purelib to platlib. The name of a folder ends in a slash.
     packages: tuple[str, ...]
 
     def __call__(self, place: Place) -> Place:
         return self.moves.get(place, place)
 
 
-def _opens_libraries(binary: Binary) -> bool:
-    return any(symbol.name in _OPENERS for symbol in binary.elf.symbols.imports)
-
-
-def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
-    """Return a file's edges and, if it calls dlopen, those of the --include libraries."""
-    edges = graph.edges[binary.key]
-    if graph.included and _opens_libraries(binary):
-        return (*edges, *(edge for edge in graph.included if edge.target != binary.key))
-    return edges
-
-
-def _top(place: Place) -> str:
-    return "".join(place.path.partition("/")[:2])
-
-
-def relocate(wheel: Contents, graph: Graph) -> Relocation:
-    """Move the packages that have binaries from purelib to platlib."""
-    # Moving the binary alone would split its package wherever purelib and platlib are different folders.
-    native = {_top(place) for place in wheel.binaries if place.in_site}
-    pure = [place for place in wheel.members if place.scheme == "purelib"]
-    moving = [place for place in pure if _top(place) in native]
-    root = wheel.root
-    if root == "purelib" and (moving or any(not binary.place for binary in graph.shipped())):
-        root = "platlib"
-        moving = [p for p in pure if _top(p) in native or wheel.members[p].file.name == p.path]
-    moves = {place: Place("platlib", place.path) for place in moving}
-    return Relocation(root, moves, tuple(sorted(set(map(_top, moving)))))
-
-
-class Copy(NamedTuple):
-    """A library that some tree needs and does not have, and the folder that it goes to."""
+class LibraryCopy(NamedTuple):
+    """A library to copy into site-packages or the prefix, and the folder that it goes to."""
 
     key: str
     folder: Place
@@ -77,11 +47,33 @@ class Placement(NamedTuple):
 
     #: The place of each of the wheel's own binaries in the output, by key.
     own: dict[str, Place]
-    copies: list[Copy]
-    #: The folders of copies that get the shipped data and plugins too.
+    copies: list[LibraryCopy]
+    #: The folders of vendored libraries that also get the --include-data files and plugins.
     data_folders: list[Place]
     #: Whether files in the prefix load libraries from site-packages, instead of from copies of their own.
     prefix_uses_site: bool
+
+
+def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
+    """Return a file's DT_NEEDED edges and, if it can dlopen, an edge to each --include library."""
+    edges = graph.edges[binary.key]
+    if graph.included and opens_libraries(binary.elf):
+        return (*edges, *(edge for edge in graph.included if edge.target != binary.key))
+    return edges
+
+
+def relocate(wheel: Contents, graph: Graph) -> Relocation:
+    """Move the packages that have binaries from purelib to platlib."""
+    # Moving the binary alone would split its package wherever purelib and platlib are different folders.
+    native = {_top_level_name(place) for place in wheel.binaries if place.in_site}
+    pure = [place for place in wheel.members if place.scheme == "purelib"]
+    moving = [place for place in pure if _top_level_name(place) in native]
+    root = wheel.root
+    if root == "purelib" and (moving or any(not binary.place for binary in graph.shipped())):
+        root = "platlib"
+        moving = [p for p in pure if _top_level_name(p) in native or wheel.members[p].file.name == p.path]
+    moves = {place: Place("platlib", place.path) for place in moving}
+    return Relocation(root, moves, tuple(sorted(set(map(_top_level_name, moving)))))
 
 
 def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: str) -> tuple[Placement, list[Finding]]:
@@ -90,16 +82,22 @@ def place_binaries(graph: Graph, moved: Relocation, name: WheelName, lib_sdir: s
     prefix_uses_site = _prefix_uses_site(graph, own, name)
     included = [(edge.target, "site") for edge in graph.included if edge.target]
     present = [(key, place.tree) for key, place in own.items()]
-    loaded = _closure(graph, [*present, *included], own, prefix_uses_site)
+    loaded = _closure_by_tree(graph, [*present, *included], own, prefix_uses_site)
     data_trees = [tree for key, tree in loaded if key == graph.data_reader] or ["site"]
-    # A plugin has its place in the data, and gets a copy here only if some file links it.
-    of_plugins = [edge.target for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]) if edge.target]
-    opened = [(key, tree) for tree in data_trees for key in of_plugins]
-    lacking = _closure(graph, [*present, *included, *opened], own, prefix_uses_site)[len(present) :]
-    copies = [Copy(key, _libs_folder(tree, name, lib_sdir, own)) for key, tree in lacking]
+    # A plugin is placed with the data. It is copied here too only if a DT_NEEDED entry names it.
+    needed_by_plugins = [
+        edge.target for key in graph.plugins for edge in edges_of(graph, graph.binaries[key]) if edge.target
+    ]
+    opened = [(key, tree) for tree in data_trees for key in needed_by_plugins]
+    lacking = _closure_by_tree(graph, [*present, *included, *opened], own, prefix_uses_site)[len(present) :]
+    copies = [LibraryCopy(key, _libs_folder(tree, name, lib_sdir, own)) for key, tree in lacking]
     data_folders = [_libs_folder(tree, name, lib_sdir, own) for tree in data_trees]
-    twice = [graph.binaries[key] for key, _ in lacking if key in own]
-    return Placement(own, copies, data_folders, prefix_uses_site), list(_second_copies(graph, twice))
+    duplicated = [graph.binaries[key] for key, _ in lacking if key in own]
+    return Placement(own, copies, data_folders, prefix_uses_site), list(_report_second_copies(graph, duplicated))
+
+
+def _top_level_name(place: Place) -> str:
+    return "".join(place.path.partition("/")[:2])
 
 
 def _prefix_uses_site(graph: Graph, own: dict[str, Place], name: WheelName) -> bool:
@@ -123,10 +121,10 @@ def _prefix_uses_site(graph: Graph, own: dict[str, Place], name: WheelName) -> b
     return name.is_for_one_python and any(edge.target in already_there for edge in edges)
 
 
-def _closure(
+def _closure_by_tree(
     graph: Graph, starts: Iterable[tuple[str, str]], own: dict[str, Place], prefix_uses_site: bool
 ) -> list[tuple[str, str]]:
-    """List these files and all the libraries that they load, each with the tree that must have it."""
+    """Return the dependency closure of `starts`, as pairs of a file's key and the tree that must hold it."""
     order = list(dict.fromkeys(starts))
     seen = set(order)
     for key, tree in order:
@@ -152,8 +150,8 @@ def _libs_folder(tree: str, name: WheelName, lib_sdir: str, own: dict[str, Place
     return Place(beside.scheme, posixpath.join(posixpath.dirname(beside.path), libs))
 
 
-def _second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
-    """Report the wheel's own libraries that are copied into another tree."""
+def _report_second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
+    """Report the wheel's own libraries that are duplicated between site-packages and the prefix."""
     if labels := [library.label for library in libraries]:
         message = f"no fixed path joins site-packages and the prefix, so a second copy ships of {abbreviate(labels)}"
         yield note(Code.COPIED_ACROSS_SCHEMES, message, file=labels[0])
@@ -165,7 +163,9 @@ def _second_copies(graph: Graph, libraries: list[Binary]) -> Iterator[Finding]:
 
 
 def _may_look_beside_itself(graph: Graph, library: Binary) -> bool:
+    """Tell whether a library asks for its own path, or may find through $ORIGIN a library that is not copied too."""
     imports = {symbol.name for symbol in library.elf.symbols.imports}
-    searches = "dlopen" in imports or any(edge.kind is LibrarySource.EXCLUDED for edge in graph.edges[library.key])
+    needs_excluded = any(edge.kind is LibrarySource.EXCLUDED for edge in graph.edges[library.key])
+    searches = opens_libraries(library.elf) or needs_excluded
     has_origin = any(after_origin(entry) is not None for entry in library.elf.search_path)
     return not imports.isdisjoint(_SELF_LOCATING) or (searches and has_origin)

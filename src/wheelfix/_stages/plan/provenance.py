@@ -1,4 +1,4 @@
-"""Plan the files that a repair adds to .dist-info: the licence texts, and the SBOM with the record in it."""
+"""Plan the files that a repair adds to .dist-info: the licence texts, and the SBOM that records the repair."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +20,38 @@ from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, Place
 
 
-class LicenceFolder:
-    """Collects each distinct text once, under a name that nothing in the wheel has."""
+def provenance_files(
+    wheel: Contents,
+    name: WheelName,
+    graph: Graph,
+    copies: Sequence[PlacedBinary],
+    data: Mapping[Place, DataFile],
+    root_scheme: str,
+    inspection: Inspection,
+    record: Sequence[Property],
+    history: History,
+) -> tuple[dict[Place, bytes], list[Finding]]:
+    """Return the licence texts and the SBOM. `record` holds this repair's decisions, and `history` earlier ones."""
+    folder, shipped = _LicenceFolder(wheel), []
+    parts: list[tuple[Binary | None, Place, str]] = [(item.binary, item.place, item.binary.key) for item in copies]
+    parts += ((None, place, file.source) for place, file in data.items())
+    for binary, place, key in parts:
+        package = inspection.packages.get(key)
+        texts = folder.add(package, inspection.licences[package]) if package else ()
+        member = name_of(place, name.stem, root_scheme)
+        shipped.append(Shipped(binary, member, inspection.source_digests[key], package, texts))
+    files = folder.files
+    if sbom := render_sbom(wheel.name, graph, shipped, record, history):
+        files[Place(METADATA, SBOM_PATH)] = sbom
+    libraries = {item.binary.label: item.package for item in shipped if item.binary and item.binary.host_path}
+    # Report a package's data once, under its first file.
+    by_package = {item.package: item.member for item in reversed(shipped) if not item.binary}
+    libraries |= {member: package for package, member in by_package.items() if package not in libraries.values()}
+    return files, list(_review_licences(libraries, inspection.licences))
+
+
+class _LicenceFolder:
+    """The vendored licence texts. Each distinct text is stored once, at a path that no member has."""
 
     def __init__(self, wheel: Contents) -> None:
         #: The files to add.
@@ -33,8 +63,8 @@ class LicenceFolder:
         self._taken = set(own)
         # Reuse the texts that an earlier repair shipped.
         self._path_by_digest = {m.packed.sha256: path for path, m in own.items() if path.startswith(f"{self._folder}/")}
-        # Old tools wrote one file of this name, which leaves no room for the folder.
-        self._blocked = "licenses" in own
+        # Old build tools wrote a file named `licenses`, so no folder can have that name.
+        self._licenses_is_a_file = "licenses" in own
 
     def add(self, package: Package, texts: LicenceTexts) -> tuple[str, ...]:
         """Add a package's texts, and return their paths under .dist-info."""
@@ -45,7 +75,7 @@ class LicenceFolder:
     def _store(self, package: str, name: str, text: bytes) -> str:
         digest = hashlib.sha256(text).digest()
         if digest not in self._path_by_digest:
-            base = self._folder.replace("licenses/", "licenses-") if self._blocked else self._folder
+            base = self._folder.replace("licenses/", "licenses-") if self._licenses_is_a_file else self._folder
             folder = f"{base}/{_safe_name(package)}"
             while folder in self._taken or folder.endswith(".libs"):
                 folder += "_"
@@ -58,41 +88,41 @@ class LicenceFolder:
         return self._path_by_digest[digest]
 
 
-def review_licences(
+def _review_licences(
     libraries: Mapping[str, Package | None], texts: Mapping[Package, LicenceTexts]
 ) -> Iterator[Finding]:
-    """Give one note each for the files that are held back, the libraries without a text, and the copyleft ones."""
-    if held := sorted({file for found in texts.values() for file in found.passed_over}):
-        others = f", and {count(len(held) - 1, 'more file')}" if held[1:] else ""
+    """Give one note each for skipped licence files, libraries without a licence text, and copyleft libraries."""
+    if skipped := sorted({file for found in texts.values() for file in found.passed_over}):
+        others = f", and {count(len(skipped) - 1, 'more file')}" if skipped[1:] else ""
         yield note(
             Code.LICENCE_PASSED_OVER,
-            f"passed over {held[0].path}, which is {held[0].reason}{others}",
-            file=held[0].path,
-            details=tuple(f"{path} is {reason}" for path, reason in held),
+            f"passed over {skipped[0].path}, which is {skipped[0].reason}{others}",
+            file=skipped[0].path,
+            details=tuple(f"{path} is {reason}" for path, reason in skipped),
             remedy="if a real licence text was passed over, add it to the project's license-files",
         )
-    bare = {name: package for name, package in libraries.items() if not (package and texts[package].own)}
-    if bare:
+    without_text = {name: package for name, package in libraries.items() if not (package and texts[package].own)}
+    if without_text:
         yield note(
             Code.NO_LICENCE,
-            f"no licence text was found for {abbreviate(list(bare))}",
-            library=next(iter(bare)),
-            details=tuple(f"{name}: {_origin(package, texts)}" for name, package in bare.items()),
+            f"no licence text was found for {abbreviate(list(without_text))}",
+            library=next(iter(without_text)),
+            details=tuple(f"{name}: {_why_no_text(package, texts)}" for name, package in without_text.items()),
             remedy="if it is not your own code, add its text to the project's license-files",
         )
     verdicts = {name: texts[package].copyleft for name, package in libraries.items() if package}
     declared = {name for name, package in libraries.items() if package and package.licence}
-    # A mere mention in a text is the weakest evidence, so it comes last.
-    bound = [(name, licence) for name, licence in verdicts.items() if licence]
-    bound.sort(key=lambda pair: (not is_strong(pair[1]), pair[0] not in declared))
-    if bound:
-        names = [f"{name} ({licence})" if len(licence) < 45 else name for name, licence in bound]
-        verb = "looks" if len(bound) == 1 else "look"
+    # Strong copyleft comes first. A licence that the package declares is better evidence than a mention in a text.
+    copyleft_libraries = [(name, licence) for name, licence in verdicts.items() if licence]
+    copyleft_libraries.sort(key=lambda pair: (not is_strong(pair[1]), pair[0] not in declared))
+    if copyleft_libraries:
+        names = [f"{name} ({licence})" if len(licence) < 45 else name for name, licence in copyleft_libraries]
+        verb = "looks" if len(copyleft_libraries) == 1 else "look"
         yield note(
             Code.COPYLEFT,
             f"{abbreviate(names, 2)} {verb} copyleft; read the terms before publishing",
-            library=bound[0][0],
-            details=tuple(f"{name}: {licence}" for name, licence in bound),
+            library=copyleft_libraries[0][0],
+            details=tuple(f"{name}: {licence}" for name, licence in copyleft_libraries),
         )
 
 
@@ -101,40 +131,10 @@ def _safe_name(name: str) -> str:
     return "".join(safe).lstrip(".") or "_"
 
 
-def _origin(package: Package | None, texts: Mapping[Package, LicenceTexts]) -> str:
+def _why_no_text(package: Package | None, texts: Mapping[Package, LicenceTexts]) -> str:
     if package and texts[package].passed_over:
         return "each file that was found for it is passed over"
     if package is None or package.purl is None:
         return "no package is known to own it"
     declared = f"; it says {package.licence}" if package.licence else ""
     return f"the package {package.name} has none on this machine{declared}"
-
-
-def provenance_files(
-    wheel: Contents,
-    name: WheelName,
-    graph: Graph,
-    copies: Sequence[PlacedBinary],
-    data: Mapping[Place, DataFile],
-    root: str,
-    facts: Inspection,
-    record: Sequence[Property],
-    history: History,
-) -> tuple[dict[Place, bytes], list[Finding]]:
-    """Describe the vendored libraries, the data and this repair's `record`, after what earlier repairs recorded."""
-    folder, shipped = LicenceFolder(wheel), []
-    parts: list[tuple[Binary | None, Place, str]] = [(item.binary, item.place, item.binary.key) for item in copies]
-    parts += ((None, place, file.source) for place, file in data.items())
-    for binary, place, key in parts:
-        package = facts.packages.get(key)
-        texts = folder.add(package, facts.licences[package]) if package else ()
-        member = name_of(place, name.stem, root)
-        shipped.append(Shipped(binary, member, facts.source_digests[key], package, texts))
-    files = folder.files
-    if sbom := render_sbom(wheel.name, graph, shipped, record, history):
-        files[Place(METADATA, SBOM_PATH)] = sbom
-    libraries = {item.binary.label: item.package for item in shipped if item.binary and item.binary.host_path}
-    # One file stands for all the data of its package.
-    by_package = {item.package: item.member for item in reversed(shipped) if not item.binary}
-    libraries |= {member: package for package, member in by_package.items() if package not in libraries.values()}
-    return files, list(review_licences(libraries, facts.licences))

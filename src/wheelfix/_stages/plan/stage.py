@@ -29,7 +29,7 @@ class OutputLayout(NamedTuple):
     moved: Relocation
     placed: list[PlacedBinary]
     homes: Homes
-    #: The folders of vendored libraries that hold the graph's data, and the data that is no binary.
+    #: The folders of vendored libraries that get the --include-data files, and those files apart from plugins.
     data_folders: list[Place]
     data: Mapping[Place, DataFile]
     #: Files that wheelfix writes itself, outside .dist-info.
@@ -50,16 +50,16 @@ def lay_out(
 ) -> tuple[OutputLayout, list[Finding]]:
     """Place and name the shipped files, and plan the edits that let each binary find its libraries."""
     moved = relocate(wheel, graph)
-    placement, placing = place_binaries(graph, moved, wheel.name, options.lib_sdir)
+    placement, placement_findings = place_binaries(graph, moved, wheel.name, options.lib_sdir)
     folders = placement.data_folders
     files = {Place(folder.scheme, f"{folder.path}/{file.path}"): file for folder in folders for file in graph.data}
     plugins = {place: file.source for place, file in files.items() if file.is_plugin}
     data = {place: file for place, file in files.items() if not file.is_plugin}
-    placed, homes, linking = _name_and_link(wheel, graph, moved, placement, plugins, inspection.digests, options)
+    placed, homes, edit_findings = _name_and_edit(wheel, graph, moved, placement, plugins, inspection.digests, options)
     placed, stubs = replace_aliases(placed, homes) if options.dedupe else (placed, {})
     if not graph.own:
-        placing += _where_to_load(graph, homes)
-    findings = [*placing, *linking, *broken_checksums(placed, inspection.checksums)]
+        placement_findings += _where_to_load(graph, homes)
+    findings = [*placement_findings, *edit_findings, *broken_checksums(placed, inspection.checksums)]
     return OutputLayout(moved, placed, homes, folders, data, stubs), findings
 
 
@@ -82,7 +82,7 @@ def make_plan(
 
 
 def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
-    """Tell a wheel that was pure where its Python code finds each included library."""
+    """For a wheel that was pure, say where its Python code can load each --include library from."""
     places = [homes[edge.target, "site"] for edge in graph.included if edge.target]
     return [
         note(
@@ -96,7 +96,7 @@ def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
     ]
 
 
-def _name_and_link(
+def _name_and_edit(
     wheel: Contents,
     graph: Graph,
     moved: Relocation,
@@ -105,6 +105,7 @@ def _name_and_link(
     digests: Mapping[str, str],
     options: Options,
 ) -> tuple[list[PlacedBinary], Homes, list[Finding]]:
+    """Name the vendored libraries, add the plugins, and plan every binary's edit."""
     kept = kept_names(graph, options.keep_name)
     strip = StripLevel.chosen(options.strip, options.strip_debug)
     changes = [*([strip.value] if strip else []), *options.keep_rpath]
@@ -119,7 +120,7 @@ def _name_and_link(
             message = f"one library ships as {abbreviate(names[key])}; opened by two of these names, it loads twice"
             remedy = "--include only the name that is opened, or pass --dedupe"
             findings.append(warning(Code.INCLUDED_TWICE, message, library=names[key][0], remedy=remedy))
-        # Equal hashed names mean equal files: two paths to one library, or an earlier repair's copy.
+        # Skip a hashed name that is taken. The file is the same: a second path to it, or an earlier repair's copy.
         files += [
             PlacedBinary(graph.binaries[key], place, vendored=True)
             for place in places
@@ -138,5 +139,5 @@ def _name_and_link(
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
     pythons = python_folders(wheel) if placement.prefix_uses_site else []
-    placed, linking = link_binaries(graph, files, homes, installed, pythons, options)
-    return placed, homes, findings + linking
+    placed, edit_findings = link_binaries(graph, files, homes, installed, pythons, options)
+    return placed, homes, findings + edit_findings

@@ -1,4 +1,4 @@
-"""--clear-execstack."""
+"""--clear-execstack: drop the executable flag from libraries' PT_GNU_STACK."""
 
 from wheelfix._loader.graph import Graph, Rewrite
 from wheelfix._model.codes import Code
@@ -6,7 +6,7 @@ from wheelfix._model.findings import Finding, warning
 
 
 def clear_execstack(graph: Graph) -> tuple[Graph, list[Finding]]:
-    """Mark the libraries that are to lose their executable stack. The flag changes with the file's other edits."""
+    """Mark the libraries that are to lose their executable stack. The flag itself changes when they are patched."""
     cleared, findings = [], []
     for binary in graph.shipped():
         if binary.elf.executable_stack and not binary.elf.is_program:
