@@ -125,8 +125,8 @@ class Trial:
         patcher, scratch = patch.Patcher(self.runtime), self.runtime.scratch
         source, elf, label = str(self.library), self.elf, self.library.name
         if output in ("retargeted", "redirected"):
-            source = patcher.rewrite(source, label, elf, self.tables(output), scratch).path
-            elf = read_elf(source) or elf
+            rewritten, elf = patcher.rewrite(source, label, elf, self.tables(output), scratch)
+            source = rewritten.path
         largest = 0 if output == "appended" else patch.LARGEST_FOR_PATCHELF
         with (
             mock.patch.object(patch, "LARGEST_FOR_PATCHELF", largest),

@@ -116,7 +116,7 @@ def wheel_seeds(folder: Path) -> Iterator[bytes]:
 
 def archive_target(folder: Path) -> Target:
     """Fuzz the reader of static libraries."""
-    from wheelfix._retarget.nonshared import Archive, ArchiveError
+    from wheelfix._elf.archive import Archive, ArchiveError
 
     def run(data: bytes) -> None:
         with contextlib.suppress(ArchiveError):

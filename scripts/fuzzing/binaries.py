@@ -25,13 +25,13 @@ int main(void) { return stdout != 0; }
 def elf_target(folder: Path) -> Target:
     """Fuzz the readers of facts, symbols, strings and code, the edits in place and their verification."""
     from wheelfix._elf import image
+    from wheelfix._elf.append import edit_names
     from wheelfix._elf.code import sample_avx_code
     from wheelfix._elf.edit import NO_EDIT, Edit
     from wheelfix._elf.facts import Elf, parse
     from wheelfix._elf.image import ElfError, Image
     from wheelfix._elf.inplace import Editor
     from wheelfix._elf.layout import APPENDABLE
-    from wheelfix._elf.relabel import relabel
     from wheelfix._elf.strings import read_strings
     from wheelfix._elf.strip import read_build_id
     from wheelfix._elf.verify import verify_edit
@@ -41,7 +41,7 @@ def elf_target(folder: Path) -> Target:
 
     fd = os.memfd_create("elf")
 
-    def relabel_lazily(elf: Elf) -> None:
+    def append_lazily(elf: Elf) -> None:
         if elf.arch not in APPENDABLE:
             return
         edit = Edit(soname="libnew.so", search_path=("$ORIGIN",), renames=tuple((n, "new") for n, _ in elf.needed[:1]))
@@ -51,7 +51,7 @@ def elf_target(folder: Path) -> Target:
             contextlib.closing(LazyCopy(original, scratch)) as copy,
             contextlib.suppress(ElfError),
         ):
-            relabel(Editor(copy), elf, edit)
+            edit_names(Editor(copy), elf, edit)
             assert copy.size < 6 * original.size + STATIC_ARRAYS
             verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched)
 
@@ -68,9 +68,9 @@ def elf_target(folder: Path) -> Target:
             if sample := sample_avx_code(Image.of_bytes(data)):
                 disassemble(sample)
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
-            relabel_lazily(elf)
+            append_lazily(elf)
             editor = Editor(DiskFile(fd))
-            editor.unlink([link.name for link in elf.needed[:1]])
+            editor.remove_needed([link.name for link in elf.needed[:1]])
             editor.clear_stack_flag()
             editor.place_sections()
             editor.erase_strings(elf.search_path)

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wheelfix._elf import append, image, strings, symbols
+from wheelfix._elf.append import edit_names
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import parse, read_elf
 from wheelfix._elf.image import Image, UnreadBytes
 from wheelfix._elf.inplace import editing
-from wheelfix._elf.relabel import relabel
 from wheelfix._elf.verify import content_changes
 
 from support.lab import dynamic
@@ -67,7 +67,7 @@ def test_strings_are_added_to_a_table_that_stays_in_the_file(lab, monkeypatch):
         monkeypatch.setattr(append, "_COPIED_AT_ONCE", at_once)
         (copy := lab.folder / "copy.so").write_bytes(library.read_bytes())
         with editing(str(copy)) as editor:
-            relabel(editor, before, Edit(soname="libother.so", search_path=("$ORIGIN",)))
+            edit_names(editor, before, Edit(soname="libother.so", search_path=("$ORIGIN",)))
         results.append(copy.read_bytes())
     assert results[0] == results[1] and dynamic(copy, "SONAME") == ["libother.so"]
     assert read_elf(str(copy)).symbols.same_as(before.symbols)

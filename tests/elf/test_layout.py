@@ -77,7 +77,7 @@ def edit(monkeypatch):
             patcher, source, facts = patch.Patcher(runtime), str(path), read_elf(str(path))
             if route.startswith("tables"):
                 tables = Edit(relink=tuple(link.name for link in facts.needed), plain_relocations=True)
-                source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch).path
+                source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch)[0].path
             soname = None if facts.is_program else "libouter-0123abcd.so.1"
             names = Edit(soname=soname, search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))
             with patcher.patched(source, path.name, read_elf(source), names, runtime.scratch) as (file, _):

@@ -8,15 +8,18 @@ import struct
 from itertools import pairwise
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.edit import LARGEST_PAGE
-from wheelfix._elf.image import ElfError, Image, Section, Segment, UnreadBytes, aligned
+from wheelfix._elf.edit import Edit
+from wheelfix._elf.facts import Elf
+from wheelfix._elf.image import LARGEST_PAGE, SHT_NOTE, ElfError, Image, Section, Segment, UnreadBytes, aligned
 from wheelfix._elf.inplace import Editor, fit_dynamic, holds_headers, sections_in
-from wheelfix._elf.notes import SHT_NOTE, has_own_notes
+from wheelfix._elf.notes import has_own_notes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
 _E_PHNUM = 56
 _FIRST_HEADER = 64
+#: The offset of vn_file in a Verneed entry.
+_VN_FILE = 4
 #: The tables and segments that only headers point at, so that they can make room.
 _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF)
 _HOLDERS = (elf.PT_INTERP, elf.PT_NOTE)
@@ -35,6 +38,22 @@ _COPIED_AT_ONCE = 1 << 20
 _DYNAMIC = elf.DT_NULL
 
 
+def edit_names(editor: Editor, before: Elf, edit: Edit) -> None:
+    """Carry out an edit. Raises ElfError, with the file half done, where that takes patchelf."""
+    editor.place_sections()
+    editor.remove_needed(edit.unlink)
+    if edit.clear_execstack:
+        if editor.image.segment(elf.PT_GNU_STACK) is None:
+            raise ElfError("has no header for its stack")
+        editor.clear_stack_flag()
+    if edit.adds_names:
+        _append_names(editor, edit)
+        editor.repeat_payload(before)
+    elif edit.search_path == ():
+        editor.drop_tags({elf.DT_RPATH, elf.DT_RUNPATH})
+    editor.erase_strings(edit.stale_paths(before))
+
+
 def is_crowded(image: Image) -> bool:
     """Tell whether patchelf's new program headers could reach something that is found by its address.
 
@@ -42,15 +61,12 @@ def is_crowded(image: Image) -> bool:
     """
     number = image.phnum + sum(section.type == SHT_NOTE for section in image.sections) + _PATCHELF_SEGMENTS
     interpreter = image.segment(elf.PT_INTERP)
+    end = _FIRST_HEADER + number * _HEADER.size
     return any(
         has_own_notes(image, s) or (s.type == elf.SHT_PROGBITS and not (interpreter and s.offset == interpreter.offset))
         for s in image.sections
-        if s.offset <= _FIRST_HEADER + number * _HEADER.size
+        if s.offset <= end
     )
-
-
-def _holds(load: Segment, address: int) -> bool:
-    return 0 <= address - load.address < load.memory_size
 
 
 class DynamicTables:
@@ -138,7 +154,7 @@ class DynamicTables:
             self.dynamic = fitted
 
         self._drop_emptied_segments()
-        page = min(max(4096, *(load.align for load in image.loads)), LARGEST_PAGE)
+        page = min(max(elf.SMALLEST_PAGE, *(load.align for load in image.loads)), LARGEST_PAGE)
         last = next(segment for segment in reversed(self._segments) if segment.type == elf.PT_LOAD)
         address = aligned(max(load.address + load.memory_size for load in image.loads), page)
         in_the_way = self._spans_to_move(last)
@@ -316,3 +332,32 @@ class DynamicTables:
 
     def _pack(self, section: Section) -> bytes:
         return struct.pack("<" + self.image.section_fields, *section)
+
+
+def _append_names(editor: Editor, edit: Edit) -> None:
+    tables = DynamicTables(editor)
+    _rename_needed(editor, tables, dict(edit.renames))
+    if edit.soname:
+        tables.set(elf.DT_SONAME, tables.string(edit.soname))
+    if edit.search_path is not None:
+        tables.drop(elf.DT_RPATH, elf.DT_RUNPATH)
+    if edit.search_path:
+        tables.set(elf.DT_RUNPATH if edit.as_runpath else elf.DT_RPATH, tables.string(":".join(edit.search_path)))
+    try:
+        tables.append()
+    except (struct.error, OverflowError) as cause:
+        raise ElfError("has addresses too large to add to") from cause
+
+
+def _rename_needed(editor: Editor, tables: DynamicTables, renames: dict[str, str]) -> None:
+    image = tables.image
+    for row, (tag, value) in enumerate(image.dynamic):
+        if tag in elf.LINK_TAGS and (name := renames.get(image.string(value))):
+            tables.dynamic[row] = tag, tables.string(name)
+    for record in image.need_records:
+        if name := renames.get(record.library):
+            editor.write(record.offset + _VN_FILE, struct.pack("<I", tables.string(name)))
+
+
+def _holds(load: Segment, address: int) -> bool:
+    return 0 <= address - load.address < load.memory_size

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.symbols import Symbols, numbers
+from wheelfix._elf.symbols import SYMBOL_SIZE, Symbols, numbers, symbol_entries
 
-_EM_X86_64, _SYMBOL_BYTES = 62, 24
 #: How .eh_frame_hdr begins as every linker writes it: version 1, and a table of 32-bit offsets from the header.
 _TABLE_FORMAT = b"\x01\x1b\x03\x3b"
 _WINDOWS, _WINDOW_BYTES = 16, 4096
@@ -51,7 +50,7 @@ def sample_avx_code(image: Image, symbols: Symbols | None = None) -> CodeSample 
 
     With the file's `symbols`, a module's entry point is looked at too.
     """
-    if image.machine != _EM_X86_64 or image.bits != 64:
+    if image.machine != elf.EM_X86_64 or image.bits != 64:
         return None
     try:
         sample = _sample_functions(image)
@@ -71,9 +70,11 @@ def _entry_point(image: Image, symbols: Symbols) -> bytes:
     start = image.strings.find(b"PyInit_") if image.tags.get(elf.DT_STRSZ, 0) <= _SEARCHED_BYTES else -1
     if start < 0 or start not in symbols.name_offsets:
         return b""
-    row = image.table(elf.DT_SYMTAB, "symbol table") + _SYMBOL_BYTES * symbols.name_offsets.index(start)
-    *_, section, address, size = image.unpack("IBBHQQ", row, "symbol table")
-    return image.read(image.offset_of(address, "code"), min(size, _FUNCTION_BYTES), "code") if section else b""
+    offset = image.table(elf.DT_SYMTAB, "symbol table") + SYMBOL_SIZE * symbols.name_offsets.index(start)
+    (entry,) = symbol_entries(image, offset, 1)
+    if not entry.section:
+        return b""
+    return image.read(image.offset_of(entry.value, "code"), min(entry.size, _FUNCTION_BYTES), "code")
 
 
 def _sample_functions(image: Image) -> CodeSample | None:

@@ -9,11 +9,8 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.symbols import Symbols
 
-DT_RELACOUNT, _DT_RELCOUNT = 0x6FFFFFF9, 0x6FFFFFFA
 _DF_1_NOOPEN = 0x40
-_SMALLEST_PAGE = 4096
 _OSABI_NONE, _OSABI_GNU, _OSABI_ARM_AEABI = 0, 3, 64
-_EM_ARM = 40
 #: glibc numbers its extensions, such as unique symbols, in the ABI version. No architecture has got this far.
 _GNU_ABI_VERSIONS = 4
 #: By machine: the relocations of an initial-exec variable, and that of an indirect function.
@@ -28,6 +25,17 @@ _RELOCATIONS = {
     258: ((11,), 12),
 }
 _ROWS_AT_ONCE = 1 << 16
+_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 25, 27
+_RELA_SIZE = 24
+#: GCC links crtfastmath.o after the other objects and Clang before them, so only the table's ends need a look.
+_AT_EACH_END = 16
+#: The whole function is shorter than this.
+_CODE_BYTES = 32
+_MXCSR_INSTRUCTION, _FLUSH_AND_ZERO_BITS = b"\x0f\xae", (0x8040).to_bytes(4, "little")
+#: mov w0 or x0, #0x1000000; msr fpcr, x0
+_SET_FPCR_FLUSH = (bytes.fromhex("0020a052 00441bd5"), bytes.fromhex("0020a0d2 00441bd5"))
+#: What a function starts with under control-flow protection.
+_ENDBR64, _BTI = bytes.fromhex("f30f1efa"), bytes.fromhex("5f2403d5")
 
 
 class Demands(NamedTuple):
@@ -70,8 +78,8 @@ def read_demands(image: Image, symbols: Symbols) -> Demands:
         no_dlopen=bool(image.tags.get(elf.DT_FLAGS_1, 0) & _DF_1_NOOPEN),
         no_dynamic_section=dynamic is None,
         read_only_dynamic=dynamic is not None and not _is_writable(image, dynamic.address),
-        shifted_segments=any((load.address - load.offset) % _SMALLEST_PAGE for load in image.loads),
-        loose_segments=any(load.align % _SMALLEST_PAGE for load in image.loads),
+        shifted_segments=any((load.address - load.offset) % elf.SMALLEST_PAGE for load in image.loads),
+        loose_segments=any(load.align % elf.SMALLEST_PAGE for load in image.loads),
         indirect_functions=any(kind == indirect for kind, _ in found),
         tls_size=tls.memory_size if tls else 0,
         tls_alignment=tls.align if tls else 1,
@@ -79,65 +87,6 @@ def read_demands(image: Image, symbols: Symbols) -> Demands:
         initial_exec=tls is not None and bool(named.difference(imported)),
         initial_exec_imports=tuple(imported),
     )
-
-
-def _foreign_header(image: Image) -> str | None:
-    ident, (version,) = image.read(0, 16, "header"), image.unpack("I", 20, "header")
-    system, abi_version = ident[7], ident[8]
-    if system not in (_OSABI_NONE, _OSABI_GNU) and (image.machine, system) != (_EM_ARM, _OSABI_ARM_AEABI):
-        return f"OS ABI {system}"
-    if abi_version and (system != _OSABI_GNU or abi_version >= _GNU_ABI_VERSIONS):
-        return f"ABI version {abi_version}"
-    if (ident[6], version) != (1, 1):
-        return "an unknown ELF version"
-    return "padding that is not zero" if any(ident[9:]) else None
-
-
-def _is_writable(image: Image, address: int) -> bool:
-    # A page is mapped whole, so an address just past a segment's end is still its.
-    below = [load for load in image.loads if load.address <= address]
-    return bool(below) and bool(max(below, key=lambda load: load.address).flags & elf.PF_W)
-
-
-def _relocations(image: Image, kinds: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """Yield the type and the symbol's row of each relocation of these types."""
-    word, tags = image.bits // 8, image.tags
-    symbol_shift = 32 if image.bits == 64 else 8
-    for tag, size_tag, words, relative in (
-        (elf.DT_RELA, elf.DT_RELASZ, 3, tags.get(DT_RELACOUNT, 0)),
-        (elf.DT_REL, elf.DT_RELSZ, 2, tags.get(_DT_RELCOUNT, 0)),
-        (elf.DT_JMPREL, elf.DT_PLTRELSZ, 3 if tags.get(elf.DT_PLTREL) == elf.DT_RELA else 2, 0),
-    ):
-        size = words * word
-        rows = tags.get(size_tag, 0) // size
-        # The relative relocations come first, and are nearly all of a large library's.
-        for first in range(relative, rows, _ROWS_AT_ONCE):
-            start = image.table(tag, "relocation table") + first * size
-            table = image.read(start, min(_ROWS_AT_ONCE, rows - first) * size, "relocation table")
-            # Searching the column of each type's lowest byte spares a Python loop over every row.
-            column = table[2 * word - 1 if image.big_endian else word :: size]
-            for kind in kinds:
-                row = -1
-                while (row := column.find(kind & 0xFF, row + 1)) >= 0:
-                    field = table[row * size + word : row * size + 2 * word]
-                    symbol, found = divmod(
-                        int.from_bytes(field, "big" if image.big_endian else "little"), 1 << symbol_shift
-                    )
-                    if found == kind:
-                        yield kind, symbol
-
-
-_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 25, 27
-_RELA_SIZE = 24
-#: GCC links crtfastmath.o after the other objects and Clang before them, so only the table's ends need a look.
-_AT_EACH_END = 16
-#: The whole function is shorter than this.
-_CODE_BYTES = 32
-_MXCSR_INSTRUCTION, _FLUSH_AND_ZERO_BITS = b"\x0f\xae", (0x8040).to_bytes(4, "little")
-#: mov w0 or x0, #0x1000000; msr fpcr, x0
-_SET_FPCR_FLUSH = (bytes.fromhex("0020a052 00441bd5"), bytes.fromhex("0020a0d2 00441bd5"))
-#: What a function starts with under control-flow protection.
-_ENDBR64, _BTI = bytes.fromhex("f30f1efa"), bytes.fromhex("5f2403d5")
 
 
 def flushes_subnormals(image: Image, arch: str) -> bool:
@@ -154,6 +103,45 @@ def flushes_subnormals(image: Image, arch: str) -> bool:
             if address and _sets_flush_mode(image.read(image.offset_of(address, "code"), _CODE_BYTES, "code"), arch):
                 return True
     return False
+
+
+def _foreign_header(image: Image) -> str | None:
+    ident, (version,) = image.read(0, 16, "header"), image.unpack("I", 20, "header")
+    system, abi_version = ident[7], ident[8]
+    if system not in (_OSABI_NONE, _OSABI_GNU) and (image.machine, system) != (elf.EM_ARM, _OSABI_ARM_AEABI):
+        return f"OS ABI {system}"
+    if abi_version and (system != _OSABI_GNU or abi_version >= _GNU_ABI_VERSIONS):
+        return f"ABI version {abi_version}"
+    if (ident[6], version) != (1, 1):
+        return "an unknown ELF version"
+    return "padding that is not zero" if any(ident[9:]) else None
+
+
+def _is_writable(image: Image, address: int) -> bool:
+    # A page is mapped whole, so an address just past a segment's end is still its.
+    below = [load for load in image.loads if load.address <= address]
+    return bool(below) and bool(max(below, key=lambda load: load.address).flags & elf.PF_W)
+
+
+def _relocations(image: Image, kinds: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """Yield the type and the symbol's row of each relocation of these types."""
+    word, symbol_shift = image.bits // 8, 32 if image.bits == 64 else 8
+    for start, entries, words, relative in image.relocation_tables():
+        size = words * word
+        # The relative relocations come first, and are nearly all of a large library's.
+        for first in range(relative, entries, _ROWS_AT_ONCE):
+            table = image.read(start + first * size, min(_ROWS_AT_ONCE, entries - first) * size, "relocation table")
+            # Searching the column of each type's lowest byte spares a Python loop over every row.
+            column = table[2 * word - 1 if image.big_endian else word :: size]
+            for kind in kinds:
+                row = -1
+                while (row := column.find(kind & 0xFF, row + 1)) >= 0:
+                    field = table[row * size + word : row * size + 2 * word]
+                    symbol, found = divmod(
+                        int.from_bytes(field, "big" if image.big_endian else "little"), 1 << symbol_shift
+                    )
+                    if found == kind:
+                        yield kind, symbol
 
 
 def _sets_flush_mode(code: bytes, arch: str) -> bool:
@@ -175,6 +163,6 @@ def _pointer_at(image: Image, address: int) -> int:
     def relocation(row: int) -> tuple[int, ...]:
         return image.unpack("3Q", table + row * _RELA_SIZE, "relocation table")
 
-    rows = range(min(image.tags.get(DT_RELACOUNT, 0), image.size // _RELA_SIZE))
+    rows = range(min(image.tags.get(elf.DT_RELACOUNT, 0), image.size // _RELA_SIZE))
     place, _, addend = relocation(bisect_left(rows, address, key=lambda row: relocation(row)[0]))
     return addend if place == address else 0

@@ -6,8 +6,6 @@ from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._elf.symbols import Import
 
-#: No kernel has larger pages, so alignment past this is only padding.
-LARGEST_PAGE = 1 << 16
 #: A library's name as the file spells it, and one of its versions.
 LibraryVersion = tuple[str, str]
 
@@ -19,7 +17,11 @@ class Edit(NamedTuple):
     soname: str | None = None
     #: The new RPATH. An empty one removes it.
     search_path: tuple[str, ...] | None = None
+    #: Whether it is written as a DT_RUNPATH, which does not apply to indirect dependencies, and not a DT_RPATH.
+    as_runpath: bool = False
+    #: The old and new name of each DT_NEEDED entry that changes.
     renames: tuple[tuple[str, str], ...] = ()
+    #: DT_NEEDED entries to remove.
     unlink: tuple[str, ...] = ()
     interpreter: str | None = None
     clear_execstack: bool = False

@@ -10,6 +10,7 @@ from wheelfix._elf.demands import NO_DEMANDS, Demands, flushes_subnormals, read_
 from wheelfix._elf.image import ElfError, Image, VersionNeed
 from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols
+from wheelfix._model.options import StrPath
 
 _DT_DEBUG = 21
 _DF_1_NODEFLIB, _DF_1_PIE = 0x800, 0x8000000
@@ -68,6 +69,12 @@ def read_elf(path: str) -> Elf | None:
         return parse(Image.of_descriptor(fd))
     finally:
         os.close(fd)
+
+
+def read_if_elf(path: StrPath) -> Elf | None:
+    """Parse a file that may be of any kind. Return None unless it is an ELF program or shared library."""
+    with open(path, "rb", buffering=0) as file:
+        return parse(Image.of_descriptor(file.fileno())) if file.read(len(elf.MAGIC)) == elf.MAGIC else None
 
 
 def parse(image: Image, in_full: bool = True) -> Elf | None:

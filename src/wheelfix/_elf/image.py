@@ -12,53 +12,31 @@ from typing import NamedTuple
 from wheelfix._model import limits
 from wheelfix._runtime.files import OpenFile
 
-_FIRST_STEP, _LARGEST_STEP = 1 << 9, 1 << 20
-
-
-class UnreadBytes:
-    """A range of a file with `len`, slices and `find`, as for bytes. It works only while the file is open."""
-
-    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
-        self._read_at, self._size = read_at, size
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __getitem__(self, span: slice) -> bytes:
-        start, stop, _ = span.indices(self._size)
-        return self._read_at(start, max(0, stop - start))
-
-    def find(self, wanted: bytes, start: int = 0) -> int:
-        """Return the first offset from `start` at which these bytes lie, or -1."""
-        # Most searches are for the end of a name, which is near.
-        step = _FIRST_STEP
-        while start < self._size:
-            found = self[start : start + step + len(wanted)].find(wanted)
-            if found >= 0:
-                return start + found
-            start, step = start + step, min(2 * step, _LARGEST_STEP)
-        return -1
-
-
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
+EM_S390, EM_ARM, EM_X86_64, EM_AARCH64 = 22, 40, 62, 183
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
 PT_GNU_EH_FRAME, PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E550, 0x6474E551, 0x6474E553
 PF_X, PF_W, PF_R = 1, 2, 4
-SHT_PROGBITS, SHT_SYMTAB, SHT_NOBITS = 1, 2, 8
-SHF_ALLOC, SHF_EXECINSTR, SHF_TLS = 2, 4, 0x400
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 4, 5, 6, 7, 8
+SHT_DYNSYM, SHT_GNU_VERNEED = 11, 0x6FFFFFFE
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS = 1, 2, 4, 0x400
 DT_NULL, DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 0, 1, 2, 4, 5, 6, 7, 8
 DT_STRSZ, DT_SONAME, DT_RPATH, DT_REL, DT_RELSZ, DT_PLTREL, DT_JMPREL = 10, 14, 15, 17, 18, 20, 23
-DT_RUNPATH, DT_RELR = 29, 36
+DT_RUNPATH, DT_RELR, DT_RELACOUNT, DT_RELCOUNT = 29, 36, 0x6FFFFFF9, 0x6FFFFFFA
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 DT_VERDEF, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFC, 0x6FFFFFFE, 0x6FFFFFFF
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DT_CONFIG, DT_DEPAUDIT, DT_AUDIT = 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC
 LINK_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
 STRING_TAGS = LINK_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUDIT, DT_AUDIT}
-#: DT_RELACOUNT and DT_RELCOUNT, which only save the loader a little time.
-HINT_TAGS = frozenset({0x6FFFFFF9, 0x6FFFFFFA})
+#: Entries that only save the loader a little time.
+HINT_TAGS = frozenset({DT_RELACOUNT, DT_RELCOUNT})
+#: Page sizes of Linux kernels. Alignment past the largest is only padding.
+SMALLEST_PAGE, LARGEST_PAGE = 1 << 12, 1 << 16
+#: A larger string table is not held in memory.
 _SMALL_TABLE = 4 << 20
+_FIRST_STEP, _LARGEST_STEP = 1 << 9, 1 << 20
 
 
 def aligned(offset: int, step: int) -> int:
@@ -119,6 +97,42 @@ class NeedRecord(NamedTuple):
     strings: tuple[int, ...]
 
 
+class RelocationTable(NamedTuple):
+    """Where a table of relocations lies in the file."""
+
+    offset: int
+    entries: int
+    #: The words in an entry: r_offset, r_info, and perhaps r_addend.
+    words: int
+    #: How many entries at its start are declared to be relative relocations.
+    relative: int
+
+
+class UnreadBytes:
+    """A range of a file with `len`, slices and `find`, as for bytes. It works only while the file is open."""
+
+    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
+        self._read_at, self._size = read_at, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        return self._read_at(start, max(0, stop - start))
+
+    def find(self, wanted: bytes, start: int = 0) -> int:
+        """Return the first offset from `start` at which these bytes lie, or -1."""
+        # Most searches are for the end of a name, which is near.
+        step = _FIRST_STEP
+        while start < self._size:
+            found = self[start : start + step + len(wanted)].find(wanted)
+            if found >= 0:
+                return start + found
+            start, step = start + step, min(2 * step, _LARGEST_STEP)
+        return -1
+
+
 class Image:
     """Bounds-checked access to one ELF file. Tables are read when first asked for."""
 
@@ -145,7 +159,7 @@ class Image:
         return cls(lambda offset, size: os.pread(fd, size, offset), os.fstat(fd).st_size)
 
     @classmethod
-    def of_file(cls, file: "OpenFile") -> "Image":
+    def of_file(cls, file: OpenFile) -> "Image":
         return cls(file.read_at, file.size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:
@@ -187,8 +201,12 @@ class Image:
 
     def segment(self, kind: int) -> Segment | None:
         """Return the program header of this type."""
+        return self._segments_by_type.get(kind)
+
+    @cached_property
+    def _segments_by_type(self) -> dict[int, Segment]:
         # Where there are several, the loader keeps the last.
-        return next((segment for segment in reversed(self.segments) if segment.type == kind), None)
+        return {segment.type: segment for segment in self.segments}
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -213,7 +231,7 @@ class Image:
         # Old patchelf followed by strip leaves tables just past a segment. They load, since whole pages are mapped.
         for load in reversed(self.loads):
             end = load.address + load.file_size
-            if load.file_size == load.memory_size and end <= address < end + -end % 4096:
+            if load.file_size == load.memory_size and end <= address < aligned(end, SMALLEST_PAGE):
                 return address - load.address + load.offset
         raise ElfError(f"has its {what} outside every loaded segment")
 
@@ -246,6 +264,17 @@ class Image:
         if tag not in self.tags:
             raise ElfError(f"has no {what}")
         return self.offset_of(self.tags[tag], what)
+
+    def relocation_tables(self) -> Iterator[RelocationTable]:
+        """Yield the DT_RELA, DT_REL and DT_JMPREL tables that have entries."""
+        tags = self.tags
+        for tag, size_tag, words, relative in (
+            (DT_RELA, DT_RELASZ, 3, tags.get(DT_RELACOUNT, 0)),
+            (DT_REL, DT_RELSZ, 2, tags.get(DT_RELCOUNT, 0)),
+            (DT_JMPREL, DT_PLTRELSZ, 3 if tags.get(DT_PLTREL) == DT_RELA else 2, 0),
+        ):
+            if tag in tags and (entries := tags.get(size_tag, 0) // (words * self.bits // 8)):
+                yield RelocationTable(self.table(tag, "relocation table"), entries, words, relative)
 
     @cached_property
     def strings(self) -> bytes:

@@ -8,11 +8,15 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image, NeedRecord, Section, Segment
 from wheelfix._elf.layout import is_writable
-from wheelfix._elf.symbols import Symbols
+from wheelfix._elf.symbols import Symbols, relocation_infos, symbol_count, table_pieces
 from wheelfix._runtime.files import DiskFile, OpenFile
 
-_SHT_DYNAMIC, SHT_GNU_VERNEED = 6, 0x6FFFFFFE
 _COPIED_AT_ONCE = 1 << 20
+_STT_FUNC, _STT_GNU_IFUNC = 2, 10
+#: Translates st_info so that an indirect function becomes an ordinary one.
+_WITHOUT_IFUNC = bytes(info & 0xF0 | _STT_FUNC if info & 0xF == _STT_GNU_IFUNC else info for info in range(256))
+#: The relocation types that call an IFUNC resolver, by e_machine.
+_IRELATIVE = {3: (42,), 21: (247, 248), 22: (61,), 40: (160,), 62: (37,), 183: (1032,), 243: (58,), 258: (12,)}
 Dynamic = list[tuple[int, int]]
 
 
@@ -76,45 +80,35 @@ def holds_headers(image: Image, load: Segment) -> bool:
     return not load.offset or 0 <= image.phoff - load.offset < load.file_size
 
 
-def _is_vacant(image: Image, span: Segment) -> bool:
-    """Tell whether these addresses are still mapped, and no section or header has moved there."""
-    start, end = span.address, span.address + span.file_size
-    taken = [(s.address, s.size) for s in image.sections if s.flags & elf.SHF_ALLOC and s.type != elf.SHT_NOBITS]
-    taken += [(s.address, s.file_size) for s in image.segments if s.type in (elf.PT_PHDR, elf.PT_DYNAMIC)]
-    taken += [(load.address + image.phoff, image.phnum * image.phentsize) for load in image.loads if not load.offset]
-    is_mapped = any(load.address <= start and end <= load.address + load.file_size for load in image.loads)
-    return is_mapped and not any(address < end and start < address + size for address, size in taken)
-
-
 class Editor:
     """Edits an open file. `image` is read afresh after each write, so it always shows the last edit."""
 
     def __init__(self, file: OpenFile) -> None:
-        self._file = file
+        self.file = file
         self._image: Image | None = None
 
     @property
     def image(self) -> Image:
-        self._image = self._image or Image.of_file(self._file)
+        self._image = self._image or Image.of_file(self.file)
         return self._image
 
     def write(self, offset: int, data: bytes) -> None:
         """Write bytes at a file offset."""
         self._image = None
-        self._file.write_at(offset, data)
+        self.file.write_at(offset, data)
 
     def copy(self, source: int, size: int, target: int) -> None:
         """Copy a range of the file to a later offset, past the range's end."""
         for done in range(0, size, _COPIED_AT_ONCE):
-            self.write(target + done, self._file.read_at(source + done, min(_COPIED_AT_ONCE, size - done)))
+            self.write(target + done, self.file.read_at(source + done, min(_COPIED_AT_ONCE, size - done)))
 
     def repeat_payload(self, before: Elf) -> None:
         """Make the bytes that were appended to the file end it again, if it has grown.
 
         They also stay where they were, since an archive's index may hold offsets from the start of the file.
         """
-        if self._file.size > before.size:
-            self.copy(before.size - before.payload, before.payload, self._file.size)
+        if self.file.size > before.size:
+            self.copy(before.size - before.payload, before.payload, self.file.size)
 
     def _write_section(self, image: Image, row: int, section: Section) -> None:
         self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
@@ -160,7 +154,7 @@ class Editor:
         # The offset follows the type, and in a 64-bit header the flags too.
         self.write(image.phoff + image.segments.index(now) * image.phentsize + image.bits // 8, place)
         for row, section in enumerate(image.sections):
-            if section.type == _SHT_DYNAMIC:
+            if section.type == elf.SHT_DYNAMIC:
                 self._write_section(
                     image, row, section._replace(address=old.address, offset=offset, size=old.file_size)
                 )
@@ -168,13 +162,9 @@ class Editor:
     def drop_emptied_segments(self, old: Image) -> None:
         """Remove the segments that patchelf has left without a section. GNU strip ruins a file that has one."""
         image = self.image
-        # What such a segment of the input holds is not known.
-        unknown = {load.address for load in old.loads if not sections_in(old, load)}
-        empty = [
-            load
-            for load in image.loads
-            if not (load.address in unknown or sections_in(image, load) or holds_headers(image, load))
-        ]
+        empty = [load for load in image.loads if not (holds_headers(image, load) or sections_in(image, load))]
+        # If the original had such a segment, its contents are unknown, so it stays.
+        empty = [new for new in empty if all(sections_in(old, s) for s in old.loads if s.address == new.address)]
         if not empty:
             return
         size, table = image.phentsize, bytearray()
@@ -203,14 +193,14 @@ class Editor:
         """Remove the dynamic entries with these tags."""
         self.change_dynamic(lambda _, entries: [entry for entry in entries if entry[0] not in tags])
 
-    def retag_links(self, tags: Iterable[int]) -> None:
+    def retag_needed(self, tags: Iterable[int]) -> None:
         """Give the NEEDED, FILTER and AUXILIARY entries these tags, in order."""
         new = iter(tags)
         self.change_dynamic(
             lambda _, entries: [(next(new, tag) if tag in elf.LINK_TAGS else tag, value) for tag, value in entries]
         )
 
-    def unlink(self, libraries: Collection[str]) -> None:
+    def remove_needed(self, libraries: Collection[str]) -> None:
         """Remove NEEDED entries and their version needs: the loader aborts on a need whose library is not loaded."""
         if not libraries:
             return
@@ -237,21 +227,44 @@ class Editor:
                 self.write(image.table(elf.DT_VERSYM, "version table") + 2 * row, struct.pack(image.order + "H", 1))
         self.write(start, table)
         for row, section in enumerate(image.sections):
-            if section.type == SHT_GNU_VERNEED:
+            if section.type == elf.SHT_GNU_VERNEED:
                 self._write_section(image, row, section._replace(size=len(table), info=len(kept)))
         self.change_dynamic(lambda _, entries: [(t, len(kept) if t == elf.DT_VERNEEDNUM else v) for t, v in entries])
         if not kept:
             # glibc follows DT_VERSYM into a table that it builds only when the file has some version.
             self.drop_tags({elf.DT_VERNEED, elf.DT_VERNEEDNUM, *([] if image.definitions else [elf.DT_VERSYM])})
 
-    def clear_stack_flag(self) -> bool:
-        """Clear the executable bit of PT_GNU_STACK. Return False if there is none, and patchelf must add it."""
+    def change_flags(self, kind: int, change: Callable[[int], int]) -> None:
+        """Change p_flags of each segment of this type."""
         image = self.image
-        rows = [row for row, segment in enumerate(image.segments) if segment.type == elf.PT_GNU_STACK]
-        for row in rows:
-            offset = image.phoff + row * image.phentsize + (4 if image.bits == 64 else 24)
-            self.write(offset, struct.pack(image.order + "I", image.segments[row].flags & ~elf.PF_X))
-        return bool(rows)
+        for index, segment in enumerate(image.segments):
+            if segment.type == kind:
+                offset = image.phoff + index * image.phentsize + (4 if image.bits == 64 else 24)
+                self.write(offset, struct.pack(image.order + "I", change(segment.flags)))
+
+    def clear_stack_flag(self) -> None:
+        """Clear the executable bit of PT_GNU_STACK, if the file has that header."""
+        self.change_flags(elf.PT_GNU_STACK, lambda flags: flags & ~elf.PF_X)
+
+    def drop_ifunc_resolvers(self) -> None:
+        """Remove every reason for the loader to call an IFUNC resolver. The file can then be linked, but not run."""
+        image, word = self.image, self.image.bits // 8
+        infos = slice(4, None, 24) if image.bits == 64 else slice(12, None, 16)
+        done = 0
+        for piece in map(bytearray, table_pieces(image, symbol_count(image))):
+            piece[infos] = piece[infos].translate(_WITHOUT_IFUNC)
+            self.write(image.table(elf.DT_SYMTAB, "symbol table") + done, bytes(piece))
+            done += len(piece)
+        type_mask, calls_resolver = 0xFFFFFFFF if image.bits == 64 else 0xFF, _IRELATIVE[image.machine]
+        for table in image.relocation_tables():
+            for index, info in enumerate(relocation_infos(image, table)):
+                if info & type_mask in calls_resolver:
+                    # Type 0 does nothing, on every architecture.
+                    self.write(table.offset + (index * table.words + 1) * word, bytes(word))
+
+    def overwrite_string(self, offset: int, text: str) -> None:
+        """Write over part of the dynamic string table, without a NUL."""
+        self.write(self.image.table(elf.DT_STRTAB, "string table") + offset, text.encode("utf-8", "surrogateescape"))
 
     def erase_strings(self, texts: Iterable[str]) -> None:
         """Blank strings that nothing uses any more. Linkers share tails, so stop where a live one starts."""
@@ -275,3 +288,13 @@ def editing(path: str) -> Iterator[Editor]:
     """Open a file for edits in place."""
     with open(path, "r+b", buffering=0) as file:
         yield Editor(DiskFile(file.fileno()))
+
+
+def _is_vacant(image: Image, span: Segment) -> bool:
+    """Tell whether these addresses are still mapped, and no section or header has moved there."""
+    start, end = span.address, span.address + span.file_size
+    taken = [(s.address, s.size) for s in image.sections if s.flags & elf.SHF_ALLOC and s.type != elf.SHT_NOBITS]
+    taken += [(s.address, s.file_size) for s in image.segments if s.type in (elf.PT_PHDR, elf.PT_DYNAMIC)]
+    taken += [(load.address + image.phoff, image.phnum * image.phentsize) for load in image.loads if not load.offset]
+    is_mapped = any(load.address <= start and end <= load.address + load.file_size for load in image.loads)
+    return is_mapped and not any(address < end and start < address + size for address, size in taken)

@@ -11,7 +11,6 @@ from wheelfix._elf.references import may_refer_to
 
 #: The architectures on which the appender is tested against a real loader.
 APPENDABLE = ("x86_64", "aarch64")
-_SMALLEST_PAGE = 4096
 _READ_AT_ONCE = 1 << 20
 
 
@@ -90,7 +89,7 @@ def _headers_follow_elf_header(image: Image) -> bool:
 
 def _can_be_mapped(image: Image) -> bool:
     """Tell whether mmap can place each segment. p_align does not say so: with `ld -N` it is a few bytes."""
-    return not any((load.address - load.offset) % _SMALLEST_PAGE for load in image.loads)
+    return not any((load.address - load.offset) % elf.SMALLEST_PAGE for load in image.loads)
 
 
 def _digest_of_end(image: Image, size: int) -> bytes:

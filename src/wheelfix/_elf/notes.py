@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image, Section, aligned
 
-SHT_NOTE = 7
 GNU = b"GNU\0"
 #: What linkers and packagers write. These notes hold no addresses, and are found through the headers.
 _TOOLCHAINS = frozenset({GNU, b"FDO\0", b"Go\0\0", b"SuSE\0"})
@@ -23,7 +23,7 @@ class Note(NamedTuple):
 
 def read_notes(image: Image, section: Section) -> Iterator[Note]:
     """Yield the notes in a section. One of another type has none."""
-    if section.type != SHT_NOTE:
+    if section.type != elf.SHT_NOTE:
         return
     data, at = image.read(section.offset, min(section.size, _MOST_READ), "note"), 0
     step = 8 if section.align == 8 else 4
@@ -37,4 +37,4 @@ def read_notes(image: Image, section: Section) -> Iterator[Note]:
 
 def has_own_notes(image: Image, section: Section) -> bool:
     """Tell whether a section has notes from the file's own source, which may depend on their address."""
-    return any(note.owner not in _TOOLCHAINS for note in read_notes(image, section))
+    return section.type == elf.SHT_NOTE and any(note.owner not in _TOOLCHAINS for note in read_notes(image, section))

@@ -1,39 +1,38 @@
-"""Apply an edit to a copy of a file: strip, change its names with patchelf or by appending, then verify the result."""
+"""The way to apply an `Edit`: strip a copy of the file, choose an editor, and verify the result.
 
-import os
+patchelf sets names and search paths. wheelfix's own editor makes the edits that fit in place, rewrites symbol tables,
+and sets the names of files that patchelf would harm or take too much memory for.
+"""
+
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from wheelfix._elf import image as elf
-from wheelfix._elf.append import is_crowded
-from wheelfix._elf.edit import LARGEST_PAGE, NO_EDIT, Edit
+from wheelfix._elf.append import edit_names, is_crowded
+from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.inplace import Editor, editing, misplaced_sections
+from wheelfix._elf.inplace import Editor
 from wheelfix._elf.layout import APPENDABLE, LayoutError
-from wheelfix._elf.relabel import relabel
+from wheelfix._elf.patchelf import Patchelf, has_work
 from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
-from wheelfix._elf.tools import find_patchelf
 from wheelfix._elf.verify import verify_edit
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.files import LazyCopy, OpenFile, reading
-from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, discard, writing
-from wheelfix._runtime.workers import Budget, Memo
+from wheelfix._runtime.scratch import Scratch, removing
 
 #: patchelf takes twice a file's size in memory, so larger files get their names from the appender.
 LARGEST_FOR_PATCHELF = 100_000_000
 
 
 class Patched(NamedTuple):
-    """An edited temporary copy, with what stripping it left over."""
+    """A temporary copy, with the debug file and the warnings from stripping it."""
 
     path: str
     debug_file: DebugFile | None = None
@@ -41,65 +40,37 @@ class Patched(NamedTuple):
 
 
 class Patcher:
-    """Applies edits to copies of files. It finds patchelf once, and bounds the memory that its processes take."""
+    """Applies edits to copies of files. In each method `before` describes `source`, and `label` names it to users."""
 
     def __init__(self, runtime: Runtime, patchelf: StrPath | None = None, keep_debug: bool = False) -> None:
         """With `keep_debug`, each file that is stripped gets a debug file."""
-        self.runtime, self._given, self._keep_debug = runtime, patchelf, keep_debug
-        self._found: Memo[None, str] = Memo()
-        self.memory = Budget(1 << 30)
+        self.runtime, self._patchelf, self._keep_debug = runtime, Patchelf(runtime, patchelf), keep_debug
 
-    @property
-    def patchelf(self) -> str:
-        return self._found.get(None, lambda: find_patchelf(self._given, self.runtime))
-
-    def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> Patched:
-        """Make a copy of `source`, whose facts are `before`, with its dynamic tables rewritten. May raise ElfError."""
+    def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
+        """Apply an edit of the symbol tables, to a copy that stays for the later stages. May raise ElfError."""
         patched = self._strip(source, label, before, edit.strip, scratch)
         path = scratch.copy(source) if patched.path == source else patched.path
-        rewrite_tables(path, before, edit)
-        return patched._replace(path=path)
+        return patched._replace(path=path), rewrite_tables(path, before, edit)
 
     @contextmanager
     def patched(
         self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch
     ) -> Iterator[tuple[OpenFile, Patched]]:
-        """Give `source` as it is after an edit, until the block ends.
+        """Apply an edit of names, search path and flags, to a copy that is open until the block ends.
 
         Raises RefusedError where the edit would break the file, and MachineError where a tool fails.
         """
-        # The facts already lack a stack flag that is only about to be cleared.
+        # `before` already lacks the stack flag that this edit is about to clear.
         as_found = before._replace(executable_stack=True) if edit.clear_execstack else before
         stripped = self._strip(source, label, as_found, edit.strip, scratch)
         edit = edit._replace(strip=None)
         with ExitStack() as stack:
             if stripped.path != source:
-                stack.callback(discard, stripped.path)
-            result = original = stack.enter_context(reading(stripped.path))
+                stack.enter_context(removing(stripped.path))
+            file = stack.enter_context(reading(stripped.path))
             if edit != NO_EDIT:
-                copy = stack.enter_context(closing(LazyCopy(original, scratch)))
-                if not self._goes_to_patchelf(original, before, edit) and _relabel(original, copy, before, edit):
-                    result = copy
-                else:
-                    path = self._run_tools(stripped.path, original, label, before, edit, scratch)
-                    if path != stripped.path:
-                        stack.callback(discard, path)
-                    result = stack.enter_context(reading(path))
-            yield result, stripped
-
-    def _goes_to_patchelf(self, file: OpenFile, before: Elf, edit: Edit) -> bool:
-        """Tell whether patchelf has the first turn. One that the user has named takes files of any size."""
-        if not edit.adds_names:
-            return False
-        if edit.interpreter or before.arch not in APPENDABLE:
-            return True
-        if before.size > LARGEST_FOR_PATCHELF and self._given is None:
-            return False
-        try:
-            return not is_crowded(Image.of_file(file))
-        except ElfError:
-            # patchelf's run reports the damage.
-            return True
+                file = self._edit(_Original(stripped.path, label, file, before, scratch), edit, stack)
+            yield file, stripped
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
         """Return a stripped copy or, with a warning, the source itself.
@@ -116,121 +87,64 @@ class Patcher:
             remedy = "strip it before anything patches it, or try another program, as in STRIP=llvm-strip"
             return Patched(source, warnings=(not_stripped(label, str(cause), remedy),))
 
-    def _run_tools(self, source: str, original: OpenFile, label: str, before: Elf, edit: Edit, scratch: Scratch) -> str:
-        job = _Job(source, label, self, scratch)
+    def _edit(self, original: "_Original", edit: Edit, stack: ExitStack) -> OpenFile:
+        """Return the verified copy, which `stack` closes. patchelf takes over where our own editor fails."""
+        tool, label = "editing", original.label
         try:
-            old = Image.of_file(original)
-            job.apply(old, before, edit)
-            if edit.adds_names or edit.clear_execstack:
-                with writing(job.path), editing(job.path) as editor:
-                    alignments = {load.address: load.align for load in old.loads}
-                    editor.align_segments(lambda load: max(4096, alignments.get(load.address, load.align)))
-                    editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
-                    editor.drop_emptied_segments(old)
-                    editor.repeat_payload(before)
-            with reading(job.path) as result:
-                problems = verify_edit(old, Image.of_file(result), before, edit)
+            old = Image.of_file(original.file)
+            if not self._prefers_patchelf(old, original.facts, edit):
+                try:
+                    return _edit_ourselves(original, old, edit, stack)
+                except (ElfError, _NotAsPlannedError):
+                    if not has_work(old, edit):
+                        raise
+            tool = self._patchelf.path
+            editor = stack.enter_context(
+                self._patchelf.edited(original.path, label, old, original.facts, edit, original.scratch)
+            )
+            if problems := verify_edit(old, editor.image, original.facts, edit):
+                raise _NotAsPlannedError("; ".join(problems))
+            return editor.file
         except LayoutError as cause:
-            if edit.soname and not before.soname:
+            if edit.soname and not original.facts.soname:
                 # A full dynamic section may have room without DT_SONAME, and the loader also matches file names.
-                discard(job.path)
-                return self._run_tools(source, original, label, before, edit._replace(soname=None), scratch)
+                return self._edit(original, edit._replace(soname=None), stack)
             message = f"{label} cannot be patched: it {cause}"
             raise RefusedError(error(Code.CANNOT_PATCH, message, file=label, remedy=cause.remedy)) from cause
-        except ElfError as cause:
-            problems = [f"it {cause}"]
-        if problems:
+        except (ElfError, _NotAsPlannedError) as cause:
+            message = f"{label} came out wrong from {tool}: {'it ' if isinstance(cause, ElfError) else ''}{cause}"
             remedy = "reinstall patchelf; if it recurs, link the file with its final RPATH or with another linker"
-            message = f"{label} came out wrong from {job.tool}: {'; '.join(problems)}"
-            raise MachineError(error(Code.PATCH_FAILED, message, file=label, remedy=remedy))
-        return job.path
+            raise MachineError(error(Code.PATCH_FAILED, message, file=label, remedy=remedy)) from cause
+
+    def _prefers_patchelf(self, old: Image, before: Elf, edit: Edit) -> bool:
+        """Tell whether patchelf goes first. One that the user has named takes files of any size."""
+        if not edit.adds_names:
+            return False
+        if edit.interpreter or before.arch not in APPENDABLE:
+            return True
+        if before.size > LARGEST_FOR_PATCHELF and self._patchelf.given is None:
+            return False
+        return not is_crowded(old)
 
 
-def _relabel(original: OpenFile, copy: LazyCopy, before: Elf, edit: Edit) -> bool:
-    """Edit a copy without patchelf, and tell whether it reads back as planned. If not, patchelf gets its turn."""
-    try:
-        relabel(Editor(copy), before, edit)
-        return not verify_edit(Image.of_file(original), Image.of_file(copy), before, edit, copy.is_untouched)
-    except ElfError:
-        return False
+class _Original(NamedTuple):
+    """The file to edit, after any stripping, and where its copies go."""
+
+    path: str
+    label: str
+    file: OpenFile
+    facts: Elf
+    scratch: Scratch
 
 
-class _Job:
-    """One file on its way through edits in place and patchelf. `path` is its latest copy."""
+class _NotAsPlannedError(Exception):
+    """The edited file differs from the plan in the ways that the message lists."""
 
-    def __init__(self, source: str, label: str, patcher: Patcher, scratch: Scratch) -> None:
-        self.path = self._source = source
-        self._label, self._patcher, self._runtime, self._scratch = label, patcher, patcher.runtime, scratch
-        self.tool = "editing"
 
-    def apply(self, old: Image, before: Elf, edit: Edit) -> None:
-        dropped: set[int] = set()
-        if edit.search_path == ():
-            dropped = {elf.DT_RPATH, elf.DT_RUNPATH}
-        elif edit.search_path and before.rpath is not None and before.runpath is not None:
-            # patchelf would rewrite one of the two and leave the other.
-            dropped = {elf.DT_RPATH}
-        # patchelf renames only NEEDED entries, so filters pass for those while it runs.
-        tags = [link.tag for link in edit.needed_after(before)]
-        disguise = bool(edit.renames) and set(tags) != {elf.DT_NEEDED}
-        add_stack_header = False
-        # patchelf pads each new segment to the file's largest alignment, whatever its --page-size.
-        is_overaligned = any(load.align > LARGEST_PAGE for load in old.loads)
-        if dropped or disguise or edit.unlink or edit.clear_execstack or is_overaligned or misplaced_sections(old):
-            with writing(self._own_copy()), editing(self.path) as editor:
-                editor.place_sections()
-                if edit.adds_names:
-                    editor.align_segments(lambda load: min(load.align, LARGEST_PAGE))
-                editor.drop_tags(dropped)
-                editor.unlink(edit.unlink)
-                editor.retag_links([elf.DT_NEEDED] * len(tags) if disguise else [])
-                add_stack_header = edit.clear_execstack and not editor.clear_stack_flag()
-        if edit.adds_names or add_stack_header:
-            arguments = self._arguments(edit) + ["--clear-execstack"] * add_stack_header
-            page = max(4096, min(before.alignment, LARGEST_PAGE))
-            # patchelf holds about twice a file's size.
-            with self._patcher.memory.hold(2 * before.size):
-                self._run_tool(self._patcher.patchelf, [*arguments, "--page-size", str(page), "--output"])
-        stale = edit.stale_paths(before)
-        if stale or disguise:
-            with writing(self._own_copy()), editing(self.path) as editor:
-                editor.retag_links(tags)
-                editor.erase_strings(stale)
-
-    def _own_copy(self) -> str:
-        if self.path == self._source:
-            self.path = self._scratch.copy(self._source)
-        return self.path
-
-    def _arguments(self, edit: Edit) -> list[str]:
-        def value(text: str) -> str:
-            # patchelf reads a SONAME or RPATH that starts with @ from the file of that name.
-            return "@" + self._scratch.write(text.encode("utf-8", "surrogateescape")) if text.startswith("@") else text
-
-        arguments = ["--set-soname", value(edit.soname)] if edit.soname else []
-        if edit.search_path:
-            arguments += ["--force-rpath", "--set-rpath", value(":".join(edit.search_path))]
-        if edit.interpreter:
-            arguments += ["--set-interpreter", edit.interpreter]
-        for old, new in edit.renames:
-            arguments += ["--replace-needed", old, new]
-        # Names are UTF-8 in a wheel and in ELF, whatever the locale.
-        return [os.fsdecode(argument.encode("utf-8", "surrogateescape")) for argument in arguments]
-
-    def _run_tool(self, tool: str, arguments: list[str]) -> None:
-        """Run a tool whose last arguments are the file to write and the file to read."""
-        self.tool, output = tool, self._scratch.path()
-        outcome = execute(
-            [tool, *arguments, output, self.path], self._runtime.environ, check=self._runtime.workers.check
-        )
-        if outcome.status or not os.path.isfile(output):
-            reason = outcome.reason if outcome.status else "it reported success and wrote nothing"
-            message = f"{tool} failed on {self._label} while writing {output}: {reason}"
-            remedy = "check the space under TMPDIR and the free memory, rebuild a damaged file, or reinstall that tool"
-            raise MachineError(error(Code.TOOL_FAILED, message, file=self._label, remedy=remedy))
-        if self.path != self._source:
-            discard(self.path)
-        self.path = output
-        # The copy may have taken a read-only mode from the original.
-        with writing(output):
-            os.chmod(output, 0o600)
+def _edit_ourselves(original: _Original, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:
+    copy = stack.enter_context(closing(LazyCopy(original.file, original.scratch)))
+    editor = Editor(copy)
+    edit_names(editor, original.facts, edit)
+    if problems := verify_edit(old, editor.image, original.facts, edit, copy.is_untouched):
+        raise _NotAsPlannedError("; ".join(problems))
+    return copy

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
 
-_EM_X86_64, _EM_AARCH64 = 62, 183
-_DT_PLTGOT, _SHF_WRITE = 3, 1
+_DT_PLTGOT = 3
 #: A 64-bit lea or mov from an address relative to the next instruction, and that distance.
 _RIP_RELATIVE = re.compile(rb"[\x48\x4c][\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d](?=(....))", re.DOTALL)
 #: The top byte of adr and adrp.
@@ -25,10 +24,10 @@ def may_refer_to(image: Image, address: int, size: int) -> bool:
 
     The answer is yes for a processor whose instructions are not known here.
     """
-    if image.machine not in (_EM_X86_64, _EM_AARCH64) or image.bits != 64 or image.big_endian:
+    if image.machine not in (elf.EM_X86_64, elf.EM_AARCH64) or image.bits != 64 or image.big_endian:
         return True
     wanted = range(address, address + size)
-    computes = _x86_computes if image.machine == _EM_X86_64 else _arm_computes
+    computes = _x86_computes if image.machine == elf.EM_X86_64 else _arm_computes
     code = [(load.address, load.file_size) for load in image.loads if load.flags & elf.PF_X]
     return _is_pointed_at(image, address) or any(computes(data, at, wanted) for at, data in _pieces(image, code))
 
@@ -46,7 +45,7 @@ def _is_pointed_at(image: Image, address: int) -> bool:
     spans = [(tags[elf.DT_RELA], tags.get(elf.DT_RELASZ, 0))] if elf.DT_RELA in tags else []
     if elf.DT_RELR in tags:
         # A packed relocation keeps its addend in the data.
-        spans += [(s.address, s.size) for s in image.sections if s.type == elf.SHT_PROGBITS and s.flags & _SHF_WRITE]
+        spans += [(s.address, s.size) for s in image.sections if s.type == elf.SHT_PROGBITS and s.flags & elf.SHF_WRITE]
     places = (at + match.start() for at, data in _pieces(image, spans) for match in word.finditer(data))
     # The linker puts the address of the dynamic section at the start of the GOT, whether or not it is used.
     return any(place % 8 == 0 and place != tags.get(_DT_PLTGOT) for place in places)

@@ -10,12 +10,27 @@ from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError, Image, NeedRecord, VersionNeed
 from wheelfix._elf.inplace import Editor, editing, encode_needs, version_hash
 from wheelfix._elf.layout import Layout
-from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, STB_LOCAL, STB_WEAK, Import, Symbols
+from wheelfix._elf.symbols import (
+    STB_GLOBAL,
+    STB_GNU_UNIQUE,
+    STB_LOCAL,
+    STB_WEAK,
+    Import,
+    SymbolEntry,
+    Symbols,
+    symbol_entries,
+)
 from wheelfix._elf.verify import verify_tables
 from wheelfix._runtime.scratch import writing
 
-_VISIBILITY, _SHT_HASH = 3, 5
-_SYMBOL = struct.Struct("<IBBHQQ")
+#: The bits of st_other that hold the visibility.
+_VISIBILITY = 3
+RELA = struct.Struct("<QQQ")
+_RELATIVE = {elf.EM_X86_64: 8, elf.EM_AARCH64: 1027}
+_R_X86_64_JUMP_SLOT = 7
+_DT_RELAENT, _DT_RELRSZ, _DT_RELRENT = 9, 35, 37
+_DT_X86_64_PLT_TAGS = (0x70000000, 0x70000001, 0x70000003)
+_DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW = 0x70000005, 30, 8
 
 
 def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
@@ -26,14 +41,14 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
                 layout = Layout.of(editor.image, before)
                 editor.place_sections()
                 tables = DynamicTables(editor)
-                _relink(tables, edit.relink or ())
+                _set_needed(tables, edit.relink or ())
                 _edit_symbols(editor, tables, edit, Symbols(tables.image, before.is_program))
                 if edit.version_prefix:
                     _rename_definitions(editor, tables, edit.version_prefix)
                 if edit.plain_relocations:
-                    unmark_plt(editor, tables)
-                    bind_vector_calls(tables)
-                    unpack(editor, tables)
+                    _unmark_plt(editor, tables)
+                    _bind_vector_calls(tables)
+                    _unpack_relr(tables)
                 tables.append()
                 editor.repeat_payload(before)
                 layout.verify(editor.image)
@@ -45,14 +60,21 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
     return after
 
 
-def _relink(tables: DynamicTables, links: tuple[str, ...]) -> None:
+def table_of(image: Image, tag: int, size_tag: int) -> bytes:
+    """Read the relocation table that a pair of dynamic entries describes."""
+    size = image.tags.get(size_tag, 0)
+    size -= size % (8 if tag == elf.DT_RELR else RELA.size)
+    return image.read(image.table(tag, "relocation table"), size, "relocation table") if size else b""
+
+
+def _set_needed(tables: DynamicTables, names: tuple[str, ...]) -> None:
     image = tables.image
     old = {image.string(value): (tag, value) for tag, value in image.dynamic if tag in elf.LINK_TAGS}
     others = [entry for entry in tables.dynamic if entry[0] not in elf.LINK_TAGS]
-    tables.dynamic = [*(old.get(name) or (elf.DT_NEEDED, tables.string(name)) for name in links), *others]
+    tables.dynamic = [*(old.get(name) or (elf.DT_NEEDED, tables.string(name)) for name in names), *others]
 
 
-class _Needs:
+class _VersionNeeds:
     """The version needs of the new file. A version keeps its number, so most symbols need no edit."""
 
     def __init__(self, tables: DynamicTables, edit: Edit) -> None:
@@ -85,33 +107,35 @@ class _Needs:
 
 def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
     """Rewrite the symbol and version tables. Each symbol keeps its row."""
-    image, needs = tables.image, _Needs(tables, edit)
+    image, needs = tables.image, _VersionNeeds(tables, edit)
     rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
     numbers = list(symbols.version_numbers)
     start = image.table(elf.DT_SYMTAB, "symbol table")
-    table = bytearray(image.read(start, len(numbers) * _SYMBOL.size, "symbol table"))
-    rehash = False
-    for row, (offset, info, other, section, value, size) in enumerate(_SYMBOL.iter_unpack(bytes(table))):
-        binding, need = info >> 4, needs.before.get(numbers[row] & 0x7FFF)
-        if binding == STB_LOCAL or (section and not (need or undefine or edit.demote)):
+    entries, rehash = symbol_entries(image, start, len(numbers)), False
+    for index, entry in enumerate(entries):
+        binding, need = entry.binding, needs.before.get(numbers[index] & 0x7FFF)
+        if binding == STB_LOCAL or (entry.section and not (need or undefine or edit.demote)):
             continue
-        name = symbols.name(row)
-        if need or not section:
+        name = symbols.name(index)
+        if need or not entry.section:
             old = Import(name, need.library if need else None, need.version if need else None, binding == STB_WEAK)
             if new := rebind.get(old):
-                offset, numbers[row] = offset if new.name == name else tables.string(new.name), needs.number(new)
-                # The loader finds an import by its hash only where it has an address: a program's copy of a
-                # variable, or the PLT entry that stands for a function's address in the whole process.
-                rehash |= bool(value) and new.name != name
+                if new.name != name:
+                    entries[index] = entry._replace(name=tables.string(new.name))
+                    # The loader finds an import by its hash only where it has an address: a program's copy of a
+                    # variable, or the PLT entry that stands for a function's address in the whole process.
+                    rehash |= bool(entry.value)
+                numbers[index] = needs.number(new)
         elif new := undefine.get(name):
-            binding, other, section, value, size = STB_GLOBAL, other & ~_VISIBILITY, 0, 0, 0
-            numbers[row] = needs.number(new)
+            binding, numbers[index] = STB_GLOBAL, needs.number(new)
+            entries[index] = SymbolEntry(entry.name, entry.info, entry.other & ~_VISIBILITY, 0, 0, 0)
         if binding == STB_GNU_UNIQUE and name in edit.demote:
             binding = STB_GLOBAL
-        _SYMBOL.pack_into(table, row * _SYMBOL.size, offset, binding << 4 | info & 15, other, section, value, size)
-    editor.write(start, bytes(table))
+        if binding != entry.binding:
+            entries[index] = entries[index].with_binding(binding)
+    editor.write(start, b"".join(map(SymbolEntry.encode, entries)))
     if rehash:
-        _rehash(tables, [tables.string_at(symbol[0]) for symbol in _SYMBOL.iter_unpack(table)])
+        _rehash(tables, [tables.string_at(entry.name) for entry in entries])
     if elf.DT_VERNEED in image.tags:
         editor.write(image.table(elf.DT_VERSYM, "version table"), struct.pack(f"<{len(numbers)}H", *numbers))
         if not (records := needs.records(tables)):
@@ -129,7 +153,7 @@ def _rehash(tables: DynamicTables, names: list[str]) -> None:
     tags = tables.image.tags
     section = tables.section_at(tags.get(elf.DT_HASH, tags.get(elf.DT_GNU_HASH)))
     if section is not None and elf.DT_HASH not in tags:
-        tables.sections[section] = tables.sections[section]._replace(type=_SHT_HASH, entry_size=4)
+        tables.sections[section] = tables.sections[section]._replace(type=elf.SHT_HASH, entry_size=4)
         tables.rename(section, b".hash")
     tables.drop(elf.DT_GNU_HASH)
     words = [len(buckets), len(chains), *buckets, *chains]
@@ -150,27 +174,10 @@ def _rename_definitions(editor: Editor, tables: DynamicTables, prefix: str) -> N
                 editor.write(at + 8, struct.pack("<I", version_hash(name)))
 
 
-RELA = struct.Struct("<QQQ")
-_EM_X86_64, _EM_AARCH64 = 62, 183
-_RELATIVE = {_EM_X86_64: 8, _EM_AARCH64: 1027}
-_R_X86_64_JUMP_SLOT = 7
-_DT_RELAENT, _DT_RELRSZ, _DT_RELRENT, _DT_RELACOUNT = 9, 35, 37, 0x6FFFFFF9
-_DT_X86_64_PLT_TAGS = (0x70000000, 0x70000001, 0x70000003)
-_DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW = 0x70000005, 30, 8
-_SHT_RELA, _SHT_DYNSYM = 4, 11
-
-
-def table_of(image: Image, tag: int, size_tag: int) -> bytes:
-    """Read the relocation table that a pair of dynamic entries describes."""
-    size = image.tags.get(size_tag, 0)
-    size -= size % (8 if tag == elf.DT_RELR else RELA.size)
-    return image.read(image.table(tag, "relocation table"), size, "relocation table") if size else b""
-
-
-def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
+def _unmark_plt(editor: Editor, tables: DynamicTables) -> None:
     """Clear the PLT offsets that -z mark-plt keeps in addends, which an old loader adds to the function's address."""
     image = tables.image
-    if image.machine != _EM_X86_64 or _DT_X86_64_PLT_TAGS[0] not in image.tags:
+    if image.machine != elf.EM_X86_64 or _DT_X86_64_PLT_TAGS[0] not in image.tags:
         return
     tables.drop(*_DT_X86_64_PLT_TAGS)
     if old := table_of(image, elf.DT_JMPREL, elf.DT_PLTRELSZ):
@@ -181,10 +188,10 @@ def unmark_plt(editor: Editor, tables: DynamicTables) -> None:
         editor.write(image.table(elf.DT_JMPREL, "relocation table"), b"".join(rows))
 
 
-def bind_vector_calls(tables: DynamicTables) -> None:
+def _bind_vector_calls(tables: DynamicTables) -> None:
     """Bind at load time where calls keep values in vector registers, which lazy binding loses before glibc 2.30."""
     tags = tables.image.tags
-    if tables.image.machine == _EM_AARCH64 and _DT_AARCH64_VARIANT_PCS in tags:
+    if tables.image.machine == elf.EM_AARCH64 and _DT_AARCH64_VARIANT_PCS in tags:
         tables.set(_DT_FLAGS, tags.get(_DT_FLAGS, 0) | _DF_BIND_NOW)
 
 
@@ -200,7 +207,7 @@ def _packed_addresses(table: bytes) -> Iterator[int]:
             following = word + 8
 
 
-def unpack(editor: Editor, tables: DynamicTables) -> None:
+def _unpack_relr(tables: DynamicTables) -> None:
     """Turn DT_RELR into ordinary relative relocations, ahead of the others."""
     image, tags = tables.image, tables.image.tags
     if elf.DT_RELR not in tags:
@@ -217,9 +224,9 @@ def unpack(editor: Editor, tables: DynamicTables) -> None:
     # patchelf points DT_RELA at the section of this name, even at an empty one.
     row = tables.section_at(tags[elf.DT_RELA]) if ordinary else tables.section_named(b".rela.dyn")
     if (packed := tables.section_at(tags[elf.DT_RELR])) is not None:
-        symbols = next((n for n, section in enumerate(tables.sections) if section.type == _SHT_DYNSYM), 0)
+        symbols = next((n for n, section in enumerate(tables.sections) if section.type == elf.SHT_DYNSYM), 0)
         # The header cannot go without renumbering every section, so it describes the new table or an empty one.
-        emptied = tables.sections[packed]._replace(type=_SHT_RELA, size=0, link=symbols, entry_size=RELA.size)
+        emptied = tables.sections[packed]._replace(type=elf.SHT_RELA, size=0, link=symbols, entry_size=RELA.size)
         tables.sections[packed] = emptied
         if row is None:
             tables.rename(row := packed, b".rela.dyn")
@@ -227,7 +234,7 @@ def unpack(editor: Editor, tables: DynamicTables) -> None:
     tables.move(elf.DT_RELA, bytes(relative) + ordinary, row)
     tables.set(elf.DT_RELASZ, len(relative) + len(ordinary))
     tables.set(_DT_RELAENT, RELA.size)
-    tables.set(_DT_RELACOUNT, len(relative) // RELA.size + tags.get(_DT_RELACOUNT, 0))
+    tables.set(elf.DT_RELACOUNT, len(relative) // RELA.size + tags.get(elf.DT_RELACOUNT, 0))
     if slots:
         # When it binds at once, an old loader takes the PLT's relocations to follow the others directly.
         tables.move(elf.DT_JMPREL, slots)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from wheelfix._elf.edit import NO_EDIT
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.image import ElfError, Image, Section, aligned
+from wheelfix._elf.image import SHT_NOTE, ElfError, Image, Section, aligned
 from wheelfix._elf.inplace import Editor, editing
-from wheelfix._elf.notes import GNU, SHT_NOTE, read_notes
+from wheelfix._elf.notes import GNU, read_notes
 from wheelfix._elf.strippable import DebugFile, StripLevel, Strippable, find_strippable
 from wheelfix._elf.tools import find_strip
 from wheelfix._elf.verify import verify_edit
 from wheelfix._model.errors import doing
+from wheelfix._runtime.files import reading
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
@@ -22,6 +23,9 @@ from wheelfix._runtime.scratch import Scratch, discard, writing
 _FLAGS = {StripLevel.ALL: "--strip-all", StripLevel.DEBUG: "--strip-debug"}
 #: As long as the linker's default, a SHA-1.
 _BUILD_ID_BYTES = 20
+_NT_GNU_BUILD_ID = 3
+#: Past this many sections, ELF keeps their number elsewhere.
+_SHN_LORESERVE = 0xFF00
 
 
 class StripError(Exception):
@@ -42,9 +46,9 @@ def strip_copy(
     tool, path = find_strip(before.arch, runtime.environ), scratch.path()
     try:
         _run(tool, _FLAGS[level], source, path, runtime)
-        with doing("read", source), open(source, "rb") as original, open(path, "rb") as result:
-            old = Image.of_descriptor(original.fileno())
-            if problems := verify_edit(old, Image.of_descriptor(result.fileno()), before, NO_EDIT):
+        with reading(source) as original, reading(path) as result:
+            old = Image.of_file(original)
+            if problems := verify_edit(old, Image.of_file(result), before, NO_EDIT):
                 raise StripError(f"after {tool}, {'; '.join(problems)}")
             build_id = read_build_id(old) if keep_debug else None
         if not keep_debug:
@@ -57,6 +61,12 @@ def strip_copy(
     except (StripError, ElfError) as cause:
         discard(path)
         raise StripError(f"after {tool}, it {cause}" if isinstance(cause, ElfError) else str(cause)) from cause
+
+
+def read_build_id(image: Image) -> bytes | None:
+    """Return the build ID in a file's note sections, where debuggers look for it."""
+    notes = (note for section in image.sections for note in read_notes(image, section))
+    return next((n.description for n in notes if (n.owner, n.type) == (GNU, _NT_GNU_BUILD_ID) and n.description), None)
 
 
 def _run(tool: str, flag: str, source: str, output: str, runtime: Runtime) -> None:
@@ -74,8 +84,8 @@ def _split_debug(tool: str, source: str, wanted: Strippable, runtime: Runtime, s
     path = scratch.path()
     with suppress(StripError, ElfError):
         _run(tool, "--only-keep-debug", source, path, runtime)
-        with doing("read", path), open(path, "rb") as file:
-            kept = find_strippable(Image.of_descriptor(file.fileno()))
+        with reading(path) as file:
+            kept = find_strippable(Image.of_file(file))
         if list(map(bool, kept)) == list(map(bool, wanted)):
             return path
     # eu-strip lacks that flag, and llvm-strip strips its result. The whole file serves a debugger as well.
@@ -95,21 +105,10 @@ def _content_id(path: str) -> bytes:
 def _ensure_build_id(path: str, build_id: bytes) -> None:
     with writing(path), editing(path) as editor:
         if read_build_id(editor.image) is None:
-            add_build_id(editor, build_id)
+            _add_build_id(editor, build_id)
 
 
-_NT_GNU_BUILD_ID = 3
-#: Past this many sections, ELF keeps their number elsewhere.
-_SHN_LORESERVE = 0xFF00
-
-
-def read_build_id(image: Image) -> bytes | None:
-    """Return the build ID in a file's note sections, where debuggers look for it."""
-    notes = (note for section in image.sections for note in read_notes(image, section))
-    return next((n.description for n in notes if (n.owner, n.type) == (GNU, _NT_GNU_BUILD_ID) and n.description), None)
-
-
-def add_build_id(editor: Editor, build_id: bytes) -> None:
+def _add_build_id(editor: Editor, build_id: bytes) -> None:
     """Append a note section that is not loaded, so that no segment changes. The ID's length is a multiple of 4."""
     image = editor.image
     if not image.section_names or len(image.sections) + 1 >= _SHN_LORESERVE:

@@ -8,8 +8,6 @@ from wheelfix._elf.arch import Arch
 from wheelfix._elf.image import Section
 
 _DT_SYMENT = 11
-_SHT_STRTAB, _SHT_HASH, _SHT_DYNAMIC, _SHT_DYNSYM = 3, 5, 6, 11
-_SHF_WRITE = 1
 #: The ABI that each loader insists on: hard-float EABI 5, ELFv1 and ELFv2, double-float.
 _FLAGS = {"armv7l": 0x5000400, "ppc64": 1, "ppc64le": 2, "riscv64": 0x5, "loongarch64": 0x43}
 #: The loader needs no sections, but strip, patchelf and linkers refuse a file without them.
@@ -52,19 +50,19 @@ def stub_library(arch: Arch, needed: Sequence[str] = (), soname: str | None = No
         return struct.pack(order + "8I", kind, *extent, flags, align)
 
     def loaded(name: bytes, kind: int, at: int, size: int, link: bytes = b"", entry_size: int = 0) -> Section:
-        flags, align = elf.SHF_ALLOC | _SHF_WRITE * (kind == _SHT_DYNAMIC), word_size if entry_size else 1
-        first_global = int(kind == _SHT_DYNSYM)
+        flags, align = elf.SHF_ALLOC | elf.SHF_WRITE * (kind == elf.SHT_DYNAMIC), word_size if entry_size else 1
+        first_global = int(kind == elf.SHT_DYNSYM)
         return Section(
             names.index(name), kind, flags, at, at, size, _SECTIONS.index(link), first_global, align, entry_size
         )
 
     sections = [
         Section(0, 0, 0, 0, 0, 0, 0, 0, 0, 0),
-        loaded(b".dynamic", _SHT_DYNAMIC, dynamic_at, dynamic_size, b".dynstr", 2 * word_size),
-        loaded(b".hash", _SHT_HASH, hashes_at, len(hashes), b".dynsym", len(hashes) // 4),
-        loaded(b".dynsym", _SHT_DYNSYM, symbols_at, symbol_size, b".dynstr", symbol_size),
-        loaded(b".dynstr", _SHT_STRTAB, strings_at, len(strings)),
-        Section(names.index(b".shstrtab"), _SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0),
+        loaded(b".dynamic", elf.SHT_DYNAMIC, dynamic_at, dynamic_size, b".dynstr", 2 * word_size),
+        loaded(b".hash", elf.SHT_HASH, hashes_at, len(hashes), b".dynsym", len(hashes) // 4),
+        loaded(b".dynsym", elf.SHT_DYNSYM, symbols_at, symbol_size, b".dynstr", symbol_size),
+        loaded(b".dynstr", elf.SHT_STRTAB, strings_at, len(strings)),
+        Section(names.index(b".shstrtab"), elf.SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0),
     ]
     section_layout = struct.Struct(f"{order}II4{word}II2{word}")
     ident = elf.MAGIC + bytes([arch.bits // 32, 2 if arch.big_endian else 1, 1])

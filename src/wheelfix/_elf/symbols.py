@@ -1,5 +1,6 @@
 """Read the dynamic symbol table by column, so that no Python loop visits every symbol."""
 
+import struct
 import sys
 from array import array
 from collections.abc import Container, Iterable, Iterator
@@ -10,11 +11,12 @@ from operator import not_
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, ElfLimitError, Image, UnreadBytes
+from wheelfix._elf.image import ElfError, ElfLimitError, Image, RelocationTable, UnreadBytes
 from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
-_EM_S390 = 22
+_ELF64_SYM = struct.Struct("<IBBHQQ")
+SYMBOL_SIZE = _ELF64_SYM.size
 #: About what Python needs for a row of the columns, and for a record with its name.
 _ROW_BYTES, _RECORD_BYTES = 9, 150
 _COMPARED_BYTES = 256
@@ -40,6 +42,27 @@ class Export(NamedTuple):
     binding: int
 
 
+class SymbolEntry(NamedTuple):
+    """An Elf64_Sym. `name` is an offset in the string table, and `section` is 0 for an undefined symbol."""
+
+    name: int
+    info: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+    @property
+    def binding(self) -> int:
+        return self.info >> 4
+
+    def with_binding(self, binding: int) -> "SymbolEntry":
+        return self._replace(info=binding << 4 | self.info & 15)
+
+    def encode(self) -> bytes:
+        return _ELF64_SYM.pack(*self)
+
+
 def numbers(code: str, data: bytes, image: Image) -> "array[int]":
     """Decode an array of integers in the file's byte order."""
     values = array(code, data)
@@ -48,39 +71,17 @@ def numbers(code: str, data: bytes, image: Image) -> "array[int]":
     return values
 
 
-def _count_by_gnu_hash(image: Image) -> int:
-    offset = image.table(elf.DT_GNU_HASH, "hash table")
-    buckets, first, bloom_words, _ = image.unpack("4I", offset, "hash table")
-    offset += 16 + bloom_words * image.bits // 8
-    last = max(numbers("I", image.read(offset, buckets * 4, "hash table"), image), default=0)
-    if not last or last < first:
-        return 0
-    offset += (buckets + last - first) * 4
-    while last <= limits.ELF_SYMBOLS:
-        size = max(4, min(4096, image.size - offset) // 4 * 4)
-        for value in numbers("I", image.read(offset, size, "hash table"), image):
-            last += 1
-            if value & 1:
-                return last
-        offset += size
-    return last
+def relocation_infos(image: Image, table: RelocationTable) -> "array[int]":
+    """Read r_info of each relocation in a table."""
+    data = image.read(table.offset, table.entries * table.words * image.bits // 8, "relocation table")
+    return numbers(image.word, data, image)[1 :: table.words]
 
 
-def _count_by_relocations(image: Image) -> int:
-    plt_words = 3 if image.tags.get(elf.DT_PLTREL) == elf.DT_RELA else 2
-    highest = 0
-    for tag, size_tag, words in (
-        (elf.DT_RELA, elf.DT_RELASZ, 3),
-        (elf.DT_REL, elf.DT_RELSZ, 2),
-        (elf.DT_JMPREL, elf.DT_PLTRELSZ, plt_words),
-    ):
-        size = image.tags.get(size_tag, 0)
-        size -= size % (words * image.bits // 8)
-        if size and tag in image.tags:
-            data = image.read(image.table(tag, "relocation table"), size, "relocation table")
-            info = numbers(image.word, data, image)[1::words]
-            highest = max(highest, max(info) >> (32 if image.bits == 64 else 8))
-    return highest + 1
+def symbol_entries(image: Image, offset: int, number: int) -> list[SymbolEntry]:
+    """Decode whole entries of a 64-bit little-endian symbol table. `Symbols` is faster where it will do."""
+    return list(
+        map(SymbolEntry._make, _ELF64_SYM.iter_unpack(image.read(offset, number * SYMBOL_SIZE, "symbol table")))
+    )
 
 
 def symbol_count(image: Image) -> int:
@@ -90,7 +91,7 @@ def symbol_count(image: Image) -> int:
     if elf.DT_GNU_HASH in image.tags and (number := _count_by_gnu_hash(image)):
         return number
     if elf.DT_HASH in image.tags:
-        word = "Q" if image.machine == _EM_S390 and image.bits == 64 else "I"
+        word = "Q" if image.machine == elf.EM_S390 and image.bits == 64 else "I"
         return image.unpack(word * 2, image.table(elf.DT_HASH, "hash table"), "hash table")[1]
     # A file that exports nothing has an empty GNU hash table, which says nothing of its imports.
     return _count_by_relocations(image)
@@ -199,6 +200,29 @@ class Symbols:
             near = _changed_span(self._strings, other._strings, size)
             rows = compress(rows, map(near.__contains__, self.name_offsets)) if near else ()
         return all(self.name(row) == other.name(row) for row in rows)
+
+
+def _count_by_gnu_hash(image: Image) -> int:
+    offset = image.table(elf.DT_GNU_HASH, "hash table")
+    buckets, first, bloom_words, _ = image.unpack("4I", offset, "hash table")
+    offset += 16 + bloom_words * image.bits // 8
+    last = max(numbers("I", image.read(offset, buckets * 4, "hash table"), image), default=0)
+    if not last or last < first:
+        return 0
+    offset += (buckets + last - first) * 4
+    while last <= limits.ELF_SYMBOLS:
+        size = max(4, min(4096, image.size - offset) // 4 * 4)
+        for value in numbers("I", image.read(offset, size, "hash table"), image):
+            last += 1
+            if value & 1:
+                return last
+        offset += size
+    return last
+
+
+def _count_by_relocations(image: Image) -> int:
+    shift = 32 if image.bits == 64 else 8
+    return 1 + max((max(relocation_infos(image, table)) >> shift for table in image.relocation_tables()), default=0)
 
 
 def _changed_span(one: bytes | UnreadBytes, other: bytes | UnreadBytes, size: int) -> range:

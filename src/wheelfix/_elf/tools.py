@@ -18,22 +18,6 @@ OLDEST_PATCHELF = (0, 19, 3)
 _INSTALL = "run `python -m pip install --force-reinstall 'patchelf>=0.19.3'` in wheelfix's environment"
 
 
-def _installed_patchelfs() -> Iterator[str]:
-    """Yield the paths to try, the patchelf distribution's first, since PATH often has an older one."""
-    for site in filter(None, sys.path):
-        # sys.path may name a folder that is not there, or a zip file.
-        with doing("read", site), suppress(FileNotFoundError, NotADirectoryError):
-            for name in os.listdir(site):
-                if re.fullmatch(r"patchelf-[^-]+\.dist-info", name):
-                    # pip --target moves bin/ into the site folder, and leaves RECORD as it was.
-                    yield os.path.join(site, "bin", "patchelf")
-                    with open(os.path.join(site, name, "RECORD"), encoding="utf-8", errors="replace") as record:
-                        paths = [line.partition(",")[0] for line in record]
-                    yield from (os.path.join(site, path) for path in paths if path.endswith("bin/patchelf"))
-    yield os.path.join(os.path.dirname(sys.executable), "patchelf")
-    yield "patchelf"
-
-
 def find_patchelf(given: StrPath | None, runtime: Runtime) -> str:
     """Return the path of the given patchelf, or of the one installed with wheelfix, after checking its version."""
     candidates = _installed_patchelfs() if given is None else [os.fspath(given)]
@@ -65,3 +49,19 @@ def find_strip(arch: str, environ: Mapping[str, str]) -> str:
         remedy = "install binutils, or name a strip program in STRIP"
         raise MachineError(error(Code.TOOL_MISSING, f"stripping needs {names[0]}, which is not on PATH", remedy=remedy))
     return path
+
+
+def _installed_patchelfs() -> Iterator[str]:
+    """Yield the paths to try, the patchelf distribution's first, since PATH often has an older one."""
+    for site in filter(None, sys.path):
+        # sys.path may name a folder that is not there, or a zip file.
+        with doing("read", site), suppress(FileNotFoundError, NotADirectoryError):
+            for name in os.listdir(site):
+                if re.fullmatch(r"patchelf-[^-]+\.dist-info", name):
+                    # pip --target moves bin/ into the site folder, and leaves RECORD as it was.
+                    yield os.path.join(site, "bin", "patchelf")
+                    with open(os.path.join(site, name, "RECORD"), encoding="utf-8", errors="replace") as record:
+                        paths = [line.partition(",")[0] for line in record]
+                    yield from (os.path.join(site, path) for path in paths if path.endswith("bin/patchelf"))
+    yield os.path.join(os.path.dirname(sys.executable), "patchelf")
+    yield "patchelf"

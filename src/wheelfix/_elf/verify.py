@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.edit import LARGEST_PAGE, Edit
+from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf, parse
-from wheelfix._elf.image import Image, Section, Segment
+from wheelfix._elf.image import LARGEST_PAGE, Image, Section, Segment
 from wheelfix._elf.layout import Layout
 from wheelfix._elf.symbols import numbers, symbol_count, table_pieces
 
@@ -22,6 +22,28 @@ _EDITABLE = elf.STRING_TAGS | {
 _STEP = 1 << 16
 #: Tells, of an offset and a size, whether both files read that range from the same place.
 IsShared = Callable[[int, int], bool]
+
+
+def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> list[str]:
+    """List the ways in which the result of strip, patchelf or an edit in place differs from the plan.
+
+    Raises LayoutError where it is as planned, but something that is found by its position has moved.
+    """
+    problems = list(_differences(old, new, before, edit, is_shared))
+    if not problems:
+        Layout.of(old, before).verify(new)
+    return problems
+
+
+def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
+    """Check that a file whose dynamic tables were rewritten has the planned links and imports."""
+    found, planned = set(after.symbols.imports), edit.imports_after(before)
+    return (
+        tuple(link.name for link in after.needed) == edit.relink
+        and found <= planned
+        # Without its version, a program's copy of a library's variable reads as its own definition.
+        and all(after.symbols.defines(symbol.name) for symbol in planned - found)
+    )
 
 
 def content_changes(old: Image, new: Image, is_shared: IsShared | None = None) -> Iterator[str]:
@@ -50,6 +72,39 @@ def content_changes(old: Image, new: Image, is_shared: IsShared | None = None) -
         yield "its program headers are not where it says"
 
 
+def _differences(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None) -> Iterator[str]:
+    # The imports follow from the symbol table and the version tables, which are all compared.
+    after = parse(new, in_full=False)
+    if after is None:
+        yield "it is no longer a program or library"
+        return
+    renames = dict(edit.renames)
+    paths = before.rpath, before.runpath
+    if edit.search_path is not None:
+        paths = (None, edit.search_path or None) if edit.as_runpath else (edit.search_path or None, None)
+    needs = [n._replace(library=renames.get(n.library, n.library)) for n in before.version_needs]
+    for what, found, planned in (
+        ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
+        ("SONAME", after.soname, edit.soname or before.soname),
+        ("NEEDED", after.needed, edit.needed_after(before)),
+        ("RPATH", (after.rpath, after.runpath), paths),
+        ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
+        ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
+        ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
+        ("symbol table", after.symbols.same_as(before.symbols), True),
+        ("list of symbol versions", _versions(after, ()), _versions(before, edit.unlink)),
+        ("ISA note", after.isa_level, before.isa_level),
+        ("entry point", new.entry, old.entry),
+    ):
+        if found != planned:
+            yield f"its {what} is not as planned"
+    if after.alignment < min(before.alignment, LARGEST_PAGE):
+        yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
+    if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
+        yield "its segments overlap"
+    yield from content_changes(old, new, is_shared)
+
+
 def _same_bytes(old: Image, section: Section, new: Image, address: int, is_shared: IsShared | None) -> bool:
     start = new.offset_of(address, "code or data")
     if new.offset_of(address + section.size - 1, "code or data") != start + section.size - 1:
@@ -71,7 +126,8 @@ def _permissions(image: Image, section: Section) -> int:
 
 
 def _settings(image: Image, ignored: frozenset[int]) -> dict[int, int | None]:
-    return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in _EDITABLE | ignored}
+    ignored |= _EDITABLE
+    return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in ignored}
 
 
 def _fixed_segments(image: Image) -> list[Segment]:
@@ -119,56 +175,3 @@ def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
     # Where no version is left, the table itself goes.
     is_needed = facts.symbols.defined_versions or any(need.library not in unlinked for need in facts.version_needs)
     return numbers.tobytes() if is_needed else b""
-
-
-def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> list[str]:
-    """List the ways in which the result of strip, patchelf or an edit in place differs from the plan.
-
-    Raises LayoutError where it is as planned, but something that is found by its position has moved.
-    """
-    problems = list(_differences(old, new, before, edit, is_shared))
-    if not problems:
-        Layout.of(old, before).verify(new)
-    return problems
-
-
-def _differences(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None) -> Iterator[str]:
-    # The imports follow from the symbol table and the version tables, which are all compared.
-    after = parse(new, in_full=False)
-    if after is None:
-        yield "it is no longer a program or library"
-        return
-    renames = dict(edit.renames)
-    paths = (before.rpath, before.runpath) if edit.search_path is None else (edit.search_path or None, None)
-    needs = [n._replace(library=renames.get(n.library, n.library)) for n in before.version_needs]
-    for what, found, planned in (
-        ("machine", (after.arch, after.is_program), (before.arch, before.is_program)),
-        ("SONAME", after.soname, edit.soname or before.soname),
-        ("NEEDED", after.needed, edit.needed_after(before)),
-        ("RPATH", (after.rpath, after.runpath), paths),
-        ("interpreter", after.interpreter, edit.interpreter or before.interpreter),
-        ("stack flag", after.executable_stack, before.executable_stack and not edit.clear_execstack),
-        ("version table", list(after.version_needs), [n for n in needs if n.library not in edit.unlink]),
-        ("symbol table", after.symbols.same_as(before.symbols), True),
-        ("list of symbol versions", _versions(after, ()), _versions(before, edit.unlink)),
-        ("ISA note", after.isa_level, before.isa_level),
-        ("entry point", new.entry, old.entry),
-    ):
-        if found != planned:
-            yield f"its {what} is not as planned"
-    if after.alignment < min(before.alignment, LARGEST_PAGE):
-        yield f"its segments are aligned to {after.alignment} bytes, not {before.alignment}"
-    if any(one.address + one.memory_size > other.address for one, other in pairwise(new.loads)):
-        yield "its segments overlap"
-    yield from content_changes(old, new, is_shared)
-
-
-def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
-    """Check that a file whose dynamic tables were rewritten has the planned links and imports."""
-    found, planned = set(after.symbols.imports), edit.imports_after(before)
-    return (
-        tuple(link.name for link in after.needed) == edit.relink
-        and found <= planned
-        # Without its version, a program's copy of a library's variable reads as its own definition.
-        and all(after.symbols.defines(symbol.name) for symbol in planned - found)
-    )

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheelfix._elf.arch import ARCHES
-from wheelfix._elf.facts import Elf, read_elf
-from wheelfix._elf.image import MAGIC
+from wheelfix._elf.edit import NO_EDIT, Edit
+from wheelfix._elf.facts import Elf, read_if_elf
+from wheelfix._elf.patch import Patcher
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
@@ -22,44 +23,6 @@ from wheelfix._roots.conda import SUBDIRS, Channel, CondaPackage
 from wheelfix._roots.root import GLIBC_MINORS, OWN_ROOT, PYTHON, SHELL, LayerContents
 from wheelfix._runtime.paths import exists, is_dir, is_symlink
 
-#: Runs patchelf with these arguments.
-RunPatchelf = Callable[[Sequence[str]], None]
-
-
-def binary_at(path: Path) -> Elf | None:
-    """The facts of a program or shared library. None for any other file, and for a symlink."""
-    if path.is_symlink() or not path.is_file():
-        return None
-    with open(path, "rb") as file:
-        return read_elf(os.fspath(path)) if file.read(len(MAGIC)) == MAGIC else None
-
-
-class PrivateLibraries:
-    """Takes libraries from `source` to `folder`, with `label` in their names. Those in `public` are left alone."""
-
-    def __init__(self, source: Path, folder: Path, label: str, public: Collection[str], patch: RunPatchelf) -> None:
-        self._source, self._folder, self._label, self._public, self._patch = source, folder, label, public, patch
-
-    def serve(self, binary: Path, *edits: str) -> None:
-        """Give `binary` its private libraries, and apply these further patchelf arguments to it."""
-        elf = binary_at(binary)
-        arguments = list(edits)
-        for link in elf.needed if elf else ():
-            if link.name not in self._public and (self._source / link.name).exists():
-                arguments += ["--replace-needed", link.name, self._take(link.name)]
-        if arguments:
-            binary.chmod(0o755)
-            self._patch([*arguments, os.fspath(binary)])
-
-    def _take(self, name: str) -> str:
-        private = name.replace(".so", f"-{self._label}.so", 1)
-        copy = self._folder / private
-        if not copy.exists():
-            shutil.copyfile(self._source / name, copy)
-            self.serve(copy, "--set-soname", private)
-        return private
-
-
 _SHELL_PACKAGES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 #: A process must not hold two of either, so Python shares the system's with the wheel.
 _COMPILER_RUNTIME = ("libgcc_s.so.1", "libstdc++.so.6")
@@ -67,11 +30,16 @@ _COMPILER_RUNTIME = ("libgcc_s.so.1", "libstdc++.so.6")
 _WITHOUT_ICU = "icu <0a0"
 
 
+def binary_at(path: Path) -> Elf | None:
+    """Parse a program or shared library. Return None for any other file, and for a symlink."""
+    return read_if_elf(path) if path.is_file() and not path.is_symlink() else None
+
+
 class LayerBuilder:
     """`progress` is called with the bytes of a download, and returns what to call with the bytes done."""
 
-    def __init__(self, channel: Channel, patch: RunPatchelf, progress: Callable[[int], Callable[[int], None]]) -> None:
-        self._channel, self._patch, self._progress = channel, patch, progress
+    def __init__(self, channel: Channel, patcher: Patcher, progress: Callable[[int], Callable[[int], None]]) -> None:
+        self._channel, self._patcher, self._progress = channel, patcher, progress
 
     def system(self, layer: Path, arch: str, minor: int) -> LayerContents:
         """glibc 2.`minor`, and the other libraries that a tag allows, each in the release closest to its time."""
@@ -83,11 +51,11 @@ class LayerBuilder:
                 shutil.copytree(sysroot / "usr/lib/locale/C.utf8", layer / "usr/lib/locale/C.utf8")
         loader = Path(ARCHES[arch].glibc_loader)
         if loader.parent.name != "lib64":
-            _link(layer / loader.relative_to("/"), f"../lib64/{loader.name}")
+            _symlink(layer / loader.relative_to("/"), f"../lib64/{loader.name}")
         # Programs that name the shell's programs in full find them here. RHEL has its certificates at that path.
-        _link(layer / "usr/bin", f"..{SHELL}/bin")
-        _link(layer / "etc/pki/tls/certs/ca-bundle.crt", f"{PYTHON}/ssl/cacert.pem")
-        _link(layer / "usr/share/zoneinfo", f"{PYTHON}/share/zoneinfo")
+        _symlink(layer / "usr/bin", f"..{SHELL}/bin")
+        _symlink(layer / "etc/pki/tls/certs/ca-bundle.crt", f"{PYTHON}/ssl/cacert.pem")
+        _symlink(layer / "usr/share/zoneinfo", f"{PYTHON}/share/zoneinfo")
         (layer / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
         (layer / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
         (layer / "etc/passwd").write_text("root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n")
@@ -105,10 +73,10 @@ class LayerBuilder:
             if packages is None:
                 continue
             with self._prefix(layer, packages, arch, "/usr") as prefix:
-                private = PrivateLibraries(prefix / "lib", layer / "lib64", "system", public, self._patch)
+                private = _PrivateLibraries(prefix / "lib", layer / "lib64", "system", public, self._patcher)
                 for name in names:
                     shutil.copy(prefix / "lib" / name, layer / "lib64")
-                    private.serve(layer / "lib64" / name)
+                    private.vendor_for(layer / "lib64" / name)
                     versions[name] = _version(packages, spec.split()[0])
         return versions
 
@@ -126,13 +94,13 @@ class LayerBuilder:
                 if is_dir(prefix / folder):
                     unwanted = shutil.ignore_patterns("*.a", "config-3.*")
                     shutil.copytree(prefix / folder, layer / folder, symlinks=True, ignore=unwanted)
-            private = PrivateLibraries(prefix / "lib", layer / "lib", "python", _COMPILER_RUNTIME, self._patch)
+            private = _PrivateLibraries(prefix / "lib", layer / "lib", "python", _COMPILER_RUNTIME, self._patcher)
             for library in sorted(layer.glob("lib/*/**/*.so")):
-                private.serve(library)
-            _link(layer / f"bin/python3.{minor}{'t' * abi.endswith('t')}", "python")
+                private.vendor_for(library)
+            _symlink(layer / f"bin/python3.{minor}{'t' * abi.endswith('t')}", "python")
             shutil.copy(prefix / "bin/python", layer / "bin/python")
             # $ORIGIN in a program needs /proc, which a chroot lacks. This also makes conda's RPATH a RUNPATH.
-            private.serve(layer / "bin/python", "--set-rpath", f"{PYTHON}/lib")
+            private.vendor_for(layer / "bin/python", Edit(search_path=(f"{PYTHON}/lib",), as_runpath=True))
         return LayerContents(glibc=glibc, versions={"python": _version(packages, "python")})
 
     def shell(self, layer: Path, arch: str) -> LayerContents:
@@ -145,15 +113,15 @@ class LayerBuilder:
             _copy_glibc(sysroot, layer / "lib")
         loader = f"{SHELL}/lib/{os.path.basename(ARCHES[arch].glibc_loader)}"
         # Unlike a RUNPATH, an RPATH also leads glibc to its own NSS modules.
-        edits = ("--set-interpreter", loader, "--force-rpath", "--set-rpath", f"{SHELL}/lib")
+        edit = Edit(interpreter=loader, search_path=(f"{SHELL}/lib",))
         with self._prefix(layer, packages, arch, SHELL) as prefix:
             shutil.copytree(prefix / "bin", layer / "bin", symlinks=True)
-            private = PrivateLibraries(prefix / "lib", layer / "lib", "shell", (), self._patch)
+            private = _PrivateLibraries(prefix / "lib", layer / "lib", "shell", (), self._patcher)
             for program in sorted((layer / "bin").iterdir()):
                 if (elf := binary_at(program)) and elf.interpreter:
-                    private.serve(program, *edits)
+                    private.vendor_for(program, edit)
         if not exists(layer / "bin/sh"):
-            _link(layer / "bin/sh", "bash")
+            _symlink(layer / "bin/sh", "bash")
         return LayerContents(glibc=glibc, versions={"bash": _version(packages, "bash")})
 
     @contextmanager
@@ -179,6 +147,34 @@ class LayerBuilder:
         return MachineError(error(Code.NO_ROOT, f"{self._channel.name} has no {what}", remedy=remedy))
 
 
+class _PrivateLibraries:
+    """Vendors libraries from `source` into `folder`, with `label` in their names. Those in `public` are left alone."""
+
+    def __init__(self, source: Path, folder: Path, label: str, public: Collection[str], patcher: Patcher) -> None:
+        self._source, self._folder, self._label, self._public, self._patcher = source, folder, label, public, patcher
+
+    def vendor_for(self, binary: Path, edit: Edit = NO_EDIT) -> None:
+        """Vendor the dependencies of `binary`, point its DT_NEEDED entries at them, and also apply `edit` to it."""
+        if (elf := binary_at(binary)) is None:
+            return
+        private = [name for name, _ in elf.needed if name not in self._public and (self._source / name).exists()]
+        edit = edit._replace(renames=tuple((name, self._vendor(name)) for name in private))
+        if edit != NO_EDIT:
+            path = os.fspath(binary)
+            with self._patcher.patched(path, path, elf, edit, self._patcher.runtime.scratch) as (file, _):
+                data = file.read_at(0, file.size)
+            binary.chmod(0o755)
+            binary.write_bytes(data)
+
+    def _vendor(self, name: str) -> str:
+        private = name.replace(".so", f"-{self._label}.so", 1)
+        copy = self._folder / private
+        if not copy.exists():
+            shutil.copyfile(self._source / name, copy)
+            self.vendor_for(copy, Edit(soname=private))
+        return private
+
+
 def _library_table(minor: int) -> list[tuple[list[str], list[str]]]:
     """From libraries.tsv: each group of libraries, and the packages that have it for this glibc, the best first."""
     heading, *rows = (line.split("\t") for line in Path(__file__).with_name("libraries.tsv").read_text().splitlines())
@@ -198,7 +194,7 @@ def _subfolders(prefix: Path, folder: str) -> list[str]:
     return [f"{folder}/{path.name}" for path in (prefix / folder).iterdir() if is_dir(path) and not is_symlink(path)]
 
 
-def _link(path: Path, target: str) -> None:
+def _symlink(path: Path, target: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
 

@@ -5,21 +5,20 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelfix._elf.tools import find_patchelf
+from wheelfix._elf.patch import Patcher
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
 from wheelfix._roots.root import Layer, LayerContents
 from wheelfix._runtime.paths import if_present, is_dir
-from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -76,16 +75,7 @@ class RootStore:
         from wheelfix._roots.layers import LayerBuilder
 
         channel = Channel(os.fspath(self.folder / "conda"), self._options.conda_mirror, self._check)
-        return LayerBuilder(channel, self._patch, self._progress)
-
-    @cached_property
-    def _patchelf(self) -> str:
-        return find_patchelf(self._options.patchelf, self._runtime)
-
-    def _patch(self, arguments: Sequence[str]) -> None:
-        outcome = execute([self._patchelf, *arguments], {}, check=self._check)
-        if outcome.status:
-            raise MachineError(error(Code.TOOL_FAILED, f"patchelf failed on {arguments[-1]}: {outcome.reason}"))
+        return LayerBuilder(channel, Patcher(self._runtime, self._options.patchelf), self._progress)
 
     def _layer(self, name: str, build: Callable[[Path], LayerContents]) -> Layer:
         entry = self.folder / f"roots-{_FORMAT}" / name

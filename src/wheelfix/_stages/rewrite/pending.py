@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from wheelfix._elf.edit import NO_EDIT, Edit
-from wheelfix._elf.facts import Elf, read_elf
+from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.patch import Patched, Patcher
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
 from wheelfix._model.codes import Code
-from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._runtime.scratch import Scratch, discard
@@ -100,8 +99,4 @@ class Stager:
         return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 
     def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
-        patched = self._patcher.rewrite(source, binary.label, binary.elf, edit, scratch)
-        with doing("read", patched.path):
-            elf = read_elf(patched.path)
-        assert elf is not None
-        return patched, elf
+        return self._patcher.rewrite(source, binary.label, binary.elf, edit, scratch)
