@@ -56,7 +56,7 @@ REDIRECTOR = "#include <stdio.h>\nFILE *redirected_fopen(char *path, char *mode)
 
 
 class Tool(NamedTuple):
-    """A later tool. Its command takes the file to write and the file to read."""
+    """A tool that edits a repaired file again. Its command takes the file to write and the file to read."""
 
     name: str
     command: tuple[str, ...]
@@ -69,11 +69,11 @@ class Outcome(NamedTuple):
     problem: str
 
 
-class Trial:
-    """One library, with a folder for its edited copies. `kit` holds the loader and the redirector."""
+class LibraryTrial:
+    """One library, with a folder for its edited copies. `helpers` holds the compiled LOADER and REDIRECTOR."""
 
-    def __init__(self, library: Path, elf: Elf, kit: Path, folder: Path, runtime: Runtime) -> None:
-        self.library, self.elf, self.kit, self.folder, self.runtime = library, elf, kit, folder, runtime
+    def __init__(self, library: Path, elf: Elf, helpers: Path, folder: Path, runtime: Runtime) -> None:
+        self.library, self.elf, self.helpers, self.folder, self.runtime = library, elf, helpers, folder, runtime
         origin = str(library.parent)
         self.search_path = [origin, *(entry.replace("$ORIGIN", origin) for entry in elf.search_path)]
         unversioned = (
@@ -85,8 +85,8 @@ class Trial:
             self.symbol = []
 
     def loads(self, file: Path) -> bool:
-        environ = {"LD_LIBRARY_PATH": ":".join([*self.search_path, str(self.kit)])}
-        command = [self.kit / "load", file, *self.symbol]
+        environ = {"LD_LIBRARY_PATH": ":".join([*self.search_path, str(self.helpers)])}
+        command = [self.helpers / "load", file, *self.symbol]
         with suppress(subprocess.TimeoutExpired):
             return not subprocess.run(command, env=environ, cwd=self.folder, capture_output=True, timeout=60).returncode
         return False
@@ -100,9 +100,9 @@ class Trial:
         return "" if self.loads(result) else "does not load"
 
     def names(self) -> Edit:
-        """Return what a repair does to a vendored library: a new SONAME, RPATH and names for what it needs."""
+        """Return what a repair does to a vendored library: a new SONAME, RPATH and DT_NEEDED names."""
         renames = {}
-        for name in {link.name for link in self.elf.needed if not is_libc(link.name) and "/" not in link.name}:
+        for name in {entry.name for entry in self.elf.needed if not is_libc(entry.name) and "/" not in entry.name}:
             if found := next((path for f in self.search_path if (path := Path(f, name)).exists()), None):
                 renames[name] = name.replace(".so", "-0123abcd.so", 1)
                 with suppress(FileExistsError):
@@ -111,15 +111,15 @@ class Trial:
 
     def tables(self, output: str) -> Edit:
         """Return an edit of the kind that --retarget or --include-data makes, which loads on this machine."""
-        links, imports = [link.name for link in self.elf.needed], self.elf.symbols.imports
+        needed, imports = [entry.name for entry in self.elf.needed], self.elf.symbols.imports
         if output == "retargeted":
             rebind = [(old, old._replace(version="GLIBC_2.2.5")) for old in imports if old.version == "GLIBC_2.14"]
             rebind = [pair for pair in rebind if pair[0].name == "memcpy"]
-            links += ["libpthread.so.0", "libdl.so.2"]
+            needed += ["libpthread.so.0", "libdl.so.2"]
         else:
             rebind = [(old, Import("redirected_fopen", None, None, old.weak)) for old in imports if old.name == "fopen"]
-            links += ["libredirector.so"]
-        return Edit(relink=tuple(dict.fromkeys(links)), rebind=tuple(rebind), plain_relocations=output == "retargeted")
+            needed += ["libredirector.so"]
+        return Edit(relink=tuple(dict.fromkeys(needed)), rebind=tuple(rebind), plain_relocations=output == "retargeted")
 
     def edited(self, output: str) -> Path:
         patcher, scratch = patch.Patcher(self.runtime), self.runtime.scratch
@@ -136,12 +136,12 @@ class Trial:
         return result
 
 
-def try_library(library: Path, kit: Path, tools: list[Tool]) -> list[Outcome]:
+def try_library(library: Path, helpers: Path, tools: list[Tool]) -> list[Outcome]:
     """Return an outcome for each output and each tool that the library survives as it is."""
     elf, outcomes = read_elf(str(library)), []
     assert elf is not None
     with tempfile.TemporaryDirectory() as folder, closing(Runtime(os.environ, jobs=1)) as runtime:
-        trial = Trial(library, elf, kit, Path(folder), runtime)
+        trial = LibraryTrial(library, elf, helpers, Path(folder), runtime)
         if not trial.loads(library):
             return []
         survived = [tool for tool in tools if not trial.problem_after(tool, library)]
@@ -194,14 +194,14 @@ def main() -> int:
     tried: Counter[tuple[Path, str, str]] = Counter()
     broken: Counter[tuple[Path, str, str]] = Counter()
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as pool:
-        kit = Path(folder)
+        helpers = Path(folder)
         for name, code, flags in ("load", LOADER, ["-ldl"]), ("libredirector.so", REDIRECTOR, ["-shared", "-fPIC"]):
-            subprocess.run(["cc", "-o", kit / name, "-x", "c", "-", *flags], input=code, text=True, check=True)
+            subprocess.run(["cc", "-o", helpers / name, "-x", "c", "-", *flags], input=code, text=True, check=True)
         for source in arguments.inputs:
-            found = list(libraries_in(source, kit / "wheels", int(arguments.largest * 1e6)))
+            found = list(libraries_in(source, helpers / "wheels", int(arguments.largest * 1e6)))
             number = min(arguments.most, len(found))
             chosen = [found[row * len(found) // number] for row in range(number)]
-            results = pool.map(partial(try_library, kit=kit, tools=tools), chosen)
+            results = pool.map(partial(try_library, helpers=helpers, tools=tools), chosen)
             for library, outcomes in zip(chosen, results, strict=True):
                 for output, tool, problem in outcomes:
                     tried[source, output, tool] += 1

@@ -1,4 +1,4 @@
-"""Targets for ELF files and ld.so.cache."""
+"""Fuzz targets for ELF files and ld.so.cache."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fuzzing import Target, refill
 
-#: Where the appender extends the last segment, the file comes to hold its static arrays, up to a limit.
+#: Where the appender extends the last segment, the file grows by its .bss, up to this limit.
 STATIC_ARRAYS = 260 << 20
 LIBRARY = """
 #include <math.h>
@@ -56,7 +56,7 @@ def elf_target(folder: Path) -> Target:
             verify_edit(Image.of_file(original), Image.of_file(copy), elf, edit, copy.is_untouched)
 
     def run(data: bytes) -> None:
-        # Half the inputs take the way of a very large string table.
+        # Half the inputs have their string table read on demand, as a very large one is.
         image._SMALL_TABLE = 0 if zlib.crc32(data) % 2 else len(data)
         with contextlib.suppress(ElfError):
             if (elf := parse(Image.of_bytes(data))) is None:
@@ -70,7 +70,7 @@ def elf_target(folder: Path) -> Target:
             read_strings(f"/proc/self/fd/{refill(fd, data)}", ["usr"], libraries=True)
             append_lazily(elf)
             editor = Editor(DiskFile(fd))
-            editor.remove_needed([link.name for link in elf.needed[:1]])
+            editor.remove_needed([entry.name for entry in elf.needed[:1]])
             editor.clear_stack_flag()
             editor.place_sections()
             editor.erase_strings(elf.search_path)
@@ -112,12 +112,12 @@ def retable_target(folder: Path) -> Target:
     fd = os.memfd_create("elf")
 
     def edits(elf: Elf) -> Iterator[Edit]:
-        links = (*(link.name for link in elf.needed), "libnew.so")
+        needed = (*(entry.name for entry in elf.needed), "libnew.so")
         rebind = tuple((old, Import(f"new_{old.name}", None, None, old.weak)) for old in elf.symbols.imports)
-        yield Edit(relink=links, rebind=rebind, plain_relocations=True)
+        yield Edit(relink=needed, rebind=rebind, plain_relocations=True)
         exports = [symbol.name for symbol in elf.symbols.exports()]
         yield Edit(
-            relink=links,
+            relink=needed,
             versions=tuple((need[:2], (need.library, f"NEW_{need.version}")) for need in elf.version_needs),
             undefine=tuple(Import(name, "libnew.so", "NEW_1", False) for name in exports[:1]),
             demote=frozenset(exports),

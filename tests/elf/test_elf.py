@@ -1,4 +1,4 @@
-"""Our ELF tables against pyelftools, which reads them through the section headers where we use the loader's."""
+"""Compare our ELF reader, which follows the dynamic section, with pyelftools, which follows the section headers."""
 
 import io
 import struct

@@ -8,7 +8,7 @@ from wheelfix._elf import append, image, strings, symbols
 from wheelfix._elf.append import edit_names
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import parse, read_elf
-from wheelfix._elf.image import Image, UnreadBytes
+from wheelfix._elf.image import Image, LazyBytes
 from wheelfix._elf.inplace import editing
 from wheelfix._elf.verify import content_changes
 
@@ -18,7 +18,7 @@ from support.lab import dynamic
 @given(st.integers(0, 5000), st.binary(min_size=1, max_size=5), st.integers(0, 6000), st.integers(0, 6000))
 def test_unread_bytes_behave_as_bytes(padding, wanted, start, stop):
     data = b"." * padding + wanted + b"." * 10 + wanted
-    unread = UnreadBytes(lambda offset, size: (data + wanted)[offset : offset + size], len(data))
+    unread = LazyBytes(lambda offset, size: (data + wanted)[offset : offset + size], len(data))
     assert (len(unread), unread[start:stop]) == (len(data), data[start:stop])
     assert unread.find(wanted, start) == data.find(wanted, start)
 

@@ -1,4 +1,4 @@
-"""Whichever editor a file goes through, it still finds what it found by position, and survives the same later tools."""
+"""After any editor, a file still finds its headers, notes and _DYNAMIC, and survives a later strip or patchelf."""
 
 import io
 import os
@@ -76,7 +76,7 @@ def edit(monkeypatch):
         with closing(Runtime(os.environ)) as runtime:
             patcher, source, facts = patch.Patcher(runtime), str(path), read_elf(str(path))
             if route.startswith("tables"):
-                tables = Edit(relink=tuple(link.name for link in facts.needed), plain_relocations=True)
+                tables = Edit(relink=tuple(entry.name for entry in facts.needed), plain_relocations=True)
                 source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch)[0].path
             soname = None if facts.is_program else "libouter-0123abcd.so.1"
             names = Edit(soname=soname, search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))
@@ -239,6 +239,14 @@ def test_a_library_whose_own_note_would_move_is_refused(lab, cc, arch, source):
     lab.refuse_with("cannot-patch", wheel, file="libouter.so.1", naming=["note"])
 
 
+@pytest.mark.parametrize("linker", ["gold", "lld", "mold"])
+def test_a_note_of_its_own_does_not_add_a_large_bss_to_the_file(lab, edit, linker):
+    outer = edit(library(lab, OWN_NOTE + "char large[300 << 20];\n" + READS_HEADERS, linker), "patchelf")
+    assert outer.stat().st_size < 1 << 20
+    for path in (outer, *after_each_strip(outer)):
+        assert (call(path), call(path, "count_dynamic")) == (42, 1), path.name
+
+
 @each_linker
 def test_patchelf_does_not_pad_a_library_that_is_aligned_to_2_mb(lab, edit, linker):
     outer = library(lab, PLAIN, linker, "-Wl,-z,max-page-size=0x200000")
@@ -248,8 +256,9 @@ def test_patchelf_does_not_pad_a_library_that_is_aligned_to_2_mb(lab, edit, link
     assert [call(path) for path in (outer, *after_each_strip(outer))] == [42] * 4
 
 
-def test_a_library_linked_with_omagic_survives_each_strip(lab, edit):
-    outer = edit(library(lab, "int outer(void) { return 42; }", "bfd", "-nostdlib", "-Wl,-N"), "patchelf")
+@each_route
+def test_a_library_linked_with_omagic_survives_each_strip(lab, edit, route):
+    outer = edit(library(lab, "int outer(void) { return 42; }", "bfd", "-nostdlib", "-Wl,-N"), route)
     assert [call(path) for path in (outer, *after_each_strip(outer))] == [42] * 4
 
 

@@ -1,1 +1,4 @@
-"""Read ELF files, edit them, and verify the edits."""
+"""Read ELF files, edit them, and verify the edits.
+
+Reading starts at `facts.read_elf`, and editing at `patch.Patcher`.
+"""

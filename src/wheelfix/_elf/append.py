@@ -1,7 +1,10 @@
-"""The appender: move dynamic tables that have grown to the end of the file. Code and data keep their addresses.
+"""The appender: write dynamic tables that have grown to the end of the file. Code and data keep their addresses.
 
-The tables get a new segment where there is room for its header, and otherwise extend the last one. The program headers
-never move: strip ruins a file that has them anywhere but at the front.
+patchelf holds twice a file's size in memory and writes all of it out again, which for a very large library takes
+longer than the rest of the repair. Appending touches only the headers and the loader's tables.
+
+The tables get a new PT_LOAD where there is room for its header, and otherwise extend the last one. The program headers
+never move: strip corrupts a file that has them anywhere but at the front.
 """
 
 import struct
@@ -10,9 +13,9 @@ from itertools import pairwise
 from wheelfix._elf import image as elf
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.image import LARGEST_PAGE, SHT_NOTE, ElfError, Image, Section, Segment, UnreadBytes, aligned
+from wheelfix._elf.image import LARGEST_PAGE, SHT_NOTE, ElfError, Image, LazyBytes, Section, Segment, aligned
 from wheelfix._elf.inplace import Editor, fit_dynamic, holds_headers, sections_in
-from wheelfix._elf.notes import has_own_notes
+from wheelfix._elf.notes import has_custom_notes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
@@ -20,26 +23,31 @@ _E_PHNUM = 56
 _FIRST_HEADER = 64
 #: The offset of vn_file in a Verneed entry.
 _VN_FILE = 4
-#: The tables and segments that only headers point at, so that they can make room.
+#: Only headers point at these tables and segments, so they can move to make room.
 _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF)
-_HOLDERS = (elf.PT_INTERP, elf.PT_NOTE)
-#: patchelf may add a segment for each of the SONAME, the RPATH and the NEEDED names, and a header for each note.
+_MOVABLE_SEGMENTS = (elf.PT_INTERP, elf.PT_NOTE)
+#: patchelf may add a segment each for the SONAME, the RPATH and the DT_NEEDED names, and a header for each note.
 _PATCHELF_SEGMENTS = 3
-#: In front, room is made for ours and for one of a later patchelf's. Before 0.19, patchelf makes no room itself where
+#: Room is made for our header and for one from a later patchelf. Before 0.19, patchelf makes no room itself where
 #: the first section in the table has moved to the end of the file, and writes over whatever follows the headers.
 _NEW_HEADERS = 2
 #: The loader writes to the dynamic section.
 _WRITABLE = elf.PF_R | elf.PF_W
-_MAX_PADDING = 256 << 20
-#: What old linkers align segments to.
+#: Extending a segment that has a .bss adds its whole size to the file. That is avoided above the first of these
+#: sizes, and not done for a .bss above the second.
+_SMALL_GROWTH, _MAX_PADDING = 1 << 20, 256 << 20
+#: The p_align that old linkers use on x86-64.
 _LARGEST_ALIGNMENT = 2 << 20
 _COPIED_AT_ONCE = 1 << 20
-#: Stands for the dynamic section among the tags of the tables that move.
+#: The key of the dynamic section itself among the tables that move.
 _DYNAMIC = elf.DT_NULL
 
 
 def edit_names(editor: Editor, before: Elf, edit: Edit) -> None:
-    """Carry out an edit. Raises ElfError, with the file half done, where that takes patchelf."""
+    """Apply an edit of names, search path and flags, in place if nothing grows.
+
+    Raises ElfError, with the file half edited, where only patchelf can do it.
+    """
     editor.place_sections()
     editor.remove_needed(edit.unlink)
     if edit.clear_execstack:
@@ -54,16 +62,17 @@ def edit_names(editor: Editor, before: Elf, edit: Edit) -> None:
     editor.erase_strings(edit.stale_paths(before))
 
 
-def is_crowded(image: Image) -> bool:
-    """Tell whether patchelf's new program headers could reach something that is found by its address.
+def has_no_header_room(image: Image) -> bool:
+    """Tell whether patchelf's new program headers could reach a custom note, code or data.
 
-    patchelf moves a note out of their way, and moves the headers out of the way of code or data.
+    patchelf would move the note, or move the headers away from the front of the file.
     """
     number = image.phnum + sum(section.type == SHT_NOTE for section in image.sections) + _PATCHELF_SEGMENTS
     interpreter = image.segment(elf.PT_INTERP)
     end = _FIRST_HEADER + number * _HEADER.size
     return any(
-        has_own_notes(image, s) or (s.type == elf.SHT_PROGBITS and not (interpreter and s.offset == interpreter.offset))
+        has_custom_notes(image, s)
+        or (s.type == elf.SHT_PROGBITS and not (interpreter and s.offset == interpreter.offset))
         for s in image.sections
         if s.offset <= end
     )
@@ -78,18 +87,18 @@ class DynamicTables:
         self.sections = list(self.image.sections)
         self._segments = list(self.image.segments)
         self._added_strings = b""
-        self._moved: dict[int, tuple[bytes | UnreadBytes, int | None]] = {}
-        self._names_row, self._names = self.image.shstrndx, self.image.section_names
+        self._moved: dict[int, tuple[bytes | LazyBytes, int | None]] = {}
+        self._names_index, self._names = self.image.shstrndx, self.image.section_names
 
     @property
-    def _strings(self) -> UnreadBytes:
+    def _strings(self) -> LazyBytes:
         """The new string table: the old one, which may be too large to hold, and then the additions."""
         old, added = self.image.string_table, self._added_strings
 
         def read_at(offset: int, size: int) -> bytes:
             return old[offset : offset + size] + added[max(0, offset - len(old)) : max(0, offset + size - len(old))]
 
-        return UnreadBytes(read_at, len(old) + len(added))
+        return LazyBytes(read_at, len(old) + len(added))
 
     def string(self, text: str) -> int:
         """Return a string's offset in the new string table, adding it if needed."""
@@ -112,31 +121,32 @@ class DynamicTables:
             self.dynamic.append((tag, value))
 
     def drop(self, *tags: int) -> None:
-        """Remove the dynamic entries with these tags."""
         self.dynamic = [entry for entry in self.dynamic if entry[0] not in tags]
 
     def section_at(self, address: int | None) -> int | None:
         """Return the index of the section at an address, skipping empty ones that share it."""
-        rows = [row for row, s in enumerate(self.image.sections) if s.address == address and s.flags & elf.SHF_ALLOC]
-        # .tbss takes no room, so it too starts where the next section does.
-        return next((r for r in rows if self.sections[r].size and self.sections[r].type != elf.SHT_NOBITS), None)
+        indexes = [
+            index for index, s in enumerate(self.image.sections) if s.address == address and s.flags & elf.SHF_ALLOC
+        ]
+        # .tbss takes no space, so it has the same address as the next section.
+        return next((n for n in indexes if self.sections[n].size and self.sections[n].type != elf.SHT_NOBITS), None)
 
     def section_named(self, name: bytes) -> int | None:
-        """Return the index of the section of this name."""
-        return next((row for row, s in enumerate(self.sections) if self._names.startswith(name + b"\0", s.name)), None)
+        return next(
+            (index for index, s in enumerate(self.sections) if self._names.startswith(name + b"\0", s.name)), None
+        )
 
-    def rename(self, row: int, name: bytes) -> None:
-        """Rename the section at this index."""
+    def rename(self, index: int, name: bytes) -> None:
         if self._names:
-            self.sections[row] = self.sections[row]._replace(name=len(self._names))
+            self.sections[index] = self.sections[index]._replace(name=len(self._names))
             self._names += name + b"\0"
 
-    def move(self, tag: int, data: bytes | UnreadBytes, row: int | None = None, info: int | None = None) -> None:
+    def move(self, tag: int, data: bytes | LazyBytes, index: int | None = None, info: int | None = None) -> None:
         """Replace the table that this dynamic entry points at. Tables are laid out in the order of these calls."""
-        row = self.section_at(self.image.tags.get(tag)) if row is None else row
-        if row is not None and info is not None:
-            self.sections[row] = self.sections[row]._replace(info=info)
-        self._moved[tag] = data, row
+        index = self.section_at(self.image.tags.get(tag)) if index is None else index
+        if index is not None and info is not None:
+            self.sections[index] = self.sections[index]._replace(info=info)
+        self._moved[tag] = data, index
         if tag != _DYNAMIC:
             self.set(tag, 0)
 
@@ -157,89 +167,95 @@ class DynamicTables:
         page = min(max(elf.SMALLEST_PAGE, *(load.align for load in image.loads)), LARGEST_PAGE)
         last = next(segment for segment in reversed(self._segments) if segment.type == elf.PT_LOAD)
         address = aligned(max(load.address + load.memory_size for load in image.loads), page)
-        in_the_way = self._spans_to_move(last)
-        if in_the_way is None:
-            load = self._extensible(last, page)
+        displaced = self._make_header_room(last)
+        if displaced is None:
+            load = self._extensible_segment(last, page)
             offset = max(load.offset + address - load.address, aligned(image.size, 8))
         else:
             offset = aligned(image.size, page)
             load = Segment(elf.PT_LOAD, _WRITABLE, offset, address, 0, 0, page)
-        end = self._write_tables(offset, load.address - load.offset, in_the_way or [])
+        end = self._write_tables(offset, load.address - load.offset, displaced or [])
         if self._names:
             # The names go last, since patchelf aborts on a program whose last section is one that it must replace.
-            names = self.sections[self._names_row]
-            self.sections[self._names_row] = names._replace(offset=end, size=len(self._names))
+            names = self.sections[self._names_index]
+            self.sections[self._names_index] = names._replace(offset=end, size=len(self._names))
             editor.write(end, self._names)
         # Left as they are, the old strings would keep the build's RPATH in the file.
-        self._blank(image.table(elf.DT_STRTAB, "string table"), len(image.string_table))
+        self._zero(image.table(elf.DT_STRTAB, "string table"), len(image.string_table))
 
-        row, load = (
+        index, load = (
             self._segments.index(last),
             load._replace(file_size=end - load.offset, memory_size=end - load.offset),
         )
-        if in_the_way is None:
+        if displaced is None:
             self._move_segment(last, load.offset)
-            self._segments[row] = load
+            self._segments[index] = load
         else:
-            self._segments.insert(row + 1, load)
+            self._segments.insert(index + 1, load)
         self._write_headers()
         if fitted is None:
             editor.restore_dynamic(old_dynamic)
         else:
             editor.write_dynamic(old_dynamic, self.dynamic)
 
-    def _write_tables(self, offset: int, bias: int, in_the_way: list[tuple[int, int]]) -> int:
-        """Write all that moves from this offset on, and return its end. An offset plus `bias` is its address."""
+    def _write_tables(self, offset: int, bias: int, displaced: list[tuple[int, int]]) -> int:
+        """Write all that moves from this offset on, and return its end. `bias` is address minus offset."""
         # A table goes first. strip misplaces a segment that starts where a note or the dynamic section does.
-        for tag, (data, row) in self._moved.items():
+        for tag, (data, index) in self._moved.items():
             if tag != _DYNAMIC:
                 self.set(tag, offset + bias)
-                offset = self._write_table(offset, bias, data, row)
-        for start, end in in_the_way:
+                offset = self._write_table(offset, bias, data, index)
+        for start, end in displaced:
             offset += (start - offset) % 8
-            self._shift(start, end, offset, offset + bias)
+            self._relocate_span(start, end, offset, offset + bias)
             offset = aligned(offset + end - start, 8)
         if _DYNAMIC in self._moved:
             data = b"".join(struct.pack("<QQ", *entry) for entry in [*self.dynamic, (elf.DT_NULL, 0)])
-            self._put(Segment(elf.PT_DYNAMIC, _WRITABLE, offset, offset + bias, len(data), len(data), 8))
+            self._replace_segment(Segment(elf.PT_DYNAMIC, _WRITABLE, offset, offset + bias, len(data), len(data), 8))
             offset = self._write_table(offset, bias, data, self._moved[_DYNAMIC][1])
         return offset
 
-    def _write_table(self, offset: int, bias: int, data: bytes | UnreadBytes, row: int | None) -> int:
-        if row is not None:
-            self.sections[row] = self.sections[row]._replace(address=offset + bias, offset=offset, size=len(data))
+    def _write_table(self, offset: int, bias: int, data: bytes | LazyBytes, index: int | None) -> int:
+        if index is not None:
+            self.sections[index] = self.sections[index]._replace(address=offset + bias, offset=offset, size=len(data))
         self._write(offset, data)
-        self._blank(offset + len(data), -len(data) % 8)
+        self._zero(offset + len(data), -len(data) % 8)
         return aligned(offset + len(data), 8)
 
-    def _write(self, offset: int, data: bytes | UnreadBytes) -> None:
+    def _write(self, offset: int, data: bytes | LazyBytes) -> None:
         for start in range(0, len(data), _COPIED_AT_ONCE):
             self._editor.write(offset + start, data[start : start + _COPIED_AT_ONCE])
 
-    def _blank(self, offset: int, size: int) -> None:
-        self._write(offset, UnreadBytes(lambda _, length: bytes(length), size))
+    def _zero(self, offset: int, size: int) -> None:
+        self._write(offset, LazyBytes(lambda _, length: bytes(length), size))
 
     def _drop_emptied_segments(self) -> None:
-        """Remove the segments that held only tables which now move, as patchelf's do. GNU strip ruins an empty one."""
-        image, moved = self.image, {row for _, row in self._moved.values()}
+        """Remove each PT_LOAD that held only tables which now move. GNU strip corrupts a file with an empty one."""
+        image, moved = self.image, {index for _, index in self._moved.values()}
         for load in image.loads[1:]:
-            if (rows := sections_in(image, load)) and rows <= moved and not holds_headers(image, load):
+            if (held := sections_in(image, load)) and held <= moved and not holds_headers(image, load):
                 self._segments.remove(load)
 
-    def _spans_to_move(self, last: Segment) -> list[tuple[int, int]] | None:
-        """Return the spans that must move to fit another program header, or None to extend the last segment.
+    def _make_header_room(self, last: Segment) -> list[tuple[int, int]] | None:
+        """Return the file ranges that must move for another PT_LOAD header, or None to extend the last segment.
 
-        A file's own note stays if it can: its code may read it by address, and Crashpad's holds a distance from itself.
+        A custom note stays if it can: code may read it by address, and Crashpad's holds an offset from itself.
         """
         if len(self._segments) < len(self.image.segments):
             return []
-        spans = self._in_the_way()
+        spans = self._spans_behind_headers()
         moving = (s for s in self.image.sections if any(start <= s.offset < end for start, end in spans or ()))
-        can_extend = last.memory_size - last.file_size <= _MAX_PADDING
-        return None if can_extend and any(has_own_notes(self.image, section) for section in moving) else spans
+        if spans is not None and not any(has_custom_notes(self.image, section) for section in moving):
+            return spans
+        bss, headers = last.memory_size - last.file_size, self.image.segment(elf.PT_PHDR)
+        if bss and last.memory_size > _SMALL_GROWTH and headers and not self.image.segment(elf.PT_INTERP):
+            # Only a program needs PT_PHDR. GNU ld gives a library none, and the other linkers' can make way.
+            self._segments.remove(headers)
+            return []
+        return None if bss <= _MAX_PADDING else spans
 
-    def _in_the_way(self) -> list[tuple[int, int]] | None:
-        """Return the spans that more program headers would overwrite, or None unless all are tables or notes."""
+    def _spans_behind_headers(self) -> list[tuple[int, int]] | None:
+        """Return the file ranges that more program headers would overwrite, or None unless all of them can move."""
         image = self.image
         start = image.phoff + len(image.segments) * _HEADER.size
         end, first = start + _NEW_HEADERS * _HEADER.size, image.loads[0]
@@ -251,43 +267,45 @@ class DynamicTables:
             or first.file_size < end
         ):
             return None
-        moved = {row for _, row in self._moved.values()}
+        moved = {index for _, index in self._moved.values()}
         pointed_at = {image.tags.get(tag) for tag in _MOVABLE}
         spans = set()
-        for row, s in enumerate(image.sections):
-            if row in moved or s.type == elf.SHT_NOBITS or not s.size or s.offset >= end:
+        for index, s in enumerate(image.sections):
+            if index in moved or s.type == elf.SHT_NOBITS or not s.size or s.offset >= end:
                 continue
-            holders = [h for h in image.segments if h.type in _HOLDERS and 0 <= s.offset - h.offset < h.file_size]
+            holders = [
+                h for h in image.segments if h.type in _MOVABLE_SEGMENTS and 0 <= s.offset - h.offset < h.file_size
+            ]
             if not holders and s.address not in pointed_at:
                 return None
             low, size = max([(s.offset, s.size), *((h.offset, h.file_size) for h in holders)], key=lambda span: span[1])
             spans.add((low, low + size))
-        return sorted(spans) if self._stand_apart(sorted(spans)) else None
+        return sorted(spans) if self._are_disjoint(sorted(spans)) else None
 
-    def _stand_apart(self, spans: list[tuple[int, int]]) -> bool:
+    def _are_disjoint(self, spans: list[tuple[int, int]]) -> bool:
         """Tell whether no span overlaps another or cuts a section in two. The loader ignores a section's size."""
         sections = [s for s in self.image.sections if s.type != elf.SHT_NOBITS]
         return all(end <= start for (_, end), (start, _) in pairwise(spans)) and not any(
             start <= s.offset < end < s.offset + s.size for start, end in spans for s in sections
         )
 
-    def _shift(self, start: int, end: int, offset: int, address: int) -> None:
-        """Copy a span of the file, and point all that describes it at the copy."""
+    def _relocate_span(self, start: int, end: int, offset: int, address: int) -> None:
+        """Copy a range of the file, and point its section headers, segments and dynamic entries at the copy."""
         self._editor.write(offset, self.image.read(start, end - start, "first sections"))
-        for row, section in enumerate(self.image.sections):
+        for index, section in enumerate(self.image.sections):
             if start <= section.offset < end and section.size and section.type != elf.SHT_NOBITS:
                 within = section.offset - start
-                self.sections[row] = section._replace(offset=offset + within, address=address + within)
+                self.sections[index] = section._replace(offset=offset + within, address=address + within)
                 for tag in (tag for tag in _MOVABLE if (tag, section.address) in self.dynamic):
                     self.set(tag, address + within)
                     # A hash table hardly compresses, so a second copy would add to the wheel's size.
-                    self._blank(section.offset, section.size)
-        for row, segment in enumerate(self.image.segments):
-            if start <= segment.offset < end and segment.type in (*_HOLDERS, elf.PT_GNU_PROPERTY):
+                    self._zero(section.offset, section.size)
+        for index, segment in enumerate(self.image.segments):
+            if start <= segment.offset < end and segment.type in (*_MOVABLE_SEGMENTS, elf.PT_GNU_PROPERTY):
                 within = segment.offset - start
-                self._segments[row] = segment._replace(offset=offset + within, address=address + within)
+                self._segments[index] = segment._replace(offset=offset + within, address=address + within)
 
-    def _extensible(self, last: Segment, page: int) -> Segment:
+    def _extensible_segment(self, last: Segment, page: int) -> Segment:
         """Return the last segment at an offset from which it can grow to the end of the file and beyond."""
         if last.flags & elf.PF_X and not last.flags & elf.PF_W:
             raise ElfError("has no room for another program header, and ends with its code")
@@ -296,36 +314,36 @@ class DynamicTables:
             raise ElfError(f"would grow by {size_text(zeros)}, the size of its static arrays")
         if not zeros:
             return last
-        # Its zeroed data must now come from the file, where other sections follow the segment.
+        # Its .bss must now be stored in the file, but other sections follow the segment there, so it moves to the end.
         page = max(page, min(last.align, _LARGEST_ALIGNMENT))
         return last._replace(offset=self.image.size + (last.address - self.image.size) % page)
 
     def _move_segment(self, load: Segment, offset: int) -> None:
-        """Give a segment's bytes this file offset, and make its zeroed sections ordinary ones."""
+        """Move a segment to this file offset, and turn its SHT_NOBITS sections into SHT_PROGBITS."""
         if offset == load.offset:
             return
         if holds_headers(self.image, load):
             raise ElfError("has its program headers among its data")
         self._editor.copy(load.offset, load.file_size, offset)
-        self._blank(load.offset, load.file_size)
+        self._zero(load.offset, load.file_size)
         bias = load.address - offset
-        for row, section in enumerate(self.sections):
+        for index, section in enumerate(self.sections):
             if section.flags & elf.SHF_ALLOC and _holds(load, section.address):
                 is_zeroed = section.type == elf.SHT_NOBITS and not section.flags & elf.SHF_TLS
                 kind = elf.SHT_PROGBITS if is_zeroed else section.type
-                self.sections[row] = section._replace(offset=section.address - bias, type=kind)
-        for row, segment in enumerate(self._segments):
+                self.sections[index] = section._replace(offset=section.address - bias, type=kind)
+        for index, segment in enumerate(self._segments):
             if segment.memory_size and _holds(load, segment.address):
-                self._segments[row] = segment._replace(offset=segment.address - bias)
+                self._segments[index] = segment._replace(offset=segment.address - bias)
 
-    def _put(self, new: Segment) -> None:
+    def _replace_segment(self, new: Segment) -> None:
         self._segments = [new if segment.type == new.type else segment for segment in self._segments]
 
     def _write_headers(self) -> None:
         image, editor = self.image, self._editor
         if headers := image.segment(elf.PT_PHDR):
             size = len(self._segments) * _HEADER.size
-            self._put(headers._replace(file_size=size, memory_size=size))
+            self._replace_segment(headers._replace(file_size=size, memory_size=size))
         editor.write(image.phoff, b"".join(_HEADER.pack(*s[:4], s.address, *s[4:]) for s in self._segments))
         editor.write(_E_PHNUM, struct.pack("<H", len(self._segments)))
         editor.write(image.shoff, b"".join(map(self._pack, self.sections)))
@@ -351,9 +369,9 @@ def _append_names(editor: Editor, edit: Edit) -> None:
 
 def _rename_needed(editor: Editor, tables: DynamicTables, renames: dict[str, str]) -> None:
     image = tables.image
-    for row, (tag, value) in enumerate(image.dynamic):
-        if tag in elf.LINK_TAGS and (name := renames.get(image.string(value))):
-            tables.dynamic[row] = tag, tables.string(name)
+    for index, (tag, value) in enumerate(image.dynamic):
+        if tag in elf.DEPENDENCY_TAGS and (name := renames.get(image.string(value))):
+            tables.dynamic[index] = tag, tables.string(name)
     for record in image.need_records:
         if name := renames.get(record.library):
             editor.write(record.offset + _VN_FILE, struct.pack("<I", tables.string(name)))

@@ -19,7 +19,7 @@ class Arch(NamedTuple):
 
     @property
     def qemu(self) -> str:
-        """The program that emulates it."""
+        """The name of its QEMU user-mode emulator."""
         return "qemu-" + {"i686": "i386", "armv7l": "arm"}.get(self.name, self.name)
 
 
@@ -48,7 +48,7 @@ _EF_ARM_ABI_FLOAT_SOFT = 0x200
 
 
 def arch_name(machine: int, bits: int, big_endian: bool, flags: int) -> str | None:
-    """Name the architecture of an ELF header, or return None if it is no CPU."""
+    """Name the architecture of an ELF header, or return None if it is not a CPU's."""
     name = _BY_HEADER.get((machine, bits, big_endian))
     if name == "armv7l" and flags & _EF_ARM_ABI_FLOAT_SOFT:
         return "soft-float arm"

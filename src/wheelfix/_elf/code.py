@@ -16,8 +16,8 @@ from wheelfix._elf.symbols import SYMBOL_SIZE, Symbols, numbers, symbol_entries
 #: How .eh_frame_hdr begins as every linker writes it: version 1, and a table of 32-bit offsets from the header.
 _TABLE_FORMAT = b"\x01\x1b\x03\x3b"
 _WINDOWS, _WINDOW_BYTES = 16, 4096
-#: So many functions are searched for the patterns, and so many of those that match are kept.
-_FUNCTIONS, _DECODED, _FUNCTION_BYTES = 400, 80, 2048
+#: How many functions are searched for the patterns, how many of the matches are kept, and how much of each.
+_FUNCTIONS_SEARCHED, _FUNCTIONS_DECODED, _FUNCTION_BYTES = 400, 80, 2048
 _CHANCE_MATCHES = 8
 _CPUID, _CPUID_SITES, _SEARCHED_BYTES = b"\x0f\xa2", 100, 1 << 20
 #: vzeroupper; moves, xor and arithmetic with a two-byte VEX prefix; the same and BMI with the other prefixes.
@@ -99,9 +99,9 @@ def _sample_functions(image: Image) -> CodeSample | None:
     code = range(text.start + shift, text.stop + shift)
     if not _looks_like_avx(image, code):
         return None
-    # Each row holds where a function starts, and where its unwinding record lies, relative to the header.
+    # Each entry holds the address of a function and of its FDE, relative to the header.
     rows = numbers("i", image.read(table + 12, 8 * number, "function table"), image)
-    origin, step = header.address + shift, 2 * (number // _FUNCTIONS + 1)
+    origin, step = header.address + shift, 2 * (number // _FUNCTIONS_SEARCHED + 1)
     pairs = [(origin + start, header.address + at) for start, at in zip(rows[::step], rows[1::step], strict=True)]
     functions = _vector_functions([_function(image, start, at, code) for start, at in pairs if start in code])
     if not functions:
@@ -119,7 +119,7 @@ def _looks_like_avx(image: Image, code: range) -> bool:
 
 
 def _function(image: Image, start: int, record: int, code: range) -> bytes:
-    """Read no more than the function's own length, since assemblers put tables between functions."""
+    """Read a function, up to the length in its FDE, since assemblers put tables between functions."""
     (size,) = image.unpack("I", image.offset_of(record, "unwinding record") + 12, "unwinding record")
     return image.read(start, min(size, _FUNCTION_BYTES, code.stop - start), "code")
 
@@ -131,7 +131,7 @@ def _vector_functions(functions: list[bytes]) -> tuple[bytes, ...]:
     with_vex = sum(has_vex for _, has_vex in kinds)
     if not with_vex or len(kinds) - with_vex > with_vex + _CHANCE_MATCHES:
         return ()
-    return tuple(code for code, _ in kinds[:: len(kinds) // _DECODED + 1])
+    return tuple(code for code, _ in kinds[:: len(kinds) // _FUNCTIONS_DECODED + 1])
 
 
 def _cpuid_sites(image: Image, starts: list[int], code: range) -> tuple[bytes, ...]:

@@ -1,4 +1,4 @@
-"""Read what a file demands of the loader that maps and relocates it. `_loader/rejections.py` says which refuse."""
+"""Read which loader features a file needs, and whether loading it changes the floating-point mode."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _DF_1_NOOPEN = 0x40
 _OSABI_NONE, _OSABI_GNU, _OSABI_ARM_AEABI = 0, 3, 64
 #: glibc numbers its extensions, such as unique symbols, in the ABI version. No architecture has got this far.
 _GNU_ABI_VERSIONS = 4
-#: By machine: the relocations of an initial-exec variable, and that of an indirect function.
+#: By e_machine: the relocation types for an initial-exec variable, and the IRELATIVE type.
 _RELOCATIONS = {
     3: ((14, 37), 42),
     21: ((73,), 248),
@@ -29,7 +29,7 @@ _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 25, 27
 _RELA_SIZE = 24
 #: GCC links crtfastmath.o after the other objects and Clang before them, so only the table's ends need a look.
 _AT_EACH_END = 16
-#: The whole function is shorter than this.
+#: crtfastmath.o's constructor is shorter than this.
 _CODE_BYTES = 32
 _MXCSR_INSTRUCTION, _FLUSH_AND_ZERO_BITS = b"\x0f\xae", (0x8040).to_bytes(4, "little")
 #: mov w0 or x0, #0x1000000; msr fpcr, x0
@@ -38,15 +38,15 @@ _SET_FPCR_FLUSH = (bytes.fromhex("0020a052 00441bd5"), bytes.fromhex("0020a0d2 0
 _ENDBR64, _BTI = bytes.fromhex("f30f1efa"), bytes.fromhex("5f2403d5")
 
 
-class Demands(NamedTuple):
-    """What a file asks of a loader, besides libraries and symbols. The defaults ask nothing."""
+class LoaderRequirements(NamedTuple):
+    """What a file needs of a loader, besides libraries and symbols. The defaults need nothing."""
 
-    #: The field of the ELF header that is not as Linux has it.
+    #: The field of the ELF header whose value glibc rejects.
     foreign_header: str | None = None
     no_dlopen: bool = False
     no_dynamic_section: bool = False
     read_only_dynamic: bool = False
-    #: Whether a segment's place in its page differs between the file and memory.
+    #: Whether a segment's offset and address are not congruent modulo the page size.
     shifted_segments: bool = False
     #: Whether a segment declares an alignment of less than a page.
     loose_segments: bool = False
@@ -54,26 +54,26 @@ class Demands(NamedTuple):
     #: The size and alignment of its thread-local storage.
     tls_size: int = 0
     tls_alignment: int = 1
-    #: Whether it reaches its own thread-local storage by the initial-exec model, which makes all of that static.
+    #: Whether it accesses its own thread-local storage by the initial-exec model, which makes all of that static.
     initial_exec: bool = False
-    #: The variables of other files that it reaches so.
+    #: The variables of other files that it accesses by that model.
     initial_exec_imports: tuple[str, ...] = ()
 
 
-NO_DEMANDS = Demands()
+NO_REQUIREMENTS = LoaderRequirements()
 
 
-def read_demands(image: Image, symbols: Symbols) -> Demands:
-    """Read a file's demands. Relocation tables that are damaged count as empty, since a program may not use them."""
+def read_requirements(image: Image, symbols: Symbols) -> LoaderRequirements:
+    """Damaged relocation tables count as empty, since a program may not use them."""
     dynamic, tls = image.segment(elf.PT_DYNAMIC), image.segment(elf.PT_TLS)
     initial_exec, indirect = _RELOCATIONS.get(image.machine, ((), 0))
     found: set[tuple[int, int]] = set()
     with suppress(ElfError):
         found.update(_relocations(image, (*initial_exec, indirect)) if indirect else ())
-    rows = {row for kind, row in found if kind != indirect and row < len(symbols.infos)}
-    named = {symbols.name(row) for row in rows}
+    rows = {index for kind, index in found if kind != indirect and index < len(symbols.infos)}
+    named = {symbols.name(index) for index in rows}
     imported = sorted(symbol.name for symbol in symbols.imports if symbol.name in named) if named else []
-    return Demands(
+    return LoaderRequirements(
         foreign_header=_foreign_header(image),
         no_dlopen=bool(image.tags.get(elf.DT_FLAGS_1, 0) & _DF_1_NOOPEN),
         no_dynamic_section=dynamic is None,
@@ -90,7 +90,7 @@ def read_demands(image: Image, symbols: Symbols) -> Demands:
 
 
 def flushes_subnormals(image: Image, arch: str) -> bool:
-    """Tell whether a file for x86_64 or aarch64 has that constructor.
+    """Tell whether a file has the constructor of -ffast-math (crtfastmath.o). Only x86_64 and aarch64 are known.
 
     The same instructions elsewhere prove nothing: a library may have a function that sets the mode on request.
     """
@@ -118,25 +118,25 @@ def _foreign_header(image: Image) -> str | None:
 
 
 def _is_writable(image: Image, address: int) -> bool:
-    # A page is mapped whole, so an address just past a segment's end is still its.
+    # Whole pages are mapped, so an address just past a segment's end still belongs to it.
     below = [load for load in image.loads if load.address <= address]
     return bool(below) and bool(max(below, key=lambda load: load.address).flags & elf.PF_W)
 
 
 def _relocations(image: Image, kinds: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """Yield the type and the symbol's row of each relocation of these types."""
+    """Yield the type and the symbol index of each relocation of these types."""
     word, symbol_shift = image.bits // 8, 32 if image.bits == 64 else 8
     for start, entries, words, relative in image.relocation_tables():
         size = words * word
         # The relative relocations come first, and are nearly all of a large library's.
         for first in range(relative, entries, _ROWS_AT_ONCE):
             table = image.read(start + first * size, min(_ROWS_AT_ONCE, entries - first) * size, "relocation table")
-            # Searching the column of each type's lowest byte spares a Python loop over every row.
+            # Searching a slice that holds each type's lowest byte spares a Python loop over every relocation.
             column = table[2 * word - 1 if image.big_endian else word :: size]
             for kind in kinds:
-                row = -1
-                while (row := column.find(kind & 0xFF, row + 1)) >= 0:
-                    field = table[row * size + word : row * size + 2 * word]
+                index = -1
+                while (index := column.find(kind & 0xFF, index + 1)) >= 0:
+                    field = table[index * size + word : index * size + 2 * word]
                     symbol, found = divmod(
                         int.from_bytes(field, "big" if image.big_endian else "little"), 1 << symbol_shift
                     )
@@ -160,9 +160,9 @@ def _pointer_at(image: Image, address: int) -> int:
     # lld leaves the pointer empty. Its value is the addend of a relative relocation, and those are sorted.
     table = image.table(elf.DT_RELA, "relocation table")
 
-    def relocation(row: int) -> tuple[int, ...]:
-        return image.unpack("3Q", table + row * _RELA_SIZE, "relocation table")
+    def relocation(index: int) -> tuple[int, ...]:
+        return image.unpack("3Q", table + index * _RELA_SIZE, "relocation table")
 
     rows = range(min(image.tags.get(elf.DT_RELACOUNT, 0), image.size // _RELA_SIZE))
-    place, _, addend = relocation(bisect_left(rows, address, key=lambda row: relocation(row)[0]))
+    place, _, addend = relocation(bisect_left(rows, address, key=lambda index: relocation(index)[0]))
     return addend if place == address else 0

@@ -1,4 +1,4 @@
-"""The record of what is to change in one ELF file."""
+"""`Edit`: the changes to make to one ELF file, as data."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._elf.symbols import Import
 
-#: A library's name as the file spells it, and one of its versions.
+#: A DT_NEEDED name, and one of that library's symbol versions.
 LibraryVersion = tuple[str, str]
 
 
@@ -26,25 +26,25 @@ class Edit(NamedTuple):
     interpreter: str | None = None
     clear_execstack: bool = False
 
-    #: The names of all its links afterwards, in order. This has the dynamic tables rewritten, which the fields
+    #: All its DT_NEEDED names afterwards, in order. This has the dynamic tables rewritten, which the fields
     #: below need, and which only 64-bit little-endian files allow.
     relink: tuple[str, ...] | None = None
-    #: Imports that become other imports.
+    #: Undefined symbols that get another name or version.
     rebind: tuple[tuple[Import, Import], ...] = ()
-    #: Imports that replace the file's own definitions of the same name.
+    #: Definitions that become undefined symbols, to be taken from another library.
     undefine: tuple[Import, ...] = ()
     #: STB_GNU_UNIQUE definitions that become ordinary ones.
     demote: frozenset[str] = frozenset()
-    #: Version needs that become others, along with their symbols, or that are dropped.
+    #: Verneed entries that are replaced, along with their symbols' versions, or dropped.
     versions: tuple[tuple[LibraryVersion, LibraryVersion | None], ...] = ()
-    #: Put before the name of each version that the file defines.
+    #: A prefix for the name of each version that the file defines.
     version_prefix: str = ""
     #: Whether its relocations must suit a loader older than glibc 2.36.
     plain_relocations: bool = False
 
     @property
     def adds_names(self) -> bool:
-        """Whether a new name must be added to the file."""
+        """Whether the file gets a new SONAME, search path, DT_NEEDED name or interpreter."""
         return bool(self.soname or self.search_path or self.renames or self.interpreter)
 
     def with_tables_of(self, other: "Edit") -> "Edit":
@@ -59,14 +59,14 @@ class Edit(NamedTuple):
         )
 
     def needed_after(self, before: Elf) -> tuple[NeededEntry, ...]:
-        """Return the file's links once `renames` and `unlink` are applied."""
+        """Return the file's DT_NEEDED entries once `renames` and `unlink` are applied."""
         renames = dict(self.renames)
         return tuple(
             NeededEntry(renames.get(name, name), tag) for name, tag in before.needed if name not in self.unlink
         )
 
     def stale_paths(self, before: Elf) -> list[str]:
-        """List the paths of the build that the file no longer uses, and that are to be erased from its strings."""
+        """List the build machine's paths that the file no longer uses, which are erased from its string table."""
         stale = [name for name in (*dict(self.renames), *self.unlink) if "/" in name]
         stale += [before.soname] if self.soname and before.soname and "/" in before.soname else []
         if self.search_path is not None:

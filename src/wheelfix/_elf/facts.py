@@ -1,4 +1,4 @@
-"""Parse an ELF file into the facts that the rest of wheelfix uses."""
+"""Parse an ELF file into `Elf`, the record that the rest of wheelfix uses."""
 
 import os
 import struct
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.arch import ARCHES, arch_name
-from wheelfix._elf.demands import NO_DEMANDS, Demands, flushes_subnormals, read_demands
+from wheelfix._elf.demands import NO_REQUIREMENTS, LoaderRequirements, flushes_subnormals, read_requirements
 from wheelfix._elf.image import ElfError, Image, VersionNeed
 from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols
@@ -18,7 +18,7 @@ _NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
 
 
 class NeededEntry(NamedTuple):
-    """A library that the loader loads for a file: DT_NEEDED, DT_FILTER or DT_AUXILIARY."""
+    """A dependency in the dynamic section: DT_NEEDED, or the rarer DT_FILTER or DT_AUXILIARY."""
 
     name: str
     tag: int = elf.DT_NEEDED
@@ -29,7 +29,7 @@ class NeededEntry(NamedTuple):
 
 
 class Elf(NamedTuple):
-    """The facts about one program or shared library."""
+    """What is known about one program or shared library."""
 
     arch: str
     is_program: bool
@@ -43,16 +43,16 @@ class Elf(NamedTuple):
     version_needs: tuple[VersionNeed, ...]
     symbols: Symbols
     packed_relocations: bool
-    #: The x86 ISA level that a note demands: 1 is the baseline, 4 is x86-64-v4.
+    #: The x86 ISA level in its GNU property note: 1 is the baseline, 4 is x86-64-v4.
     isa_level: int
     executable_stack: bool
     #: The largest page size under which every segment can be mapped.
     alignment: int
     has_sections: bool
     strippable: Strippable = Strippable()
-    #: Bytes after the end of everything that the headers describe, padding aside.
+    #: The number of bytes appended after everything that the headers describe, unless they are only padding.
     payload: int = 0
-    demands: Demands = NO_DEMANDS
+    demands: LoaderRequirements = NO_REQUIREMENTS
     #: Whether loading it makes the whole process flush subnormal numbers to zero.
     flushes_subnormals: bool = False
 
@@ -63,7 +63,7 @@ class Elf(NamedTuple):
 
 
 def read_elf(path: str) -> Elf | None:
-    """Parse the file at a path, as `parse` does."""
+    """Parse the file at a path, as `parse` does. Raises ElfError if it is not ELF."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return parse(Image.of_descriptor(fd))
@@ -78,9 +78,9 @@ def read_if_elf(path: StrPath) -> Elf | None:
 
 
 def parse(image: Image, in_full: bool = True) -> Elf | None:
-    """Read a binary's facts. Return None for data: GPU code, an object file, a core dump or split debug information.
+    """Parse a program or shared library. Return None for GPU code, an object file, a core dump or a debug file.
 
-    Unless `in_full`, it is only for comparing two files: the imports and the fields from `strippable` on are left out.
+    Without `in_full`, the imports and the fields from `strippable` on are left out, which is enough to verify an edit.
     """
     arch = arch_name(image.machine, image.bits, image.big_endian, image.flags)
     if arch is None or image.type not in (elf.ET_EXEC, elf.ET_DYN) or _is_debug_file(image):
@@ -108,9 +108,11 @@ def parse(image: Image, in_full: bool = True) -> Elf | None:
         size=image.size,
         interpreter=interpreter,
         soname=soname,
-        needed=tuple(NeededEntry(image.string(value), tag) for tag, value in image.dynamic if tag in elf.LINK_TAGS),
-        rpath=_entries(image, elf.DT_RPATH),
-        runpath=_entries(image, elf.DT_RUNPATH),
+        needed=tuple(
+            NeededEntry(image.string(value), tag) for tag, value in image.dynamic if tag in elf.DEPENDENCY_TAGS
+        ),
+        rpath=_search_path(image, elf.DT_RPATH),
+        runpath=_search_path(image, elf.DT_RUNPATH),
         no_default_directories=bool(flags & _DF_1_NODEFLIB),
         version_needs=tuple(need for record in image.need_records for need in record.needs),
         symbols=symbols,
@@ -124,8 +126,8 @@ def parse(image: Image, in_full: bool = True) -> Elf | None:
         return facts
     return facts._replace(
         strippable=find_strippable(image),
-        payload=_payload(image, end),
-        demands=read_demands(image, symbols),
+        payload=_payload_size(image, end),
+        demands=read_requirements(image, symbols),
         flushes_subnormals=flushes_subnormals(image, arch),
     )
 
@@ -136,8 +138,8 @@ def _is_debug_file(image: Image) -> bool:
     if dynamic and not dynamic.file_size:
         return True
     # eu-strip leaves the program headers as they were.
-    hollow = (s.address for s in image.sections if s.type == elf.SHT_NOBITS and s.size and not s.flags & elf.SHF_TLS)
-    if dynamic and dynamic.address in hollow:
+    nobits = (s.address for s in image.sections if s.type == elf.SHT_NOBITS and s.size and not s.flags & elf.SHF_TLS)
+    if dynamic and dynamic.address in nobits:
         return True
     code = [section for section in image.sections if section.flags & elf.SHF_EXECINSTR]
     return bool(code) and all(section.type == elf.SHT_NOBITS for section in code)
@@ -151,7 +153,7 @@ def _interpreter(image: Image) -> str | None:
     return text.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
-def _entries(image: Image, tag: int) -> tuple[str, ...] | None:
+def _search_path(image: Image, tag: int) -> tuple[str, ...] | None:
     if tag not in image.tags:
         return None
     text = image.string(image.tags[tag])
@@ -182,7 +184,7 @@ def _isa_level(image: Image) -> int:
     return 1
 
 
-def _payload(image: Image, segments_end: int) -> int:
+def _payload_size(image: Image, segments_end: int) -> int:
     """Count the bytes appended after everything that the headers describe, unless they are only padding."""
     ends = [section.offset + section.size for section in image.sections if section.type != elf.SHT_NOBITS]
     table_end = image.shoff + len(image.sections) * image.shentsize if image.sections else 0

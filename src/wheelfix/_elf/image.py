@@ -28,8 +28,8 @@ DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 DT_VERDEF, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFC, 0x6FFFFFFE, 0x6FFFFFFF
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DT_CONFIG, DT_DEPAUDIT, DT_AUDIT = 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC
-LINK_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
-STRING_TAGS = LINK_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUDIT, DT_AUDIT}
+DEPENDENCY_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
+STRING_TAGS = DEPENDENCY_TAGS | {DT_SONAME, DT_RPATH, DT_RUNPATH, DT_CONFIG, DT_DEPAUDIT, DT_AUDIT}
 #: Entries that only save the loader a little time.
 HINT_TAGS = frozenset({DT_RELACOUNT, DT_RELCOUNT})
 #: Page sizes of Linux kernels. Alignment past the largest is only padding.
@@ -45,7 +45,7 @@ def aligned(offset: int, step: int) -> int:
 
 
 class ElfError(Exception):
-    """The file starts like ELF but is damaged. The message completes "FILE ..."."""
+    """The file is damaged, or cannot be edited. The message follows the file's name, as in "is cut short"."""
 
 
 class ElfLimitError(ElfError):
@@ -108,8 +108,8 @@ class RelocationTable(NamedTuple):
     relative: int
 
 
-class UnreadBytes:
-    """A range of a file with `len`, slices and `find`, as for bytes. It works only while the file is open."""
+class LazyBytes:
+    """A range of a file that is read on demand, with `len`, slices and `find`. The file must stay open."""
 
     def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
         self._read_at, self._size = read_at, size
@@ -200,7 +200,7 @@ class Image:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def segment(self, kind: int) -> Segment | None:
-        """Return the program header of this type."""
+        """Return the program header of this type, if there is one."""
         return self._segments_by_type.get(kind)
 
     @cached_property
@@ -283,27 +283,27 @@ class Image:
         return self.read(self.table(DT_STRTAB, "string table"), self.tags.get(DT_STRSZ, 0), "string table")
 
     @cached_property
-    def string_table(self) -> bytes | UnreadBytes:
-        """The dynamic strings, left in the file where they are large: TensorFlow has 80 MB."""
+    def string_table(self) -> bytes | LazyBytes:
+        """The dynamic string table, read on demand if it is large: TensorFlow's has 80 MB."""
         size = self.tags.get(DT_STRSZ, 0)
         if DT_STRTAB not in self.tags or not _SMALL_TABLE < size <= limits.ELF_TABLE_BYTES:
             return self.strings
         start, read_at = self.table(DT_STRTAB, "string table"), self._read_at
         self.read(start + size, 0, "string table")
-        return UnreadBytes(lambda offset, length: read_at(start + offset, length), size)
+        return LazyBytes(lambda offset, length: read_at(start + offset, length), size)
 
     def string(self, offset: int) -> str:
         """Decode the dynamic string at this offset."""
-        return self.many_strings((offset,))[0]
+        return self.strings_at((offset,))[0]
 
-    def many_strings(self, offsets: Iterable[int]) -> list[str]:
+    def strings_at(self, offsets: Iterable[int]) -> list[str]:
         """Decode the dynamic strings at these offsets, within the limit on their total length."""
         strings, budget, found = self.string_table, self._string_budget, []
         for offset in offsets:
             end = strings.find(b"\0", offset) if offset < len(strings) else -1
             if end < 0:
                 raise ElfError("has a name outside its string table")
-            # Names may overlap, so a small table can spell out far more text than it holds.
+            # Names may overlap, so a small table can decode to far more text than it holds.
             budget -= end - offset
             if budget < 0:
                 raise ElfLimitError(f"has names that add up to over {limits.ELF_TABLE_BYTES:,} bytes, the limit")
@@ -312,7 +312,7 @@ class Image:
         return found
 
     @property
-    def spelt_bytes(self) -> int:
+    def decoded_bytes(self) -> int:
         """The total length of the strings decoded so far."""
         return limits.ELF_TABLE_BYTES - self._string_budget
 
@@ -344,7 +344,7 @@ class Image:
         return {row[2] & 0x7FFF: self.unpack("I", at + row[5], "version table")[0] for at, row in chain}
 
     def chain(self, fields: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Follow records whose last field is the distance to the next. The loader ignores their count."""
+        """Follow a list of version records, whose last field is the offset to the next. The loader ignores counts."""
         seen = 0
         while True:
             row = self.unpack(fields, offset, "version table")

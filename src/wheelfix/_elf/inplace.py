@@ -1,4 +1,4 @@
-"""Small edits that need no new room in the file, and that patchelf gets wrong or does not offer."""
+"""Edit the bytes of an ELF file in place: the small changes that patchelf gets wrong or does not offer."""
 
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ Dynamic = list[tuple[int, int]]
 
 
 def version_hash(name: str) -> int:
-    """Compute the ELF hash of a version's name."""
+    """Compute the System V ELF hash of a symbol's or a version's name."""
     value = 0
     for byte in name.encode("utf-8", "surrogateescape"):
         value = (value << 4) + byte
@@ -35,8 +35,8 @@ def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
     for record in records:
         following = 0 if record is records[-1] else 16 * (1 + len(record.needs))
         table += struct.pack(order + "HHIII", 1, len(record.needs), record.strings[0], 16, following)
-        for row, (need, name) in enumerate(zip(record.needs, record.strings[1:], strict=True), 1):
-            step = 0 if row == len(record.needs) else 16
+        for index, (need, name) in enumerate(zip(record.needs, record.strings[1:], strict=True), 1):
+            step = 0 if index == len(record.needs) else 16
             table += struct.pack(order + "IHHII", version_hash(need.version), 2 * need.weak, need.number, name, step)
     return bytes(table)
 
@@ -47,8 +47,8 @@ def misplaced_sections(image: Image) -> dict[int, Section]:
     patchelf goes by offsets, so it takes such a .bss to be in the way of the headers, and moves it or fails.
     """
     return {
-        row: section._replace(offset=load.offset + min(section.address - load.address, load.file_size))
-        for row, section in enumerate(image.sections)
+        index: section._replace(offset=load.offset + min(section.address - load.address, load.file_size))
+        for index, section in enumerate(image.sections)
         if section.type == elf.SHT_NOBITS and not section.offset
         for load in image.loads
         if load.address <= section.address <= load.address + load.memory_size
@@ -56,9 +56,9 @@ def misplaced_sections(image: Image) -> dict[int, Section]:
 
 
 def fit_dynamic(image: Image, entries: Dynamic, place: Segment) -> Dynamic | None:
-    """Return the entries as they fit in the place of a dynamic section, or None if they cannot stay there.
+    """Return the entries to write into the existing dynamic section `place`, or None if they do not fit.
 
-    GNU ld, gold and mold leave room for a few more. lld leaves none, but a hint can give up its place.
+    GNU ld, gold and mold leave a few spare entries. lld leaves none, but DT_RELACOUNT is optional and can be dropped.
     """
     room = place.file_size // (image.bits // 4) - 1
     if len(entries) > room:
@@ -67,10 +67,10 @@ def fit_dynamic(image: Image, entries: Dynamic, place: Segment) -> Dynamic | Non
 
 
 def sections_in(image: Image, load: Segment) -> set[int]:
-    """Return the indexes of the sections that take up some of a segment."""
+    """Return the indexes of the non-empty sections in a segment."""
     return {
-        row
-        for row, section in enumerate(image.sections)
+        index
+        for index, section in enumerate(image.sections)
         if section.flags & elf.SHF_ALLOC and section.size and 0 <= section.address - load.address < load.memory_size
     }
 
@@ -93,7 +93,6 @@ class Editor:
         return self._image
 
     def write(self, offset: int, data: bytes) -> None:
-        """Write bytes at a file offset."""
         self._image = None
         self.file.write_at(offset, data)
 
@@ -110,17 +109,17 @@ class Editor:
         if self.file.size > before.size:
             self.copy(before.size - before.payload, before.payload, self.file.size)
 
-    def _write_section(self, image: Image, row: int, section: Section) -> None:
-        self.write(image.shoff + row * image.shentsize, struct.pack(image.order + image.section_fields, *section))
+    def _write_section(self, image: Image, index: int, section: Section) -> None:
+        self.write(image.shoff + index * image.shentsize, struct.pack(image.order + image.section_fields, *section))
 
     def place_sections(self) -> None:
         """Correct the offsets that `misplaced_sections` finds."""
         image = self.image
-        for row, section in misplaced_sections(image).items():
-            self._write_section(image, row, section)
+        for index, section in misplaced_sections(image).items():
+            self._write_section(image, index, section)
 
     def change_dynamic(self, change: Callable[[Image, Dynamic], Dynamic]) -> None:
-        """Replace the dynamic entries with as many or fewer."""
+        """Replace the dynamic entries. There must be no more than before."""
         image = self.image
         entries = change(image, image.dynamic)
         if entries != image.dynamic and image.dynamic_offset is not None:
@@ -129,15 +128,15 @@ class Editor:
             self.write(image.dynamic_offset, b"".join(rows))
 
     def write_dynamic(self, place: Segment, entries: Dynamic) -> None:
-        """Fill the place of a dynamic section with these entries."""
+        """Write these entries into the dynamic section `place`, padded with DT_NULL."""
         image = self.image
         data = b"".join(struct.pack(image.order + image.word * 2, *entry) for entry in entries)
         self.write(image.offset_of(place.address, "dynamic section"), data.ljust(place.file_size, b"\0"))
 
     def restore_dynamic(self, old: Segment | None) -> None:
-        """Move the dynamic section back to where it was, which is where code that refers to _DYNAMIC looks.
+        """Move the dynamic section back to its old address, where code that refers to _DYNAMIC looks for it.
 
-        Where it cannot go back, that place gets a copy without the names of libraries and folders.
+        If it no longer fits, the old address gets a copy without the entries that hold strings.
         """
         image = self.image
         now = image.segment(elf.PT_DYNAMIC)
@@ -153,14 +152,14 @@ class Editor:
         place = struct.pack(image.order + image.word * 5, offset, old.address, old.address, *[old.file_size] * 2)
         # The offset follows the type, and in a 64-bit header the flags too.
         self.write(image.phoff + image.segments.index(now) * image.phentsize + image.bits // 8, place)
-        for row, section in enumerate(image.sections):
+        for index, section in enumerate(image.sections):
             if section.type == elf.SHT_DYNAMIC:
                 self._write_section(
-                    image, row, section._replace(address=old.address, offset=offset, size=old.file_size)
+                    image, index, section._replace(address=old.address, offset=offset, size=old.file_size)
                 )
 
     def drop_emptied_segments(self, old: Image) -> None:
-        """Remove the segments that patchelf has left without a section. GNU strip ruins a file that has one."""
+        """Remove each PT_LOAD that patchelf has left without a section. GNU strip corrupts a file that has one."""
         image = self.image
         empty = [load for load in image.loads if not (holds_headers(image, load) or sections_in(image, load))]
         # If the original had such a segment, its contents are unknown, so it stays.
@@ -169,9 +168,9 @@ class Editor:
             return
         size, table = image.phentsize, bytearray()
         length = (image.phnum - len(empty)) * size
-        for row, segment in enumerate(image.segments):
+        for index, segment in enumerate(image.segments):
             if segment not in empty:
-                header = bytearray(image.read(image.phoff + row * size, size, "program header table"))
+                header = bytearray(image.read(image.phoff + index * size, size, "program header table"))
                 if segment.type == elf.PT_PHDR:
                     # p_filesz and p_memsz follow four words, in both classes.
                     struct.pack_into(image.order + image.word * 2, header, image.bits // 2, length, length)
@@ -182,26 +181,27 @@ class Editor:
     def align_segments(self, alignment: Callable[[Segment], int]) -> None:
         """Set p_align of each PT_LOAD, where its offset and address are congruent modulo the new value."""
         image = self.image
-        for row, load in enumerate(image.segments):
+        for index, load in enumerate(image.segments):
             new = alignment(load) if load.type == elf.PT_LOAD else load.align
             if new and new != load.align and not (load.address - load.offset) % new:
                 # p_align is the last field, in both classes.
-                offset = image.phoff + (row + 1) * image.phentsize - image.bits // 8
+                offset = image.phoff + (index + 1) * image.phentsize - image.bits // 8
                 self.write(offset, struct.pack(image.order + image.word, new))
 
     def drop_tags(self, tags: Collection[int]) -> None:
-        """Remove the dynamic entries with these tags."""
         self.change_dynamic(lambda _, entries: [entry for entry in entries if entry[0] not in tags])
 
     def retag_needed(self, tags: Iterable[int]) -> None:
-        """Give the NEEDED, FILTER and AUXILIARY entries these tags, in order."""
+        """Give the DT_NEEDED, DT_FILTER and DT_AUXILIARY entries these tags, in order."""
         new = iter(tags)
         self.change_dynamic(
-            lambda _, entries: [(next(new, tag) if tag in elf.LINK_TAGS else tag, value) for tag, value in entries]
+            lambda _, entries: [
+                (next(new, tag) if tag in elf.DEPENDENCY_TAGS else tag, value) for tag, value in entries
+            ]
         )
 
     def remove_needed(self, libraries: Collection[str]) -> None:
-        """Remove NEEDED entries and their version needs: the loader aborts on a need whose library is not loaded."""
+        """Remove DT_NEEDED entries, and their Verneed entries, on which the loader would otherwise abort."""
         if not libraries:
             return
         self._drop_version_needs(libraries)
@@ -209,7 +209,7 @@ class Editor:
             lambda image, entries: [
                 (tag, value)
                 for tag, value in entries
-                if tag not in elf.LINK_TAGS or image.string(value) not in libraries
+                if tag not in elf.DEPENDENCY_TAGS or image.string(value) not in libraries
             ]
         )
 
@@ -222,16 +222,16 @@ class Editor:
         if any(not start <= r.offset < start + len(encode_needs(image.order, image.need_records)) for r in kept):
             raise ElfError("has a scattered version table")
         gone = {need.number for r in image.need_records if r.library in libraries for need in r.needs}
-        for row, number in enumerate(Symbols(image, False, with_imports=False).version_numbers):
+        for index, number in enumerate(Symbols(image, False, with_imports=False).version_numbers):
             if number & 0x7FFF in gone:
-                self.write(image.table(elf.DT_VERSYM, "version table") + 2 * row, struct.pack(image.order + "H", 1))
+                self.write(image.table(elf.DT_VERSYM, "version table") + 2 * index, struct.pack(image.order + "H", 1))
         self.write(start, table)
-        for row, section in enumerate(image.sections):
+        for index, section in enumerate(image.sections):
             if section.type == elf.SHT_GNU_VERNEED:
-                self._write_section(image, row, section._replace(size=len(table), info=len(kept)))
+                self._write_section(image, index, section._replace(size=len(table), info=len(kept)))
         self.change_dynamic(lambda _, entries: [(t, len(kept) if t == elf.DT_VERNEEDNUM else v) for t, v in entries])
         if not kept:
-            # glibc follows DT_VERSYM into a table that it builds only when the file has some version.
+            # glibc looks DT_VERSYM's indexes up in a table that it builds only if the file needs or defines a version.
             self.drop_tags({elf.DT_VERNEED, elf.DT_VERNEEDNUM, *([] if image.definitions else [elf.DT_VERSYM])})
 
     def change_flags(self, kind: int, change: Callable[[int], int]) -> None:
@@ -267,7 +267,7 @@ class Editor:
         self.write(self.image.table(elf.DT_STRTAB, "string table") + offset, text.encode("utf-8", "surrogateescape"))
 
     def erase_strings(self, texts: Iterable[str]) -> None:
-        """Blank strings that nothing uses any more. Linkers share tails, so stop where a live one starts."""
+        """Overwrite strings that are no longer used. Linkers merge common suffixes, so stop where a used one starts."""
         image = self.image
         wanted = (text.encode("utf-8", "surrogateescape") + b"\0" for text in texts if text)
         spans = [(at, at + len(text) - 1) for text in wanted if (at := image.string_table.find(b"\0" + text) + 1)]

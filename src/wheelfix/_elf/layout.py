@@ -1,4 +1,4 @@
-"""What the loader and a file's own code find by position, and which no edit may take from them."""
+"""What the loader and a file's own code find by address or offset, and which an edit must therefore not move."""
 
 import hashlib
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wheelfix._elf import image as elf
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image, Segment
-from wheelfix._elf.notes import has_own_notes
+from wheelfix._elf.notes import has_custom_notes
 from wheelfix._elf.references import may_refer_to
 
 #: The architectures on which the appender is tested against a real loader.
@@ -15,17 +15,19 @@ _READ_AT_ONCE = 1 << 20
 
 
 class LayoutError(ElfError):
-    """An edit has moved something that is found by its position."""
+    """An edit has moved something that is found by its address or offset."""
 
     remedy = "link it with GNU ld, or give it a SONAME and an RPATH when it is linked"
 
 
 class NoteMovedError(LayoutError):
+    """An edit has moved a custom note."""
+
     remedy = "place the note after the code with a linker script, or leave the library out with --exclude"
 
 
 class Layout(NamedTuple):
-    """Taken before an edit, which may be made in place, and held against its result."""
+    """Recorded before an edit, which may be made in place, and compared with its result."""
 
     #: Whether the program headers are at `__ehdr_start + e_phoff`, and an editor can keep them there.
     headers_follow_elf_header: bool
@@ -69,12 +71,12 @@ class Layout(NamedTuple):
 
 
 def is_writable(image: Image, span: Segment) -> bool:
-    """Tell whether a span starts in a writable segment."""
+    """Tell whether a segment, such as PT_DYNAMIC, starts in a writable PT_LOAD."""
     return any(load.flags & elf.PF_W and 0 <= span.address - load.address < load.file_size for load in image.loads)
 
 
 def _custom_note_addresses(image: Image) -> frozenset[int]:
-    return frozenset(s.address for s in image.sections if s.flags & elf.SHF_ALLOC and has_own_notes(image, s))
+    return frozenset(s.address for s in image.sections if s.flags & elf.SHF_ALLOC and has_custom_notes(image, s))
 
 
 def _headers_follow_elf_header(image: Image) -> bool:

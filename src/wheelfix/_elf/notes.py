@@ -1,4 +1,4 @@
-"""ELF notes: records that an owner, such as GNU, leaves in a file."""
+"""Read ELF notes, and tell the toolchain's from custom ones."""
 
 import struct
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ from wheelfix._elf.image import Image, Section, aligned
 GNU = b"GNU\0"
 #: What linkers and packagers write. These notes hold no addresses, and are found through the headers.
 _TOOLCHAINS = frozenset({GNU, b"FDO\0", b"Go\0\0", b"SuSE\0"})
-_HEADER_SIZE, _MOST_READ = 12, 1 << 16
+_HEADER_SIZE, _LARGEST_NOTE = 12, 1 << 16
 
 
 class Note(NamedTuple):
-    """`owner` ends in its NUL."""
+    """One note. `owner` includes its terminating NUL."""
 
     owner: bytes
     type: int
@@ -22,10 +22,10 @@ class Note(NamedTuple):
 
 
 def read_notes(image: Image, section: Section) -> Iterator[Note]:
-    """Yield the notes in a section. One of another type has none."""
+    """Yield the notes in a section, or nothing unless it is SHT_NOTE."""
     if section.type != elf.SHT_NOTE:
         return
-    data, at = image.read(section.offset, min(section.size, _MOST_READ), "note"), 0
+    data, at = image.read(section.offset, min(section.size, _LARGEST_NOTE), "note"), 0
     step = 8 if section.align == 8 else 4
     while at + _HEADER_SIZE <= len(data):
         owner_size, size, kind = struct.unpack_from(image.order + "3I", data, at)
@@ -35,6 +35,6 @@ def read_notes(image: Image, section: Section) -> Iterator[Note]:
         at = aligned(start + size, step)
 
 
-def has_own_notes(image: Image, section: Section) -> bool:
+def has_custom_notes(image: Image, section: Section) -> bool:
     """Tell whether a section has notes from the file's own source, which may depend on their address."""
     return section.type == elf.SHT_NOTE and any(note.owner not in _TOOLCHAINS for note in read_notes(image, section))

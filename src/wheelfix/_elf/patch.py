@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from wheelfix._elf.append import edit_names, is_crowded
+from wheelfix._elf.append import edit_names, has_no_header_room
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import Editor
 from wheelfix._elf.layout import APPENDABLE, LayoutError
-from wheelfix._elf.patchelf import Patchelf, has_work
+from wheelfix._elf.patchelf import Patchelf, needs_more_room
 from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
@@ -94,9 +94,9 @@ class Patcher:
             old = Image.of_file(original.file)
             if not self._prefers_patchelf(old, original.facts, edit):
                 try:
-                    return _edit_ourselves(original, old, edit, stack)
+                    return _edit_without_patchelf(original, old, edit, stack)
                 except (ElfError, _NotAsPlannedError):
-                    if not has_work(old, edit):
+                    if not needs_more_room(old, edit):
                         raise
             tool = self._patchelf.path
             editor = stack.enter_context(
@@ -124,7 +124,7 @@ class Patcher:
             return True
         if before.size > LARGEST_FOR_PATCHELF and self._patchelf.given is None:
             return False
-        return not is_crowded(old)
+        return not has_no_header_room(old)
 
 
 class _Original(NamedTuple):
@@ -141,7 +141,7 @@ class _NotAsPlannedError(Exception):
     """The edited file differs from the plan in the ways that the message lists."""
 
 
-def _edit_ourselves(original: _Original, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:
+def _edit_without_patchelf(original: _Original, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:
     copy = stack.enter_context(closing(LazyCopy(original.file, original.scratch)))
     editor = Editor(copy)
     edit_names(editor, original.facts, edit)

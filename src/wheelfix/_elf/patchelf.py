@@ -59,7 +59,7 @@ class Patchelf:
             os.chmod(output, 0o600)
 
 
-def has_work(old: Image, edit: Edit) -> bool:
+def needs_more_room(old: Image, edit: Edit) -> bool:
     """Tell whether an edit needs more room in the file, for a string or for a PT_GNU_STACK header."""
     return edit.adds_names or _adds_stack_header(old, edit)
 

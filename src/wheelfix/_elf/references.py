@@ -1,4 +1,4 @@
-"""Find out whether a file's code or data holds the address of something in the file."""
+"""Find out whether a file's code or data refers to an address in the file, such as that of _DYNAMIC."""
 
 import re
 import struct
@@ -8,14 +8,14 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
 
 _DT_PLTGOT = 3
-#: A 64-bit lea or mov from an address relative to the next instruction, and that distance.
+#: A 64-bit RIP-relative lea or mov. The group is its displacement.
 _RIP_RELATIVE = re.compile(rb"[\x48\x4c][\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d](?=(....))", re.DOTALL)
 #: The top byte of adr and adrp.
 _ADR = re.compile(rb"[\x10\x30\x50\x70\x90\xb0\xd0\xf0]")
-#: The top ten bits of a 64-bit add and ldr with an immediate, and the unit of that immediate.
+#: The top ten bits of a 64-bit add or ldr with an immediate, and the scale of that immediate.
 _ADDS_LOW_BITS = {0x244: 1, 0x3E5: 8}
-#: How many bytes after an adrp the instruction that completes the address is looked for.
-_REACH = 128
+#: How many bytes after an adrp are searched for the instruction that adds the low 12 bits.
+_ADRP_WINDOW = 128
 _READ_AT_ONCE = 4 << 20
 
 
@@ -33,11 +33,11 @@ def may_refer_to(image: Image, address: int, size: int) -> bool:
 
 
 def _pieces(image: Image, spans: list[tuple[int, int]]) -> Iterator[tuple[int, bytes]]:
-    """Yield the address and the bytes of overlapping pieces of these spans, each an address and a size."""
+    """Read these (address, size) ranges in overlapping pieces, and yield the address and the bytes of each."""
     for address, size in spans:
         for done in range(0, size, _READ_AT_ONCE):
             offset = image.offset_of(address, "code or data") + done
-            yield address + done, image.read(offset, min(_READ_AT_ONCE + _REACH, size - done), "code or data")
+            yield address + done, image.read(offset, min(_READ_AT_ONCE + _ADRP_WINDOW, size - done), "code or data")
 
 
 def _is_pointed_at(image: Image, address: int) -> bool:
@@ -68,7 +68,7 @@ def _arm_computes(code: bytes, address: int, wanted: range) -> bool:
             if address + at + distance in wanted:
                 return True
         elif (page := ((address + at >> 12) + distance) << 12) == wanted.start & ~0xFFF:
-            following = code[at + 4 : min(at + _REACH, len(code) & ~3)]
+            following = code[at + 4 : min(at + _ADRP_WINDOW, len(code) & ~3)]
             for (use,) in struct.iter_unpack("<I", following):
                 unit = _ADDS_LOW_BITS.get(use >> 22)
                 if unit and use >> 5 & 31 == word & 31 and page + unit * (use >> 10 & 0xFFF) in wanted:

@@ -1,4 +1,7 @@
-"""Rewrite a file's dynamic tables: its links, symbols and versions. patchelf cannot do that."""
+"""Rewrite a file's DT_NEEDED entries, symbols, versions and relocations, which patchelf cannot do.
+
+This is for 64-bit little-endian files. Tables that grow are written by the appender.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -34,7 +37,7 @@ _DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW = 0x70000005, 30, 8
 
 
 def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
-    """Rewrite a temporary file in place, and return its facts as read back. Raises ElfError where that fails."""
+    """Edit a temporary file in place, verify it, and return it parsed anew. Raises ElfError where that fails."""
     with writing(path):
         try:
             with editing(path) as editor:
@@ -69,13 +72,13 @@ def table_of(image: Image, tag: int, size_tag: int) -> bytes:
 
 def _set_needed(tables: DynamicTables, names: tuple[str, ...]) -> None:
     image = tables.image
-    old = {image.string(value): (tag, value) for tag, value in image.dynamic if tag in elf.LINK_TAGS}
-    others = [entry for entry in tables.dynamic if entry[0] not in elf.LINK_TAGS]
+    old = {image.string(value): (tag, value) for tag, value in image.dynamic if tag in elf.DEPENDENCY_TAGS}
+    others = [entry for entry in tables.dynamic if entry[0] not in elf.DEPENDENCY_TAGS]
     tables.dynamic = [*(old.get(name) or (elf.DT_NEEDED, tables.string(name)) for name in names), *others]
 
 
 class _VersionNeeds:
-    """The version needs of the new file. A version keeps its number, so most symbols need no edit."""
+    """The Verneed table of the new file. A version keeps its index, so most symbols need no edit."""
 
     def __init__(self, tables: DynamicTables, edit: Edit) -> None:
         image, moves = tables.image, dict(edit.versions)
@@ -106,7 +109,7 @@ class _VersionNeeds:
 
 
 def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
-    """Rewrite the symbol and version tables. Each symbol keeps its row."""
+    """Rewrite the symbol and version tables. Each symbol keeps its index, which relocations refer to."""
     image, needs = tables.image, _VersionNeeds(tables, edit)
     rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
     numbers = list(symbols.version_numbers)
@@ -147,9 +150,9 @@ def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Sy
 def _rehash(tables: DynamicTables, names: list[str]) -> None:
     """Replace the hash tables with a System V one. Unlike GNU's, it does not depend on the order of the symbols."""
     buckets, chains = [0] * (len(names) | 1), [0] * len(names)
-    for row in range(1, len(names)):
-        bucket = version_hash(names[row]) % len(buckets)
-        chains[row], buckets[bucket] = buckets[bucket], row
+    for index in range(1, len(names)):
+        bucket = version_hash(names[index]) % len(buckets)
+        chains[index], buckets[bucket] = buckets[bucket], index
     tags = tables.image.tags
     section = tables.section_at(tags.get(elf.DT_HASH, tags.get(elf.DT_GNU_HASH)))
     if section is not None and elf.DT_HASH not in tags:
@@ -208,7 +211,7 @@ def _packed_addresses(table: bytes) -> Iterator[int]:
 
 
 def _unpack_relr(tables: DynamicTables) -> None:
-    """Turn DT_RELR into ordinary relative relocations, ahead of the others."""
+    """Turn DT_RELR into ordinary relative relocations, at the start of DT_RELA."""
     image, tags = tables.image, tables.image.tags
     if elf.DT_RELR not in tags:
         return
@@ -222,19 +225,19 @@ def _unpack_relr(tables: DynamicTables) -> None:
         ordinary = ordinary[: -len(slots)]
 
     # patchelf points DT_RELA at the section of this name, even at an empty one.
-    row = tables.section_at(tags[elf.DT_RELA]) if ordinary else tables.section_named(b".rela.dyn")
+    index = tables.section_at(tags[elf.DT_RELA]) if ordinary else tables.section_named(b".rela.dyn")
     if (packed := tables.section_at(tags[elf.DT_RELR])) is not None:
         symbols = next((n for n, section in enumerate(tables.sections) if section.type == elf.SHT_DYNSYM), 0)
         # The header cannot go without renumbering every section, so it describes the new table or an empty one.
         emptied = tables.sections[packed]._replace(type=elf.SHT_RELA, size=0, link=symbols, entry_size=RELA.size)
         tables.sections[packed] = emptied
-        if row is None:
-            tables.rename(row := packed, b".rela.dyn")
+        if index is None:
+            tables.rename(index := packed, b".rela.dyn")
     tables.drop(elf.DT_RELR, _DT_RELRSZ, _DT_RELRENT)
-    tables.move(elf.DT_RELA, bytes(relative) + ordinary, row)
+    tables.move(elf.DT_RELA, bytes(relative) + ordinary, index)
     tables.set(elf.DT_RELASZ, len(relative) + len(ordinary))
     tables.set(_DT_RELAENT, RELA.size)
     tables.set(elf.DT_RELACOUNT, len(relative) // RELA.size + tags.get(elf.DT_RELACOUNT, 0))
     if slots:
-        # When it binds at once, an old loader takes the PLT's relocations to follow the others directly.
+        # With BIND_NOW, an old loader assumes that the PLT's relocations directly follow the others.
         tables.move(elf.DT_JMPREL, slots)

@@ -1,4 +1,4 @@
-"""The paths and library names that are compiled into a binary."""
+"""Find the paths and library names that are compiled into a binary."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from wheelfix._runtime.files import reading
 
 #: A path ends with its string, or at a colon in a list, a quote in a message or a conversion in a format.
 _REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"%]{0,4000}"
-#: One of these before it makes it the tail of something else: a URL, a relative path, a source file's name.
+#: After three such characters, a match is the tail of a URL, a relative path or a source file's name.
 _INSIDE_A_PATH = re.compile(rb"[\w.+~/-]{3}")
 _LIBRARY_SUFFIX = re.compile(rb"\.so(?:\.\d+)*(?=\x00)")
 _LIBRARY_STEM = re.compile(rb"(?<![\w.+-])lib[\w.+-]+\Z")
@@ -43,7 +43,7 @@ def read_strings(file: str, tops: Iterable[str], *, libraries: bool) -> Strings:
 
 
 def _program_data(image: Image) -> Iterator[bytes]:
-    """Read a program's data in pieces that each end with a string, so that none is cut in two."""
+    """Read the data sections in pieces that each end at a NUL, so that no string is cut in two."""
     for start, end in _data_ranges(image):
         end = min(end, image.size)
         while start < end:
@@ -55,7 +55,7 @@ def _program_data(image: Image) -> Iterator[bytes]:
 
 
 def _data_ranges(image: Image) -> list[tuple[int, int]]:
-    """Return the file offsets of a program's data. Debug information, which is full of paths, is not among them."""
+    """Return the file ranges of .rodata and .data. Debug information, which is full of paths, is left out."""
     if not (names := image.section_names):
         return [(load.offset, load.offset + load.file_size) for load in image.loads]
     return [

@@ -1,4 +1,4 @@
-"""Strip a copy of a file, and keep what is removed in a debug file. A file that strip would damage is left whole."""
+"""Strip a copy of a file, verify it, and keep what was removed in a debug file."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ _FLAGS = {StripLevel.ALL: "--strip-all", StripLevel.DEBUG: "--strip-debug"}
 #: As long as the linker's default, a SHA-1.
 _BUILD_ID_BYTES = 20
 _NT_GNU_BUILD_ID = 3
-#: Past this many sections, ELF keeps their number elsewhere.
+#: From this many sections on, e_shnum no longer holds their number.
 _SHN_LORESERVE = 0xFF00
 
 
@@ -42,7 +42,7 @@ class Stripped(NamedTuple):
 def strip_copy(
     source: str, before: Elf, level: StripLevel, keep_debug: bool, runtime: Runtime, scratch: Scratch
 ) -> Stripped:
-    """Strip a copy of `source`, whose facts are `before`, and read it back. Raises StripError if that goes wrong."""
+    """Strip a copy of `source`, which `before` describes. Raises StripError if strip fails or damages the file."""
     tool, path = find_strip(before.arch, runtime.environ), scratch.path()
     try:
         _run(tool, _FLAGS[level], source, path, runtime)
@@ -88,7 +88,7 @@ def _split_debug(tool: str, source: str, wanted: Strippable, runtime: Runtime, s
             kept = find_strippable(Image.of_file(file))
         if list(map(bool, kept)) == list(map(bool, wanted)):
             return path
-    # eu-strip lacks that flag, and llvm-strip strips its result. The whole file serves a debugger as well.
+    # eu-strip lacks that flag, and llvm-strip strips its result. A debugger can use the unstripped file too.
     discard(path)
     return scratch.copy(source)
 

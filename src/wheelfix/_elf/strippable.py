@@ -1,4 +1,4 @@
-"""What strip removes from a file, and what is kept of it."""
+"""Strip levels, the sizes of what each removes, and the warnings about files that cannot be stripped."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class StripLevel(Enum):
 
 
 class Strippable(NamedTuple):
-    """The bytes of a file that the loader never reads."""
+    """The sizes in bytes of the sections that strip can remove."""
 
     debug: int = 0
     #: Debug sections that the linker has compressed already.
@@ -48,12 +48,10 @@ class DebugFile(NamedTuple):
 
 
 def not_stripped(label: str, reason: str, remedy: str) -> Finding:
-    """Warn that a file ships whole."""
     return warning(Code.NOT_STRIPPED, f"{label} ships unstripped", file=label, details=(reason,), remedy=remedy)
 
 
 def payload_not_stripped(label: str, size: int) -> Finding:
-    """Warn that a file ships whole, for the sake of what is appended to it."""
     return not_stripped(label, f"strip would drop the {size:,} bytes appended to it", "strip it before they are added")
 
 

@@ -8,7 +8,7 @@ from wheelfix._elf.arch import Arch
 from wheelfix._elf.image import Section
 
 _DT_SYMENT = 11
-#: The ABI that each loader insists on: hard-float EABI 5, ELFv1 and ELFv2, double-float.
+#: The e_flags that each loader requires: hard-float EABI 5, ELFv1 and ELFv2, double-float.
 _FLAGS = {"armv7l": 0x5000400, "ppc64": 1, "ppc64le": 2, "riscv64": 0x5, "loongarch64": 0x43}
 #: The loader needs no sections, but strip, patchelf and linkers refuse a file without them.
 _SECTIONS = (b"", b".dynamic", b".hash", b".dynsym", b".dynstr", b".shstrtab")
@@ -16,7 +16,7 @@ _SEGMENTS = 3
 
 
 def alias_library(arch: Arch, name: str, target: str) -> bytes:
-    """Return a library that stands in for a symlink to its neighbour. dlsym also searches what a library needs."""
+    """Return a library that replaces a symlink to a file in the same folder. dlsym also searches its DT_NEEDED."""
     return stub_library(arch, [target], soname=name, rpath="$ORIGIN")
 
 

@@ -1,4 +1,4 @@
-"""Read the dynamic symbol table by column, so that no Python loop visits every symbol."""
+"""Read symbol tables. `Symbols` slices out each field as an array, so that no Python loop visits every symbol."""
 
 import struct
 import sys
@@ -11,20 +11,20 @@ from operator import not_
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, ElfLimitError, Image, RelocationTable, UnreadBytes
+from wheelfix._elf.image import ElfError, ElfLimitError, Image, LazyBytes, RelocationTable
 from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _ELF64_SYM = struct.Struct("<IBBHQQ")
 SYMBOL_SIZE = _ELF64_SYM.size
-#: About what Python needs for a row of the columns, and for a record with its name.
+#: About how much memory a symbol takes in the arrays, and as a Python record with its name.
 _ROW_BYTES, _RECORD_BYTES = 9, 150
 _COMPARED_BYTES = 256
 _ROWS_AT_ONCE = 1 << 14
 
 
 class Import(NamedTuple):
-    """A symbol that a file takes from elsewhere. `library` and `version` are None where it is unversioned."""
+    """An undefined symbol. `library` and `version` are None where it is unversioned."""
 
     name: str
     library: str | None
@@ -33,11 +33,11 @@ class Import(NamedTuple):
 
 
 class Export(NamedTuple):
-    """A symbol that a file defines for others."""
+    """A symbol that a file defines, and that is not local."""
 
     name: str
     version: str | None
-    #: False for an old version that only already linked files can bind to.
+    #: False for a non-default version (name@V, not name@@V), which a new link cannot bind to.
     default: bool
     binding: int
 
@@ -98,7 +98,7 @@ def symbol_count(image: Image) -> int:
 
 
 def table_pieces(image: Image, number: int) -> Iterator[bytes]:
-    """Read the first `number` rows of the symbol table, some at a time, since it may take tens of megabytes."""
+    """Read the first `number` entries of .dynsym in pieces, since it may take tens of megabytes."""
     size = 24 if image.bits == 64 else 16
     start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
     image.read(start + number * size, 0, "symbol table")
@@ -110,7 +110,7 @@ class Symbols:
     """What one file imports and exports."""
 
     def __init__(self, image: Image, is_program: bool, with_imports: bool = True) -> None:
-        """Read the table. Without imports it is only for use while the file is open, and takes less memory."""
+        """Without imports, the strings may be read on demand: that saves memory, but the file must stay open."""
         number, size = symbol_count(image), 24 if image.bits == 64 else 16
         start = image.table(elf.DT_SYMTAB, "symbol table") if number else 0
         if number > limits.ELF_SYMBOLS and start + number * size <= image.size:
@@ -134,7 +134,7 @@ class Symbols:
         records = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
         records += sum(len(record.needs) for record in image.need_records)
         #: About how much memory the file's facts take.
-        self.weight = len(self._strings) + image.spelt_bytes + _ROW_BYTES * number + _RECORD_BYTES * records
+        self.weight = len(self._strings) + image.decoded_bytes + _ROW_BYTES * number + _RECORD_BYTES * records
 
     def _imports(self, image: Image, is_program: bool) -> Iterator[Import]:
         needs = {need.number: need[:2] for record in image.need_records for need in record.needs}
@@ -146,14 +146,14 @@ class Symbols:
         if len(rows) > limits.ELF_IMPORTS:
             raise ElfLimitError(f"imports over {limits.ELF_IMPORTS:,} symbols, the limit")
         rows = [row for row in rows if infos[row] >> 4 != STB_LOCAL and offsets[row]]
-        names = image.many_strings([offsets[row] for row in rows])
+        names = image.strings_at([offsets[row] for row in rows])
         # This is the hottest loop of `show`, and Import's own constructor would double its time.
         for row, name in zip(rows, names, strict=True):
             library, version = needs.get(versions[row] & 0x7FFF, (None, None))
             yield tuple.__new__(Import, (name, library, version, infos[row] >> 4 == STB_WEAK))
 
     def name(self, row: int) -> str:
-        """Return the name in one row of the table."""
+        """Return the name of the symbol with this index."""
         start = self.name_offsets[row]
         return self._strings[start : self._strings.find(b"\0", start)].decode("utf-8", "surrogateescape")
 
@@ -173,7 +173,7 @@ class Symbols:
     def defines(self, name: str) -> bool:
         """Tell whether the file exports a name, without decoding the table."""
         wanted = name.encode("utf-8", "surrogateescape") + b"\0"
-        # Linkers share the tails of strings, so a name may start wherever its text is found.
+        # Linkers merge common suffixes, so a name may start wherever its text is found.
         start = self._strings.find(wanted)
         while start >= 0:
             row = -1
@@ -186,17 +186,17 @@ class Symbols:
         return False
 
     def same_as(self, other: "Symbols") -> bool:
-        """Tell whether both tables hold the same names, kinds and defined versions, row for row."""
+        """Tell whether both tables hold the same names, types, bindings and defined versions, in the same order."""
         if (self.infos, self.defined_versions) != (other.infos, other.defined_versions):
             return False
-        # Sections may be numbered afresh, but 0 still means undefined.
+        # Sections may be renumbered, but 0 still means undefined.
         if self._sections != other._sections and bytes(map(bool, self._sections)) != bytes(map(bool, other._sections)):
             return False
         rows: Iterable[int] = range(len(self.infos))
         size = min(len(self._strings), len(other._strings))
         last_end = self._strings.find(b"\0", max(self.name_offsets, default=0))
         if self.name_offsets == other.name_offsets and 0 <= last_end < size:
-            # An edit appends strings and blanks an old one, so only the names near that spot need a look.
+            # An edit appends strings and erases an old one, so only the names near that one need comparing.
             near = _changed_span(self._strings, other._strings, size)
             rows = compress(rows, map(near.__contains__, self.name_offsets)) if near else ()
         return all(self.name(row) == other.name(row) for row in rows)
@@ -225,7 +225,7 @@ def _count_by_relocations(image: Image) -> int:
     return 1 + max((max(relocation_infos(image, table)) >> shift for table in image.relocation_tables()), default=0)
 
 
-def _changed_span(one: bytes | UnreadBytes, other: bytes | UnreadBytes, size: int) -> range:
+def _changed_span(one: bytes | LazyBytes, other: bytes | LazyBytes, size: int) -> range:
     """Return a range of offsets outside which no string starts that differs in the tables' first `size` bytes."""
     # Smaller steps take more comparisons here, and leave fewer names to compare afterwards.
     step = max(_COMPARED_BYTES, isqrt(size))

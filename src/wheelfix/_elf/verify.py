@@ -1,4 +1,4 @@
-"""The read-back: check that an edit changed a file as it was meant to, and in no other way."""
+"""Read an edited file back, and check that it changed as planned and in no other way."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -10,7 +10,7 @@ from wheelfix._elf.image import LARGEST_PAGE, Image, Section, Segment
 from wheelfix._elf.layout import Layout
 from wheelfix._elf.symbols import numbers, symbol_count, table_pieces
 
-#: PROGBITS, the three arrays of constructors and destructors, and unwind tables: the program addresses these.
+#: Sections that code refers to by address: PROGBITS, the init, fini and preinit arrays, and unwind tables.
 _FIXED_SECTIONS = frozenset({elf.SHT_PROGBITS, 14, 15, 16, 0x70000001})
 _FIXED_SEGMENTS = frozenset({elf.PT_TLS, elf.PT_GNU_EH_FRAME})
 #: Tables that may move but not change.
@@ -19,15 +19,15 @@ _MOVABLE = frozenset({elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_RELA, elf.DT_REL, elf
 _EDITABLE = elf.STRING_TAGS | {
     elf.DT_STRTAB, elf.DT_STRSZ, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, elf.DT_VERNEEDNUM,
 }  # fmt: skip
-_STEP = 1 << 16
-#: Tells, of an offset and a size, whether both files read that range from the same place.
+_COMPARED_AT_ONCE = 1 << 16
+#: Given an offset and a size, tells whether the new file reads that range from the old one, so they must be equal.
 IsShared = Callable[[int, int], bool]
 
 
 def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsShared | None = None) -> list[str]:
-    """List the ways in which the result of strip, patchelf or an edit in place differs from the plan.
+    """List the ways in which the result of strip, patchelf or the appender differs from the plan.
 
-    Raises LayoutError where it is as planned, but something that is found by its position has moved.
+    Raises LayoutError where it is as planned, but something that is found by its address or offset has moved.
     """
     problems = list(_differences(old, new, before, edit, is_shared))
     if not problems:
@@ -36,10 +36,10 @@ def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsSh
 
 
 def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
-    """Check that a file whose dynamic tables were rewritten has the planned links and imports."""
+    """Check that a file whose dynamic tables were rewritten has the planned DT_NEEDED entries and imports."""
     found, planned = set(after.symbols.imports), edit.imports_after(before)
     return (
-        tuple(link.name for link in after.needed) == edit.relink
+        tuple(entry.name for entry in after.needed) == edit.relink
         and found <= planned
         # Without its version, a program's copy of a library's variable reads as its own definition.
         and all(after.symbols.defines(symbol.name) for symbol in planned - found)
@@ -56,8 +56,10 @@ def content_changes(old: Image, new: Image, is_shared: IsShared | None = None) -
         yield "its code or data changed"
     if any(_permissions(old, section) & ~_permissions(new, section) for section in (*fixed, *zeroed)):
         yield "its code or data is no longer mapped as it was"
-    given_up = elf.HINT_TAGS - new.tags.keys()
-    if _settings(old, given_up) != _settings(new, given_up) or _fixed_segments(old) != _fixed_segments(new):
+    dropped_hints = elf.HINT_TAGS - new.tags.keys()
+    if _loader_settings(old, dropped_hints) != _loader_settings(new, dropped_hints) or _fixed_segments(
+        old
+    ) != _fixed_segments(new):
         yield "its instructions to the loader changed"
         return
     tables = {s.address: s for s in mapped if s.type != elf.SHT_NOBITS}
@@ -109,8 +111,8 @@ def _same_bytes(old: Image, section: Section, new: Image, address: int, is_share
     start = new.offset_of(address, "code or data")
     if new.offset_of(address + section.size - 1, "code or data") != start + section.size - 1:
         return False
-    for done in range(0, section.size, _STEP):
-        size = min(_STEP, section.size - done)
+    for done in range(0, section.size, _COMPARED_AT_ONCE):
+        size = min(_COMPARED_AT_ONCE, section.size - done)
         if is_shared and start == section.offset and is_shared(start + done, size):
             continue
         if old.read(section.offset + done, size, "section") != new.read(start + done, size, "section"):
@@ -125,7 +127,7 @@ def _permissions(image: Image, section: Section) -> int:
     return next((load.flags for load in holders), 0)
 
 
-def _settings(image: Image, ignored: frozenset[int]) -> dict[int, int | None]:
+def _loader_settings(image: Image, ignored: frozenset[int]) -> dict[int, int | None]:
     ignored |= _EDITABLE
     return {tag: None if tag in _MOVABLE else value for tag, value in image.dynamic if tag not in ignored}
 
@@ -152,7 +154,7 @@ def _headers_are_mapped(image: Image) -> bool:
 def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
     """Compare symbol values and sizes. Only a symbol in a movable table, such as _DYNAMIC, may differ."""
     number = symbol_count(old)
-    # A row is three words in a 64-bit file and four in a 32-bit one. The second is the value, the third the size.
+    # An entry is three words in a 64-bit file and four in a 32-bit one. The second is st_value, the third st_size.
     words = 3 if old.bits == 64 else 4
     for before, after in zip(table_pieces(old, number), table_pieces(new, number), strict=True):
         was, now = numbers(old.word, before, old), numbers(old.word, after, new)
@@ -166,12 +168,12 @@ def _same_addresses(old: Image, new: Image, movable: list[Section]) -> bool:
     return True
 
 
-def _versions(facts: Elf, unlinked: tuple[str, ...]) -> bytes:
-    """Return each symbol's version index as it will be once these libraries are unlinked."""
+def _versions(facts: Elf, removed: tuple[str, ...]) -> bytes:
+    """Return each symbol's version index as it will be once these DT_NEEDED entries are removed."""
     numbers = facts.symbols.version_numbers[:]
-    if gone := {need.number for need in facts.version_needs if need.library in unlinked}:
+    if gone := {need.number for need in facts.version_needs if need.library in removed}:
         for row, number in enumerate(numbers):
             numbers[row] = 1 if number & 0x7FFF in gone else number
     # Where no version is left, the table itself goes.
-    is_needed = facts.symbols.defined_versions or any(need.library not in unlinked for need in facts.version_needs)
+    is_needed = facts.symbols.defined_versions or any(need.library not in removed for need in facts.version_needs)
     return numbers.tobytes() if is_needed else b""

@@ -1,8 +1,8 @@
-"""The newer parts of libstdc++, taken from the compiler's static library and linked against the system's older one.
+"""Build a library of the newer parts of libstdc++, from the compiler's libstdc++.a, to use with an older system copy.
 
-Red Hat's GCC toolsets do the same at build time, with libstdc++_nonshared.a. Whatever the system's copy has must stay
-the system's: a second locale, facet id or empty string in the process would break it. The rules name the families of
-symbols that need no other state.
+Red Hat's GCC toolsets do the same at build time, with libstdc++_nonshared.a. Whatever the system's copy defines must
+still come from there: a second locale, facet id or empty string in the process would break it. The rules name the
+families of symbols that need no other state.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ _FLAGS = ["-shared", "-s", "-fno-lto", "-static-libgcc", "-Wl,--gc-sections", "-
 _FLAGS += ["-Wl,-z,nodelete", "-Wl,-z,defs,-z,noexecstack,-z,relro,-z,now"]
 #: Static destructors need __dso_handle. The start files that define it would bring the build machine's ISA level.
 _START = '__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_handle;\n'
-_WAY_OUT = "name the compiler that built it in CC, with its static libstdc++ installed"
+_REMEDY = "name the compiler that built it in CC, with its static libstdc++ installed"
 
 
 def supply_nonshared(found: Blocked, arch: str, minor: int, compiler: Compiler) -> tuple[Blocked, PendingFile | None]:
@@ -36,29 +36,29 @@ def supply_nonshared(found: Blocked, arch: str, minor: int, compiler: Compiler) 
     wanted = {rule.name for _, _, rule in choices(found, minor) if rule.treatment == "nonshared"}
     if not wanted:
         return found, None
-    names, library, lack = list[str](), None, "the compiler's libstdc++.a lacks it"
+    names, library, reason = list[str](), None, "the compiler's libstdc++.a lacks it"
     try:
-        archive, versions = _read_compilers(arch, compiler)
+        archive, versions = _read_libstdcxx(arch, compiler)
         if names := sorted(wanted & archive.index.keys()):
             key = f"nonshared:{arch}:{minor}:{','.join(names)}"
             library = compiler.once(
                 key, lambda: _link(key, names, _members(archive, names, versions, arch, minor), arch, compiler)
             )
     except CompileError as cause:
-        names, lack = [], str(cause)
+        names, reason = [], str(cause)
 
     def revise(rule: Rule) -> Rule:
         if rule.treatment != "nonshared":
             return rule
         if library is None or rule.name not in names:
-            return Rule("refuse", remark=lack, floor=None, way_out=_WAY_OUT)
+            return Rule("refuse", remark=reason, floor=None, way_out=_REMEDY)
         (version,) = library.binary.elf.symbols.defined_versions.values()
         return rule._replace(home=NONSHARED_LIBRARY, version=version)
 
     return revised(found, revise), library
 
 
-def _read_compilers(arch: str, compiler: Compiler) -> tuple[Archive, dict[str, str]]:
+def _read_libstdcxx(arch: str, compiler: Compiler) -> tuple[Archive, dict[str, str]]:
     """Return the compiler's static libstdc++, and the version of each symbol that its shared one exports."""
     static, shared = (compiler.locate(arch, name) for name in ("libstdc++.a", "libstdc++.so.6"))
     try:
@@ -78,7 +78,7 @@ def _read_compilers(arch: str, compiler: Compiler) -> tuple[Archive, dict[str, s
 def _members(
     archive: Archive, names: Collection[str], versions: dict[str, str], arch: str, minor: int
 ) -> list[ObjectFile]:
-    """Return the object files that define these symbols and their helpers, without what is to be had elsewhere."""
+    """Return the object files that define these symbols and their helpers, minus what another library provides."""
     fixed = [fix.row for fix in fixes(arch) if fix.row.rule.treatment == "nonshared" and minor < fix.minor]
 
     def treatment(name: str) -> str | None:
@@ -115,4 +115,4 @@ def _link(key: str, names: Collection[str], members: list[ObjectFile], arch: str
     # The process must have one unwinder, the system's, but newer arithmetic has to be built in.
     path, elf = compiler.compile(arch, NONSHARED_LIBRARY, [*arguments, "-lgcc", "-l:libgcc_s.so.1"])
     binary = Binary(key, NONSHARED_LIBRARY, elf, path=path, generated=True)
-    return PendingFile(binary, [Edge(link.name, LibrarySource.SYSTEM) for link in elf.needed])
+    return PendingFile(binary, [Edge(entry.name, LibrarySource.SYSTEM) for entry in elf.needed])

@@ -1,6 +1,7 @@
 """Build the three layers of a sysroot, each in a folder of its own: the system libraries, a Python and a shell.
 
-Python's ctypes needs libffi. Under its own name, that copy would also serve a wheel that forgot to ship libffi.
+A layer's own dependencies are vendored under new names. Python's ctypes needs libffi, for example, and under its usual
+name that copy would also satisfy a wheel that forgot to vendor libffi.
 """
 
 import os
@@ -26,7 +27,7 @@ from wheelfix._runtime.paths import exists, is_dir, is_symlink
 _SHELL_PACKAGES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 #: A process must not hold two of either, so Python shares the system's with the wheel.
 _COMPILER_RUNTIME = ("libgcc_s.so.1", "libstdc++.so.6")
-#: Some builds of SQLite need ICU, which needs a newer libstdc++ than an old root has.
+#: Some builds of SQLite need ICU, which needs a newer libstdc++ than an old sysroot has.
 _WITHOUT_ICU = "icu <0a0"
 
 
@@ -36,13 +37,13 @@ def binary_at(path: Path) -> Elf | None:
 
 
 class LayerBuilder:
-    """`progress` is called with the bytes of a download, and returns what to call with the bytes done."""
+    """Builds layers from conda packages. `progress` takes a download's size, and returns a callback for bytes done."""
 
     def __init__(self, channel: Channel, patcher: Patcher, progress: Callable[[int], Callable[[int], None]]) -> None:
         self._channel, self._patcher, self._progress = channel, patcher, progress
 
     def system(self, layer: Path, arch: str, minor: int) -> LayerContents:
-        """glibc 2.`minor`, and the other libraries that a tag allows, each in the release closest to its time."""
+        """Install glibc 2.`minor` and the other libraries that its tag allows, each in a release of about that age."""
         libraries = layer / "lib64"
         with self._glibc(layer, arch, minor) as sysroot:
             _copy_glibc(sysroot, libraries)
@@ -52,7 +53,7 @@ class LayerBuilder:
         loader = Path(ARCHES[arch].glibc_loader)
         if loader.parent.name != "lib64":
             _symlink(layer / loader.relative_to("/"), f"../lib64/{loader.name}")
-        # Programs that name the shell's programs in full find them here. RHEL has its certificates at that path.
+        # For programs that run /usr/bin/env and the like. RHEL has its certificates at that path.
         _symlink(layer / "usr/bin", f"..{SHELL}/bin")
         _symlink(layer / "etc/pki/tls/certs/ca-bundle.crt", f"{PYTHON}/ssl/cacert.pem")
         _symlink(layer / "usr/share/zoneinfo", f"{PYTHON}/share/zoneinfo")
@@ -63,7 +64,7 @@ class LayerBuilder:
         return LayerContents(glibc=minor, versions=self._add_allowed_libraries(layer, arch, minor))
 
     def _add_allowed_libraries(self, layer: Path, arch: str, minor: int) -> dict[str, str]:
-        """Returns each library's release. One that the channel lacks for this processor is left out."""
+        """Return the release of each library. One that the channel lacks for this architecture is skipped."""
         table = _library_table(minor)
         public = {name for names, _ in table for name in names}
         versions = {}
@@ -81,7 +82,7 @@ class LayerBuilder:
         return versions
 
     def python(self, layer: Path, arch: str, abi: str) -> LayerContents:
-        """The newest patch release of the CPython with this ABI tag that runs on the oldest glibc."""
+        """Install the newest patch release of the CPython with this ABI tag that runs on the oldest glibc."""
         minor = abi.removeprefix("cp3").rstrip("mt")
         specs = [f"python 3.{minor}.*", f"python_abi 3.{minor}.* *_{abi}"]
         for glibc in GLIBC_MINORS:
@@ -104,7 +105,7 @@ class LayerBuilder:
         return LayerContents(glibc=glibc, versions={"python": _version(packages, "python")})
 
     def shell(self, layer: Path, arch: str) -> LayerContents:
-        """bash and the usual small programs, with a glibc of their own, so that they run in a root of any kind."""
+        """Install bash and the usual utilities, with a glibc of their own, so that they run in any sysroot."""
         glibc = GLIBC_MINORS[0]
         packages = self._channel.solve(_SHELL_PACKAGES, arch, f"2.{glibc}")
         if packages is None:
@@ -112,7 +113,7 @@ class LayerBuilder:
         with self._glibc(layer, arch, glibc) as sysroot:
             _copy_glibc(sysroot, layer / "lib")
         loader = f"{SHELL}/lib/{os.path.basename(ARCHES[arch].glibc_loader)}"
-        # Unlike a RUNPATH, an RPATH also leads glibc to its own NSS modules.
+        # Unlike a RUNPATH, an RPATH also applies when glibc loads its NSS modules.
         edit = Edit(interpreter=loader, search_path=(f"{SHELL}/lib",))
         with self._prefix(layer, packages, arch, SHELL) as prefix:
             shutil.copytree(prefix / "bin", layer / "bin", symlinks=True)
@@ -136,7 +137,7 @@ class LayerBuilder:
 
     @contextmanager
     def _prefix(self, layer: Path, packages: Sequence[CondaPackage], arch: str, seen_at: str) -> Iterator[Path]:
-        """A conda prefix beside the layer, to copy from."""
+        """Install packages into a temporary conda prefix beside the layer, to copy from."""
         advance = self._progress(sum(package.size or 0 for package in packages))
         with tempfile.TemporaryDirectory(dir=layer.parent, ignore_cleanup_errors=True) as prefix:
             self._channel.install(packages, prefix, arch, seen_at=seen_at, advance=advance)
@@ -176,13 +177,13 @@ class _PrivateLibraries:
 
 
 def _library_table(minor: int) -> list[tuple[list[str], list[str]]]:
-    """From libraries.tsv: each group of libraries, and the packages that have it for this glibc, the best first."""
+    """Read libraries.tsv: each group of libraries, and the packages that have it for this glibc, the best first."""
     heading, *rows = (line.split("\t") for line in Path(__file__).with_name("libraries.tsv").read_text().splitlines())
     return [(row[0].split(), row[heading.index(f"2.{minor}")].split("|")) for row in rows]
 
 
 def _copy_glibc(sysroot: Path, folder: Path) -> None:
-    """Copy the libraries that a tag allows, with the loader and the modules that look up users and hosts."""
+    """Copy the glibc libraries that a tag allows, with the loader and the NSS modules for users and hosts."""
     folder.mkdir()
     for path in (sysroot / "lib64").iterdir():
         is_wanted = path.name in system_libraries() or path.name.startswith(("ld", "libnss_files.", "libnss_dns."))

@@ -1,4 +1,4 @@
-"""Open files that are read and written by offset, so that threads may share them."""
+"""Files that are read and written by offset, so that threads may share them."""
 
 import os
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class OpenFile(Protocol):
 
 
 class DiskFile:
-    """A file behind a descriptor."""
+    """An open file descriptor, which the caller closes."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -45,7 +45,7 @@ class DiskFile:
 
 
 class LazyCopy:
-    """A copy that holds only the blocks that were written to. The rest is read from the original.
+    """A copy-on-write view of a file: it holds the blocks that were written to, and reads the rest from the original.
 
     The first few are held in memory, and any more in a sparse temporary file, which `close` removes.
     """

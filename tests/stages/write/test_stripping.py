@@ -1,4 +1,4 @@
-"""--strip, --strip-debug and --debug-dir, held against binutils and gdb."""
+"""--strip, --strip-debug and --debug-dir, checked with binutils and gdb."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Collect the pending edits to a graph's files, and write the rewritten copies."""
+"""Collect the symbol table edits that features make to a graph's files, and write each edited copy once."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from wheelfix._wheel.wheel import Wheel
 
 
 class PendingFile:
-    """One file and its links. Several rewrites may add to its edit, and it is then written once."""
+    """A file, its dependencies and the edit so far. Several features may add to it before it is written."""
 
     def __init__(self, binary: Binary, edges: Sequence[Edge]) -> None:
         self.binary, self.edges = binary, list(edges)
@@ -35,7 +35,7 @@ class PendingFile:
         self._edit = self._edit.with_tables_of(edit)
 
     def link(self, new: Edge) -> str:
-        """Link to a library, ahead of glibc's as a linker would put it. Return the name that the file uses."""
+        """Add a DT_NEEDED entry unless there is one, ahead of glibc's as a linker would. Return its name."""
         for edge in self.edges:
             if (edge.library, edge.kind) == (new.library, new.kind) and not edge.optional:
                 return edge.name
@@ -44,7 +44,7 @@ class PendingFile:
 
 
 class PendingFiles(dict[str, PendingFile]):
-    """The files of a graph that some rewrite has asked for, by key."""
+    """The files of a graph that are to be edited, by key. Looking a file up adds it."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -54,14 +54,14 @@ class PendingFiles(dict[str, PendingFile]):
 
 
 class Stager:
-    """Writes the rewritten copies of one run. A host's library is written once for each edit."""
+    """Writes the edited copies of one run. Wheels that make the same edit to a vendored library share its copy."""
 
     def __init__(self, patcher: Patcher, strip: StripLevel | None) -> None:
         self._patcher, self._strip, self.runtime = patcher, strip, patcher.runtime
         self._libraries: Memo[tuple[str, Edit], tuple[Patched, Elf]] = Memo()
 
     def stage(self, pending: PendingFiles, wheel: Wheel) -> tuple[Graph, list[Finding]]:
-        """Return the graph with every edit carried out. After an error, it is the graph as it was."""
+        """Return the graph with every edit applied, and the warnings. After an error, the graph is unchanged."""
         graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
         due = [pending[b.key] for b in graph.shipped() if b.key in pending and pending[b.key].rewrites]
         results = self.runtime.workers.map(lambda file: self._stage(file, wheel), due, lambda f: f.binary.elf.size)

@@ -44,7 +44,7 @@ def _confine(editor: Editor, stays_inside: Callable[[str], bool], outside: Conta
                 if entry and not stays_inside(entry):
                     editor.overwrite_string(offset, "%")
                 offset += len(entry.encode("utf-8", "surrogateescape")) + 1
-    needed = [value for tag, value in image.dynamic if tag in elf.LINK_TAGS]
+    needed = [value for tag, value in image.dynamic if tag in elf.DEPENDENCY_TAGS]
     for offset in [*needed, *(record.strings[0] for record in image.need_records)]:
         if (name := image.string(offset)) in outside:
             editor.overwrite_string(offset, flattened(name))
