@@ -1,4 +1,4 @@
-"""Other processors, musl, and --sysroot, all from this machine."""
+"""Repairs for other architectures and for musl, and with --sysroot."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The policy tables, held against the installed auditwheel's and against real libraries."""
+"""The policy tables, compared with the installed auditwheel's and with real libraries."""
 
 import json
 import re

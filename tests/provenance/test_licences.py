@@ -11,7 +11,7 @@ DEP5 = "Format: 1.0\n\nFiles: debian/*\nLicense: GPL-2\n\nFiles: *\nCopyright: n
 
 
 def debian(lab, texts):
-    """A root in which libNAME1 has each copyright file, and a module that needs them all."""
+    """A sysroot in which libNAME1 has each copyright file, and a module that needs them all."""
     common = {
         f"usr/share/common-licenses/{name}": f"text of {name}" for name in ("GPL-2", "GPL-3", "LGPL-3", "MPL-1.1")
     }

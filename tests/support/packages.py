@@ -1,4 +1,4 @@
-"""Reading a repaired wheel's SBOM and licences, for the tests of both."""
+"""Read a repaired wheel's SBOM and licence texts, write file trees, and install Debian packages in a sysroot."""
 
 import json
 from pathlib import Path

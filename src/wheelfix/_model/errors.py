@@ -45,11 +45,11 @@ class BadWheelError(WheelfixError):
 
 
 class RefusedError(WheelfixError):
-    """The wheel is sound, but no portable wheel can be made from it as asked."""
+    """The wheel is valid, but no portable wheel can be made from it as asked."""
 
 
 class MachineError(WheelfixError):
-    """The machine failed: a full disk, a missing tool, a tool that crashed."""
+    """The build machine failed: a full disk, a missing tool, a tool that crashed."""
 
 
 def refuse_on_errors(findings: Iterable[Finding]) -> None:

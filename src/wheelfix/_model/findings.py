@@ -30,7 +30,7 @@ class Findings(list[Finding]):
     """The findings of a pipeline so far."""
 
     def collect(self, outcome: tuple[Value, Iterable[Finding]]) -> Value:
-        """Keep the findings of a stage, and return its result."""
+        """Append the findings of a stage's (result, findings) pair, and return the result."""
         value, findings = outcome
         self.extend(findings)
         return value
@@ -62,7 +62,7 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 
 class Triage(NamedTuple):
-    """The codes that the user makes errors, and those that the user has acknowledged."""
+    """The finding codes of --fail-on and --ignore."""
 
     fail_on: Sequence[str] = ()
     ignore: Sequence[str] = ()

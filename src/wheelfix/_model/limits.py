@@ -31,5 +31,5 @@ PYPI_RATIO_BYTES, PYPI_RATIO = 64 << 20, 50
 
 
 def smallest_for_pypi(unpacked: int) -> int:
-    """Return the smallest size at which PyPI takes a wheel that unpacks to so many bytes."""
+    """Return the smallest size at which PyPI accepts a wheel that unpacks to this many bytes."""
     return -(-unpacked // PYPI_RATIO) if unpacked > PYPI_RATIO_BYTES else 0

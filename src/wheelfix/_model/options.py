@@ -38,7 +38,7 @@ KINDS = {
     "search-path": "a string of folders joined by colons",
     "program": "a program's name or path",
 }
-#: Flags that cannot both be on.
+#: Pairs of mutually exclusive options.
 RIVALS = (
     ("clear_execstack", "allow_execstack"),
     ("retarget", "no_update_tags"),
@@ -238,9 +238,9 @@ class Options:
         if self.debug_dir is not None and not (self.strip or self.strip_debug):
             message = "--debug-dir keeps what is stripped, and nothing is"
             raise OptionError(message, "add --strip-debug or --strip", options=["debug_dir"])
-        for shipping in ("include", "vendor", "keep_name"):
-            for barring in ("exclude", "deny"):
-                self._check_overlap(shipping, barring)
+        for adding in ("include", "vendor", "keep_name"):
+            for removing in ("exclude", "deny"):
+                self._check_overlap(adding, removing)
         self._check_overlap("exclude", "deny")
         self._check_overlap("fail_on", "ignore")
 

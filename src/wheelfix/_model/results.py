@@ -12,20 +12,20 @@ class Library:
     """A library that a repair copies into the wheel."""
 
     name: str
-    #: The file that it is copied from, and the rule that found that file.
+    #: The file that it is copied from, and the step of the loader's search that found that file.
     source: str
     rule: str
     size: int
-    #: The wheel's own file, then each library on the shortest way to this one.
+    #: The shortest chain of DT_NEEDED entries to it, starting at one of the wheel's own files.
     chain: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataPath:
-    """A path of the build machine that --include-data provides for."""
+    """A path of the build machine that --include-data ships or redirects."""
 
     path: str
-    #: Certificates do not ship: their path leads to the user's own.
+    #: Certificates do not ship: their path is redirected to the installing system's own.
     kind: Literal["data", "plugins", "sibling", "certificates"]
     #: The binary that is known to open it.
     library: str | None
@@ -52,7 +52,7 @@ class TestResult:
 
     input: Path
     status: Literal["passed", "failed"]
-    #: The tag that was put to the test, or None for a wheel that runs anywhere.
+    #: The tag that was tested, or None for a wheel that runs anywhere.
     tag: str | None
     #: As in "glibc 2.28", "3.11.9" and "x86-64-v2 under qemu".
     libc: str
@@ -60,9 +60,9 @@ class TestResult:
     cpu: str
     #: None where the modules were imported instead.
     command: str | None = None
-    #: The command's, with 128 added to a signal's number. None where there was none, or its time ran out.
+    #: The command's exit status, or 128 plus a signal's number. None if no command ran, or it timed out.
     exit_status: int | None = None
-    #: The modules that were imported without a fault.
+    #: The modules that were imported without an error.
     imported: tuple[str, ...] = ()
     #: What the test wrote to standard output and standard error.
     log: str = ""
@@ -80,13 +80,13 @@ class RepairResult:
 
     input: Path
     status: Literal["repaired", "unchanged"]
-    #: Under `dry_run`, where the wheel would be written.
+    #: With `dry_run`, where the wheel would be written.
     output: Path
-    #: The output's size in bytes, or None under `dry_run`.
+    #: The output's size in bytes, or None with `dry_run`.
     size: int | None = None
     #: The best platform tag in its PEP 600 spelling, or None for a wheel that has no Linux binaries.
     tag: str | None = None
-    #: The oldest release of some well-known distributions that takes that tag.
+    #: The oldest release of some well-known distributions that accepts that tag.
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
     data: tuple[DataPath, ...] = ()
@@ -95,7 +95,7 @@ class RepairResult:
     moved: tuple[str, ...] = ()
     #: The wheel's own files that were edited.
     patched: tuple[str, ...] = ()
-    #: The output's test, under `test`.
+    #: The result of testing the output, with the `test` option.
     test: TestResult | None = None
     findings: tuple[Finding, ...] = ()
 
@@ -122,7 +122,7 @@ class Saving:
 
 @dataclass(frozen=True, kw_only=True)
 class Rung:
-    """An older tag that the wheel misses, with the findings that block it and no later tag."""
+    """An older tag that the wheel cannot have, with the findings that block it but no newer tag."""
 
     tag: str
     blockers: tuple[Finding, ...]
@@ -135,14 +135,14 @@ class ShowResult:
     input: Path
     #: What a repair with the same options would do.
     status: Literal["repairable", "unchanged", "refused"]
-    #: The tag that it would give or, where it would refuse, the best within reach.
+    #: The tag that it would give or, where it would refuse, the best that the wheel can have.
     tag: str | None = None
     reaches: tuple[str, ...] = ()
     vendored: tuple[Library, ...] = ()
     data: tuple[DataPath, ...] = ()
     added: tuple[AddedFile, ...] = ()
     moved: tuple[str, ...] = ()
-    #: The output's expected bytes, or None where no wheel can be planned; its largest parts; and what would shrink it.
+    #: The output's estimated size in bytes, or None if no wheel can be planned.
     size: int | None = None
     largest: tuple[Part, ...] = ()
     savings: tuple[Saving, ...] = ()
@@ -158,11 +158,11 @@ class ShowResult:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult:
-    """Whether a wheel, as it stands, is true to its tags."""
+    """Whether a wheel, without any repair, complies with its tags."""
 
     input: Path
     status: Literal["passed", "failed"]
-    #: The best tag that is true of the wheel as it stands, whatever it claims.
+    #: The best tag that the unchanged wheel complies with, whatever it claims.
     tag: str | None = None
     #: The platform tags in its name.
     claimed: tuple[str, ...] = ()

@@ -1,1 +1,1 @@
-"""glibc and musl: how to tell them apart, their tags, their search rules and their tables."""
+"""What each platform provides: glibc and musl, manylinux and musllinux tags, system libraries, and Python builds."""

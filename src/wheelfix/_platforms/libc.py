@@ -1,4 +1,4 @@
-"""The two C libraries, as two values of one type, and how to tell which one a file is built for."""
+"""glibc and musl with the rules of their loaders, and how to tell which C library an ELF file is built for."""
 
 import os
 from collections.abc import Mapping
@@ -12,6 +12,10 @@ from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import GLVND, is_glibc, is_libc, is_musl
 
+ANDROID_REMEDY = "wheelfix handles only glibc and musl; auditwheel repairs wheels for Android"
+#: The NDK links the first into everything. On musl, neither is a shared library.
+_ONLY_ON_ANDROID = ("libdl.so", "libandroid.so")
+
 
 @dataclass(frozen=True, eq=False)
 class Libc:
@@ -22,16 +26,16 @@ class Libc:
     tag_family: str
     #: The loader's path, by architecture.
     loaders: Mapping[str, str] = field(repr=False)
-    #: The beginnings of the names that the loader answers with itself.
+    #: The prefixes of the DT_NEEDED names that the loader resolves to itself.
     reserved_names: tuple[str, ...]
     has_symbol_versions: bool
     #: Whether the loader reads ld.so.cache and ld.so.preload.
     has_cache: bool
-    #: Whether a RUNPATH is just an RPATH: inherited, and like it searched after LD_LIBRARY_PATH.
+    #: Whether DT_RUNPATH and DT_RPATH mean the same: both are inherited, and searched after LD_LIBRARY_PATH.
     runpath_is_rpath: bool
-    #: Whether a loaded library also answers to its SONAME, and not only to the name that it was searched by.
+    #: Whether a loaded library satisfies a DT_NEEDED entry by its SONAME too, not only by the name it was loaded as.
     matches_sonames: bool
-    #: Whether the loader expands $LIB and $PLATFORM too, and also does so in NEEDED.
+    #: Whether the loader expands $LIB and $PLATFORM besides $ORIGIN, and expands all three in DT_NEEDED entries too.
     expands_all_tokens: bool
     #: The characters that separate the entries of LD_LIBRARY_PATH.
     path_separators: str
@@ -52,7 +56,7 @@ class Libc:
         return is_libc(name) or name.startswith(self.reserved_names)
 
     def first_allowing(self, arch: str, name: str) -> int | None:
-        """Return the oldest release whose tag lets a wheel leave this library to the system."""
+        """Return the oldest release whose tag allows a wheel to need this library without vendoring it."""
         if self is MUSL:
             return 0 if name == "libz.so.1" or (self.claims(name) and not is_glibc(name)) else None
         name = GLVND.members[0] if name in GLVND.members else name
@@ -88,8 +92,8 @@ MUSL = Libc(
 
 
 def libc_of(elf: Elf, filename: str = "") -> Libc | None:
-    """Tell which C library a file is built for, by its links, its loader or else its module suffix."""
-    names = [link.name.rpartition("/")[2] for link in elf.needed]
+    """Tell which C library a file is built for, by DT_NEEDED, PT_INTERP or else its extension suffix."""
+    names = [entry.name.rpartition("/")[2] for entry in elf.needed]
     loader = (elf.interpreter or "").rpartition("/")[2]
     # libgcc_s has a version GLIBC_2.0 on musl too.
     needs = (need for need in elf.version_needs if not need.library.startswith("libgcc_s"))
@@ -102,14 +106,9 @@ def libc_of(elf: Elf, filename: str = "") -> Libc | None:
     return MUSL if "-linux-musl" in filename else None
 
 
-ANDROID_REMEDY = "wheelfix handles only glibc and musl; auditwheel repairs wheels for Android"
-#: The NDK links the first into everything. On musl, neither is a shared library.
-_ONLY_ON_ANDROID = ("libdl.so", "libandroid.so")
-
-
 def is_for_android(elf: Elf) -> bool:
     """Tell whether a file is linked against bionic."""
-    names = {link.name for link in elf.needed}
+    names = {entry.name for entry in elf.needed}
     return (
         (elf.interpreter or "").startswith("/system/bin/")
         or any(need.library == "libc.so" and need.version.partition("_")[0] == "LIBC" for need in elf.version_needs)

@@ -1,4 +1,4 @@
-"""Classify a library by its name: the C library, libpython, a driver, a hazard, one of a set, a hashed copy."""
+"""Classify a library by its name: part of libc, libpython, a driver, risky to vendor, or a vendored copy."""
 
 import re
 from collections.abc import Sequence
@@ -22,6 +22,32 @@ _LIBPYTHON = re.compile(r"lib(?:python\d(?:\.\d+)?[a-z]*|pypy[\d.]*-c)\.so(?:\..
 _HASH = re.compile(r"[-.][0-9a-f]{8,}(?=[-.])")
 
 
+class LibrarySet(NamedTuple):
+    """Libraries that must be vendored together or not at all. Hints name the first member."""
+
+    name: str
+    members: tuple[str, ...]
+
+
+#: These share one dispatch table, which the installed driver fills. manylinux allows only libGL; the rest follow it.
+GLVND = LibrarySet(
+    "libglvnd",
+    (
+        "libGL.so.1",
+        "libGLX.so.0",
+        "libEGL.so.1",
+        "libOpenGL.so.0",
+        "libGLESv1_CM.so.1",
+        "libGLESv2.so.2",
+        "libGLdispatch.so.0",
+    ),
+)
+#: manylinux allows the first three. GIO and GModule may be vendored alone, and then need a GLib at least as new.
+GLIB = LibrarySet("GLib", tuple(f"lib{part}-2.0.so.0" for part in ("glib", "gobject", "gthread", "gio", "gmodule")))
+GLIB_EXTRAS = GLIB.members[3:]
+SETS = (GLVND, GLIB)
+
+
 def is_glibc(name: str) -> bool:
     """Tell whether a library is part of glibc."""
     return name in _GLIBC or (name.startswith(("ld-linux", "ld64.so.", "ld.so.")) and name[-5:-1] == ".so.")
@@ -38,7 +64,7 @@ def is_libc(name: str) -> bool:
 
 
 def is_libc_stem(stem: str) -> bool:
-    """Tell whether some version after this name, such as libm.so, makes it one of glibc's."""
+    """Tell whether this is the unversioned name of one of glibc's libraries, such as libm.so."""
     return any(is_glibc(f"{stem}.{version}") for version in range(7))
 
 
@@ -57,69 +83,43 @@ def is_hashed(name: str) -> bool:
     return unhashed(name) != name
 
 
-@cache
-def _drivers() -> list[tuple[str, str, str]]:
-    """Return each row with its literal start, which spares compiling thirty patterns on every run."""
-    return [(re.split(r"[*?[]", pattern)[0], pattern, reason) for pattern, reason in rows("drivers")[1:]]
-
-
 def driver_reason(name: str) -> str | None:
-    """Say what kind of driver a library is, or return None where it is none."""
+    """Return the kind of driver that a library is, or None if it is no driver."""
     for start, pattern, reason in _drivers():
         if name.startswith(start) and fnmatchcase(name, pattern):
             return reason
     return None
 
 
-class LibrarySet(NamedTuple):
-    """A set, with the library that names it in a hint first."""
-
-    name: str
-    members: tuple[str, ...]
-
-
-#: These share one dispatch table, which the machine's driver fills. A tag names only libGL, but all stay with it.
-GLVND = LibrarySet(
-    "libglvnd",
-    (
-        "libGL.so.1",
-        "libGLX.so.0",
-        "libEGL.so.1",
-        "libOpenGL.so.0",
-        "libGLESv1_CM.so.1",
-        "libGLESv2.so.2",
-        "libGLdispatch.so.0",
-    ),
-)
-#: A tag allows the first three. GIO and GModule may ship without them, and then need a GLib as new as themselves.
-GLIB = LibrarySet("GLib", tuple(f"lib{part}-2.0.so.0" for part in ("glib", "gobject", "gthread", "gio", "gmodule")))
-GLIB_EXTRAS = GLIB.members[3:]
-SETS = (GLVND, GLIB)
-
-
 def is_vendored_on_request(name: str, patterns: Sequence[str]) -> bool:
     """Tell whether --vendor asks for this library, or for another of its set."""
     if not patterns:
         return False
-    # GIO and GModule ship in any case, so naming one says nothing about the rest.
-    kin = next((one.members for one in SETS if name in one.members), ())
-    return matches(name, patterns) or any(matches(other, patterns) for other in kin if other not in GLIB_EXTRAS)
+    # GIO and GModule are vendored in any case, so naming one says nothing about the rest.
+    members = next((one.members for one in SETS if name in one.members), ())
+    return matches(name, patterns) or any(matches(other, patterns) for other in members if other not in GLIB_EXTRAS)
+
+
+def hazards_of(name: str) -> set[str]:
+    """Return the risks of vendoring this library, as the kinds that hazards.tsv gives it."""
+    table, prefixes = _hazards()
+    stem = unhashed(name).partition(".so")[0]
+    if stem not in table and stem.startswith(prefixes):
+        stem = next(start for start in prefixes if stem.startswith(start)) + "*"
+    return table.get(stem, set())
 
 
 @cache
-def _table() -> tuple[dict[str, set[str]], tuple[str, ...]]:
-    """Return the kinds by pattern, and the beginnings that patterns with a star stand for."""
+def _drivers() -> list[tuple[str, str, str]]:
+    """Return each row with its pattern's literal prefix, which avoids compiling thirty patterns on every run."""
+    return [(re.split(r"[*?[]", pattern)[0], pattern, reason) for pattern, reason in rows("drivers")[1:]]
+
+
+@cache
+def _hazards() -> tuple[dict[str, set[str]], tuple[str, ...]]:
+    """Return the kinds of hazard by pattern, and the prefixes of the patterns that end in a star."""
     table: dict[str, set[str]] = {}
     for kind, patterns in rows("hazards")[1:]:
         for pattern in patterns.split():
             table.setdefault(pattern, set()).add(kind)
     return table, tuple(pattern[:-1] for pattern in table if pattern.endswith("*"))
-
-
-def hazards_of(name: str) -> set[str]:
-    """Return the kinds of hazards.tsv that name this library."""
-    table, starts = _table()
-    stem = unhashed(name).partition(".so")[0]
-    if stem not in table and stem.startswith(starts):
-        stem = next(start for start in starts if stem.startswith(start)) + "*"
-    return table.get(stem, set())

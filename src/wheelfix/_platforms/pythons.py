@@ -1,4 +1,4 @@
-"""Which Pythons a wheel's tags admit, and which module suffixes each of them imports.
+"""Which Python builds accept a wheel's tags, and which extension suffixes each of them imports.
 
 The rules are those of CPython's Python/dynload_shlib.c and PEP 803.
 """
@@ -15,7 +15,7 @@ STABLE_ABIS = ("abi3", "abi3t")
 ABI3T_MINOR = 15
 _FIRST_FREE_THREADED = 13
 #: An open-ended tag is tried against every minor version below this.
-_HORIZON = 30
+_MINOR_LIMIT = 30
 _SUFFIX = re.compile(
     r"""(?P<module>.+?) (?: \.
         (?: cpython-(?P<cpython>\d{2,3})(?P<flags>[a-z]*)
@@ -26,7 +26,7 @@ _SUFFIX = re.compile(
     )? \.so""",
     re.VERBOSE,
 )
-#: PyPy has its own names for some processors.
+#: PyPy has its own names for some architectures.
 _PYPY_PROCESSORS = {"i686": "x86", "ppc64": "ppc_64", "ppc64le": "ppc_64"}
 
 
@@ -48,7 +48,7 @@ class PythonBuild(NamedTuple):
 
 
 class Suffix(NamedTuple):
-    """What a module's file name says after the module's own name. All is empty for a plain `.so`."""
+    """An extension module's suffix, such as .cpython-311-x86_64-linux-gnu.so. All fields are empty for `.so`."""
 
     #: The one build of Python that it is for.
     python: PythonBuild | None = None
@@ -87,13 +87,13 @@ class Suffix(NamedTuple):
             processors = [_PYPY_PROCESSORS.get(arch, arch), arch, gnu.partition("-")[0]]
             systems = [own.partition("-")[2], gnu.partition("-")[2], "linux-gnu"]
             return [f"{processor}-{system}" for processor in processors for system in systems]
-        # CPython has named the platform since 3.5, musl since 3.11, and the newest processors later still.
+        # CPython has named the platform since 3.5, musl since 3.11, and the newest architectures later still.
         bare = [""] if minor < 5 or (minor < 12 and arch in ("riscv64", "loongarch64")) else []
         return [own, *([gnu] if minor < 11 else []), *bare]
 
 
 def split_suffix(path: str) -> tuple[str, Suffix] | None:
-    """Split a file's path into the module's and its suffix. None where it does not end in `.so`."""
+    """Split an extension's path into the module's path and the suffix. Return None if it does not end in `.so`."""
     match = _SUFFIX.fullmatch(path)
     if match is None:
         return None
@@ -116,7 +116,7 @@ def admitted_pythons(interpreters: Sequence[str], abis: Sequence[str]) -> list[P
             pythons.append(pair)
         else:
             first, flag = (max(pair.minor, _FIRST_FREE_THREADED), "t") if pair.abi == "abi3t" else (pair.minor, "")
-            pythons += [PythonBuild(f"cp3{n}", f"cp3{n}{flag}") for n in range(first, max(_HORIZON, first + 2))]
+            pythons += [PythonBuild(f"cp3{n}", f"cp3{n}{flag}") for n in range(first, max(_MINOR_LIMIT, first + 2))]
     return pythons
 
 

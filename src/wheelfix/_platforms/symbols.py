@@ -9,7 +9,7 @@ from functools import cache
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import MUSL, Libc
 
-#: The libraries that have no symbol versions and still grow, and each one's column of library-ceilings.tsv.
+#: The libraries that have no symbol versions and still gain symbols, with their columns in library-ceilings.tsv.
 PROJECTS = {
     **{f"lib{part}-2.0.so.0": "GLib" for part in ("glib", "gobject", "gthread", "gio", "gmodule")},
     "libexpat.so.1": "expat",
@@ -21,15 +21,16 @@ PROJECTS = {
 def system_symbols(libc: Libc, arch: str, library: str) -> Mapping[str, int | None]:
     """Map every name that a known release of a system library exports to the oldest libc minor whose tag has it.
 
-    That is 0 for every tag and None for none. It is 0 throughout a library that has symbol versions, since those
-    count already. Any of the C library's names gives all of it. A library that has no table gives nothing.
+    0 means that every tag has the symbol, and None that no tag does. All symbols of a versioned library map to 0,
+    since their versions are checked instead. Any library of libc gives all of libc's symbols. A library without a
+    table gives an empty mapping.
     """
     return _minors(libc, arch, libc.name if libc.claims(library) else library)
 
 
 @cache
 def symbol_releases(arch: str, library: str) -> Mapping[str, str]:
-    """Map the symbols that a library has not always had to the release that brought each."""
+    """Map each symbol that old releases of a library lack to the release that added it."""
     return {name: release for release, names in _rows(arch, library) if release != "-" for name in names.split()}
 
 

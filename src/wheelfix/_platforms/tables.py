@@ -9,15 +9,17 @@ from typing import NamedTuple
 Version = tuple[int, ...]
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,9}(?:\.\d{1,9})*)")
 _DATA = os.path.join(os.path.dirname(__file__), "data")
-#: Markers newer than the table of ceilings, and the first glibc in which every build has them.
+#: Unnumbered symbol versions that are newer than tag-ceilings.tsv, and the first glibc in which every build has them.
 _LATER_MARKERS = {"GLIBC_ABI_GNU2_TLS": 43, "GLIBC_ABI_GNU_TLS": 43, "GLIBC_ABI_DT_X86_64_PLT": 43}
 
 
 class Ceiling(NamedTuple):
-    """What one manylinux tag allows."""
+    """The symbol versions that one manylinux tag allows."""
 
     minor: int
+    #: The highest version of each family, such as GLIBCXX.
     newest: dict[str, Version]
+    #: The versions without a number, such as CXXABI_FLOAT128.
     named: frozenset[str]
 
 
@@ -47,10 +49,6 @@ def glibc_minor(defined: Iterable[str]) -> int | None:
     A release that added no symbol is taken for the one before it.
     """
     return max((int(match[1]) for name in defined if (match := re.match(r"GLIBC_2\.(\d{1,4})", name))), default=None)
-
-
-def _minor(tag: str) -> int:
-    return int(tag.rpartition("_")[2])
 
 
 @cache
@@ -108,3 +106,7 @@ def first_versions(column: str) -> dict[str, str]:
 def symbol_tables() -> frozenset[str]:
     """Name the libraries that have a table under data/symbols/."""
     return frozenset(name.removesuffix(".tsv") for name in os.listdir(os.path.join(_DATA, "symbols")))
+
+
+def _minor(tag: str) -> int:
+    return int(tag.rpartition("_")[2])

@@ -1,4 +1,4 @@
-"""Platform tags: their spellings, and the distributions that they reach."""
+"""Platform tags: their spellings, and the Linux distributions that accept them."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from wheelfix._platforms.tables import rows, version_of
 
 _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 _TAG = re.compile(r"(?:(manylinux_2|musllinux_1)_(\d{1,4})|(manylinux(?:1|2010|2014))|linux)_([a-z]\w*)")
-_HEADLINE = ("RHEL", "Ubuntu", "Debian")
+_WELL_KNOWN_DISTRIBUTIONS = ("RHEL", "Ubuntu", "Debian")
 
 
 class Tag(NamedTuple):
@@ -39,7 +39,10 @@ class Tag(NamedTuple):
         for name, release, glibc in rows("distributions")[1:]:
             if version_of(glibc) >= (2, self.minor):
                 oldest.setdefault(name, f"{name} {release}")
-        names = [*_HEADLINE, *(name for name in oldest if everything and name not in _HEADLINE)]
+        names = [
+            *_WELL_KNOWN_DISTRIBUTIONS,
+            *(name for name in oldest if everything and name not in _WELL_KNOWN_DISTRIBUTIONS),
+        ]
         return tuple(oldest[name] for name in names if name in oldest)
 
 
@@ -59,5 +62,5 @@ def linux_tags(platforms: Iterable[str]) -> list[Tag]:
 
 
 def best_tag(platforms: Iterable[str]) -> Tag | None:
-    """Return the tag that reaches furthest back, preferring glibc to musl and either to linux_ARCH."""
+    """Return the tag with the oldest libc, preferring glibc to musl and either to linux_ARCH."""
     return min(linux_tags(platforms), key=lambda tag: ((GLIBC, MUSL, None).index(tag.libc), tag.minor), default=None)

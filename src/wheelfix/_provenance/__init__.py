@@ -1,1 +1,1 @@
-"""Find each library's package and licence, and write the SBOM."""
+"""Where vendored files come from: their packages and licence texts, the rule for private files, and the SBOM."""

@@ -34,7 +34,7 @@ def owners(host: Host, prefix: str, paths: Sequence[str]) -> dict[str, Package]:
                 damaged |= {relative: name for relative in wanted if names[relative] in data}
         if not wanted:
             break
-    # Such a record matters only where no other claims the file, whose licence would then be lost.
+    # A damaged record matters only if no other record lists the file, whose licence would then be lost.
     if lost := min(wanted.keys() & damaged.keys(), default=None):
         path = f"{prefix}/conda-meta/{damaged[lost]}"
         message = f"cannot tell which package owns {wanted[lost]}: {path} is not a valid conda record"
@@ -52,7 +52,7 @@ def _package(host: Host, prefix: str, record: dict[str, Any]) -> Package:
     texts = files(host, [f"{unpacked}/info/licenses", f"{unpacked}/info/LICENSE.txt"]) if unpacked else ()
     installed = (f"{prefix}/{path}" for path in sorted(record["files"]) if path.startswith("share/licenses/"))
     address = purl("conda", "", name, version, build=build, channel=channel, subdir=subdir, type=kind)
-    # conda records no source, but a recipe's outputs have like names: libgdal-core, libgdal-netcdf and gdal.
+    # conda records no source package, but a recipe's outputs have similar names: libgdal-core, libgdal-netcdf and gdal.
     source = name.removeprefix("lib").partition("-")[0] or name
     cache = host.real(str(unpacked)) if unpacked else None
     prefixes = (host.inside(cache), prefix) if cache else (prefix,)

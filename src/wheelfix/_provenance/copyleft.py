@@ -25,20 +25,28 @@ _TITLES = (
 
 
 def copyleft(declared: str, texts: Iterable[bytes], others: Sequence[str] = ()) -> str | None:
-    """Return the copyleft licence to report, if any. A declared licence beats a search of the texts.
+    """Return the copyleft licence to report, if any. The texts are searched only if no licence is declared.
 
-    `others` cover parts of the source. They alone give no report: in a permissive package they are nearly always those
-    of a build script or a program.
+    `others` are the licences of other parts of the source. They alone give no report, since in a permissive package
+    they nearly always belong to a build script or a program.
     """
-    if declared and not _binds(declared):
+    if declared and not _is_copyleft(declared):
         return None
-    if bound := list(filter(_binds, (declared, *others))):
-        return f"in parts {'; '.join(sorted(bound, key=lambda one: not is_strong(one)))}" if others else declared
+    if copyleft_parts := list(filter(_is_copyleft, (declared, *others))):
+        return (
+            f"in parts {'; '.join(sorted(copyleft_parts, key=lambda one: not is_strong(one)))}" if others else declared
+        )
     words = b" ".join(b" ".join(texts).lower().split())
     return next((f"mentions the {name}" for title, name in _TITLES if title in words), None)
 
 
-def _binds(expression: str) -> bool:
+def is_strong(licence: str) -> bool:
+    """Tell whether a licence may extend to code that links the library, as the GPL does and the LGPL does not."""
+    words = licence.upper()
+    return words.startswith(("GPL", "AGPL")) and not any(word in words for word in ("LGPL", "EXCEPTION"))
+
+
+def _is_copyleft(expression: str) -> bool:
     expression = _EXEMPT.sub("exempt", expression)
     return _mentions_copyleft(expression) and _forces_copyleft(expression)
 
@@ -57,9 +65,3 @@ def _forces_copyleft(expression: str) -> bool:
     # In Debian's syntax, a comma before `and` binds more loosely than `or`.
     terms = re.split(r",\s*and\s", expression, flags=re.I)
     return any(all(map(_mentions_copyleft, re.split(r"\sor\s|\|", term, flags=re.I))) for term in terms)
-
-
-def is_strong(licence: str) -> bool:
-    """Tell whether a licence may extend to code that links the library, as the GPL does and the LGPL does not."""
-    words = licence.upper()
-    return words.startswith(("GPL", "AGPL")) and not any(word in words for word in ("LGPL", "EXCEPTION"))

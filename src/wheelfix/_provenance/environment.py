@@ -1,4 +1,4 @@
-"""The Python distributions that are installed in the target environment."""
+"""The target environment: its interpreter, its installed distributions, and their dependencies."""
 
 import csv
 import importlib.metadata
@@ -54,7 +54,7 @@ class Distribution:
 
     @cached_property
     def libraries(self) -> dict[str, list[str]]:
-        """Its shared libraries under site-packages, by file name. No fixed path leads to any outside."""
+        """Its shared libraries under site-packages, by file name. No fixed RPATH could reach one outside."""
         found: dict[str, list[str]] = {}
         # Any distribution's RECORD may be read in search of an owner. A malformed one proves no ownership.
         with suppress(csv.Error, TypeError, ValueError):
@@ -110,7 +110,7 @@ class Distributions:
                 continue
             here = self._by_site.get(site, lambda: Environment([site]))
             relative = os.path.relpath(path, site) if here.all() else ""
-            # Most distributions are named after their top folder, which spares reading every RECORD.
+            # Most distributions are named after their top-level package, which avoids reading every RECORD.
             top = canonical(relative.partition("/")[0].removesuffix(".libs"))
             for distribution in sorted(here.all(), key=lambda d: not d.name.startswith(top)):
                 if relative in distribution.libraries.get(os.path.basename(path), ()):
@@ -143,15 +143,15 @@ def module_search_path(python: StrPath | None, environ: Mapping[str, str]) -> li
 def required(
     direct: Iterable[Requirement], environment: Environment, markers: Markers
 ) -> dict[str, tuple[Requirement, ...]]:
-    """Map each distribution that these requirements lead to, to its chain: one without conditions if there is any."""
+    """Map each direct or transitive dependency to a chain of requirements, preferring one without markers."""
     chains: dict[str, tuple[Requirement, ...]] = {}
-    certain: deque[tuple[Requirement, ...]] = deque()
-    doubtful: deque[tuple[Requirement, ...]] = deque()
+    unconditional: deque[tuple[Requirement, ...]] = deque()
+    conditional: deque[tuple[Requirement, ...]] = deque()
     for requirement in direct:
-        (doubtful if requirement.condition else certain).append((requirement,))
+        (conditional if requirement.condition else unconditional).append((requirement,))
     seen = set()
-    while certain or doubtful:
-        chain = (certain or doubtful).popleft()
+    while unconditional or conditional:
+        chain = (unconditional or conditional).popleft()
         last = chain[-1]
         chains.setdefault(last.name, chain)
         distribution = environment.get(last.name)
@@ -160,5 +160,5 @@ def required(
         seen.add((last.name, last.extras))
         for requirement in markers.requirements(distribution.metadata, last.extras):
             longer = (*chain, requirement)
-            (doubtful if any(link.condition for link in longer) else certain).append(longer)
+            (conditional if any(step.condition for step in longer) else unconditional).append(longer)
     return chains

@@ -19,7 +19,7 @@ FORMAT = "1"
 #: The names of the properties under the SBOM's `metadata`. docs/reference/sbom.md describes them.
 FORMAT_KEY, LEFT_OUT_KEY, WAIVER_KEY = "wheelfix:format", "wheelfix:left-out:", "wheelfix:waiver"
 DIFFERENCE_KEY, DATA_KEY = "wheelfix:retarget-difference", "wheelfix:include-data"
-#: The options whose effect must outlast the repair.
+#: The options that waive a check. They are recorded, so that `check` and a second repair waive it too.
 WAIVERS = ("allow_execstack", "disable_isa_ext_check")
 #: The name, before its hash is added, of the library that redirects paths to shipped data.
 REDIRECTOR = "libwheelfix-redirect.so"
@@ -35,11 +35,11 @@ class History(NamedTuple):
     waivers: tuple[str, ...] = ()
     #: The whole SBOM, which a later repair extends.
     document: Mapping[str, Any] | None = None
-    #: The values of --include-data that have been carried out.
+    #: The values of --include-data that earlier repairs applied.
     data: tuple[str, ...] = ()
 
     def applied_to(self, options: Options) -> Options:
-        """Add the earlier waivers to the options, unless the user now asks for the stack to be cleared."""
+        """Add the earlier waivers to the options, unless the user now gives --clear-execstack."""
         waived: dict[str, Any] = dict.fromkeys(self.waivers, True)
         if options.clear_execstack:
             waived.pop("allow_execstack", None)
@@ -74,15 +74,15 @@ def read_history(wheel: Wheel) -> History:
     return History(left_out, vendored, tuple(name for name in WAIVERS if name in waived), document, requests)
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(value)
-    return value
-
-
 def redirected_earlier(graph: Graph) -> set[str]:
     """Return the keys of the wheel's own binaries that an earlier repair shipped along with a redirector."""
     places = {key: place for key in graph.own if (place := graph.binaries[key].place)}
     redirectors = (p for p in places.values() if p.name.startswith("libwheelfix-") and unhashed(p.name) == REDIRECTOR)
     folders = tuple(place.path.removesuffix(place.name) for place in redirectors)
     return {key for key, place in places.items() if place.path.startswith(folders)}
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value

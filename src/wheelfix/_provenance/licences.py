@@ -37,11 +37,11 @@ class LicenceTexts(NamedTuple):
     """A package's licence files."""
 
     own: tuple[LicenceText, ...] = ()
-    #: The system's common licences that those refer to in place of quoting them.
+    #: The files of /usr/share/common-licenses that those refer to instead of quoting them.
     common: tuple[LicenceText, ...] = ()
-    #: The licence to mention, where it looks copyleft.
+    #: The licence to report, if it looks copyleft.
     copyleft: str | None = None
-    #: The files that are named or listed as licences, and do not ship.
+    #: The files that are named or listed as licences, and are skipped.
     passed_over: tuple[PassedOver, ...] = ()
 
 

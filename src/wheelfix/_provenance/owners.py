@@ -16,12 +16,12 @@ from wheelfix._provenance.unpackaged import LicenceSearch
 from wheelfix._runtime.paths import file_status, is_dir, real_path
 from wheelfix._runtime.workers import Memo
 
-#: Where system packages put libraries. Proving that none owns a file means reading every list.
+#: Where system packages put libraries. Other files are not looked up, since a miss reads every package's file list.
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/", "/bin/", "/sbin/", "/var/lib/")
 
 
 class PackageIndex:
-    """Finds the package and the licence texts of a file on a host. Its answers serve every wheel of a run."""
+    """Finds the package and licence texts of a file of the build machine, and caches them for all wheels of a run."""
 
     def __init__(self, host: Host, distributions: Distributions, environ: Mapping[str, str]) -> None:
         self._host, self._distributions, self._environ = host, distributions, environ
@@ -32,7 +32,7 @@ class PackageIndex:
         self._lock = threading.RLock()
 
     def owners(self, paths: Iterable[str]) -> dict[str, Package | None]:
-        """Map real files on our disk to their packages."""
+        """Map libraries' real paths to their packages: conda's, the system's, Python's, or else a licence nearby."""
         paths = list(dict.fromkeys(paths))
         with self._lock:
             if new := [path for path in paths if path not in self._owners]:
@@ -61,19 +61,19 @@ class PackageIndex:
         host = self._host
         found: dict[str, Package] = {}
 
-        def rest() -> list[str]:
+        def unowned() -> list[str]:
             return [path for path in paths if path not in found and path.startswith(_SYSTEM_FOLDERS, len(host.root))]
 
-        if rest() and host.real("/var/lib/dpkg"):
-            found |= self._dpkg.owners(rest(), related)
-        if rest() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
-            found |= apk.owners(host, rest())
-        if rest():
-            found |= rpm.owners(host, rest(), self._environ)
+        if unowned() and host.real("/var/lib/dpkg"):
+            found |= self._dpkg.owners(unowned(), related)
+        if unowned() and (host.real("/lib/apk") or host.real("/usr/lib/apk")):
+            found |= apk.owners(host, unowned())
+        if unowned():
+            found |= rpm.owners(host, unowned(), self._environ)
         return found
 
     @cached_property
-    def _dpkg(self) -> "Database":
+    def _dpkg(self) -> Database:
         return Database(self._host)
 
     def _look_up(self, paths: list[str]) -> dict[str, Package]:

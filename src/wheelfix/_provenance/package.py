@@ -1,4 +1,4 @@
-"""The record of a library's package, and helpers that the package databases share."""
+"""The record of a library's package, and what the readers of package databases share: purls and licence files."""
 
 import os
 import re
@@ -34,19 +34,19 @@ class Package(NamedTuple):
     purl: str | None = None
     #: The licence in the package's own words, which need not be SPDX.
     licence: str = ""
-    #: Its licence files on our disk.
+    #: The real paths of its licence files.
     texts: tuple[str, ...] = ()
     #: The licences of other parts of its source, where it cannot be told which parts the library is built from.
     other_licences: tuple[str, ...] = ()
-    #: What it was built from. A library's data is often in another package of the same source.
+    #: The name of its source package. A library's data is often in another package of the same source.
     source: str | None = None
-    #: The host's folders in which it is installed or unpacked, innermost first. The system's packages have none.
+    #: The folders inside the sysroot where it is installed or unpacked, innermost first. System packages have none.
     prefixes: tuple[str, ...] = ()
 
 
 #: The retargeting shim is wheelfix's own code, and its licence asks that the notice go with it.
 SHIM = Package("wheelfix-shim", texts=(os.path.join(os.path.dirname(__file__), "shim-licence.txt"),))
-#: The library that --retarget links from the compiler's static libstdc++, and whose code it holds.
+#: The library that --retarget links from the compiler's static libstdc++.
 NONSHARED_LIBRARY = "libwheelfix-nonshared.so"
 NONSHARED = Package(
     "libstdc++-nonshared",
@@ -125,7 +125,8 @@ def licences_in(host: Host, folder: str) -> tuple[str, ...]:
 def with_runtime_licence(package: Package, library: str) -> Package:
     """Give a packaged GCC runtime its own licence. `library` is the file's name, which a repair may have hashed."""
     licence = _GCC_RUNTIME_LICENCES.get(re.split(r"[-.]", library)[0])
-    # A wheel that bundles a runtime declares the licence of its own code. Any other such package has a namesake.
+    # A wheel that bundles a runtime declares the licence of its own code. Otherwise, no GPL means another
+    # library of the same name.
     is_gcc = package.purl and (package.purl.startswith("pkg:pypi/") or "GPL" in (package.licence or "GPL"))
     return package._replace(licence=licence, other_licences=()) if licence and is_gcc else package
 

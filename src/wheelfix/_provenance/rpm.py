@@ -26,7 +26,7 @@ def owners(host: Host, paths: Sequence[str], environ: Mapping[str, str]) -> dict
     program = which("rpm", environ)
     if database is None or program is None:
         return {}
-    # --file would follow this machine's symlinks, not the sysroot's.
+    # --file would follow the build machine's symlinks, not the sysroot's.
     selection = ["--all"]
     if not host.root:
         # With a merged /usr, the package may have either spelling.
@@ -58,7 +58,7 @@ def _query(program: str, host: Host, database: str, selection: list[str], enviro
                 with doing("make a temporary copy of", real):
                     shutil.copyfile(real, os.path.join(copy, name))
         stores = _STORES.intersection(disk.list_folder(copy))
-        # This machine's policy may reject another system's signatures, and rpm would then leave those packages out.
+        # The build machine's policy may reject a sysroot's signatures, and rpm would then leave those packages out.
         query = ["--query", "--nosignature", "--queryformat", _FORMAT, *selection]
         outcome = execute([program, "--dbpath", copy, *query], {**environ, "LC_ALL": "C"})
         lacks_format = _STORES.intersection(disk.list_folder(copy)) != stores
@@ -74,7 +74,7 @@ def _query(program: str, host: Host, database: str, selection: list[str], enviro
 
 
 def _has_failed(outcome: Completed) -> bool:
-    """rpm's status counts the files that no package owns, and with a damaged database it says that of them all."""
+    """Tell a real failure from unowned files, which rpm's exit status counts. A damaged database owns no file."""
     if outcome.status < 0 or any(line.startswith("error:") for line in outcome.stderr.splitlines()):
         return True
     return outcome.status > 0 and "is not owned by any package" not in outcome.stdout + outcome.stderr

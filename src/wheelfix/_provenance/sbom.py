@@ -24,13 +24,13 @@ Property = tuple[str, str]
 
 
 class Shipped(NamedTuple):
-    """A vendored library or a file of data, with what the SBOM says of it."""
+    """A vendored library or a data file, with what the SBOM says of it."""
 
     #: None for data.
     binary: Binary | None
-    #: Its name in the zip.
+    #: Its member name in the wheel.
     member: str
-    #: The hash of the file as it was found.
+    #: The hash of the original file, before any patching.
     sha256: str
     package: Package | None = None
     #: The paths of its licence texts, under .dist-info.

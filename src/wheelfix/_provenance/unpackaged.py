@@ -12,17 +12,12 @@ from wheelfix._runtime.workers import Memo
 
 #: Many projects install into these, so a licence file at the top of one could be anybody's.
 _SHARED_PREFIXES = {"", "/usr", "/usr/local", "/opt", "/tmp"}
-#: A folder with one of these is the Python project's own, or an environment.
+#: A folder with one of these is a Python project or an environment, so its licence is not the library's.
 _PYTHON_PROJECT_MARKERS = {"pyproject.toml", "setup.py", "pyvenv.cfg", "conda-meta"}
 
 
-def _project(name: str) -> str:
-    """Reduce a name to its project: libfoo.so.1, libfoo-2.so, Foo-1.2.3 and foo-1.2-HASH all give foo."""
-    return re.split(r"\.so\b|[-_.]v?\d", name.lower())[0].removeprefix("lib")
-
-
-class _Listing:
-    """What one folder's names say about projects and licences."""
+class _Folder:
+    """One folder's entries, indexed by the project that each is named after."""
 
     def __init__(self, host: Host, path: str) -> None:
         self._host, self._path, self._names = host, path, host.listing(path)
@@ -62,10 +57,10 @@ class _Listing:
 class LicenceSearch:
     """Searches around libraries for their licences, and reads each folder once however many it holds."""
 
-    def __init__(self, host: Host, privacy: Privacy, has_a_text: Callable[[Package, str], bool]) -> None:
+    def __init__(self, host: Host, privacy: Privacy, has_licence: Callable[[Package, str], bool]) -> None:
         """`has_a_text` takes a package and its library, and tells whether any of its files may ship as a licence."""
-        self._host, self._privacy, self._has_a_text = host, privacy, has_a_text
-        self._folders: Memo[str, _Listing] = Memo()
+        self._host, self._privacy, self._has_licence = host, privacy, has_licence
+        self._folders: Memo[str, _Folder] = Memo()
 
     def describe(self, path: str) -> Package | None:
         """Return a package record with the files that may be the library's licence, or None if there are none."""
@@ -80,13 +75,13 @@ class LicenceSearch:
             for top, texts in search(folder, prefix, project):
                 texts = tuple(dict.fromkeys([*package.texts, *texts]))
                 package = Package(project, texts=texts, prefixes=(*package.prefixes, top or "/"))
-                # A licence key must not hide the licence that lies further off.
-                if self._has_a_text(package, path):
+                # Go on if none of these may ship: a licence key must not hide a licence text further up.
+                if self._has_licence(package, path):
                     return package
         return package if package.texts else None
 
-    def _folder(self, path: str) -> _Listing:
-        return self._folders.get(path, lambda: _Listing(self._host, path))
+    def _folder(self, path: str) -> _Folder:
+        return self._folders.get(path, lambda: _Folder(self._host, path))
 
     def _by_name(self, folder: str, prefix: str, project: str) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Yield a prefix and its files named after the library: share/licenses/foo, share/doc/foo, LICENSE.foo."""
@@ -103,7 +98,7 @@ class LicenceSearch:
 
     def _by_folder(self, folder: str, prefix: str, project: str) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Yield each folder above the library with its licences, if it is named after it or holds no other project."""
-        alone = self._folder(folder).holds_only(project)
+        is_only_project = self._folder(folder).holds_only(project)
         here = folder
         for _ in range(4):
             if here in _SHARED_PREFIXES or self._privacy.is_home(here) or self._folder(here).is_python_project:
@@ -112,8 +107,13 @@ class LicenceSearch:
             if texts := self._folder(here).licences:
                 # Environment modules and Homebrew install to NAME/VERSION.
                 named = _project(os.path.basename(parent) if name[:1].isdigit() else name) == project
-                if named or (alone and here in (folder, prefix)):
+                if named or (is_only_project and here in (folder, prefix)):
                     yield here, texts
                 elif here != folder:
                     return
             here = parent.rstrip("/")
+
+
+def _project(name: str) -> str:
+    """Reduce a name to its project: libfoo.so.1, libfoo-2.so, Foo-1.2.3 and foo-1.2-HASH all give foo."""
+    return re.split(r"\.so\b|[-_.]v?\d", name.lower())[0].removeprefix("lib")

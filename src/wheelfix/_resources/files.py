@@ -1,4 +1,4 @@
-"""The files at and under a path, as a wheel can hold them: with symlinks followed, and within limits."""
+"""List the files under a data path as a wheel can hold them: with symlinks followed, and within the limits."""
 
 import os
 import posixpath
@@ -15,7 +15,7 @@ from wheelfix._provenance.privacy import PassedOver
 class HostFile(NamedTuple):
     """A regular file."""
 
-    #: Its path on the host as it was reached, and with symlinks resolved.
+    #: Its path inside the sysroot as the walk reached it, and with symlinks resolved.
     path: str
     resolved: str
     status: os.stat_result
@@ -25,26 +25,26 @@ class TooLargeError(Exception):
     """A folder is past a limit. The message completes "PATH is ..."."""
 
 
-#: Takes a path and the same with symlinks resolved, and returns a reason to pass it over.
-Veto = Callable[[str, str], str | None]
+#: Takes a path and the same with symlinks resolved, and returns a reason to skip it.
+_WhySkipped = Callable[[str, str], str | None]
 
 
 def resolved_path(host: Host, path: str) -> str | None:
-    """Return the host's path with symlinks resolved, or None where nothing is there."""
+    """Resolve the symlinks in a path inside the sysroot. Return None if nothing is there."""
     real = host.real(path)
     return None if real is None else real[len(host.root) :] or "/"
 
 
-def walk(host: Host, top: str, veto: Veto) -> Iterator[HostFile | PassedOver]:
+def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | PassedOver]:
     """Yield what lies under `top`, sorted by name. No file is opened, so a huge folder is refused quickly."""
     entries = size = 0
     pending: list[tuple[str, str | None, tuple[str, ...]]] = [(top, resolved_path(host, top), ())]
     while pending:
-        path, resolved, above = pending.pop()
+        path, resolved, parents = pending.pop()
         if resolved is None:
             yield PassedOver(path, "a broken link")
             continue
-        if reason := _unwritable(path) or veto(path, resolved):
+        if reason := _why_unusable_name(path) or why_skipped(path, resolved):
             yield PassedOver(path, reason)
             continue
         status = os.stat(host.root + resolved)
@@ -55,9 +55,9 @@ def walk(host: Host, top: str, veto: Veto) -> Iterator[HostFile | PassedOver]:
             yield HostFile(path, resolved, status)
         elif not stat.S_ISDIR(status.st_mode):
             yield PassedOver(path, "neither a file nor a folder")
-        elif resolved in above:
+        elif resolved in parents:
             yield PassedOver(path, "a link to a folder above it")
-        elif len(above) >= limits.DATA_DEPTH:
+        elif len(parents) >= limits.DATA_DEPTH:
             raise TooLargeError(f"more than {limits.DATA_DEPTH} folders deep")
         else:
             with os.scandir(host.root + resolved) as listing:
@@ -68,9 +68,9 @@ def walk(host: Host, top: str, veto: Veto) -> Iterator[HostFile | PassedOver]:
             for name, is_link in reversed(children):
                 child = posixpath.join(resolved, name)
                 target = resolved_path(host, child) if is_link else child
-                pending.append((posixpath.join(path, name), target, (*above, resolved)))
+                pending.append((posixpath.join(path, name), target, (*parents, resolved)))
 
 
-def _unwritable(path: str) -> str | None:
+def _why_unusable_name(path: str) -> str | None:
     """Neither RECORD nor the redirector's table can hold a control character, and a zip takes \\ for /."""
     return None if path.isprintable() and "\\" not in path else "named with a character that a wheel cannot hold"

@@ -1,4 +1,4 @@
-"""Turn a path into a shipment: list its files, see what each is, and choose its place in the wheel."""
+"""Collect the files under a data path, without the private ones, and choose where they go in the wheel."""
 
 import posixpath
 import stat
@@ -20,14 +20,17 @@ from wheelfix._resources.finder import Finder, Location
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
 from wheelfix._stages.resolve.policy import Policy
 
+#: The folder of the wheel that mirrors the build machine's absolute paths, for data that is not beside a library.
+_ROOTFS = "rootfs"
+
 
 class Gatherer:
-    """Makes the shipments of one wheel, and notes what it leaves out of them."""
+    """Collects the files of one wheel's data paths, and records each file that it skips."""
 
     def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
         self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
         self.passed_over: list[PassedOver] = []
-        #: What is held back of the folders that the user named, which only naming it ships.
+        #: The private files in folders that the user named. Each ships only if it is named itself.
         self.private: list[PassedOver] = []
 
     def found(self, resource: Resource) -> Shipment | None:
@@ -39,7 +42,7 @@ class Gatherer:
             self.passed_over.append(PassedOver(resource.path, str(cause)))
             return None
         files = []
-        for found, file, start in self._opened(entries, resource.path):
+        for found, file, start in self._read_starts(entries, resource.path):
             # The two nearest folders count with the name, as in licenses/node1/seat.
             relative = "/".join(found.path.split("/")[-3:])
             if reason := None if file.is_plugin else private_by_content(relative, start):
@@ -49,17 +52,17 @@ class Gatherer:
         return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
 
     def named(self, path: str, opener: Binary | None) -> Shipment:
-        """Gather a path that the user named. A folder's secrets stay behind, and so do its links to private files."""
+        """Gather a path that the user named, without a folder's secrets and its symlinks to private files."""
         top = resolved_path(self._host, path)
         if top is None:
             raise _refusal(path, "not there", "give a path of the build machine, or auto")
         privacy, library = self._finder.privacy, self._finder.location(opener) if opener else None
         inside = privacy.named_folder(top, self._finder.installation(opener, top) if opener and library else None)
         around = inside._replace(prefix=library.prefix if library else posixpath.dirname(top))
-        # A folder may be left out but for a path in it.
+        # Naming a path overrides the exclusion of a folder above it.
         excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
 
-        def veto(reached: str, resolved: str) -> str | None:
+        def why_skipped(reached: str, resolved: str) -> str | None:
             if is_excluded(reached, excluded):
                 return "left out by --exclude-data"
             if reached == path:
@@ -73,7 +76,7 @@ class Gatherer:
             return reason
 
         try:
-            entries = list(walk(self._host, path, veto))
+            entries = list(walk(self._host, path, why_skipped))
         except TooLargeError as cause:
             remedy = f"name the parts that are needed; the limits are {size_text(limits.DATA_BYTES)}, "
             remedy += f"{limits.DATA_ENTRIES:,} entries and {limits.DATA_DEPTH} levels"
@@ -82,7 +85,7 @@ class Gatherer:
             reason = f"unreadable ({cause.filename}: {cause.strerror})"
             raise _refusal(path, reason, "make it readable, or leave it out with --exclude-data") from None
         files = []
-        for found, file, start in self._opened(entries, path):
+        for found, file, start in self._read_starts(entries, path):
             if secret := _why_secret(found, file, start, top) if file.suffix else None:
                 self.private.append(PassedOver(found.path, secret))
                 self.passed_over.append(self.private[-1])
@@ -96,7 +99,7 @@ class Gatherer:
             raise _refusal(path, reason, "drop it from --include-data")
         return Shipment(path, top, tuple(files), opener)
 
-    def _opened(
+    def _read_starts(
         self, entries: Iterable[HostFile | PassedOver], top: str
     ) -> Iterable[tuple[HostFile, ShipmentFile, bytes]]:
         """Yield each file that may ship, with the start of its content."""
@@ -113,7 +116,7 @@ class Gatherer:
                 yield entry, ShipmentFile(entry.path[len(top) :], source, size, is_executable, is_plugin), start
 
     def _is_plugin(self, file: HostFile, source: str) -> bool | None:
-        """Tell a binary from ELF that is only data, such as GPU code. None means that it is passed over."""
+        """Tell a loadable binary from ELF data, such as GPU code. None means that the file is skipped."""
         try:
             elf = read_elf(source)
         except ElfError as cause:
@@ -132,8 +135,39 @@ class Gatherer:
         return None
 
 
+def lay_out(
+    shipments: Sequence[Shipment], libraries: Sequence[Location], named: Iterable[str], host: Host
+) -> list[Shipment]:
+    """Choose each data path's place in the wheel, and list the spellings by which a library may open it.
+
+    `named` are the paths in the shipped binaries' strings. A library may find data relative to itself, through
+    dladdr. So data under its folder keeps that relative place, and data elsewhere in its prefix gets a relative
+    spelling too.
+    """
+    prefixes = {library.folder: library.prefix for library in libraries}
+    # A plugin lies inside a data path itself, so its folder does not decide where data goes.
+    library_folders = {one.folder for one in libraries if not any(is_under(one.file, s.resolved) for s in shipments)}
+    aliases = {path: resolved for path in named if (resolved := resolved_path(host, path)) and resolved != path}
+    laid_out: list[Shipment] = []
+    for shipment in sorted(shipments, key=lambda shipment: shipment.path):
+        above, name = posixpath.split(shipment.path)
+        entry = posixpath.join(resolved_path(host, above) or above, name)
+        relative = sorted({posixpath.relpath(entry, f) for f, prefix in prefixes.items() if is_under(entry, prefix)})
+        relative = [path for path in relative if posixpath.basename(path) not in (".", "..")]
+        below = sorted({posixpath.relpath(entry, folder) for folder in library_folders}.intersection(relative))
+        taken = [_ROOTFS, *(other.place for other in laid_out)]
+        free = (path for path in below if path[0] != "." and not any(_overlap(path, other) for other in taken))
+        place = min(free, key=len, default=_ROOTFS + shipment.path)
+        spellings = [shipment.path, entry, shipment.resolved, *map(_as_route, relative)]
+        links = {path: to[len(shipment.resolved) :] for path, to in aliases.items() if is_under(to, shipment.resolved)}
+        routes = dict.fromkeys(spellings, "") | links | dict(_around_libraries(shipment, prefixes))
+        routes.pop(f"./{place}", None)
+        laid_out.append(shipment._replace(place=place, routes=routes))
+    return laid_out
+
+
 def _why_secret(found: HostFile, file: ShipmentFile, start: bytes, top: str) -> str | None:
-    """Judge a file in a named folder by its name, by that of a link's target, and by its content."""
+    """Judge a file in a named folder by its name, by that of a symlink's target, and by its content."""
     target = found.resolved[len(top) :] if is_under(found.resolved, top) else posixpath.basename(found.resolved)
     reason = secret_by_name(file.suffix) or secret_by_name(target)
     return reason or (None if file.is_plugin else secret_by_content(target, start))
@@ -143,46 +177,12 @@ def _refusal(path: str, reason: str, remedy: str) -> RefusedError:
     return RefusedError(error(Code.CANNOT_SHIP_DATA, f"--include-data {path} is {reason}", file=path, remedy=remedy))
 
 
-#: Holds the host's tree of folders, for what does not lie beside a library.
-_MIRROR = "rootfs"
-
-
-def lay_out(
-    shipments: Sequence[Shipment], libraries: Sequence[Location], named: Iterable[str], host: Host
-) -> list[Shipment]:
-    """Fill in each shipment's place and spellings. `named` are the paths in the shipped binaries' strings.
-
-    A library may look relative to itself, through dladdr. So what lies under its folder keeps that place, and
-    what lies elsewhere in its prefix gets a relative spelling.
-    """
-    prefixes = {library.folder: library.prefix for library in libraries}
-    # A plugin is part of a shipment itself, so its folder does not decide where one goes.
-    anchors = {one.folder for one in libraries if not any(is_under(one.file, s.resolved) for s in shipments)}
-    aliases = {path: resolved for path in named if (resolved := resolved_path(host, path)) and resolved != path}
-    laid_out: list[Shipment] = []
-    for shipment in sorted(shipments, key=lambda shipment: shipment.path):
-        above, name = posixpath.split(shipment.path)
-        entry = posixpath.join(resolved_path(host, above) or above, name)
-        relative = sorted({posixpath.relpath(entry, f) for f, prefix in prefixes.items() if is_under(entry, prefix)})
-        relative = [path for path in relative if posixpath.basename(path) not in (".", "..")]
-        below = sorted({posixpath.relpath(entry, folder) for folder in anchors}.intersection(relative))
-        taken = [_MIRROR, *(other.place for other in laid_out)]
-        free = (path for path in below if path[0] != "." and not any(_overlap(path, other) for other in taken))
-        place = min(free, key=len, default=_MIRROR + shipment.path)
-        spellings = [shipment.path, entry, shipment.resolved, *map(_as_route, relative)]
-        links = {path: to[len(shipment.resolved) :] for path, to in aliases.items() if is_under(to, shipment.resolved)}
-        routes = dict.fromkeys(spellings, "") | links | dict(_around_libraries(shipment, prefixes))
-        routes.pop(f"./{place}", None)
-        laid_out.append(shipment._replace(place=place, routes=routes))
-    return laid_out
-
-
 def _as_route(relative: str) -> str:
     return relative if relative.startswith("../") else f"./{relative}"
 
 
 def _around_libraries(shipment: Shipment, folders: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Yield the routes from the libraries' folders that lie in the shipment itself, to all that is around them."""
+    """For each library folder inside the data path, yield the relative paths from there to the other files."""
     for folder in (folder for folder in folders if is_under(folder, shipment.resolved)):
         for file in shipment.files:
             path = shipment.resolved + file.suffix
