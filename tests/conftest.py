@@ -30,7 +30,7 @@ def appending(monkeypatch):
     """Have the command line treat every file as too large for patchelf."""
     code = "import runpy, wheelfix._elf.patch as patch; patch.LARGEST_FOR_PATCHELF = 0; "
     code += "runpy.run_module('wheelfix', run_name='__main__')"
-    monkeypatch.setattr("lab.WHEELFIX", [sys.executable, "-c", code])
+    monkeypatch.setattr("support.lab.WHEELFIX", [sys.executable, "-c", code])
 
 
 @pytest.fixture(params=["appending", "patchelf"])
