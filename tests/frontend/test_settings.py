@@ -254,5 +254,5 @@ def test_the_generated_pages_are_current(tmp_path, page):
     command = [sys.executable, PROJECT / "scripts/reference.py", "--check"]
     sh(*command)
     stale = shutil.copytree(PROJECT / "docs/reference", tmp_path / "reference")
-    (stale / page).write_text((stale / page).read_text().replace("--strip", "--strop"))
+    (stale / page).write_text((stale / page).read_text().replace("`", "*"))
     assert f"{page} is stale" in subprocess.run([*command, stale], capture_output=True, text=True).stderr
