@@ -1,8 +1,8 @@
 """What one call of wheelfix shares among its wheels: the options, and a typed service for each kind of work."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TypeVar, cast
 
 from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import StripLevel
@@ -10,7 +10,6 @@ from wheelfix._loader.host import Host
 from wheelfix._model.errors import usage
 from wheelfix._model.findings import Triage
 from wheelfix._model.options import Options, flag
-from wheelfix._platforms.libc import Libc
 from wheelfix._provenance.environment import Distributions, module_search_path
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._resources.finder import PathScanner
@@ -21,9 +20,7 @@ from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._stages.rewrite.pending import Stager
 from wheelfix._stages.write.stage import Writer
 
-if TYPE_CHECKING:
-    from wheelfix._commands.check.load.bind import PythonSymbols
-    from wheelfix._commands.check.load.system import System
+Value = TypeVar("Value")
 
 
 class Run:
@@ -52,9 +49,7 @@ class Run:
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
         self.stager = Stager(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
-        #: For the load check: the real loader of each platform, and the symbols of each interpreter.
-        self.systems: Memo[tuple[str, Libc, str | None], System] = Memo()
-        self.python_symbols: Memo[str, PythonSymbols] = Memo()
+        self._cache: Memo[Hashable, object] = Memo()
 
     def __enter__(self) -> "Run":
         return self
@@ -89,6 +84,10 @@ class Run:
     def max_size(self) -> int | None:
         """--max-size in bytes. Options has already parsed a unit such as MB."""
         return None if self.options.max_size is None else int(self.options.max_size)
+
+    def cached(self, key: tuple[type[Value], Hashable], compute: Callable[[], Value]) -> Value:
+        """Compute a value once for all wheels, where only one command needs it. The key starts with its type."""
+        return cast(Value, self._cache.get(key, compute))
 
     def origin(self, option: str) -> str:
         """Say where an option was set: by its flag, in a settings file or in a variable."""

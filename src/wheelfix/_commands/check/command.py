@@ -26,7 +26,7 @@ from wheelfix._stages.inspect.stage import with_opened_libraries
 from wheelfix._stages.judge.hazards import judge_instructions
 from wheelfix._stages.judge.python_abi import faults_as_tagged
 from wheelfix._stages.judge.verdict import Verdict, judge
-from wheelfix._stages.resolve.inside import WheelResolver
+from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.policy import InstalledPolicy, review_patterns
 from wheelfix._stages.resolve.review import review_libraries, review_missing
 from wheelfix._stages.resolve.sharing import Sharing
@@ -97,7 +97,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     left_out = Options(exclude=options.exclude, deny=options.deny, provided_by=options.provided_by)
     sharing = Sharing(wheel, target.arch, left_out, installed, run.machine)
     policy = InstalledPolicy(target, left_out, history, sharing)
-    resolver = WheelResolver(wheel, policy)
+    resolver = HostResolver(wheel, policy, search=None)
     graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
     # wheelfix records all that it leaves out, so any other library that its wheels lack is missing.

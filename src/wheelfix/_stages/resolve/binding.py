@@ -9,11 +9,12 @@ from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.definitions import Definitions, is_python_symbol
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
+from wheelfix._platforms.libc import Libc
 from wheelfix._platforms.symbols import system_symbols
 from wheelfix._wheel.contents import is_extension
 
 #: Gives the files behind a library that is excluded, shared or a driver, or None where they are not all at hand.
-FilesBehind = Callable[[Binary, Edge], Sequence[Elf] | None]
+ExternalFiles = Callable[[Binary, Edge], Sequence[Elf] | None]
 #: The system libraries that every distribution's build of another one loads.
 _SYSTEM_NEEDS = {
     "libstdc++.so.6": ("libgcc_s.so.1",),
@@ -30,7 +31,7 @@ class UnboundSymbols(NamedTuple):
     """The imports of one file that nothing defines when `root` is imported, run or opened by itself."""
 
     dependent: Binary
-    root: Binary
+    entry_point: Binary
     symbols: tuple[Import, ...]
 
 
@@ -43,17 +44,17 @@ class _Libraries(NamedTuple):
     others: list[Elf] | None
 
 
-def process_roots(graph: Graph) -> list[Binary]:
+def entry_points(graph: Graph) -> list[Binary]:
     """List the files that are loaded for their own sake: modules, programs, and libraries that none of those loads."""
     shipped = graph.shipped()
-    roots = [binary for binary in shipped if binary.place and is_extension(binary.place, binary.elf)]
-    roots += [binary for binary in shipped if binary.elf.is_program]
-    covered = set(graph.reach(root.key for root in roots))
+    entries = [binary for binary in shipped if binary.place and is_extension(binary.place, binary.elf)]
+    entries += [binary for binary in shipped if binary.elf.is_program]
+    covered = set(graph.reach(entry_point.key for entry_point in entries))
     for binary in shipped:
         if binary.key not in covered:
-            roots.append(binary)
+            entries.append(binary)
             covered.update(graph.reach([binary.key]))
-    return list({root.key: root for root in roots}.values())
+    return list({entry_point.key: entry_point for entry_point in entries}.values())
 
 
 def strong_imports(binary: Binary) -> list[Import]:
@@ -61,14 +62,21 @@ def strong_imports(binary: Binary) -> list[Import]:
     return [symbol for symbol in binary.elf.symbols.imports if not symbol.weak and not is_python_symbol(symbol.name)]
 
 
-def unbound_symbols(graph: Graph, files_behind: FilesBehind) -> list[UnboundSymbols]:
+def imports_defined_by(library: Binary, dependent: Binary, libc: Libc) -> frozenset[str]:
+    """Name the dependent's strong imports that a library defines."""
+    imports = strong_imports(dependent)
+    definitions = Definitions(libc, (symbol.name for symbol in imports))
+    return frozenset(symbol.name for symbol in imports if definitions.defines(library.elf, symbol))
+
+
+def unbound_symbols(graph: Graph, external_files: ExternalFiles) -> list[UnboundSymbols]:
     """Bind every shipped file's imports in each process that loads it, and return what is left."""
-    return _SymbolBinder(graph, files_behind).bind()
+    return _SymbolBinder(graph, external_files).bind()
 
 
 class _SymbolBinder:
-    def __init__(self, graph: Graph, files_behind: FilesBehind) -> None:
-        self._graph, self._files_behind = graph, files_behind
+    def __init__(self, graph: Graph, external_files: ExternalFiles) -> None:
+        self._graph, self._external_files = graph, external_files
         self._shipped = graph.shipped()
         wanted = {binary.key: self._wanted(binary) for binary in self._shipped}
         self._definitions = Definitions(graph.libc, (s.name for symbols in wanted.values() for s in symbols))
@@ -88,18 +96,20 @@ class _SymbolBinder:
         opened = {*self._graph.plugins, *(edge.target for edge in self._graph.included)}
         # So does what an earlier repair vendored and nothing links.
         opened |= {b.key for b in self._shipped if b.place and b.place.path.partition("/")[0].endswith(".libs")}
-        for root in process_roots(self._graph) if self._left else ():
-            links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[root.key])
+        for entry_point in entry_points(self._graph) if self._left else ():
+            links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[entry_point.key])
             if links not in processes:
-                libraries = self._libraries(root)
+                libraries = self._libraries(entry_point)
                 lacking = {key: self._lacking(key, libraries) for key in sorted(libraries.shipped & self._left.keys())}
                 processes[links] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
             libraries, lacking = processes[links]
-            for key, symbols in {root.key: self._lacking(root.key, libraries), **lacking}.items():
-                if root.key in opened:
+            for key, symbols in {entry_point.key: self._lacking(entry_point.key, libraries), **lacking}.items():
+                if entry_point.key in opened:
                     symbols = [symbol for symbol in symbols if symbol.name not in self._definers]
-                if rest := tuple(symbol for symbol in symbols if not self._definitions.defines(root.elf, symbol)):
-                    found.setdefault((key, rest), UnboundSymbols(self._graph.binaries[key], root, rest))
+                if rest := tuple(
+                    symbol for symbol in symbols if not self._definitions.defines(entry_point.elf, symbol)
+                ):
+                    found.setdefault((key, rest), UnboundSymbols(self._graph.binaries[key], entry_point, rest))
         return list(found.values())
 
     def _wanted(self, binary: Binary) -> list[Import]:
@@ -132,12 +142,12 @@ class _SymbolBinder:
                 symbols = [symbol for symbol in symbols if symbol.name not in table]
         return symbols
 
-    def _libraries(self, root: Binary) -> _Libraries:
+    def _libraries(self, entry_point: Binary) -> _Libraries:
         graph = self._graph
-        keys = graph.reach(edge.target for edge in graph.edges[root.key] if edge.target)
+        keys = graph.reach(edge.target for edge in graph.edges[entry_point.key] if edge.target)
         system: set[str] = set()
         outside: dict[str, tuple[Binary, Edge]] = {}
-        for dependent in (root, *(graph.binaries[key] for key in keys)):
+        for dependent in (entry_point, *(graph.binaries[key] for key in keys)):
             for edge in graph.edges[dependent.key]:
                 if edge.kind is LibrarySource.SYSTEM:
                     system.update((edge.library, *_SYSTEM_NEEDS.get(edge.library, ())))
@@ -145,7 +155,7 @@ class _SymbolBinder:
                     outside.setdefault(edge.library, (dependent, edge))
         others: list[Elf] = []
         for dependent, edge in outside.values():
-            if (files := self._files_behind(dependent, edge)) is None:
+            if (files := self._external_files(dependent, edge)) is None:
                 return _Libraries(set(keys), system, None)
             others += files
         return _Libraries(set(keys), system, others)

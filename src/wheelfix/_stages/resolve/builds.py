@@ -16,7 +16,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
 from wheelfix._model.findings import Finding, warning
 from wheelfix._runtime.scratch import discard, same_bytes
-from wheelfix._stages.resolve.binding import process_roots
+from wheelfix._stages.resolve.binding import entry_points
 from wheelfix._wheel.contents import content_of
 from wheelfix._wheel.wheel import Wheel
 
@@ -76,9 +76,9 @@ class Builds:
         return path
 
 
-def merge_instances(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]:
+def merge_same_builds(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]:
     """Ship one file for the copies that are one build with the same libraries, and warn of those that stay apart."""
-    in_python = graph.reach(root.key for root in process_roots(graph) if not root.elf.is_program)
+    in_python = graph.reach(entry.key for entry in entry_points(graph) if not entry.elf.is_program)
     targets: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for key in in_python:
         for edge in graph.edges[key]:

@@ -30,7 +30,8 @@ def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Itera
     yield from review_symbols(graph, resolver)
     yield from review_libpython(graph)
     yield from review_libraries(graph, policy)
-    yield from review_patterns(graph, policy, resolver.search.names(SearchScope()) if policy.options.include else ())
+    nearby = resolver.search.names(SearchScope()) if resolver.search and policy.options.include else ()
+    yield from review_patterns(graph, policy, nearby)
 
 
 _MISSING = "give its folder with --lib-dir, or leave it out with --exclude if users have it"

@@ -14,25 +14,25 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._stages.resolve.binding import UnboundSymbols, strong_imports, unbound_symbols
-from wheelfix._stages.resolve.closure import HostResolver, OtherCopy
-from wheelfix._stages.resolve.inside import WheelResolver
+from wheelfix._stages.resolve.build_machine import OtherCopy
+from wheelfix._stages.resolve.closure import HostResolver
 
 _LINK_IT = "link the library that defines them; if a host program or RTLD_GLOBAL provides them, --ignore unbound-symbol"
 
 
-def review_installed_symbols(graph: Graph, resolver: WheelResolver) -> list[Finding]:
+def review_installed_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
     """Warn of the symbols that nothing defines in a wheel as it stands."""
-    return list(_never_bound(graph, _unexplained(graph, unbound_symbols(graph, resolver.files_behind))))
+    return list(_never_bound(graph, _unexplained(graph, unbound_symbols(graph, resolver.external_files))))
 
 
 def review_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
     """Hold the output of a repair to what bound on the build machine, and warn of the symbols that never did."""
-    unbound = _unexplained(graph, unbound_symbols(graph, resolver.files_behind))
+    unbound = _unexplained(graph, unbound_symbols(graph, resolver.external_files))
     definitions = Definitions(graph.libc, (symbol.name for item in unbound for symbol in item.symbols))
     findings: dict[Finding, None] = {}
     never = []
     for item in unbound:
-        for dependent, edge in _links_of(graph, item.root):
+        for dependent, edge in _links_of(graph, item.entry_point):
             for copy in resolver.other_copies(dependent, edge) if item.symbols else ():
                 theirs = [s for s in item.symbols if any(definitions.defines(elf, s) for elf in copy.files)]
                 if theirs:
@@ -60,10 +60,10 @@ def _unexplained(graph: Graph, unbound: list[UnboundSymbols]) -> list[UnboundSym
     return [item for item in kept if item.symbols]
 
 
-def _links_of(graph: Graph, root: Binary) -> list[tuple[Binary, Edge]]:
+def _links_of(graph: Graph, entry_point: Binary) -> list[tuple[Binary, Edge]]:
     """List the first link to each library in a root's process, which is the one that decides."""
     first: dict[str, tuple[Binary, Edge]] = {}
-    for key in graph.reach([root.key]):
+    for key in graph.reach([entry_point.key]):
         for edge in graph.edges[key]:
             first.setdefault(edge.name, (graph.binaries[key], edge))
     return list(first.values())
@@ -128,7 +128,7 @@ def _never_bound(graph: Graph, unbound: list[UnboundSymbols]) -> Iterator[Findin
             f"no linked library defines some symbols of {abbreviate(list(by_file), 2)}",
             file=first.dependent.label,
             symbols=_names([symbol for symbols in by_file.values() for symbol in symbols]),
-            chain=graph._replace(own=(first.root.key,)).chains()(first.dependent.key),
+            chain=graph._replace(own=(first.entry_point.key,)).chains()(first.dependent.key),
             details=details if len(details) > 1 else (),
             remedy=_LINK_IT,
         )

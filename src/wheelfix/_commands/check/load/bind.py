@@ -24,7 +24,7 @@ from wheelfix._platforms.tags import Tag
 from wheelfix._provenance.environment import interpreter
 from wheelfix._roots.root import glibc_for
 from wheelfix._roots.store import RootStore
-from wheelfix._stages.resolve.binding import process_roots
+from wheelfix._stages.resolve.binding import entry_points
 from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.wheel import Wheel
@@ -37,11 +37,11 @@ def load_check(
     wheel: Wheel, graph: Graph, preloads: Preloads, claimed: list[Tag], run: Run
 ) -> tuple[bool, list[Finding]]:
     """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
-    roots = [root for root in process_roots(graph) if root.elf.needed or not root.elf.is_program]
+    roots = [root for root in entry_points(graph) if root.elf.needed or not root.elf.is_program]
     if not roots:
         return False, [note(Code.NOTHING_TO_LOAD, "its programs are static, so a loader has nothing to bind")]
     oldest = _oldest_root(wheel, graph, claimed, run) if run.options.oldest else None
-    system = run.systems.get((graph.arch, graph.libc, oldest), lambda: System(graph.arch, graph.libc, oldest, run))
+    system = run.cached((System, (graph.arch, graph.libc, oldest)), lambda: System(graph.arch, graph.libc, oldest, run))
     check = _LoadCheck(wheel, graph, preloads, system, run)
     processes = [plan_load(root, graph, preloads, system, check.installation) for root in roots]
     transcripts = run.runtime.workers.map(check.load, processes, lambda process: process.root.elf.size)
@@ -228,7 +228,7 @@ class Interpreter:
             exports = {export.name for file in process.files for export in file.elf.symbols.exports()}
             return PythonSymbols(python, program, exports)
 
-        return self._run.python_symbols.get(path, compute)
+        return self._run.cached((PythonSymbols, path), compute)
 
     def _imports(self, python: Python, module: Binary) -> bool:
         own = re.match(r"\.cpython-(\w+)-", python.suffixes[0])
