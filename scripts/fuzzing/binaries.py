@@ -142,7 +142,7 @@ def retable_target(folder: Path) -> Target:
 
 def ldcache_target(folder: Path) -> Target:
     """Fuzz the ld.so.cache parser."""
-    from wheelfix._loader.host import parse_cache
+    from wheelfix._loader.ldcache import parse_cache
 
     def run(data: bytes) -> None:
         assert not any("\0" in path for paths in parse_cache(data).values() for path in paths)

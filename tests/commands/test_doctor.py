@@ -1,4 +1,4 @@
-"""`doctor` and `lddtree`. Each verdict is held against the real loader's."""
+"""`doctor` and `lddtree`. Each verdict is compared with the real loader's."""
 
 import json
 import os

@@ -44,8 +44,8 @@ def root(request, old_root):
 
 
 @pytest.fixture
-def own_root(lab, old_root):
-    """A root with glibc 2.28 that a test may change."""
+def writable_sysroot(lab, old_root):
+    """A sysroot with glibc 2.28 that a test may change."""
     shutil.copytree(old_root("2.28") / "lib64", lab.folder / "root/lib64", symlinks=True)
     return lab.folder / "root"
 
@@ -165,21 +165,21 @@ def test_an_auxiliary_library_is_neither_taken_from_this_machine_nor_an_excuse(l
     assert errors(loaded(single(lab, library))) == {("undefined-symbol", "nowhere")}
 
 
-def test_a_library_that_the_root_lacks_is_not_taken_from_this_machine(lab, own_root):
+def test_a_library_that_the_root_lacks_is_not_taken_from_this_machine(lab, writable_sysroot):
     wheel = lab.wheel(lab.referring_to("crc32", "-lz"), tag=TAG)
-    assert loaded(wheel, sysroot=own_root).ok
-    (own_root / "lib64/libz.so.1").unlink()
-    assert errors(loaded(wheel, sysroot=own_root)) == {("load-impossible",)}
-    assert loaded(wheel, sysroot=own_root, exclude=["libz.so.1"]).ok
+    assert loaded(wheel, sysroot=writable_sysroot).ok
+    (writable_sysroot / "lib64/libz.so.1").unlink()
+    assert errors(loaded(wheel, sysroot=writable_sysroot)) == {("load-impossible",)}
+    assert loaded(wheel, sysroot=writable_sysroot, exclude=["libz.so.1"]).ok
 
 
-def test_a_roots_absolute_symlinks_stay_inside_it(lab, own_root):
-    (own_root / "lib64").rename(own_root / "store")
-    (own_root / "lib64").mkdir()
-    for path in (own_root / "store").iterdir():
-        (own_root / "lib64" / path.name).symlink_to(f"/store/{path.name}")
-    assert loaded(lab.wheel(lab.referring_to("statx"), tag=TAG), sysroot=own_root).ok
-    assert not loaded(lab.wheel(lab.referring_to("arc4random"), tag=TAG), sysroot=own_root).ok
+def test_a_roots_absolute_symlinks_stay_inside_it(lab, writable_sysroot):
+    (writable_sysroot / "lib64").rename(writable_sysroot / "store")
+    (writable_sysroot / "lib64").mkdir()
+    for path in (writable_sysroot / "store").iterdir():
+        (writable_sysroot / "lib64" / path.name).symlink_to(f"/store/{path.name}")
+    assert loaded(lab.wheel(lab.referring_to("statx"), tag=TAG), sysroot=writable_sysroot).ok
+    assert not loaded(lab.wheel(lab.referring_to("arc4random"), tag=TAG), sysroot=writable_sysroot).ok
 
 
 def test_the_wheels_own_copy_of_a_system_library_is_the_one_that_binds(lab, root):
@@ -200,10 +200,10 @@ def test_a_symbol_from_an_unlinked_file_is_a_warning_for_a_plugin_or_under_rtld_
 
 
 @pytest.mark.parametrize("fault", ["no loader", "no libc", "text", "not executable", "silent", "crashing"])
-def test_a_check_that_could_not_run_fails_and_says_why(lab, own_root, fault):
-    loader = (own_root / LOADER).resolve()
+def test_a_check_that_could_not_run_fails_and_says_why(lab, writable_sysroot, fault):
+    loader = (writable_sysroot / LOADER).resolve()
     if fault == "no libc":
-        (own_root / "lib64/libc.so.6").unlink()
+        (writable_sysroot / "lib64/libc.so.6").unlink()
     elif fault == "not executable":
         loader.chmod(0o644)
     else:
@@ -213,7 +213,7 @@ def test_a_check_that_could_not_run_fails_and_says_why(lab, own_root, fault):
     elif fault in ("silent", "crashing"):
         body = '__asm__("syscall" : : "a"(60), "D"(0));' if fault == "silent" else "__builtin_trap();"
         shutil.copy(lab.library("ld.so", f"void start() {{ {body} }}", "-nostdlib", "-Wl,-e,start"), loader)
-    entry = lab.report("check", lab.wheel(lab.extension("1"), tag=TAG), "--load", "--sysroot", own_root)
+    entry = lab.report("check", lab.wheel(lab.extension("1"), tag=TAG), "--load", "--sysroot", writable_sysroot)
     assert (entry["status"], entry["loaded"]) == ("failed", False)
     reasons = {"no loader": "has no loader", "no libc": "has no libc.so.6", "text": "is not an ELF file"}
     reasons |= {"not executable": "may not be run", "silent": "did not list", "crashing": "signal 4"}

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from wheelfix._loader.host import parse_cache
+from wheelfix._loader.ldcache import parse_cache
 
 from support.lab import sh
 

@@ -75,7 +75,7 @@ def the_lib_token(lab, one, two):
     return direct(lab, one, runpath(lab.build / "$LIB", one.parent)), {}, "RUNPATH"
 
 
-def another_class_is_passed_over(lab, one, two):
+def another_elf_class_is_skipped(lab, one, two):
     lab.library("1/libinner.so", "int inner(void) { return 1; }", cc="i686-linux-gnu-gcc")
     return direct(lab, two, runpath(one.parent, two.parent)), {}, "RUNPATH"
 
@@ -91,7 +91,7 @@ def another_class_is_passed_over(lab, one, two):
         rpath_passes_through_a_library_with_runpath,
         dot_dot_is_physical,
         the_lib_token,
-        another_class_is_passed_over,
+        another_elf_class_is_skipped,
     ],
 )
 def test_each_rule_agrees_with_the_loader_and_is_named(lab, layout):

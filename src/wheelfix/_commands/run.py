@@ -49,7 +49,7 @@ class Run:
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
         self.stager = Stager(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
-        self._cache: Memo[Hashable, object] = Memo()
+        self._cache: Memo[object, object] = Memo()
 
     def __enter__(self) -> "Run":
         return self

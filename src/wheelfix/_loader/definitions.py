@@ -6,7 +6,7 @@ from wheelfix._elf.facts import Elf
 from wheelfix._elf.symbols import Export, Import, Symbols
 from wheelfix._platforms.libc import Libc
 
-#: The number of the first version that a file defines, after the one that is its own name.
+#: The index of a file's first version definition. Index 1 is the base entry, which holds its SONAME.
 _OLDEST_VERSION = 2
 
 

@@ -28,7 +28,7 @@ class Rewrite(Enum):
 
 
 class Binary(NamedTuple):
-    """One ELF file: the wheel's own, one on the host, or one that a rewrite made."""
+    """One ELF file: a member of the wheel, a library from the build machine, or one that wheelfix built."""
 
     #: Its identity: the install location for the wheel's own file, the real path for any other.
     key: str
@@ -39,11 +39,11 @@ class Binary(NamedTuple):
     place: Place | None = None
     #: The file on disk, if it is not the wheel's own.
     path: str | None = None
-    #: A rewritten copy that ships instead. `elf` describes that copy.
+    #: A rewritten copy that goes into the output instead. `elf` describes that copy.
     staged: str | None = None
     #: What was stripped from that copy, under --debug-dir.
     debug_file: DebugFile | None = None
-    #: The rewrites that are made or due.
+    #: The rewrites that have been applied, or will be when the file is written.
     rewrites: tuple[Rewrite, ...] = ()
     #: True where wheelfix built the file itself, so that no package owns it.
     generated: bool = False
@@ -68,13 +68,13 @@ class LibrarySource(Enum):
 
 
 class Provider(NamedTuple):
-    """Another distribution that ships a library."""
+    """Another Python distribution that installs a library."""
 
     #: Its name, or several names where the options leave open which of them has the library.
     distributions: tuple[str, ...]
-    #: The library's folders under site-packages. There may be more, for its own needs or as a guess.
+    #: The library's folder under site-packages, then any that its dependencies need or that are guessed.
     directories: tuple[str, ...]
-    #: The requirements that lead to it, from the wheel's own. Empty where the wheel names none.
+    #: The chain of requirements from the wheel to it. Empty if the wheel does not require it.
     requirements: tuple[Requirement, ...] = ()
     #: The installed file and its facts, where there is one.
     path: str | None = None
@@ -85,18 +85,18 @@ class Provider(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """How one link of one file was resolved."""
+    """How one DT_NEEDED entry of one file was resolved."""
 
     name: str
     kind: LibrarySource
-    #: The key of the file that ships for it.
+    #: The library's key, if it is in the output.
     target: str | None = None
     step: Step | None = None
-    #: The name that must stand in its place, where `name` is a path or an alias of a system library.
+    #: The name to write instead, where `name` is a path or an alias of a system library.
     rename: str | None = None
     optional: bool = False
     provider: Provider | None = None
-    #: For a miss: every place tried, and what ended the search early.
+    #: For a missing library: every place tried, and what ended the search early.
     tried: tuple[Step, ...] = ()
     problem: str | None = None
 
@@ -112,7 +112,7 @@ class Edge(NamedTuple):
 
 
 class DataFile(NamedTuple):
-    """A file of the build machine that a binary opens at run time, and that ships with the vendored libraries."""
+    """A file of the build machine that a binary opens at run time, and that is copied with the vendored libraries."""
 
     #: Its path under the folder of vendored libraries.
     path: str
@@ -126,7 +126,7 @@ class DataFile(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """The wheel's binaries, the libraries that they load, and where each link leads."""
+    """The wheel's binaries, the libraries that they load, and an edge for each DT_NEEDED entry."""
 
     arch: str
     libc: Libc
@@ -134,11 +134,11 @@ class Graph(NamedTuple):
     edges: Mapping[str, tuple[Edge, ...]]
     #: The keys of the wheel's own files, starting with those that no other file of the wheel needs.
     own: tuple[str, ...]
-    #: Libraries that are opened by name and ship on request.
+    #: Libraries that are opened with dlopen, and vendored on request.
     included: tuple[Edge, ...] = ()
     #: The keys of the wheel's own libraries that its Python code is known to open.
     opened: tuple[str, ...] = ()
-    #: The binaries in shipped data, each with the key of the file that opens it.
+    #: The binaries among the data files, each with the key of the file that opens it.
     plugins: Mapping[str, str] = MappingProxyType({})
     data: tuple[DataFile, ...] = ()
     #: The key of a library that looks for the data beside itself, so that each copy of it needs a copy of the data.
@@ -148,12 +148,12 @@ class Graph(NamedTuple):
 
     @property
     def is_complete(self) -> bool:
-        """Whether every library that a shipped file must have was found."""
+        """Whether every required dependency of the output's binaries was found."""
         edges = (*self.included, *(edge for binary in self.shipped() for edge in self.edges[binary.key]))
         return not any(edge.kind is LibrarySource.MISSING and not edge.optional for edge in edges)
 
     def reach(self, starts: Iterable[str]) -> list[str]:
-        """List these files and all the shipped files that they load, breadth-first."""
+        """List these files and all their dependencies in the output, breadth-first."""
         order = list(dict.fromkeys(starts))
         seen = set(order)
         for key in order:

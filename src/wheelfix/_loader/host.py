@@ -2,8 +2,6 @@
 
 import os
 import re
-import struct
-import sys
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +9,7 @@ from typing import NamedTuple
 from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import MAGIC, ElfError
+from wheelfix._loader.ldcache import parse_cache
 from wheelfix._model.errors import doing, usage
 from wheelfix._model.options import StrPath
 from wheelfix._platforms.libc import MUSL, Libc
@@ -43,7 +42,7 @@ class Candidate(NamedTuple):
 
 
 class Host:
-    """A root file system. Paths are as a process inside it would write them, except those called `real`."""
+    """This machine's files, or a sysroot's. Paths are as a process inside it sees them, except those called `real`."""
 
     def __init__(self, sysroot: StrPath | None = None) -> None:
         if sysroot is not None and not is_dir(sysroot):
@@ -53,7 +52,7 @@ class Host:
         self._files: Memo[str, tuple[FileStamp | None, Elf | None, str | None]] = Memo()
 
     def inside(self, path: str) -> str:
-        """Make a path absolute within the root. Cross builds and users write the sysroot's prefix, so strip it."""
+        """Make a path absolute inside the sysroot. Cross builds and users include the sysroot's prefix, so strip it."""
         if not path.startswith("/"):
             with doing("find", "the current folder"):
                 path = os.path.join(os.getcwd(), path) if path else os.getcwd()
@@ -109,7 +108,7 @@ class Host:
         return Candidate(path, real, elf, problem)
 
     def first_seen(self, real: str) -> tuple[FileStamp | None, Elf | None, str | None]:
-        """Return a file's stamp from just before it was first read, and its facts or why it is no library."""
+        """Return a file's stat stamp from just before its first read, and its facts or why it is no library."""
         return self._files.get(real, lambda: (stamp_of(real), *_examine(real)))
 
     @cached_property
@@ -127,7 +126,7 @@ class Host:
             if (real := self.real(path)) in seen:
                 return
             seen.add(real)
-            # Only ldconfig reads these, so root may keep them to itself. This machine's cache has what they list.
+            # Only ldconfig reads these, so they may be private to root. This machine's cache has what they list.
             for line in os.fsdecode(self.read(path, skip_forbidden=not self.root)).splitlines():
                 words = line.partition("#")[0].split()
                 if words[:1] == ["include"]:
@@ -141,7 +140,7 @@ class Host:
         return directories
 
     def glob(self, pattern: str) -> list[str]:
-        """Expand a shell-style pattern within the root."""
+        """Expand a shell-style pattern inside the sysroot."""
         paths = [""]
         for part in filter(None, pattern.split("/")):
             if set(part) & set("*?["):
@@ -173,7 +172,7 @@ class Host:
 
 
 def on_disk(path: str) -> str:
-    """Spell a path so that the file system gets its bytes. Names in ELF are read as UTF-8, whatever the locale."""
+    """Re-encode a path from an ELF file, which is read as UTF-8, so that it keeps its bytes in any locale."""
     try:
         os.fsencode(path)
     except UnicodeEncodeError:
@@ -181,68 +180,27 @@ def on_disk(path: str) -> str:
     return path
 
 
+def read_if_elf(real: str) -> tuple[bytes, Elf | None]:
+    """Return a regular file's first bytes and, if it is a shared library or a program, its facts.
+
+    Raises OSError if it cannot be read, and ElfError if it is damaged.
+    """
+    with open(real, "rb") as file:
+        start = file.read(4096)
+    return start, read_elf(real) if start.startswith(MAGIC) else None
+
+
 def _examine(real: str) -> tuple[Elf | None, str | None]:
     """Return a file's ELF facts, or why it is no library. One that we may not read has neither: the loader skips it."""
     if not is_file(real):
         return None, "is not a regular file"
     with if_present("read", real, skip_forbidden=True):
-        with open(real, "rb") as file:
-            start = file.read(4096)
-        if not start.startswith(MAGIC):
-            is_script = re.search(rb"\b(?:GROUP|INPUT|OUTPUT_FORMAT)\s*\(", start)
-            return None, "is a linker script, not a library" if is_script else "is not an ELF file"
         try:
-            elf = read_elf(real)
+            start, elf = read_if_elf(real)
         except ElfError as cause:
             return None, str(cause)
-        return elf, None if elf else "is ELF, but not a shared library"
+        if start.startswith(MAGIC):
+            return elf, None if elf else "is ELF, but not a shared library"
+        is_script = re.search(rb"\b(?:GROUP|INPUT|OUTPUT_FORMAT)\s*\(", start)
+        return None, "is a linker script, not a library" if is_script else "is not an ELF file"
     return None, None
-
-
-_OLD, _NEW = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
-_OLD_HEADER, _OLD_ENTRY, _NEW_HEADER, _NEW_ENTRY = 16, 12, 48, 24
-_LONGEST_PATH = 4096
-
-
-def parse_cache(data: bytes) -> dict[str, list[str]]:
-    """Map each library name to its paths, in the loader's order. Like the loader, ignore what is damaged."""
-    if data.startswith(_NEW):
-        return _parse_new(data, 0)
-    if not data.startswith(_OLD) or not (counted := _count(data, 12, _OLD_HEADER, _OLD_ENTRY)):
-        return {}
-    order, number = counted
-    end = _OLD_HEADER + number * _OLD_ENTRY
-    if (start := data.find(_NEW, end, end + 8 + len(_NEW))) >= 0:
-        return _parse_new(data, start)
-    rows = struct.iter_unpack(order + "4xII", data[_OLD_HEADER:end])
-    return _collect(data, end, list(rows))
-
-
-def _parse_new(data: bytes, start: int) -> dict[str, list[str]]:
-    first = start + _NEW_HEADER
-    if not (counted := _count(data, start + len(_NEW), first, _NEW_ENTRY)):
-        return {}
-    order, number = counted
-    rows = struct.iter_unpack(order + "4xII4xQ", data[first : first + number * _NEW_ENTRY])
-    # An entry with hardware capabilities is a build for some processors only.
-    return _collect(data, start, [(name, path) for name, path, capabilities in rows if not capabilities])
-
-
-def _count(data: bytes, at: int, first: int, entry_size: int) -> tuple[str, int] | None:
-    """Return the byte order, which may differ in a sysroot, and the number of entries."""
-    if len(data) < first:
-        return None
-    number, order = min((struct.unpack_from(order + "I", data, at)[0], order) for order in "<>")
-    return (order, number) if first + number * entry_size <= len(data) else None
-
-
-def _collect(data: bytes, base: int, rows: list[tuple[int, int]]) -> dict[str, list[str]]:
-    paths: dict[str, list[str]] = {}
-    encoding = sys.getfilesystemencoding()
-    for name, path in rows:
-        name_end = data.find(b"\0", base + name, base + name + _LONGEST_PATH)
-        path_end = data.find(b"\0", base + path, base + path + _LONGEST_PATH)
-        if name_end >= 0 and path_end >= 0:
-            key = data[base + name : name_end].decode(encoding, "surrogateescape")
-            paths.setdefault(key, []).append(data[base + path : path_end].decode(encoding, "surrogateescape"))
-    return paths

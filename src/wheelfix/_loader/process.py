@@ -1,23 +1,18 @@
 """Simulate a process: the dynamic loader's breadth-first walk, with the reason for every choice.
 
-Resolving a wheel, diagnosing a file and planning a load check all go through it. They differ only in how they
-find the file for a link.
+Resolving a wheel, diagnosing a file and planning a load check all use `LinkMap.walk`. They differ only in how they
+find the file for a DT_NEEDED entry.
 """
 
 import os
 import re
-import stat
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from wheelfix._elf.facts import Elf, NeededEntry, read_elf
-from wheelfix._elf.image import MAGIC, ElfError
+from wheelfix._elf.facts import Elf, NeededEntry
 from wheelfix._loader.search import Search, SearchResult, SearchScope
 from wheelfix._loader.steps import ALREADY_LOADED, SearchRule, Step
-from wheelfix._model.codes import Code
-from wheelfix._model.errors import RefusedError
-from wheelfix._model.findings import error
 from wheelfix._platforms.libc import MUSL, Libc
 from wheelfix._platforms.libraries import is_libc
 
@@ -37,7 +32,7 @@ Mapped = TypeVar("Mapped", bound=Loadable)
 
 
 class LinkMap(Generic[Mapped]):
-    """The files of one process in the order of their loading, and the names that they answer to."""
+    """The files of one process in load order, and the names by which the loader reuses them."""
 
     def __init__(self, libc: Libc) -> None:
         self._libc = libc
@@ -55,10 +50,10 @@ class LinkMap(Generic[Mapped]):
         return self._by_name.get(name)
 
     def add(self, file: Mapped, name: str | None = None) -> bool:
-        """Enter a file that was asked for by `name`, or by its path. Return whether it is new to the process."""
+        """Add a file that was requested as `name`, or by its path. Return whether it is new to the process."""
         is_new = file.key not in self.files
         file = self.files.setdefault(file.key, file)
-        # A name with $ORIGIN in it means another file for each user.
+        # A name with $ORIGIN in it means a different file for each dependent.
         if name and "$" not in name:
             self._by_name.setdefault(name, file)
         if is_new and file.elf.soname and self._libc.matches_sonames:
@@ -66,32 +61,33 @@ class LinkMap(Generic[Mapped]):
         return is_new
 
     def walk(self, starts: Iterable[Mapped], find: Callable[[Mapped, NeededEntry], Mapped | None]) -> list[Mapped]:
-        """Load all that these files need, and list them with the files that this added.
+        """Load these files and their dependencies, breadth-first. Return them and the files that this added.
 
-        `find` is called once for each link of each of those files. It returns the file to load, if any.
+        `find` is called once for each DT_NEEDED entry of each of those files. It returns the file to load, if any.
         """
         queue = list(starts)
         for file in queue:
             self.add(file)
         for dependent in queue:
-            for link in dependent.elf.needed:
-                found = find(dependent, link)
-                if found is not None and self.add(found, link.name):
+            for entry in dependent.elf.needed:
+                found = find(dependent, entry)
+                if found is not None and self.add(found, entry.name):
                     queue.append(found)
         return queue
 
 
 @dataclass(eq=False)
 class Loaded:
-    """A file in the process."""
+    """A file of this machine or a sysroot, in a process."""
 
-    #: As the loader spells it.
+    #: The path at which the loader found it.
     path: str
+    #: On our disk, with symlinks resolved.
     real: str
     elf: Elf
     scope: SearchScope
     origin: str | None
-    #: The link that first brought it in. None for the program, the loader and a file opened by its path.
+    #: The DT_NEEDED entry that first loaded it. None for the program, the loader and a file opened by its path.
     cause: "Dependency | None" = None
     needed: "list[Dependency]" = field(default_factory=list)
 
@@ -111,19 +107,19 @@ class Loaded:
 
 @dataclass(eq=False)
 class Dependency:
-    """One link of a loaded file, and how it was resolved."""
+    """One DT_NEEDED entry of a loaded file, and how it was resolved."""
 
     dependent: Loaded
     name: str
     optional: bool = False
     target: Loaded | None = None
     step: Step | None = None
-    #: Why the file that the search came to could not be loaded.
+    #: Why the file that the search found could not be loaded.
     problem: str | None = None
 
 
 class Process:
-    """A process on a host, with the reason for each file in it."""
+    """A simulated process on this machine or in a sysroot, with the reason for each file in it."""
 
     def __init__(self, search: Search, program: Elf) -> None:
         self.search = search
@@ -154,7 +150,7 @@ class Process:
         preloaded = []
         for rule, names in ((SearchRule.LD_PRELOAD, preload), (SearchRule.PRELOAD_FILE, listed)):
             for name in filter(None, re.split(r"[:\s]", names)):
-                # The loader passes over one that it cannot load.
+                # The loader skips a preload that it cannot load.
                 dependency = Dependency(program, name, optional=True)
                 if (found := self._resolve(dependency)) and self._map.add(found, name):
                     dependency.step = Step(rule, dependency.step.directory if dependency.step else "")
@@ -163,62 +159,41 @@ class Process:
         self._map.walk([program, *preloaded], self._find)
         return program
 
-    def copies(self, link: Dependency) -> list[SearchResult]:
-        """List every file of that name on the user's search path, in the loader's order."""
-        return list(self.search.hits(link.name, link.dependent.scope, link.dependent.origin))
+    def copies(self, needed: Dependency) -> list[SearchResult]:
+        """List every file of that name on the dependent's search path, in the loader's order."""
+        return list(self.search.hits(needed.name, needed.dependent.scope, needed.dependent.origin))
 
-    def _find(self, dependent: Loaded, link: NeededEntry) -> Loaded | None:
-        dependent.needed.append(Dependency(dependent, link.name, link.optional))
+    def _find(self, dependent: Loaded, entry: NeededEntry) -> Loaded | None:
+        dependent.needed.append(Dependency(dependent, entry.name, entry.optional))
         return self._resolve(dependent.needed[-1])
 
-    def _resolve(self, link: Dependency) -> Loaded | None:
+    def _resolve(self, needed: Dependency) -> Loaded | None:
         """Fill the dependency in, and return its file."""
-        is_loader = self.search.libc is MUSL and link.name != "libc.so.6" and is_libc(link.name)
-        if known := self.loader if is_loader else self._map.named(link.name):
-            link.target, link.step = known, Step(SearchRule.LOADER) if known is self.loader else ALREADY_LOADED
-        elif hit := self.search.find(link.name, link.dependent.scope, link.dependent.origin):
-            (path, real, elf, problem), link.step = hit
+        is_loader = self.search.libc is MUSL and needed.name != "libc.so.6" and is_libc(needed.name)
+        if known := self.loader if is_loader else self._map.named(needed.name):
+            needed.target, needed.step = known, Step(SearchRule.LOADER) if known is self.loader else ALREADY_LOADED
+        elif hit := self.search.find(needed.name, needed.dependent.scope, needed.dependent.origin):
+            (path, real, elf, problem), needed.step = hit
             if elf is None:
-                link.problem = f"{path} {problem}"
+                needed.problem = f"{path} {problem}"
             elif real in self._map.files:
-                link.target = self._map.files[real]
+                needed.target = self._map.files[real]
             else:
-                link.target = self._file(path, real, elf, os.path.dirname(path), link.dependent)
-                link.target.cause = link
-        return link.target
+                needed.target = self._file(path, real, elf, os.path.dirname(path), needed.dependent)
+                needed.target.cause = needed
+        return needed.target
 
     def _file(self, path: str, real: str, elf: Elf, origin: str | None, parent: Loaded | None) -> Loaded:
         return Loaded(path, real, elf, self.search.scope(elf, path, origin, parent.scope if parent else None), origin)
 
 
 def lookup_scope(*starts: Loaded) -> list[Loaded]:
-    """List these files and all that they need, breadth-first: the order in which symbols are looked up."""
+    """List these files and their dependencies, breadth-first: the order in which symbols are looked up."""
     order = list(starts)
     seen = set(order)
     for file in order:
-        for link in file.needed:
-            if link.target and link.target not in seen:
-                seen.add(link.target)
-                order.append(link.target)
+        for needed in file.needed:
+            if needed.target and needed.target not in seen:
+                seen.add(needed.target)
+                order.append(needed.target)
     return order
-
-
-def read_binary(path: str, real: str) -> Elf:
-    """Read the binary that the user calls `path`, or raise a refusal that says what the file is instead."""
-    remedy = "give a shared library or a program"
-    try:
-        if not stat.S_ISREG(os.stat(real).st_mode):
-            raise RefusedError(error(Code.NOT_A_BINARY, f"{path} is not a regular file", file=path, remedy=remedy))
-        with open(real, "rb") as file:
-            start = file.read(len(MAGIC))
-        elf = read_elf(real) if start == MAGIC else None
-    except OSError as cause:
-        message = f"cannot read {path}: {cause.strerror}"
-        raise RefusedError(error(Code.UNREADABLE, message, file=path, remedy="check the path")) from cause
-    except ElfError as cause:
-        raise RefusedError(error(Code.BROKEN_ELF, f"{path} {cause}", file=path, remedy="install it again")) from cause
-    if elf is None:
-        what = "ELF, but neither a shared library nor a program" if start == MAGIC else "not an ELF file"
-        remedy = "`wheelfix check` and `wheelfix show` take wheels" if path.endswith(".whl") else remedy
-        raise RefusedError(error(Code.NOT_A_BINARY, f"{path} is {what}", file=path, remedy=remedy))
-    return elf

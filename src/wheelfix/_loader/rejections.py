@@ -1,6 +1,6 @@
 """What glibc's and musl's loaders refuse in a file, besides a missing library, version or symbol.
 
-The verdict and `doctor` share this list. It follows glibc's dl-load.c, dl-reloc.c and dl-version.c, and musl's
+The judge and `doctor` share this list. It follows glibc's dl-load.c, dl-reloc.c and dl-version.c, and musl's
 dynlink.c. An executable stack and an ISA level are not here, since the user may waive them.
 """
 
@@ -27,14 +27,14 @@ class Rejection(NamedTuple):
     #: Completes "FILE has ...".
     what: str
     remedy: str
-    #: True where the file does load when a program starts: as that program's library, or by LD_PRELOAD.
+    #: True if the file does load at start-up: as a dependency of the program, or by LD_PRELOAD.
     only_in_dlopen: bool = False
     #: The first minor version of the C library that accepts it, if any does.
     accepted_from: int | None = None
 
 
 def file_rejections(elf: Elf, libc: Libc) -> Iterator[Rejection]:
-    """Yield the reasons that a file gives by itself. Those of a program say why it cannot be started."""
+    """Yield the reasons to reject this file, whatever is loaded with it. A rejected program cannot be started."""
     if elf.packed_relocations:
         yield from _packed_relocations(elf, libc)
     demands = elf.demands
@@ -65,8 +65,8 @@ def file_rejections(elf: Elf, libc: Libc) -> Iterator[Rejection]:
 def _packed_relocations(elf: Elf, libc: Libc) -> Iterator[Rejection]:
     what = "packed relocations (DT_RELR)"
     is_marked = any(need.version == RELR_MARKER for need in elf.version_needs)
-    links_libc = any(link.name.startswith("libc.so.") for link in elf.needed)
-    if libc is GLIBC and elf.version_needs and links_libc and not is_marked:
+    needs_libc = any(entry.name.startswith("libc.so.") for entry in elf.needed)
+    if libc is GLIBC and elf.version_needs and needs_libc and not is_marked:
         # Before 2.36 the file loads without its relocations and crashes. From then on, it is refused.
         remedy = "--retarget unpacks them; or link it with -Wl,-z,pack-relative-relocs, which adds the marker"
         yield Rejection(Code.PACKED_RELOCATIONS, f"{what} without the marker {RELR_MARKER}", remedy)
@@ -75,7 +75,7 @@ def _packed_relocations(elf: Elf, libc: Libc) -> Iterator[Rejection]:
 
 
 def dlopen_rejections(opened: Mapping[str, Elf], libc: Libc) -> Iterator[tuple[str, Rejection]]:
-    """Yield the reasons that lie in what one dlopen loads, each with the key of the file to blame.
+    """Yield the reasons to reject the files that one dlopen call loads, each with the key of the file to blame.
 
     `opened` holds the files that are new to the process, starting with the one that is asked for.
     """
@@ -105,7 +105,7 @@ def dlopen_rejections(opened: Mapping[str, Elf], libc: Libc) -> Iterator[tuple[s
 
 
 def _static_tls(opened: Mapping[str, Elf]) -> dict[str, str]:
-    """Map each file whose thread-local storage must be static to a file that uses it so."""
+    """Map each file that needs static TLS to a file that accesses its variables with the initial-exec model."""
     static = {key: key for key, elf in opened.items() if elf.demands.initial_exec}
     wanted = {name: key for key, elf in opened.items() for name in elf.demands.initial_exec_imports}
     for key, elf in opened.items() if wanted else ():

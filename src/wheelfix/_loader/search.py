@@ -29,7 +29,7 @@ def is_understood(entry: str, libc: Libc) -> bool:
 
 
 class SearchDirectory(NamedTuple):
-    """Where a search path entry leads: a folder of the host, or one of the installed wheel."""
+    """Where a search path entry leads: a directory of the build machine, or one of the installed wheel."""
 
     path: str
     in_wheel: bool = False
@@ -56,9 +56,9 @@ class SearchScope(NamedTuple):
         own = tuple(Step(rule, folder.path, in_wheel=folder.in_wheel) for folder in folders)
         has_runpath = elf.runpath is not None and not libc.runpath_is_rpath
         is_dropped = not all(is_understood(entry, libc) for entry in elf.search_path)
-        # glibc never hands a RUNPATH down, but builds that auditwheel repairs rely on it, so it is a last resort.
-        unheeded = has_runpath or is_dropped
-        passed_on = tuple(step._replace(rule=inherited_rule, last_resort=unheeded, subject=label) for step in own)
+        # glibc never inherits a RUNPATH, but builds that auditwheel repairs rely on that, so it is a last resort.
+        ignored = has_runpath or is_dropped
+        passed_on = tuple(step._replace(rule=inherited_rule, last_resort=ignored, subject=label) for step in own)
         inherited = parent.inherited if parent else ()
         if parent and parent.passed_on:
             nearest = {(step.directory, step.last_resort, step.in_wheel) for step in parent.passed_on}
@@ -75,14 +75,14 @@ class SearchScope(NamedTuple):
 
 
 class SearchResult(NamedTuple):
-    """A file that a search came to, and the step that led there."""
+    """A file that a search found, and the step that found it."""
 
     candidate: Candidate
     step: Step
 
 
 class Search:
-    """Looks libraries up on a host.
+    """Searches this machine or a sysroot for libraries.
 
     With `lenient`, it also looks where only auditwheel does: in an ancestor's RUNPATH and in ld.so.conf.
     """
@@ -91,7 +91,7 @@ class Search:
         self, host: Host, arch: str, libc: Libc, options: Options, environ: Mapping[str, str], lenient: bool
     ) -> None:
         self.host, self.arch, self.libc, self._lenient = host, arch, libc, lenient
-        self._first = [Step(SearchRule.LIB_DIR, host.inside(os.fspath(path))) for path in options.lib_dir]
+        self._lib_dirs = [Step(SearchRule.LIB_DIR, host.inside(os.fspath(path))) for path in options.lib_dir]
         variables = [SearchRule.AUDITWHEEL_LD_LIBRARY_PATH] if lenient else []
         # LD_LIBRARY_PATH describes this machine, not a sysroot.
         variables += [SearchRule.LD_LIBRARY_PATH] if options.ldpaths is None and not host.root else []
@@ -102,14 +102,14 @@ class Search:
             for entry in re.split(f"[{libc.path_separators}]", environ[variable.value])
             if not _ORIGIN.search(entry)
         ]
-        self._replaced = None
+        self._ldpaths = None
         if options.ldpaths is not None:
-            self._replaced = [Step(SearchRule.LDPATHS, host.inside(e)) for e in options.ldpaths.split(":") if e]
+            self._ldpaths = [Step(SearchRule.LDPATHS, host.inside(e)) for e in options.ldpaths.split(":") if e]
         self._defaults = [Step(SearchRule.DEFAULT, path) for path in host.default_directories(arch, libc)]
         self._probes: dict[str, Candidate | None] = {}
 
     def expand(self, entry: str, origin: str | None) -> str | None:
-        """Turn an entry into a path on the host. Return None where it needs an $ORIGIN and the file has none there."""
+        """Expand a search path entry. Return None if it uses $ORIGIN and the file has no `origin` on this machine."""
         if "$" in entry:
             if origin is None and _ORIGIN.search(entry):
                 return None
@@ -118,38 +118,38 @@ class Search:
         return self.host.inside(entry)
 
     def scope(self, elf: Elf, label: str, origin: str | None, parent: SearchScope | None) -> SearchScope:
-        """Build the scope of a file on the host, whose $ORIGIN is `origin`."""
+        """Build the scope of a file outside the wheel, whose $ORIGIN is `origin`."""
         paths = (self.expand(entry, origin) for entry in elf.search_path)
         return SearchScope.of(elf, label, (SearchDirectory(path) for path in paths if path), parent, self.libc)
 
     def steps(self, scope: SearchScope) -> Iterator[Step]:
         """Yield the places to search in the loader's order, those inside the wheel included."""
-        yield from self._first
+        yield from self._lib_dirs
         if self.libc.runpath_is_rpath or scope.has_runpath:
             yield from chain(self._environment, scope.own, scope.inherited_rpath)
         else:
             yield from chain(scope.own, scope.inherited_rpath, self._environment)
-        uses_system = self._replaced is None and not scope.no_defaults
-        yield from self._replaced or ()
+        uses_system = self._ldpaths is None and not scope.no_defaults
+        yield from self._ldpaths or ()
         if uses_system:
             yield from [CACHE, *self._defaults] if self.libc.has_cache else self._defaults
         if self._lenient:
-            unheeded = (step for step in scope.inherited if step.last_resort or scope.has_runpath)
-            yield from (step._replace(last_resort=True) for step in unheeded)
+            ignored = (step for step in scope.inherited if step.last_resort or scope.has_runpath)
+            yield from (step._replace(last_resort=True) for step in ignored)
             if uses_system and self.libc.has_cache:
                 yield from (Step(SearchRule.LD_SO_CONF, path, True) for path in self.host.configured_directories)
 
     def hits(self, name: str, scope: SearchScope, origin: str | None) -> Iterator[SearchResult]:
-        """Yield the host's files of that name in order. The loader takes the first, and fails if it has a problem."""
+        """Yield every file of that name, in search order. The loader takes the first, and fails if it is unusable."""
         if "/" in name:
-            # musl takes a NEEDED entry as it is.
+            # musl expands no token in a DT_NEEDED entry.
             path = (
                 self.expand(name, origin) if self.libc.expands_all_tokens or self._lenient else self.host.inside(name)
             )
             if path and (candidate := self._probe(path)):
                 yield SearchResult(candidate, Step(SearchRule.PATH, os.path.dirname(path)))
             return
-        for step in self._host_steps(scope):
+        for step in self._steps_outside_wheel(scope):
             if step is CACHE:
                 for path in self.host.cache.get(name, ()):
                     if candidate := self._probe(path):
@@ -158,31 +158,33 @@ class Search:
                 yield SearchResult(candidate, step)
 
     def find(self, name: str, scope: SearchScope, origin: str | None) -> SearchResult | None:
-        """Return the first hit."""
+        """Return the file that the loader would take."""
         return next(self.hits(name, scope, origin), None)
 
     def tried(self, name: str, scope: SearchScope) -> tuple[Step, ...]:
-        """List each of the host's places where a missing library was looked for."""
+        """List the places outside the wheel that were searched for a missing library."""
         if "/" in name:
             return (Step(SearchRule.PATH, os.path.dirname(name)),)
         first: dict[str, Step] = {}
-        for step in self._host_steps(scope):
+        for step in self._steps_outside_wheel(scope):
             first.setdefault(step.directory, step)
         return tuple(first.values())
 
     def names(self, scope: SearchScope) -> list[str]:
         """List every name that a search from this scope could find."""
-        listings = (self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self._host_steps(scope))
+        listings = (
+            self.host.cache if s is CACHE else self.host.listing(s.directory) for s in self._steps_outside_wheel(scope)
+        )
         return sorted({name for listing in listings for name in listing if ".so" in name})
 
     def hits_before(self, name: str, scope: SearchScope, limit: Step) -> Iterator[SearchResult]:
-        """Yield the host's files that the real loader would come to before it gets to this step."""
+        """Yield the files outside the wheel that the real loader would find before it reaches the step `limit`."""
         for step in takewhile(limit.__ne__, self.steps(scope)):
-            is_ours = step.rule in (SearchRule.LIB_DIR, SearchRule.AUDITWHEEL_LD_LIBRARY_PATH)
-            if not (step.in_wheel or is_ours) and (candidate := self._probe(os.path.join(step.directory, name))):
+            is_repair_only = step.rule in (SearchRule.LIB_DIR, SearchRule.AUDITWHEEL_LD_LIBRARY_PATH)
+            if not (step.in_wheel or is_repair_only) and (candidate := self._probe(os.path.join(step.directory, name))):
                 yield SearchResult(candidate, step)
 
-    def _host_steps(self, scope: SearchScope) -> Iterator[Step]:
+    def _steps_outside_wheel(self, scope: SearchScope) -> Iterator[Step]:
         return (step for step in self.steps(scope) if not step.in_wheel)
 
     def _probe(self, path: str) -> Candidate | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class SearchRule(Enum):
     """Why a place is searched. The value is the wording in reports, with a slot for `Step.subject`."""
 
-    # The loader's own.
+    # The loader's rules.
     PATH = "its path"
     RPATH = "RPATH"
     RUNPATH = "RUNPATH"
@@ -20,7 +20,7 @@ class SearchRule(Enum):
     PRELOAD_FILE = "/etc/ld.so.preload"
     ALREADY_LOADED = "already loaded"
     LOADER = "the loader itself"
-    # A repair's.
+    # Rules that only a repair has.
     LIB_DIR = "--lib-dir"
     LDPATHS = "--ldpaths"
     AUDITWHEEL_LD_LIBRARY_PATH = "AUDITWHEEL_LD_LIBRARY_PATH"
@@ -30,7 +30,7 @@ class SearchRule(Enum):
     RETARGET = "--retarget"
     REDIRECT = "--include-data"
     # Where doctor looks for a better copy.
-    BESIDE_USER = "beside the file that needs it"
+    BESIDE_DEPENDENT = "beside the file that needs it"
     DISTRIBUTION = "installed with {}"
     CONDA_PREFIX = "under CONDA_PREFIX"
     BESIDE_PROGRAMS = "beside {} on PATH"
@@ -55,7 +55,7 @@ class Step(NamedTuple):
     last_resort: bool = False
     #: The file, distribution or folder that the rule's wording names.
     subject: str = ""
-    #: True for a folder of the installed wheel, which is no path on the host.
+    #: True for a directory of the installed wheel, which does not exist on the build machine.
     in_wheel: bool = False
 
     def __str__(self) -> str:

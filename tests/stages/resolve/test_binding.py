@@ -1,4 +1,4 @@
-"""A library is chosen by its symbols, and the output is held to what bound on the build machine."""
+"""A library is chosen by its symbols, and what binds on the build machine must bind in the output."""
 
 import pytest
 
@@ -15,72 +15,74 @@ int main(int n, char **v) { void *m = dlopen(v[1], RTLD_NOW); printf("%d", m ? (
 """
 
 
-def using(lab, library, *flags, name="native.so"):
+def module_using(lab, library, *flags, name="native.so"):
     return lab.extension("outer()", library, *(flags or [runpath(library.parent)]), name=name)
 
 
-def objections(lab):
+def warning_and_error_codes(lab):
     return [finding["code"] for finding in lab.findings if finding["severity"] != "note"]
 
 
-class TestANamesakeInTheWheel:
+class TestAnotherBuildInTheWheel:
     def test_a_module_is_not_the_library_that_it_wraps(self, lab):
-        wheel = lab.wheel({"pkg/native.so": using(lab, lab.library("lib/native.so", OUTER % 42))})
-        assert lab.answer(lab.repair(wheel, "--json")) == "42" and objections(lab) == []
+        wheel = lab.wheel({"pkg/native.so": module_using(lab, lab.library("lib/native.so", OUTER % 42))})
+        assert lab.answer(lab.repair(wheel, "--json")) == "42" and warning_and_error_codes(lab) == []
 
     def test_a_module_whose_library_is_absent_does_not_stand_in_for_it(self, lab):
-        wheel = lab.wheel({"pkg/native.so": using(lab, lab.library("lib/native.so", OUTER % 42), "-g0")})
+        wheel = lab.wheel({"pkg/native.so": module_using(lab, lab.library("lib/native.so", OUTER % 42), "-g0")})
         lab.refuse_with("missing-library", wheel, library="native.so")
 
     @pytest.mark.parametrize("folder", ["pkg/tests/data", "pkg/lib"])
     def test_another_build_does_not_replace_the_one_that_the_loader_takes(self, lab, folder):
         real, stub = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("stub/libfoo.so.1", OUTER % -1)
-        wheel = lab.wheel({MODULE: using(lab, real), f"{folder}/libfoo.so.1": stub})
+        wheel = lab.wheel({MODULE: module_using(lab, real), f"{folder}/libfoo.so.1": stub})
         assert lab.answer(lab.repair(wheel, "--json")) == "42"
         lab.assert_found("namesake", severity="warning", file=MODULE, library=real.name, naming=[folder, real])
 
     def test_an_unrelated_one_draws_no_warning(self, lab):
         files = {MODULE: lab.chain(), "pkg/libinner.so.2": lab.library("other/libinner.so.2", "int other;")}
-        assert lab.answer(lab.repair(lab.wheel(files), "--json")) == "42" and objections(lab) == []
+        assert lab.answer(lab.repair(lab.wheel(files), "--json")) == "42" and warning_and_error_codes(lab) == []
 
     def test_an_unrelated_one_does_not_hide_that_the_library_is_missing(self, lab):
-        module = using(lab, lab.library("lib/libfoo.so.1", OUTER % 42), "-g0")
+        module = module_using(lab, lab.library("lib/libfoo.so.1", OUTER % 42), "-g0")
         files = {MODULE: module, "pkg/libfoo.so.1": lab.library("other/libfoo.so.1", "int other;")}
         lab.refuse_with("missing-library", lab.wheel(files), library="libfoo.so.1", symbols=["outer"])
 
     def test_of_several_the_one_with_the_symbols_is_taken(self, lab):
         real, other = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("other/libfoo.so.1", "int other;")
-        files = {MODULE: using(lab, real, "-g0"), "pkg/a/libfoo.so.1": other, "pkg/b/libfoo.so.1": real}
+        files = {MODULE: module_using(lab, real, "-g0"), "pkg/a/libfoo.so.1": other, "pkg/b/libfoo.so.1": real}
         assert lab.answer(lab.repair(lab.wheel(files))) == "42"
 
     def test_it_is_taken_where_the_machines_copy_lacks_the_symbols(self, lab):
         own, old = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("old/libfoo.so.1", "int other;")
-        repaired = lab.repair(lab.wheel({MODULE: using(lab, own, runpath(old.parent)), "pkg/lib/libfoo.so.1": own}))
+        repaired = lab.repair(
+            lab.wheel({MODULE: module_using(lab, own, runpath(old.parent)), "pkg/lib/libfoo.so.1": own})
+        )
         assert vendored(repaired) == [] and lab.answer(repaired) == "42"
 
     def test_it_is_taken_where_the_wheels_code_opens_it_first(self, lab):
         own, other = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("host/libfoo.so.1", OUTER % 7)
         opens = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libfoo.so.1')"
-        module = using(lab, own, runpath(other.parent))
+        module = module_using(lab, own, runpath(other.parent))
         wheel = lab.wheel({"pkg/__init__.py": opens, MODULE: module, "pkg/lib/libfoo.so.1": own})
         lab.install(wheel)
         assert lab.python() == "42" == lab.answer(lab.repair(wheel))
 
     def test_an_earlier_rpath_entry_beats_one_in_reach(self, lab):
         own, first = lab.library("lib/libfoo.so.1", OUTER % 7), lab.library("host/libfoo.so.1", OUTER % 42)
-        wheel = lab.wheel({MODULE: using(lab, own, rpath(first.parent, "$ORIGIN")), "pkg/libfoo.so.1": own})
+        wheel = lab.wheel({MODULE: module_using(lab, own, rpath(first.parent, "$ORIGIN")), "pkg/libfoo.so.1": own})
         lab.install(wheel)
         assert lab.python() == "42" == lab.answer(lab.repair(wheel))
 
     def test_ld_library_path_does_not_beat_one_in_reach(self, lab):
         own, other = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("host/libfoo.so.1", OUTER % 7)
-        wheel = lab.wheel({MODULE: using(lab, own, runpath("$ORIGIN")), "pkg/libfoo.so.1": own})
+        wheel = lab.wheel({MODULE: module_using(lab, own, runpath("$ORIGIN")), "pkg/libfoo.so.1": own})
         assert lab.answer(lab.repair(wheel, "--json", env={"LD_LIBRARY_PATH": other.parent})) == "42"
         lab.assert_found("namesake", library=own.name, naming=[other])
 
     def test_ld_library_path_does_not_hide_an_earlier_runpath_entry(self, lab):
         own, first = lab.library("lib/libfoo.so.1", OUTER % 7), lab.library("host/libfoo.so.1", OUTER % 42)
-        wheel = lab.wheel({MODULE: using(lab, own, runpath(first.parent, "$ORIGIN")), "pkg/libfoo.so.1": own})
+        wheel = lab.wheel({MODULE: module_using(lab, own, runpath(first.parent, "$ORIGIN")), "pkg/libfoo.so.1": own})
         env = {"LD_LIBRARY_PATH": first.parent}
         lab.install(wheel)
         assert lab.python() == lab.python(env=env) == "42" == lab.answer(lab.repair(wheel, env=env))
@@ -94,7 +96,7 @@ class TestANamesakeInTheWheel:
         stub = lab.library("stub/libz.so.1", "long crc32(void) { return -1; }")
         source = "long crc32(long, void *, int); int outer(void) { return 42 + crc32(0, 0, 0); }"
         outer = lab.library("lib/libouter.so", source, "-lz")
-        wheel = lab.wheel({MODULE: using(lab, outer, runpath(outer.parent, "$ORIGIN")), "pkg/libz.so.1": stub})
+        wheel = lab.wheel({MODULE: module_using(lab, outer, runpath(outer.parent, "$ORIGIN")), "pkg/libz.so.1": stub})
         lab.install(wheel)
         assert lab.python() == "42"
         lab.refuse_with("bad-search-path", wheel, file=outer.name, library=stub.name)
@@ -102,7 +104,7 @@ class TestANamesakeInTheWheel:
 
 class TestOneNameInTwoFolders:
     def wheel(self, lab, first, second):
-        return lab.wheel({MODULE: using(lab, first), SECOND: using(lab, second, name="second.so")})
+        return lab.wheel({MODULE: module_using(lab, first), SECOND: module_using(lab, second, name="second.so")})
 
     def test_one_build_stays_one_instance(self, lab):
         built = lab.library("tree/libfoo.so.1", COUNTER, runpath("/tree"))
@@ -110,7 +112,7 @@ class TestOneNameInTwoFolders:
         installed.parent.mkdir()
         sh(need("patchelf"), "--set-rpath", "/a/much/longer/prefix", "--output", installed, built)
         repaired = lab.repair(self.wheel(lab, built, installed), "--json")
-        assert objections(lab) == [] and vendored(repaired) == ["libfoo.so.1"]
+        assert warning_and_error_codes(lab) == [] and vendored(repaired) == ["libfoo.so.1"]
         assert lab.answer(repaired, code=BOTH) == "42"
 
     def test_two_builds_stay_apart_with_a_warning_that_lib_dir_settles(self, lab):
@@ -119,7 +121,7 @@ class TestOneNameInTwoFolders:
         lab.repair(wheel, "--json")
         lab.assert_found("split-library", severity="warning", library=one.name, naming=[one, two])
         assert lab.answer(lab.repair(wheel, "--json", "--lib-dir", one.parent), code=BOTH) == "42"
-        assert objections(lab) == []
+        assert warning_and_error_codes(lab) == []
 
     def test_a_module_that_needs_the_other_modules_copy_is_refused(self, lab):
         one, stale = lab.library("a/libfoo.so.1", COUNTER), lab.library("b/libfoo.so.1", "int other;")
@@ -128,13 +130,13 @@ class TestOneNameInTwoFolders:
 
 class TestASymbolThatWouldNotBind:
     def test_a_private_build_of_a_system_library_must_be_vendored(self, lab):
-        wheel = lab.wheel(using(lab, lab.library("lib/libz.so.1", OUTER % 42)))
+        wheel = lab.wheel(module_using(lab, lab.library("lib/libz.so.1", OUTER % 42)))
         lab.refuse_with("undefined-symbol", wheel, library="libz.so.1", symbols=["outer"], hint=["--vendor libz.so.1"])
         assert lab.answer(lab.repair(wheel, "--vendor", "libz.so.1")) == "42"
 
     def test_a_stale_copy_is_refused_with_the_folder_of_the_right_one(self, lab):
         real, stale = lab.library("lib/libfoo.so.1", OUTER % 42), lab.library("old/libfoo.so.1", "int other;")
-        wheel, env = lab.wheel(using(lab, real)), {"LD_LIBRARY_PATH": stale.parent}
+        wheel, env = lab.wheel(module_using(lab, real)), {"LD_LIBRARY_PATH": stale.parent}
         lab.refuse_with("undefined-symbol", wheel, env=env, symbols=["outer"], hint=[f"--lib-dir {real.parent}"])
         assert lab.answer(lab.repair(wheel, "--lib-dir", real.parent, env=env)) == "42"
 
@@ -142,7 +144,7 @@ class TestASymbolThatWouldNotBind:
         for name, text in [("new", "V1 { other; }; V2 { outer; };"), ("old", "V1 { outer; }; V2 { other; };")]:
             (lab.folder / name).write_text(text)
             lab.library(f"{name}/libfoo.so.1", OUTER % 42 + "int other;", f"-Wl,--version-script={lab.folder / name}")
-        wheel = lab.wheel(using(lab, lab.build / "new/libfoo.so.1"))
+        wheel = lab.wheel(module_using(lab, lab.build / "new/libfoo.so.1"))
         lab.refuse_with("undefined-symbol", wheel, env={"LD_LIBRARY_PATH": lab.build / "old"}, symbols=["outer"])
 
     @pytest.mark.parametrize("command", ["repair", "show", "check"])
@@ -159,12 +161,15 @@ class TestASymbolThatWouldNotBind:
         )
         prelude = "int outer(void); int two(void) { return 2; }"
         module = lab.extension("outer()", outer, inner, runpath(outer.parent), prelude=prelude)
-        assert lab.answer(lab.repair(lab.wheel(module), "--json")) == "42" and objections(lab) == []
+        assert lab.answer(lab.repair(lab.wheel(module), "--json")) == "42" and warning_and_error_codes(lab) == []
 
     def test_it_must_bind_for_each_module_by_itself(self, lab):
         inner = lab.library("lib/libinner.so", "int inner(void) { return 42; }")
         outer = lab.library("lib/libouter.so", "int inner(void); int outer(void) { return inner(); }")
-        files = {MODULE: using(lab, outer, inner, runpath(outer.parent)), SECOND: using(lab, outer, name="second.so")}
+        files = {
+            MODULE: module_using(lab, outer, inner, runpath(outer.parent)),
+            SECOND: module_using(lab, outer, name="second.so"),
+        }
         lab.report("show", lab.wheel(files))
         lab.assert_found("unbound-symbol", file=outer.name, symbols=["inner"])
         assert lab.found("unbound-symbol")[0]["chain"][0] == SECOND
@@ -175,7 +180,7 @@ class TestASymbolThatWouldNotBind:
 
     def test_an_excluded_library_is_read_where_it_is_at_hand_and_else_trusted(self, lab):
         library = lab.library("lib/libfoo.so.1", "int other;")
-        wheel = lab.wheel(using(lab, library))
+        wheel = lab.wheel(module_using(lab, library))
         assert "unbound-symbol" in lab.codes("show", wheel, "--exclude", library.name)
         library.unlink()
         assert "unbound-symbol" not in lab.codes("show", wheel, "--exclude", library.name)

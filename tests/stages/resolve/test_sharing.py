@@ -11,7 +11,7 @@ from support.packages import findings
 COUNTER = "static int n; int outer(void) { return ++n; }"
 
 
-class Neighbour:
+class ProviderSetup:
     """The distribution `host`, installed in a build environment, and a module that needs its library."""
 
     def __init__(self, lab, library="libcount.so", name="host", folder="host/lib", others=()):
@@ -28,7 +28,7 @@ class Neighbour:
         return self.lab.wheel(self.module, metadata="".join(f"Requires-Dist: {line}\n" for line in requirements))
 
     def assert_shared(self, repaired, name="host"):
-        """One counter serves both, although the user's module is imported first."""
+        """One counter serves both, although the dependent's module is imported first."""
         assert vendored(repaired) == []
         code = f"import pkg.native, {name}.native; print(pkg.native.value(), {name}.native.value())"
         assert self.lab.answer(self.wheel, repaired, code=code) == "1 2"
@@ -42,7 +42,7 @@ def middle(lab, *requirements):
 
 
 def test_it_is_shared_and_later_commands_agree_without_the_environment(lab):
-    host = Neighbour(lab)
+    host = ProviderSetup(lab)
     repaired = lab.keep(lab.repair(host.user("Host (>=1)"), "--json", env=host.env))
     assert lab.found(severity="warning") == []
     host.assert_shared(repaired)
@@ -53,7 +53,7 @@ def test_it_is_shared_and_later_commands_agree_without_the_environment(lab):
 
 
 def test_requirements_are_followed_through_cycles_in_the_environment_of_python(lab):
-    host = Neighbour(lab, others=[middle(lab, "middle", "pkg", "host")])
+    host = ProviderSetup(lab, others=[middle(lab, "middle", "pkg", "host")])
     sh(sys.executable, "-m", "venv", "--without-pip", lab.build / "env")
     wheel = host.user("middle")
     lab.refuse_with("missing-library", wheel, library="libcount.so")
@@ -65,25 +65,25 @@ def test_requirements_are_followed_through_cycles_in_the_environment_of_python(l
 
 
 def test_a_python_that_does_not_run_is_wrong_usage(lab):
-    wheel = Neighbour(lab).user("host")
+    wheel = ProviderSetup(lab).user("host")
     for python in ("nowhere", shutil.which("false")):
         lab.misuse("repair", wheel, "--python", python, naming=[f"--python {python}"])
 
 
 def test_the_record_beside_a_found_library_names_its_distribution(lab):
-    host = Neighbour(lab, others=[middle(lab, "host")])
+    host = ProviderSetup(lab, others=[middle(lab, "host")])
     host.assert_shared(lab.repair(host.user("middle"), env={"LD_LIBRARY_PATH": host.folder}))
 
 
 def test_the_environment_of_a_found_library_serves_the_others_too(lab):
     extra = lab.library("system/libextra.so")
-    host = Neighbour(lab, others=[lab.wheel({"more/libextra.so": extra}, name="more")])
+    host = ProviderSetup(lab, others=[lab.wheel({"more/libextra.so": extra}, name="more")])
     host.module = lab.extension("outer()", host.library, extra, runpath(host.folder, extra.parent))
     assert vendored(lab.repair(host.user("host", "more"))) == []
 
 
 def test_a_name_that_only_a_symlink_gives_is_not_shared(lab):
-    host = Neighbour(lab)
+    host = ProviderSetup(lab)
     alias = lab.library("links/libalias.so", COUNTER)
     host.module = lab.extension("outer()", alias, runpath(alias.parent))
     alias.unlink()
@@ -108,7 +108,7 @@ def test_a_name_that_only_a_symlink_gives_is_not_shared(lab):
     ],
 )
 def test_a_provider_that_may_be_absent_gets_a_warning(lab, requirement, warned):
-    host = Neighbour(lab, others=[middle(lab, 'host ; extra == "fast"')])
+    host = ProviderSetup(lab, others=[middle(lab, 'host ; extra == "fast"')])
     if warned is None:
         hint = ["distribution host", "--provided-by host"]
         lab.refuse_with("missing-library", host.user(requirement), env=host.env, library="libcount.so", hint=hint)
@@ -117,11 +117,11 @@ def test_a_provider_that_may_be_absent_gets_a_warning(lab, requirement, warned):
 
 
 def test_an_unconditional_way_to_the_provider_is_enough(lab):
-    assert Neighbour(lab, others=[middle(lab, "host")]).warnings("host; extra == 'x'", "middle") == set()
+    assert ProviderSetup(lab, others=[middle(lab, "host")]).warnings("host; extra == 'x'", "middle") == set()
 
 
 def test_a_hashed_name_needs_a_pin(lab):
-    host = Neighbour(lab, "libcount-0a1b2c3d.so.1", folder="host.libs")
+    host = ProviderSetup(lab, "libcount-0a1b2c3d.so.1", folder="host.libs")
     assert host.warnings("host>=1") == host.warnings("host==1.*") == {"provider-unpinned"}
     assert host.warnings("host==1.0") == set()
     # With a copy of its own, the build need not depend on that name.
@@ -130,7 +130,7 @@ def test_a_hashed_name_needs_a_pin(lab):
 
 
 def test_provided_by_names_a_distribution_that_the_metadata_does_not(lab):
-    host = Neighbour(lab)
+    host = ProviderSetup(lab)
     repaired = lab.repair(host.user(), "--provided-by", "HOST", "--json", env=host.env)
     lab.assert_found("provider-optional", severity="warning", library="libcount.so", naming=["not require host"])
     host.assert_shared(repaired)
@@ -138,7 +138,7 @@ def test_provided_by_names_a_distribution_that_the_metadata_does_not(lab):
 
 @pytest.mark.parametrize("found", [False, True])
 def test_provided_by_with_a_folder_needs_no_installation(lab, found):
-    host = Neighbour(lab)
+    host = ProviderSetup(lab)
     shutil.rmtree(f"{host.site}/host-1.0.dist-info")
     if not found:
         lab.refuse_with("missing-library", host.user("host"), "--provided-by", "host", library="libcount.so")
@@ -149,7 +149,7 @@ def test_provided_by_with_a_folder_needs_no_installation(lab, found):
 
 
 def test_a_library_of_an_unrequired_distribution_is_copied_with_the_choices(lab):
-    host = Neighbour(lab)
+    host = ProviderSetup(lab)
     assert vendored(lab.repair(host.user(), "--json", "--lib-dir", host.folder)) == ["libcount.so"]
     choices = ["--provided-by host", "--vendor libcount.so", "--exclude libcount.so"]
     lab.assert_found(
@@ -160,7 +160,7 @@ def test_a_library_of_an_unrequired_distribution_is_copied_with_the_choices(lab)
 
 
 def test_a_copy_of_torch_is_refused_unless_asked_for(lab):
-    torch = Neighbour(lab, "libc10.so", "torch", "torch/lib")
+    torch = ProviderSetup(lab, "libc10.so", "torch", "torch/lib")
     hint = ["--provided-by torch"]
     lab.refuse_with("unrequired-provider", torch.user(), "--lib-dir", torch.folder, library="libc10.so", hint=hint)
     assert lab.report("show", torch.user(), "--lib-dir", torch.folder)["status"] == "refused"
@@ -177,7 +177,7 @@ def test_a_copy_of_torch_is_refused_unless_asked_for(lab):
     ],
 )
 def test_a_well_known_provider_need_not_be_installed(lab, name, library, folder):
-    host = Neighbour(lab, library, name, folder)
+    host = ProviderSetup(lab, library, name, folder)
     sh(sys.executable, "-m", "venv", "--without-pip", lab.folder / "empty")
     published = lab.wheel(host.module, tag=f"{CP}-{CP}-manylinux_2_34_x86_64", metadata=f"Requires-Dist: {name}\n")
     assert lab.run("check", published).returncode == 0

@@ -1,4 +1,4 @@
-"""Wheels that work where they are built, and that look at first sight as if they could not."""
+"""Wheels that load on the build machine, although their search paths or DT_NEEDED entries look wrong."""
 
 import pytest
 

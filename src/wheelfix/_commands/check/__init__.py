@@ -1,1 +1,1 @@
-"""check: the release gate for a wheel as it stands."""
+"""check: the release gate, which judges a wheel without changing it."""

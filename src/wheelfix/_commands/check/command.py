@@ -1,4 +1,4 @@
-"""check: tell whether a wheel, as it stands, is true to its tags. Without --load, nothing on this machine counts."""
+"""check: tell whether a wheel meets its tags. Without --load, nothing installed on this machine counts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfix._commands.batch import WheelInput
+from wheelfix._commands.check.load.bind import load_check
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
+from wheelfix._commands.check.upload import upload_faults
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import as_it_stands, judge_size
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
@@ -38,9 +40,15 @@ from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
-_BREAKS_USERS = {Code.WRONG_RECORD, Code.WHEEL_BOM, Code.BACKSLASH_NAMES, Code.SYMLINK_ENTRIES, Code.DOWNLOAD_NAME}
-_BREAKS_USERS |= {Code.FOLDER_ENTRIES, Code.STALE_HEADER, Code.STRAY_BYTES}
-_LEFT_OUT = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
+_BREAKS_INSTALLATION = {
+    Code.WRONG_RECORD,
+    Code.WHEEL_BOM,
+    Code.BACKSLASH_NAMES,
+    Code.SYMLINK_ENTRIES,
+    Code.DOWNLOAD_NAME,
+}
+_BREAKS_INSTALLATION |= {Code.FOLDER_ENTRIES, Code.STALE_HEADER, Code.STRAY_BYTES}
+_MISSING_REMEDY = "repair the wheel; or, if users get it elsewhere, say so with --exclude or --provided-by"
 
 
 def check(item: WheelInput, run: Run) -> CheckResult:
@@ -52,7 +60,7 @@ def check(item: WheelInput, run: Run) -> CheckResult:
     with open_wheel(item.path, run.runtime) as wheel:
         findings = [
             replace(finding, severity="error", remedy="a repair corrects this")
-            if finding.code in _BREAKS_USERS
+            if finding.code in _BREAKS_INSTALLATION
             else finding
             for finding in wheel.findings
             if finding.code != Code.UNINSTALLABLE
@@ -60,8 +68,6 @@ def check(item: WheelInput, run: Run) -> CheckResult:
         # A repair goes on if one installer takes the wheel. A check needs them all to.
         findings += installer_faults(wheel)
         if run.options.pypi:
-            from wheelfix._commands.check.upload import upload_faults
-
             findings += upload_faults(wheel)
         best, loaded, graph = None, False, None
         if wheel.name.for_other_system:
@@ -93,35 +99,33 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     target, foreign = identify(wheel)
     # What is installed here counts only where the user points at it.
     installed = run.distributions if options.python or options.provided_by else Distributions(list)
-    # The options that would copy a library do not apply to a wheel as it stands.
+    # Nothing is vendored here, so only the options that leave libraries out apply.
     left_out = Options(exclude=options.exclude, deny=options.deny, provided_by=options.provided_by)
     sharing = Sharing(wheel, target.arch, left_out, installed, run.machine)
     policy = InstalledPolicy(target, left_out, history, sharing)
     resolver = HostResolver(wheel, policy, search=None)
     graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
-    # wheelfix records all that it leaves out, so any other library that its wheels lack is missing.
-    graph, doubts = (graph, []) if history.document else supplied_by_others(wheel, graph)
+    # wheelfix records all that it leaves out, so in a wheel that it repaired any other absent library is missing.
+    graph, unproven = (graph, []) if history.document else supplied_by_others(wheel, graph)
     preloads = Preloads(wheel, graph)
     claimed = linux_tags(wheel.name.platforms)
     verdict = judge(with_opened_libraries(graph, wheel), wheel.name, target, options)
-    faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _LEFT_OUT))
+    faults = list(review_missing(graph, lambda name: sharing.remedy_for_missing(name) or _MISSING_REMEDY))
     findings += [*_false_tags(wheel, claimed, verdict), *verdict.findings, *faults, *ambiguities, *foreign]
-    findings += [*faults_as_tagged(wheel, graph), *_layout_faults(wheel, graph, preloads), *doubts]
+    findings += [*faults_as_tagged(wheel, graph), *_layout_faults(wheel, graph, preloads), *unproven]
     if not options.disable_isa_ext_check:
         findings += judge_instructions(graph, read_instructions(wheel, graph, {}, history), wheel.isa_level)
     findings += judge_copies(wheel, graph)
     loaded = False
     if options.load or options.oldest:
-        from wheelfix._commands.check.load.bind import load_check
-
         try:
             loaded, bound = load_check(wheel, graph, preloads, claimed, run)
         except MachineError as failure:
             bound = list(failure.findings)
         known = {(finding.code, finding.file, finding.version) for finding in faults}
         findings += [finding for finding in bound if (finding.code, finding.file, finding.version) not in known]
-    # A real loader has had its say on every symbol.
+    # If a real loader ran, it has already checked every symbol.
     findings += [] if loaded else review_installed_symbols(graph, resolver)
     return (None if faults else verdict.best), loaded, graph
 
@@ -158,7 +162,7 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
             message = f"the program {label} asks for the loader {elf.interpreter}, not {loader}"
             yield error(Code.FOREIGN_LOADER, message, file=label, remedy="a repair corrects this")
         for edge in graph.edges[binary.key]:
-            if finding := _link_fault(wheel, graph, binary, edge, preloads):
+            if finding := _dependency_fault(wheel, graph, binary, edge, preloads):
                 yield finding
         for entry in dict.fromkeys(elf.search_path):
             if after_origin(entry) is None:
@@ -169,7 +173,7 @@ def _layout_faults(wheel: Wheel, graph: Graph, preloads: Preloads) -> Iterator[F
         yield warning(Code.BUILD_PATH, message, file=next(iter(outside.values()))[0], details=details)
 
 
-def _link_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
+def _dependency_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, preloads: Preloads) -> Finding | None:
     label, name = binary.label, edge.name
     evidence = {"file": label, "library": name, "remedy": "a repair corrects this"}
     if edge.kind is LibrarySource.PYTHON:

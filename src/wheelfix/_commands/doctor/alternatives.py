@@ -21,27 +21,27 @@ class Alternatives:
         search = process.search
         self._lenient = Search(search.host, search.arch, search.libc, Options(), {}, lenient=True)
 
-    def copies(self, link: Dependency) -> list[SearchResult]:
+    def copies(self, needed: Dependency) -> list[SearchResult]:
         """List each other usable copy: those on the search path, then those off it, marked `last_resort`."""
-        dependent, cause = link.dependent, link.target.cause if link.target else None
-        on_path = chain(self._process.copies(link), self._process.copies(cause) if cause else ())
-        off_path = chain(self._lenient.hits(link.name, dependent.scope, dependent.origin), self._nearby(link))
+        dependent, cause = needed.dependent, needed.target.cause if needed.target else None
+        on_path = chain(self._process.copies(needed), self._process.copies(cause) if cause else ())
+        off_path = chain(self._lenient.hits(needed.name, dependent.scope, dependent.origin), self._nearby(needed))
         found: dict[str, SearchResult] = {}
         for hit in chain(
             on_path, (SearchResult(hit.candidate, hit.step._replace(last_resort=True)) for hit in off_path)
         ):
-            if hit.candidate.elf and not (link.target and link.target.real == hit.candidate.real):
+            if hit.candidate.elf and not (needed.target and needed.target.real == hit.candidate.real):
                 found.setdefault(hit.candidate.real, hit)
         return list(found.values())
 
-    def _nearby(self, link: Dependency) -> Iterator[SearchResult]:
-        search, name = self._process.search, os.path.basename(link.name)
-        for step in self._places(link, name):
+    def _nearby(self, needed: Dependency) -> Iterator[SearchResult]:
+        search, name = self._process.search, os.path.basename(needed.name)
+        for step in self._likely_folders(needed, name):
             if candidate := search.host.library(os.path.join(step.directory, name), search.arch):
                 yield SearchResult(candidate, step)
 
-    def _places(self, link: Dependency, name: str) -> Iterator[Step]:
-        yield Step(SearchRule.BESIDE_USER, os.path.dirname(link.dependent.path))
+    def _likely_folders(self, needed: Dependency, name: str) -> Iterator[Step]:
+        yield Step(SearchRule.BESIDE_DEPENDENT, os.path.dirname(needed.dependent.path))
         for distribution in self._installed.all():
             for path in distribution.libraries.get(name, ()):
                 folder = os.path.dirname(os.path.join(distribution.site, path))
@@ -54,15 +54,15 @@ class Alternatives:
                 beside = os.path.join(os.path.dirname(folder.rstrip("/")), lib)
                 yield Step(SearchRule.BESIDE_PROGRAMS, beside, subject=folder)
 
-    def how_to_take(self, better: SearchResult, link: Dependency) -> str:
+    def how_to_select(self, better: SearchResult, needed: Dependency) -> str:
         """Describe the change that makes the loader take this copy instead of the current one."""
         folder, path = (shlex.quote(text) for text in (better.step.directory, better.candidate.path))
-        first = link.target.cause if link.target and link.target.cause else link
+        first = needed.target.cause if needed.target and needed.target.cause else needed
         step, preload = first.step, f"run with LD_PRELOAD={path}"
         if step is None and better.step.rule is SearchRule.DISTRIBUTION:
             return f"import {better.step.subject} first, or add {folder} to LD_LIBRARY_PATH"
-        if "/" in link.name:
-            return f"make {link.name} that copy, or {preload}"
+        if "/" in needed.name:
+            return f"make {needed.name} that copy, or {preload}"
         if step and step.rule is SearchRule.LD_LIBRARY_PATH:
             wrong = shlex.quote(step.directory)
             return f"put {folder} before {wrong} in LD_LIBRARY_PATH, or take {wrong} out of it"
@@ -72,7 +72,7 @@ class Alternatives:
         if step and step.rule.is_rpath and not self._process.search.libc.runpath_is_rpath:
             prefix = os.path.dirname(os.path.dirname(self._program.path))
             update = f"update the copy in {os.path.normpath(step.directory)}"
-            if os.path.isdir(os.path.join(prefix, "conda-meta")) and link.name == "libstdc++.so.6":
+            if os.path.isdir(os.path.join(prefix, "conda-meta")) and needed.name == "libstdc++.so.6":
                 update = f"run `conda install -p {shlex.quote(prefix)} -c conda-forge libstdcxx-ng`"
             return f"LD_LIBRARY_PATH cannot outrank an RPATH: {update}, or {preload}"
         return f"put {folder} first in LD_LIBRARY_PATH"

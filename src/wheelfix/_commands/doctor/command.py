@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterator, Mapping
 
 from wheelfix._commands.doctor.alternatives import Alternatives
+from wheelfix._commands.doctor.binary import read_binary
+from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
-from wheelfix._commands.doctor.symptoms import Binder, dlopen_faults, machine_faults, missing_libraries, runs_here
+from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.doctor.tree import Report, report
 from wheelfix._commands.run import Run
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.host import Host
-from wheelfix._loader.process import Process, lookup_scope, read_binary
+from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Search
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, usage
@@ -33,18 +35,18 @@ def doctor(given: str, run: Run) -> list[Report]:
     is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
     if is_name and not is_file(given):
         python = ask_python(interpreter(run.options.python, environ), environ, given)
-        paths = _files_of(given, python)
+        paths = _extension_modules(given, python)
     else:
         elf = read_binary(given, given)
         if elf.is_program:
-            return [_program(given, elf, environ)]
+            return [_diagnose_program(given, elf, environ)]
         python = ask_python(interpreter(run.options.python, environ), environ)
         paths = [os.path.join(os.getcwd(), given)]
-    examiner = _Examiner(python)
+    examiner = _LibraryExaminer(python)
     return [examiner.examine(given, path, must_import=path == python.origin) for path in paths]
 
 
-def _files_of(module: str, python: Python) -> list[str]:
+def _extension_modules(module: str, python: Python) -> list[str]:
     """Return the extension modules that a module or package name stands for."""
     if python.origin is None:
         raise RefusedError(_not_found(module, python))
@@ -64,16 +66,16 @@ def _is_module(path: str, python: Python) -> bool:
     if suffix != "so":
         return f".{suffix}" in python.suffixes and stem.isidentifier()
     try:
-        return _has_entry_point(path, read_binary(path, path))
+        return _has_init_function(path, read_binary(path, path))
     except RefusedError as refusal:
         # A file that cannot be read may be a module, so it gets a report.
         return isinstance(refusal.__cause__, OSError) and exists(path)
 
 
-def _has_entry_point(path: str, elf: Elf) -> bool:
+def _has_init_function(path: str, elf: Elf) -> bool:
     folder, name = os.path.split(path)
     stem = os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
-    # A name beyond ASCII has an encoded entry point.
+    # The init function of a non-ASCII module has a Punycode name.
     return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in ("PyInit_", "PyModExport_"))
 
 
@@ -93,7 +95,7 @@ def _wrong_python(paths: list[str], python: Python) -> Finding:
     return error(Code.WRONG_INTERPRETER, message, file=paths[0], details=details, remedy=remedy)
 
 
-def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
+def _diagnose_program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     """Diagnose a program as if it were started by itself."""
     real = real_path(given)
     process = Process(Search(Host(), elf.arch, libc_of(elf) or GLIBC, Options(), environ, lenient=False), elf)
@@ -115,7 +117,7 @@ def _program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
     return report(given, process, program, findings)
 
 
-class _Examiner:
+class _LibraryExaminer:
     """Opens each library in a fresh process of one interpreter, as an import or ctypes would."""
 
     def __init__(self, python: Python) -> None:
@@ -141,7 +143,7 @@ class _Examiner:
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
-        if must_import and not _has_entry_point(path, elf):
+        if must_import and not _has_init_function(path, elf):
             message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
             findings.append(error(Code.MISSING_ENTRY_POINT, message, file=path, remedy=remedy))

@@ -5,8 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._loader.host import Host
-from wheelfix._loader.process import Loaded, Process, read_binary
+from wheelfix._loader.process import Loaded, Process
 from wheelfix._loader.search import Search
 from wheelfix._model.errors import usage
 from wheelfix._model.options import Options
@@ -14,7 +15,7 @@ from wheelfix._platforms.libc import GLIBC, libc_of
 from wheelfix._runtime.process import execute
 
 _MARK = "\0wheelfix\0"
-# It imports only what is built in, since the current folder comes first on its path.
+# The probe imports only built-in modules, since the current folder comes first on sys.path.
 _PROBE = r"""
 import _imp, posix, sys
 
@@ -47,7 +48,7 @@ sys.stdout.write("\0wheelfix\0" + ascii(facts) + "\n")
 class Python(NamedTuple):
     """What an interpreter reports about itself and about one module."""
 
-    #: As the user calls it.
+    #: The path or command that the user gave.
     name: str
     #: The binary that runs, after any symlink or wrapper script.
     program: str

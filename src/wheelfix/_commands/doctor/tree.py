@@ -4,9 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
+from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._commands.doctor.symptoms import missing_libraries
 from wheelfix._commands.run import Run
-from wheelfix._loader.process import Dependency, Loaded, Process, read_binary
+from wheelfix._loader.process import Dependency, Loaded, Process
 from wheelfix._loader.search import Search
 from wheelfix._loader.steps import SearchRule
 from wheelfix._model.codes import Code
@@ -28,7 +29,7 @@ class Branch:
     path: str | None
     rule: str | None
     optional: bool
-    #: For a miss, every place tried.
+    #: For a missing library, every place tried.
     tried: tuple[str, ...]
     #: Other files of that name, further down the same search path.
     shadows: tuple[str, ...]
@@ -57,31 +58,31 @@ def report(given: str, process: Process, file: Loaded, findings: list[Finding], 
         path=file.path,
         status="failed" if has_errors(findings) else "passed",
         python=python,
-        needs=tuple(_branch(process, link) for link in file.needed),
+        needs=tuple(_branch(process, needed) for needed in file.needed),
         findings=tuple(findings),
     )
 
 
-def _branch(process: Process, link: Dependency, depth: int = 1) -> Branch:
+def _branch(process: Process, needed: Dependency, depth: int = 1) -> Branch:
     if depth > _MAX_DEPTH:
-        message = f"{link.name} lies at the end of a chain of over {_MAX_DEPTH} libraries, the limit"
-        raise RefusedError(error(Code.OVER_LIMIT, message, library=link.name, remedy="start from a later library"))
-    target = link.target
-    is_first = target is not None and target.cause is link
-    others = {hit.candidate.real: hit for hit in reversed(process.copies(link))} if is_first else {}
+        message = f"{needed.name} lies at the end of a chain of over {_MAX_DEPTH} libraries, the limit"
+        raise RefusedError(error(Code.OVER_LIMIT, message, library=needed.name, remedy="start from a later library"))
+    target = needed.target
+    is_first = target is not None and target.cause is needed
+    others = {hit.candidate.real: hit for hit in reversed(process.copies(needed))} if is_first else {}
     return Branch(
-        name=link.name,
+        name=needed.name,
         path=target.path if target else None,
-        rule=link.step.reason if link.step else None,
-        optional=link.optional,
-        tried=() if link.step else tuple(map(str, process.search.tried(link.name, link.dependent.scope))),
+        rule=needed.step.reason if needed.step else None,
+        optional=needed.optional,
+        tried=() if needed.step else tuple(map(str, process.search.tried(needed.name, needed.dependent.scope))),
         shadows=tuple(
             f"{hit.candidate.path} ({hit.step.reason})"
             for real, hit in reversed(others.items())
             if target and real != target.real
         ),
         needs=tuple(_branch(process, inner, depth + 1) for inner in target.needed) if target and is_first else (),
-        is_reused=link.step is not None and link.step.rule in (SearchRule.ALREADY_LOADED, SearchRule.LOADER),
+        is_reused=needed.step is not None and needed.step.rule in (SearchRule.ALREADY_LOADED, SearchRule.LOADER),
     )
 
 
@@ -89,7 +90,7 @@ def lddtree(given: str, run: Run) -> list[Report]:
     """Resolve one file's libraries as the loader would, without an interpreter."""
     host = run.host
     path = host.inside(given)
-    # Under --sysroot the file may be named as inside the root, or lie outside it, where its $ORIGIN leads nowhere.
+    # Under --sysroot the path may be one inside the sysroot, or lie outside it, where its $ORIGIN leads nowhere.
     is_outside = bool(host.root) and host.real(path) is None and exists(given)
     is_outside = is_outside and not os.path.abspath(given).startswith(f"{host.root}/")
     real = real_path(given) if is_outside else host.real(path)

@@ -1,1 +1,1 @@
-"""Find the wheel's target and its libraries, and decide which are copied, shared or left out."""
+"""Find the wheel's target and its libraries, and decide which are vendored, shared or left out."""

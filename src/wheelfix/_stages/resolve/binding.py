@@ -1,4 +1,4 @@
-"""Who defines each symbol: a shipped file, a system library, Python, a library that is left out, or nothing."""
+"""Find the imports that nothing defines: not the output, a system library, Python or a library left out."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,9 +13,9 @@ from wheelfix._platforms.libc import Libc
 from wheelfix._platforms.symbols import system_symbols
 from wheelfix._wheel.contents import is_extension
 
-#: Gives the files behind a library that is excluded, shared or a driver, or None where they are not all at hand.
+#: Gives an excluded, shared or driver library and its dependencies, or None if they are not all available.
 ExternalFiles = Callable[[Binary, Edge], Sequence[Elf] | None]
-#: The system libraries that every distribution's build of another one loads.
+#: The dependencies that a system library has on every Linux distribution.
 _SYSTEM_NEEDS = {
     "libstdc++.so.6": ("libgcc_s.so.1",),
     "libgobject-2.0.so.0": ("libglib-2.0.so.0",),
@@ -28,33 +28,33 @@ _SYSTEM_NEEDS = {
 
 
 class UnboundSymbols(NamedTuple):
-    """The imports of one file that nothing defines when `root` is imported, run or opened by itself."""
+    """The imports of one file that nothing defines when `entry_point` is imported, run or opened by itself."""
 
     dependent: Binary
     entry_point: Binary
     symbols: tuple[Import, ...]
 
 
-class _Libraries(NamedTuple):
-    """All that a process has loaded besides its root."""
+class _LookupScope(NamedTuple):
+    """The libraries that a process has loaded besides its entry point."""
 
     shipped: set[str]
     system: set[str]
-    #: The files behind the libraries that are left out. None where one is not at hand, and may define anything.
+    #: The libraries left out, with their dependencies. None if one is unavailable, and so may define anything.
     others: list[Elf] | None
 
 
 def entry_points(graph: Graph) -> list[Binary]:
-    """List the files that are loaded for their own sake: modules, programs, and libraries that none of those loads."""
+    """List the extension modules, the programs, and the libraries that none of those loads."""
     shipped = graph.shipped()
-    entries = [binary for binary in shipped if binary.place and is_extension(binary.place, binary.elf)]
-    entries += [binary for binary in shipped if binary.elf.is_program]
-    covered = set(graph.reach(entry_point.key for entry_point in entries))
+    starts = [binary for binary in shipped if binary.place and is_extension(binary.place, binary.elf)]
+    starts += [binary for binary in shipped if binary.elf.is_program]
+    covered = set(graph.reach(entry_point.key for entry_point in starts))
     for binary in shipped:
         if binary.key not in covered:
-            entries.append(binary)
+            starts.append(binary)
             covered.update(graph.reach([binary.key]))
-    return list({entry_point.key: entry_point for entry_point in entries}.values())
+    return list({entry_point.key: entry_point for entry_point in starts}.values())
 
 
 def strong_imports(binary: Binary) -> list[Import]:
@@ -70,7 +70,7 @@ def imports_defined_by(library: Binary, dependent: Binary, libc: Libc) -> frozen
 
 
 def unbound_symbols(graph: Graph, external_files: ExternalFiles) -> list[UnboundSymbols]:
-    """Bind every shipped file's imports in each process that loads it, and return what is left."""
+    """Bind the imports of each binary of the output in each process that loads it, and return the rest."""
     return _SymbolBinder(graph, external_files).bind()
 
 
@@ -80,9 +80,11 @@ class _SymbolBinder:
         self._shipped = graph.shipped()
         wanted = {binary.key: self._wanted(binary) for binary in self._shipped}
         self._definitions = Definitions(graph.libc, (s.name for symbols in wanted.values() for s in symbols))
-        #: The imports that a file's own links do not provide. Few files have any, and only those need a process.
-        self._left = {key: rest for key, symbols in wanted.items() if (rest := self._beyond_own_links(key, symbols))}
-        names = {symbol.name for symbols in self._left.values() for symbol in symbols}
+        #: The imports that no direct dependency defines. Few files have any, and only those need a process.
+        self._unresolved = {
+            key: rest for key, symbols in wanted.items() if (rest := self._not_in_direct_dependencies(key, symbols))
+        }
+        names = {symbol.name for symbols in self._unresolved.values() for symbol in symbols}
         self._definers: defaultdict[str, list[Binary]] = defaultdict(list)
         for binary in self._shipped if names else ():
             for name in self._definitions.of(binary.elf).keys() & names:
@@ -90,19 +92,21 @@ class _SymbolBinder:
 
     def bind(self) -> list[UnboundSymbols]:
         found: dict[tuple[str, tuple[Import, ...]], UnboundSymbols] = {}
-        # Modules often have the same links, and then their processes differ only in the module.
-        processes: dict[Hashable, tuple[_Libraries, dict[str, list[Import]]]] = {}
-        # What is opened at run time joins a process, where RTLD_GLOBAL may offer it any shipped file, as in MKL.
+        # Modules often have the same dependencies, and then their processes differ only in the module.
+        processes: dict[Hashable, tuple[_LookupScope, dict[str, list[Import]]]] = {}
+        # A dlopened file joins a process, where RTLD_GLOBAL may expose any binary of the output to it, as in MKL.
         opened = {*self._graph.plugins, *(edge.target for edge in self._graph.included)}
-        # So does what an earlier repair vendored and nothing links.
+        # So does a library that an earlier repair vendored, and that no DT_NEEDED entry names.
         opened |= {b.key for b in self._shipped if b.place and b.place.path.partition("/")[0].endswith(".libs")}
-        for entry_point in entry_points(self._graph) if self._left else ():
-            links = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[entry_point.key])
-            if links not in processes:
-                libraries = self._libraries(entry_point)
-                lacking = {key: self._lacking(key, libraries) for key in sorted(libraries.shipped & self._left.keys())}
-                processes[links] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
-            libraries, lacking = processes[links]
+        for entry_point in entry_points(self._graph) if self._unresolved else ():
+            signature = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[entry_point.key])
+            if signature not in processes:
+                libraries = self._lookup_scope(entry_point)
+                lacking = {
+                    key: self._lacking(key, libraries) for key in sorted(libraries.shipped & self._unresolved.keys())
+                }
+                processes[signature] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
+            libraries, lacking = processes[signature]
             for key, symbols in {entry_point.key: self._lacking(entry_point.key, libraries), **lacking}.items():
                 if entry_point.key in opened:
                     symbols = [symbol for symbol in symbols if symbol.name not in self._definers]
@@ -113,14 +117,14 @@ class _SymbolBinder:
         return list(found.values())
 
     def _wanted(self, binary: Binary) -> list[Import]:
-        """List the imports to bind. A version that is needed of the system counts towards the tag instead."""
+        """List the imports to bind. A versioned import from a system library counts towards the tag instead."""
         symbols = strong_imports(binary)
         if not self._graph.libc.has_symbol_versions:
             return symbols
         others = {edge.name for edge in self._graph.edges[binary.key] if edge.kind is not LibrarySource.SYSTEM}
         return [symbol for symbol in symbols if symbol.library is None or symbol.library in others]
 
-    def _beyond_own_links(self, key: str, symbols: list[Import]) -> list[Import]:
+    def _not_in_direct_dependencies(self, key: str, symbols: list[Import]) -> list[Import]:
         rest, edges = set(symbols), self._graph.edges[key]
         by_name: defaultdict[str, list[Import]] = defaultdict(list)
         for symbol in symbols:
@@ -131,9 +135,9 @@ class _SymbolBinder:
             for name in self._definitions.of(elf).keys() & by_name.keys():
                 rest.difference_update(symbol for symbol in by_name[name] if self._definitions.defines(elf, symbol))
         system = {edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
-        return self._beyond_system([symbol for symbol in symbols if symbol in rest], system)
+        return self._not_in_system([symbol for symbol in symbols if symbol in rest], system)
 
-    def _beyond_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
+    def _not_in_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
         libc, arch = self._graph.libc, self._graph.arch
         # Every process has the C library, and its loader's name stands for all of it.
         for library in (libc.loaders[arch].rpartition("/")[2], *sorted(libraries)):
@@ -142,7 +146,7 @@ class _SymbolBinder:
                 symbols = [symbol for symbol in symbols if symbol.name not in table]
         return symbols
 
-    def _libraries(self, entry_point: Binary) -> _Libraries:
+    def _lookup_scope(self, entry_point: Binary) -> _LookupScope:
         graph = self._graph
         keys = graph.reach(edge.target for edge in graph.edges[entry_point.key] if edge.target)
         system: set[str] = set()
@@ -156,11 +160,11 @@ class _SymbolBinder:
         others: list[Elf] = []
         for dependent, edge in outside.values():
             if (files := self._external_files(dependent, edge)) is None:
-                return _Libraries(set(keys), system, None)
+                return _LookupScope(set(keys), system, None)
             others += files
-        return _Libraries(set(keys), system, others)
+        return _LookupScope(set(keys), system, others)
 
-    def _lacking(self, key: str, libraries: _Libraries) -> list[Import]:
+    def _lacking(self, key: str, libraries: _LookupScope) -> list[Import]:
         if libraries.others is None:
             return []
 
@@ -168,4 +172,4 @@ class _SymbolBinder:
             shipped = (other.elf for other in self._definers.get(symbol.name, ()) if other.key in libraries.shipped)
             return any(self._definitions.defines(elf, symbol) for elf in chain(shipped, libraries.others or ()))
 
-        return self._beyond_system([s for s in self._left.get(key, ()) if not is_defined(s)], libraries.system)
+        return self._not_in_system([s for s in self._unresolved.get(key, ()) if not is_defined(s)], libraries.system)

@@ -1,7 +1,7 @@
 """Tell whether two files are one build of a library, and merge those that are.
 
-In one Python process the loader takes whichever comes first, for all of them. Vendoring gives each file a name of
-its own, and so would make two instances of one.
+In one process the loader uses the first library of a name for every dependent. Vendoring gives each file its own
+hashed name, so two copies of one build would become two instances, each with its own state.
 """
 
 import posixpath
@@ -22,9 +22,9 @@ from wheelfix._wheel.wheel import Wheel
 
 
 class Builds:
-    """Compares files of a wheel and of the host.
+    """Compares binaries, in the wheel or on the build machine.
 
-    Installing a library often strips it or changes its search path, so only its code, data, symbols and links count.
+    Installing a library often strips it or changes its RPATH, so only its code, data, symbols and DT_NEEDED count.
     """
 
     def __init__(self, wheel: Wheel) -> None:
@@ -40,7 +40,7 @@ class Builds:
         return self._answers[pair]
 
     def same_closure(self, graph: Graph, one: Binary, other: Binary) -> bool:
-        """Tell whether two files, and all that they load, are the same builds."""
+        """Tell whether two files, and all their dependencies, are the same builds."""
         pairs = [(one.key, other.key)]
         for left, right in pairs:
             if left == right:
@@ -77,7 +77,7 @@ class Builds:
 
 
 def merge_same_builds(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding]]:
-    """Ship one file for the copies that are one build with the same libraries, and warn of those that stay apart."""
+    """Keep one of the copies that are the same build with the same dependencies, and warn of those that differ."""
     in_python = graph.reach(entry.key for entry in entry_points(graph) if not entry.elf.is_program)
     targets: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for key in in_python:
@@ -87,33 +87,33 @@ def merge_same_builds(graph: Graph, builds: Builds) -> tuple[Graph, list[Finding
     replacements: dict[str, Binary] = {}
     findings = []
     for name, keys in targets.items():
-        # The wheel's own copies keep their names, so the loader goes on merging those.
+        # The wheel's own copies keep their names, so the loader still loads only the first of them.
         copies = sorted((graph.binaries[key] for key in keys), key=lambda binary: binary.place is None)
         if len(copies) == 1 or copies[-1].place:
             continue
         kept = [copy for copy in copies if copy.place]
         for copy in copies[len(kept) :]:
-            if twin := next((other for other in kept if builds.same_closure(graph, other, copy)), None):
-                replacements[copy.key] = twin
+            if same := next((other for other in kept if builds.same_closure(graph, other, copy)), None):
+                replacements[copy.key] = same
             else:
                 kept.append(copy)
         if len(kept) > 1 and not kept[-1].place:
-            findings.append(_split(name, kept))
+            findings.append(_different_builds(name, kept))
     edges = {
-        key: tuple(_redirected(edge, replacements) for edge in own)
+        key: tuple(_with_target_replaced(edge, replacements) for edge in own)
         for key, own in (graph.edges.items() if replacements else ())
     }
     return graph.replaced([], edges) if edges else graph, findings
 
 
-def _redirected(edge: Edge, replacements: dict[str, Binary]) -> Edge:
-    twin = replacements.get(edge.target or "")
-    if twin and twin.place:
-        return edge._replace(kind=LibrarySource.WHEEL, target=twin.key, step=UNREACHABLE_IN_WHEEL)
-    return edge._replace(target=twin.key) if twin else edge
+def _with_target_replaced(edge: Edge, replacements: dict[str, Binary]) -> Edge:
+    same = replacements.get(edge.target or "")
+    if same and same.place:
+        return edge._replace(kind=LibrarySource.WHEEL, target=same.key, step=UNREACHABLE_IN_WHEEL)
+    return edge._replace(target=same.key) if same else edge
 
 
-def _split(name: str, copies: list[Binary]) -> Finding:
+def _different_builds(name: str, copies: list[Binary]) -> Finding:
     return warning(
         Code.SPLIT_LIBRARY,
         f"the wheel's files load {len(copies)} different builds of {name}; each now gets its own, "

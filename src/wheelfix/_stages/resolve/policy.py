@@ -1,4 +1,4 @@
-"""Decide by the tag and the user's patterns which libraries are not copied, and check those patterns."""
+"""Decide by the tag and the user's patterns which libraries are not vendored, and check those patterns."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -35,7 +35,7 @@ class Policy:
         self._known: dict[str, Edge | None] = {}
 
     def left_out(self, name: str, path: str | None = None) -> Edge | None:
-        """Return the edge for a library that is never copied. `path` is its file on the host, once that is known."""
+        """Return the edge for a library that is never vendored. `path` is its real path, once it has been found."""
         if name not in self._known:
             self._known[name] = self._classify(name)
         if path and not self._known[name] and matches(path, (p for p in self.options.exclude if "/" in p)):
@@ -44,11 +44,11 @@ class Policy:
         return self._known[name]
 
     def shared(self, name: str, found: str | None, dependent: Elf) -> Edge | None:
-        """Return the edge for a library that another distribution ships. `found` is the host's copy, if any."""
+        """Return the edge for a library that another distribution installs. `found` is the build machine's copy."""
         if matches(name, self.options.vendor):
             return None
         provider = self.sharing.provider(name, found)
-        if provider and found and self.sharing.is_namesake(provider, name, found, dependent):
+        if provider and found and self.sharing.lacks_symbols(provider, name, found, dependent):
             return None
         return Edge(name, LibrarySource.SHARED, provider=provider) if provider else None
 
@@ -75,18 +75,18 @@ class Policy:
 
 
 class InstalledPolicy(Policy):
-    """The policy for a wheel as it stands, which is loaded after the distributions that it requires."""
+    """The policy for `check`, which assumes that the required distributions are imported before the wheel."""
 
     def _classify(self, name: str) -> Edge | None:
         if edge := super()._classify(name):
             return edge
-        # The provider's copy is in the process first, so it serves even where the wheel has one out of reach.
-        provider = self.sharing.companion(name)
+        # The provider's copy is loaded first, so it is used even where the wheel has an unreachable one.
+        provider = self.sharing.loading_provider(name)
         return Edge(name, LibrarySource.SHARED, provider=provider) if provider else None
 
 
 def check_patterns(options: Options) -> None:
-    """Raise a usage error for naming a library that can never be copied. A wildcard just passes over it."""
+    """Raise a usage error for naming a library that can never be vendored. A wildcard just skips it."""
     for option in ("vendor", "include", "keep_name"):
         for pattern in getattr(options, option):
             name = pattern.rpartition("/")[2].rstrip("*").rstrip(".")
@@ -107,8 +107,8 @@ def review_patterns(graph: Graph, policy: Policy, nearby: Sequence[str] = ()) ->
     """Warn of each pattern that did nothing. `nearby` are the libraries that --include might have meant."""
     edges = [edge for binary in graph.shipped() for edge in graph.edges[binary.key]]
     included = [edge.name.rpartition("/")[2] for edge in graph.included]
-    linked = dict.fromkeys(edge.library.rpartition("/")[2] for edge in edges)
-    known = [*linked, *included, *policy.history.left_out, *policy.history.vendored]
+    needed = dict.fromkeys(edge.library.rpartition("/")[2] for edge in edges)
+    known = [*needed, *included, *policy.history.left_out, *policy.history.vendored]
     for option in ("exclude", "vendor", "keep_name", "deny"):
         for pattern in getattr(policy.options, option):
             names = [*known, *policy.excluded_paths, *(map(unhashed, known) if option == "deny" else ())]
@@ -121,7 +121,7 @@ def review_patterns(graph: Graph, policy: Policy, nearby: Sequence[str] = ()) ->
 
 
 def _ineffective_patterns(graph: Graph, edges: list[Edge], options: Options) -> Iterator[Finding]:
-    """Find patterns that ask for a copy and match only what is not copied, or exclude what is left out anyway."""
+    """Warn of patterns that match only libraries which are never vendored, and so change nothing."""
     for pattern in options.exclude:
         hits = [edge for edge in edges if fnmatchcase(edge.library, pattern)]
         if hits and all(edge.kind is LibrarySource.SYSTEM for edge in hits):

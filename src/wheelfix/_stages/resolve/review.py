@@ -18,9 +18,13 @@ from wheelfix._stages.resolve.policy import Policy, review_patterns
 from wheelfix._stages.resolve.unbound import review_symbols
 from wheelfix._wheel.names import WheelName
 
+_MISSING_REMEDY = "give its folder with --lib-dir, or leave it out with --exclude if users have it"
+#: Package managers themselves need these.
+_ALWAYS_INSTALLED = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+
 
 def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Iterator[Finding]:
-    """Report what is missing, unbound, denied or left out, once everything that ships is in the graph."""
+    """Report what is missing, unbound, denied or left out, once the graph has every binary of the output."""
     policy = resolver.policy
     if not graph.shipped():
         message = f"{name} has no binaries, and --include finds no {graph.arch} library that may be copied"
@@ -28,17 +32,14 @@ def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Itera
         yield error(Code.PURE_WHEEL, message, remedy=remedy)
     yield from review_missing(graph, policy.sharing.remedy_for_missing)
     yield from review_symbols(graph, resolver)
-    yield from review_libpython(graph)
+    yield from _review_libpython(graph)
     yield from review_libraries(graph, policy)
     nearby = resolver.search.names(SearchScope()) if resolver.search and policy.options.include else ()
     yield from review_patterns(graph, policy, nearby)
 
 
-_MISSING = "give its folder with --lib-dir, or leave it out with --exclude if users have it"
-
-
 def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Iterator[Finding]:
-    """Yield an error for each such library. `remedy_for` may give a better hint for a missing one."""
+    """Yield an error for each missing library or symbol version. `remedy_for` may give a better hint for a name."""
     chains = graph.chains()
     misses: defaultdict[tuple[str, str | None], list[tuple[Binary, Edge]]] = defaultdict(list)
     for binary in graph.shipped():
@@ -48,51 +49,29 @@ def review_missing(graph: Graph, remedy_for: Callable[[str], str | None]) -> Ite
         yield from _absent_versions(graph, binary, chains)
     for (name, problem), dependents in misses.items():
         binary, edge = dependents[0]
-        needers = abbreviate(list(dict.fromkeys(dependent.label for dependent, _ in dependents)))
+        labels = abbreviate(list(dict.fromkeys(dependent.label for dependent, _ in dependents)))
         evidence = {"file": binary.label, "library": name, "chain": chains(binary.key)}
         if edge.is_unreachable:
             remedy = "give the file an $ORIGIN search path to the right copy, or drop the others"
-            message = f"{name}, needed by {needers}, is out of its reach, and {problem}"
+            message = f"{name}, needed by {labels}, is out of its reach, and {problem}"
             yield error(Code.AMBIGUOUS_LIBRARY, message, remedy=remedy, **evidence)
         elif problem:
             remedy = "remove that file, or give the real library's folder with --lib-dir"
-            message = f"{name}, needed by {needers}, cannot be loaded: {problem}"
+            message = f"{name}, needed by {labels}, cannot be loaded: {problem}"
             yield error(Code.UNUSABLE_LIBRARY, message, remedy=remedy, **evidence)
         else:
             tried = tuple(f"tried {step}" for step in dict.fromkeys(s for _, e in dependents for s in e.tried))
-            message = f"{name} is missing; it is needed by {needers}"
-            yield error(Code.MISSING_LIBRARY, message, details=tried, remedy=remedy_for(name) or _MISSING, **evidence)
+            message = f"{name} is missing; it is needed by {labels}"
+            yield error(
+                Code.MISSING_LIBRARY, message, details=tried, remedy=remedy_for(name) or _MISSING_REMEDY, **evidence
+            )
     for edge in graph.included:
         if edge.kind is LibrarySource.MISSING:
             yield error(Code.UNUSABLE_LIBRARY, f"{edge.name} cannot be included: {edge.problem}", library=edge.name)
 
 
-def _absent_versions(graph: Graph, binary: Binary, chains: Chains) -> Iterator[Finding]:
-    targets = {edge.name: graph.binaries[edge.target] for edge in graph.edges[binary.key] if edge.target}
-    for need in binary.elf.version_needs if graph.libc.has_symbol_versions else ():
-        library = targets.get(need.library)
-        defined = library.elf.symbols.defined_versions if library else None
-        # The loader lets a library that defines no version at all stand for any.
-        if library and defined and not need.weak and need.version not in defined.values():
-            imports = binary.elf.symbols.imports
-            yield error(
-                Code.MISSING_VERSION,
-                f"{binary.label} needs {need.version}, which {library.path or library.label} does not define",
-                file=binary.label,
-                library=need.library,
-                version=need.version,
-                symbols=tuple(s.name for s in imports if (s.library, s.version) == need[:2]),
-                chain=chains(binary.key),
-                remedy="use the copy that it was built against; --lib-dir names its folder",
-            )
-
-
-#: Package managers themselves need these.
-_EVERYWHERE = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
-
-
 def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
-    """Report each library that is not simply copied, and apply --deny."""
+    """Report each library that is not simply vendored, and apply --deny."""
     chains = graph.chains()
     first_uses: dict[str, tuple[Binary, Edge]] = {}
     for binary in graph.shipped():
@@ -124,17 +103,37 @@ def review_libraries(graph: Graph, policy: Policy) -> Iterator[Finding]:
     if shared:
         message = f"the wheel's own record says that it shares {abbreviate(shared)} with another distribution"
         yield note(Code.LIBRARY_SHARED, message, library=shared[0])
-    yield from _expected_of_users(graph, first_uses)
+    yield from _system_libraries_note(graph, first_uses)
     yield from policy.sharing.review(graph)
     if not shared:
         # Where an earlier repair did the sharing, --provided-by rightly has nothing to do.
         yield from policy.sharing.unused_options(graph)
 
 
-def _expected_of_users(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]]) -> Iterator[Finding]:
+def _absent_versions(graph: Graph, binary: Binary, chains: Chains) -> Iterator[Finding]:
+    targets = {edge.name: graph.binaries[edge.target] for edge in graph.edges[binary.key] if edge.target}
+    for need in binary.elf.version_needs if graph.libc.has_symbol_versions else ():
+        library = targets.get(need.library)
+        defined = library.elf.symbols.defined_versions if library else None
+        # The loader accepts a library without version definitions for any version.
+        if library and defined and not need.weak and need.version not in defined.values():
+            imports = binary.elf.symbols.imports
+            yield error(
+                Code.MISSING_VERSION,
+                f"{binary.label} needs {need.version}, which {library.path or library.label} does not define",
+                file=binary.label,
+                library=need.library,
+                version=need.version,
+                symbols=tuple(s.name for s in imports if (s.library, s.version) == need[:2]),
+                chain=chains(binary.key),
+                remedy="use the copy that it was built against; --lib-dir names its folder",
+            )
+
+
+def _system_libraries_note(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]]) -> Iterator[Finding]:
     """Name the libraries that the tag allows, but that a minimal system such as a slim container lacks."""
     system = (name for name, (_, edge) in first_uses.items() if edge.kind is LibrarySource.SYSTEM)
-    if names := sorted(name for name in system if name not in _EVERYWHERE and not graph.libc.claims(name)):
+    if names := sorted(name for name in system if name not in _ALWAYS_INSTALLED and not graph.libc.claims(name)):
         message = f"users must have {', '.join(names)} installed, which slim containers and servers may not"
         yield note(Code.SYSTEM_LIBRARIES, message, file=first_uses[names[0]][0].label, library=names[0])
 
@@ -158,40 +157,40 @@ def _denied(graph: Graph, first_uses: dict[str, tuple[Binary, Edge]], policy: Po
                 chain=(*chains(dependent.key), name),
                 remedy="build without it, or drop it from --deny",
             )
-    linked = {*first_uses, *map(unhashed, first_uses)}
+    needed = {*first_uses, *map(unhashed, first_uses)}
     included = [edge.name for edge in graph.included]
     for names, cause in ((included, "--include brings it"), (policy.history.vendored, "the wheel has a copy")):
         for name in names:
-            if name not in linked and is_denied(name.rpartition("/")[2]):
+            if name not in needed and is_denied(name.rpartition("/")[2]):
                 yield error(Code.DENIED_LIBRARY, f"{name} is denied, but {cause}", library=name)
 
 
-def review_libpython(graph: Graph) -> Iterator[Finding]:
-    """Note the links to libpython that a repair drops, and refuse a program, which cannot do without it."""
-    linked = {
+def _review_libpython(graph: Graph) -> Iterator[Finding]:
+    """Note the DT_NEEDED entries for libpython that a repair drops, and refuse a program, which needs its entry."""
+    needed = {
         binary.key: edge.name
         for binary in graph.shipped()
         for edge in graph.edges[binary.key]
         if edge.kind is LibrarySource.PYTHON
     }
-    if not linked:
+    if not needed:
         return
     for key in (*graph.own, *graph.plugins):
         program = graph.binaries[key]
-        dependent = program.elf.is_program and next((k for k in graph.reach([key]) if k in linked), None)
+        dependent = program.elf.is_program and next((k for k in graph.reach([key]) if k in needed), None)
         if dependent:
-            way_out = "make it an extension with a console script"
+            remedy = "make it an extension with a console script"
             if program.path:
-                way_out = f"leave it out with --exclude-data {shlex.quote(program.path)}"
+                remedy = f"leave it out with --exclude-data {shlex.quote(program.path)}"
             yield error(
                 Code.EMBEDS_PYTHON,
-                f"the program {program.label} embeds Python through {linked[dependent]}, which is never vendored: "
+                f"the program {program.label} embeds Python through {needed[dependent]}, which is never vendored: "
                 "a copy would lack its standard library, and many Pythons have no such file",
                 file=program.label,
-                library=linked[dependent],
+                library=needed[dependent],
                 chain=graph._replace(own=(key,)).chains()(dependent),
-                remedy=f"{way_out}, or pass --exclude 'libpython*'",
+                remedy=f"{remedy}, or pass --exclude 'libpython*'",
             )
-    labels = [graph.binaries[key].label for key in linked]
+    labels = [graph.binaries[key].label for key in needed]
     message = f"libpython is unlinked from {abbreviate(labels)}; the interpreter provides its symbols"
-    yield note(Code.LIBPYTHON_UNLINKED, message, file=labels[0], library=next(iter(linked.values())))
+    yield note(Code.LIBPYTHON_UNLINKED, message, file=labels[0], library=next(iter(needed.values())))

@@ -1,4 +1,4 @@
-"""Find the libraries that another distribution ships, so that they are shared instead of copied."""
+"""Find the libraries that another Python distribution installs, so that they are shared instead of vendored."""
 
 import os
 import re
@@ -24,7 +24,7 @@ from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import Markers, Requirement
 
 
-class Known(NamedTuple):
+class _KnownProvider(NamedTuple):
     """A row of providers.tsv: a well-known distribution that ships a library."""
 
     #: Patterns for the names under which it is published.
@@ -39,38 +39,6 @@ class Known(NamedTuple):
         return any(fnmatchcase(distribution, pattern) for pattern in self.distributions)
 
 
-def _among(library: str, patterns: str) -> bool:
-    # The literal start spares compiling most patterns.
-    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns.split())
-
-
-def known(library: str) -> Iterator[Known]:
-    """Yield the well-known distributions that ship this library."""
-    for distributions, patterns, folder, must_share in rows("providers")[1:]:
-        if _among(library, patterns):
-            yield Known(distributions.split(), folder, must_share == "yes")
-
-
-def must_share(library: str) -> bool:
-    """Tell whether a second copy of this library in one process is fatal."""
-    return any(row.must_share for row in known(library))
-
-
-def loader_of(library: str, linked: Collection[str]) -> str | None:
-    """Return the distribution that depends on this library, in the build that the `linked` libraries identify."""
-    for distribution, signs, patterns in rows("companions")[1:]:
-        if any(sign in linked for sign in signs.split()) and _among(library, patterns):
-            return distribution
-    return None
-
-
-def _unstable_part(name: str) -> str | None:
-    """Name the part of a library's name that will differ in its distribution's next release, if any."""
-    if is_hashed(name):
-        return "a hashed name"
-    return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
-
-
 class Sharing:
     """Finds the distribution that provides a library: by the options, what is installed, and a table of known ones."""
 
@@ -79,15 +47,18 @@ class Sharing:
         self._distributions, self._machine = installed, machine
         self._own = canonical(wheel.name.distribution)
         self._markers = Markers(wheel.name, wheel.metadata, arch)
-        self._given = [(canonical(v.partition(":")[0]), v.partition(":")[2]) for v in options.provided_by]
-        self._may_share = bool(self._given or values(wheel.metadata, "Requires-Dist"))
+        self._provided_by = [(canonical(v.partition(":")[0]), v.partition(":")[2]) for v in options.provided_by]
+        self._may_share = bool(self._provided_by or values(wheel.metadata, "Requires-Dist"))
         self._answers: dict[tuple[str, str | None], Provider | None] = {}
         self._notes: dict[str, Finding] = {}
-        #: The site-packages folders in which the search has come upon a provider.
-        self._met: dict[str, Environment] = {}
+        #: The site-packages folders in which the library search has found a provider's file.
+        self._build_environments: dict[str, Environment] = {}
 
     def _installed(self, name: str) -> Distribution | None:
-        found = (environment.get(name) for environment in (*self._met.values(), self._distributions.environment))
+        found = (
+            environment.get(name)
+            for environment in (*self._build_environments.values(), self._distributions.environment)
+        )
         return next(filter(None, found), None)
 
     @cached_property
@@ -110,47 +81,49 @@ class Sharing:
 
     def _find(self, name: str, found: str | None) -> Provider | None:
         owner = self._distributions.owner_of(found) if found else None
-        named = [given for given, _ in self._given]
+        named = [given for given, _ in self._provided_by]
         # A symlink outside the distribution may have supplied the name, and users will not have that.
         if owner and found and name in owner.libraries:
-            environment = self._met.get(owner.site) or owner.environment
+            environment = self._build_environments.get(owner.site) or owner.environment
             chains = self._required_in(environment)
             if owner.name in (*chains, *self._required, *named):
                 # That is the build's environment, so it knows the other requirements too.
-                self._met[owner.site] = environment
+                self._build_environments[owner.site] = environment
                 self._required.update(chains)
                 return self._provider_in(owner, name, os.path.relpath(os.path.dirname(found), owner.site))
         for distribution in [*named, *self._required]:
             installed = self._installed(distribution)
-            if installed and (provider := self._provider_in(installed, name, dict(self._given).get(distribution))):
+            if installed and (
+                provider := self._provider_in(installed, name, dict(self._provided_by).get(distribution))
+            ):
                 return provider if distribution in named or self._is_dependable(provider, name, found) else None
-        for row in known(name):
+        for row in _known_providers(name):
             for distribution in [*named, *self._required]:
                 if not row.is_called(distribution):
                     continue
                 # An installed distribution overrides the table. In a cross build it has the name, for another CPU.
                 installed = self._installed(distribution)
                 if installed is None or name in installed.libraries:
-                    folder = dict(self._given).get(distribution) or row.folder
+                    folder = dict(self._provided_by).get(distribution) or row.folder
                     provider = Provider((distribution,), (folder,), self._required.get(distribution, ()))
                     return provider if distribution in named or self._is_dependable(provider, name, found) else None
-        companion = self.companion(name)
+        loading_provider = self.loading_provider(name)
         return (
-            companion
-            if companion and not self._installed(companion.distributions[0])
+            loading_provider
+            if loading_provider and not self._installed(loading_provider.distributions[0])
             else self._assumed_provider(name, found)
         )
 
     @cached_property
-    def _linked(self) -> set[str]:
-        return {link.name for elf in self._wheel.binaries.values() for link in elf.needed}
+    def _needed(self) -> set[str]:
+        return {entry.name for elf in self._wheel.binaries.values() for entry in elf.needed}
 
-    def companion(self, name: str) -> Provider | None:
-        """Find the provider whose build brings this library along, as torch's CUDA build does CUDA's."""
-        distribution = loader_of(name, self._linked)
-        if distribution is None or not (distribution in self._required or distribution in dict(self._given)):
+    def loading_provider(self, name: str) -> Provider | None:
+        """Find the provider that loads this library as a dependency, as torch's CUDA build loads CUDA's."""
+        distribution = _distribution_loading(name, self._needed)
+        if distribution is None or not (distribution in self._required or distribution in dict(self._provided_by)):
             return None
-        folders = tuple(dict.fromkeys(row.folder for row in known(name)))
+        folders = tuple(dict.fromkeys(row.folder for row in _known_providers(name)))
         return Provider((distribution,), folders, self._required.get(distribution, ())) if folders else None
 
     def _assumed_provider(self, name: str, found: str | None) -> Provider | None:
@@ -158,7 +131,7 @@ class Sharing:
 
         It is assumed to have each library that is missing, or that was found in a folder ending in DIR.
         """
-        absent = [(dist, folder) for dist, folder in self._given if folder and not self._installed(dist)]
+        absent = [(dist, folder) for dist, folder in self._provided_by if folder and not self._installed(dist)]
         if found:
             here = os.path.dirname(found)
             absent = [(dist, folder) for dist, folder in absent if here.endswith(f"/{folder.strip('/')}")]
@@ -183,8 +156,8 @@ class Sharing:
         files = [relative]
         for file in files:
             elf = self._elf(os.path.join(distribution.site, file))
-            for link in elf.needed if elf and not elf.search_path else ():
-                copies = distribution.libraries.get(link.name, ())
+            for entry in elf.needed if elf and not elf.search_path else ():
+                copies = distribution.libraries.get(entry.name, ())
                 files += [path for path in copies if len(copies) == 1 and path not in files]
         return tuple(dict.fromkeys(map(os.path.dirname, files)))
 
@@ -197,12 +170,16 @@ class Sharing:
 
         The build's copy is preferred to one that users may not have, unless two copies are fatal.
         """
-        if found is None or must_share(name) or self.companion(name):
+        if found is None or _must_share(name) or self.loading_provider(name):
             return True
         chain = provider.requirements
         if _unstable_part(name) and not chain[-1].pinned:
             reason = "under a name that changes between its releases"
-        elif any(link.condition for link in chain) and provider.path and not same_bytes(found, provider.path):
+        elif (
+            any(requirement.condition for requirement in chain)
+            and provider.path
+            and not same_bytes(found, provider.path)
+        ):
             reason = "but may not be installed"
         else:
             return True
@@ -211,10 +188,10 @@ class Sharing:
         self._notes[name] = note(Code.NOT_SHARED, message, library=name, remedy=remedy)
         return False
 
-    def is_namesake(self, provider: Provider, name: str, found: str, dependent: Elf) -> bool:
-        """Tell whether the provider's library only shares the name: it lacks symbols that `user` needs."""
+    def lacks_symbols(self, provider: Provider, name: str, found: str, dependent: Elf) -> bool:
+        """Tell whether the provider's library only shares the name: it lacks symbols that the dependent needs."""
         ours, theirs = self._elf(found), provider.elf
-        if ours is None or theirs is None or ours is theirs or must_share(name):
+        if ours is None or theirs is None or ours is theirs or _must_share(name):
             return False
         lacking = {symbol.name for symbol in ours.symbols.exports()}
         lacking -= {symbol.name for symbol in theirs.symbols.exports()}
@@ -226,15 +203,15 @@ class Sharing:
         return bool(symbols)
 
     def remedy_for_missing(self, name: str) -> str | None:
-        """Point at a distribution that has the library, although the wheel does not require it."""
+        """Suggest a distribution that has the library, although the wheel does not require it."""
         owners = [
             d.name for d in self._distributions.environment.all() if d.name != self._own and self._provider_in(d, name)
         ]
-        owners = owners or [row.distributions[0] for row in known(name)]
-        return f"the distribution {owners[0]} ships it: {_choices(owners[0], [name])}" if owners else None
+        owners = owners or [row.distributions[0] for row in _known_providers(name)]
+        return f"the distribution {owners[0]} ships it: {_remedy(owners[0], [name])}" if owners else None
 
     def review(self, graph: Graph) -> Iterator[Finding]:
-        """Report what is shared and on what terms, and what is copied from a distribution that is not required."""
+        """Report what is shared, and what is vendored from a distribution that the wheel does not require."""
         shared: dict[tuple[str, ...], dict[str, Provider]] = {}
         copied: dict[str, list[str]] = {}
         for binary in graph.shipped():
@@ -242,22 +219,22 @@ class Sharing:
                 if edge.provider:
                     shared.setdefault(edge.provider.distributions, {})[edge.library] = edge.provider
                     yield from self._absent_versions(binary.label, binary.elf, edge, edge.provider)
-            if binary.host_path and (owner := self._unasked_owner(binary.label, binary.host_path)):
+            if binary.host_path and (owner := self._unexpected_owner(binary.label, binary.host_path)):
                 copied.setdefault(owner, []).append(binary.label)
         included = {edge.name.rpartition("/")[2] for edge in graph.included}
         for distribution, names in copied.items():
             if distribution not in self._required and (names := [name for name in names if name not in included]):
-                yield _unrequired(distribution, names)
+                yield _unrequired_provider(distribution, names)
         for providers in shared.values():
-            yield from self._terms(providers)
+            yield from self._review_provider(providers)
         yield from self._notes.values()
 
     def unused_options(self, graph: Graph) -> Iterator[Finding]:
         """Warn of each --provided-by that provides nothing."""
         providers = (edge.provider for binary in graph.shipped() for edge in graph.edges[binary.key])
-        sharers = {name for provider in providers if provider for name in provider.distributions}
-        for distribution, folder in self._given:
-            if distribution not in sharers:
+        used = {name for provider in providers if provider for name in provider.distributions}
+        for distribution, folder in self._provided_by:
+            if distribution not in used:
                 remedy = f"it is not installed; say where its libraries lie: {distribution}:DIR"
                 if self._installed(distribution):
                     remedy = "it is installed, but its RECORD lists none of them under site-packages"
@@ -280,30 +257,34 @@ class Sharing:
                     remedy=f"build against that copy, or ship your own with --vendor {edge.name}",
                 )
 
-    def _unasked_owner(self, name: str, path: str) -> str | None:
+    def _unexpected_owner(self, name: str, path: str) -> str | None:
         """Name the distribution that a vendored library is taken from, unless the user chose or was told that."""
         if name in self._notes or matches(name, self._vendor):
             return None
         owner = self._distributions.owner_of(path)
         return owner.name if owner and owner.name != self._own else None
 
-    def _terms(self, providers: dict[str, Provider]) -> Iterator[Finding]:
+    def _review_provider(self, providers: dict[str, Provider]) -> Iterator[Finding]:
         """Report the libraries that one distribution provides, and why users may lack them."""
         names = sorted(providers)
         distribution, chain = str(providers[names[0]]), providers[names[0]].requirements
         message = f"{abbreviate(names)} {'is' if len(names) == 1 else 'are'} shared with {distribution}, not copied"
-        yield note(Code.LIBRARY_SHARED, message, library=names[0], details=tuple(link.text for link in chain[1:]))
-        # torch asks for its CUDA libraries under a marker, yet the build that the wheel links cannot lack them.
-        certain = len(chain) > 1 and not chain[0].condition and all(map(self.companion, names))
+        yield note(
+            Code.LIBRARY_SHARED, message, library=names[0], details=tuple(requirement.text for requirement in chain[1:])
+        )
+        # torch requires its CUDA libraries under a marker, but its CUDA build cannot be installed without them.
+        certain = len(chain) > 1 and not chain[0].condition and all(map(self.loading_provider, names))
         if not chain:
             message = f"the wheel does not require {distribution}, so users must install it themselves"
             yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy="add it to the dependencies")
-        elif (conditional := next((link for link in chain if link.condition), None)) and not certain:
+        elif (
+            conditional := next((requirement for requirement in chain if requirement.condition), None)
+        ) and not certain:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
             yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy=remedy)
         hashed = [name for name in names if _unstable_part(name)]
-        if hashed and not (chain and all(link.pinned for link in chain)):
+        if hashed and not (chain and all(requirement.pinned for requirement in chain)):
             message = (
                 f"{hashed[0]} has {_unstable_part(hashed[0])}, which another release of {distribution} will not have"
             )
@@ -311,18 +292,49 @@ class Sharing:
             yield warning(Code.PROVIDER_UNPINNED, message, library=hashed[0], remedy=remedy)
 
 
-def _unrequired(distribution: str, names: list[str]) -> Finding:
+def _matches_any(library: str, patterns: str) -> bool:
+    # Testing the literal prefix first avoids compiling most patterns.
+    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns.split())
+
+
+def _known_providers(library: str) -> Iterator[_KnownProvider]:
+    for distributions, patterns, folder, must_share in rows("providers")[1:]:
+        if _matches_any(library, patterns):
+            yield _KnownProvider(distributions.split(), folder, must_share == "yes")
+
+
+def _must_share(library: str) -> bool:
+    """Tell whether a second copy of this library in one process is fatal."""
+    return any(row.must_share for row in _known_providers(library))
+
+
+def _distribution_loading(library: str, needed: Collection[str]) -> str | None:
+    """Name the distribution that loads this library, in the build of it that the `needed` libraries identify."""
+    for distribution, markers, patterns in rows("companions")[1:]:
+        if any(marker in needed for marker in markers.split()) and _matches_any(library, patterns):
+            return distribution
+    return None
+
+
+def _unstable_part(name: str) -> str | None:
+    """Name the part of a library's name that will differ in its distribution's next release, if any."""
+    if is_hashed(name):
+        return "a hashed name"
+    return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
+
+
+def _unrequired_provider(distribution: str, names: list[str]) -> Finding:
     verb = "belongs" if len(names) == 1 else "belong"
     message = (
         f"{abbreviate(names)} {verb} to the installed distribution {distribution}, which the wheel does not require"
     )
-    evidence = {"library": names[0], "remedy": _choices(distribution, names)}
-    if any(map(must_share, names)):
+    evidence = {"library": names[0], "remedy": _remedy(distribution, names)}
+    if any(map(_must_share, names)):
         return error(Code.UNREQUIRED_PROVIDER, f"{message}, and a second copy in one process breaks it", **evidence)
     return warning(Code.UNREQUIRED_PROVIDER, f"{message}, so the wheel gets a copy", **evidence)
 
 
-def _choices(distribution: str, names: list[str]) -> str:
+def _remedy(distribution: str, names: list[str]) -> str:
     which = names[0] if len(names) == 1 else "NAME for each"
     return (
         f"to share, add {distribution} to the dependencies or pass --provided-by {distribution}; "

@@ -1,4 +1,4 @@
-"""Determine a wheel's target: its processor, its C library, and the tag that the user asks for."""
+"""Determine a wheel's target: its architecture, its C library, and the tag that the user asks for."""
 
 import os
 from collections import defaultdict
@@ -18,27 +18,27 @@ from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
 from wheelfix._wheel.contents import Contents, is_extension
 from wheelfix._wheel.places import Place
 
-_RETARGET_DEFAULT = 28
-_MUSL_DEFAULT = 2
+_RETARGET_GLIBC_MINOR = 28
+_DEFAULT_MUSL_MINOR = 2
 
 
 class WrongPlatformError(RefusedError):
-    """The tag that is asked for is for another processor or C library than the wheel."""
+    """The requested tag is for a different architecture or C library than the wheel."""
 
 
 class Target(NamedTuple):
-    """The platform that a wheel is built for, and the tag that is asked of it."""
+    """The platform that a wheel is built for, and the tag requested for it."""
 
     arch: str
     libc: Libc
     #: The tag that the wheel must satisfy, and where it was set.
     wanted: Tag | None = None
     origin: str = ""
-    #: The oldest release of the C library that may be claimed. musl has no symbol versions to tell it by.
+    #: The oldest minor version of the C library that may be claimed. musl has no symbol versions to derive it from.
     floor: int = 0
     #: The x86-64 level that every user's processor has. Only a variant wheel can raise it.
     isa_level: int = 1
-    #: The wheel's prebuilt files for another C library. They ship as they are.
+    #: The wheel's prebuilt files for another C library. They are copied unchanged.
     foreign: frozenset[Place] = frozenset()
 
     def covers(self, place: Place, elf: Elf) -> bool:
@@ -78,18 +78,49 @@ def identify(wheel: Contents) -> tuple[Target, list[Finding]]:
             message = f"binaries for {other} in this {libc} wheel are neither judged nor repaired: {abbreviate(names)}"
             remedy = "remove them unless they are data"
             findings.append(warning(Code.FOREIGN_BINARY, message, file=names[0], remedy=remedy))
-    floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_MUSL_DEFAULT) if libc is MUSL else 0
+    floor = min((tag.minor for tag in claimed if tag.libc is MUSL), default=_DEFAULT_MUSL_MINOR) if libc is MUSL else 0
     return Target(arch, libc, floor=floor, isa_level=wheel.isa_level, foreign=frozenset(unused + android)), findings
 
 
+def select_target(wheel: Contents, options: Options, origin: str, host: Host) -> tuple[Target, list[Finding]]:
+    """Determine a wheel's platform, and the tag that the options ask for. `origin` is where `plat` was set.
+
+    Raises WrongPlatformError where that tag is for another processor or C library.
+    """
+    wanted = parse_plat(options.plat, origin)
+    target, findings = (
+        identify(wheel) if wheel.binaries else (_target_of_pure_wheel(wheel, wanted, options.include, host), [])
+    )
+    if wanted is None and options.retarget:
+        minor = (
+            max(_RETARGET_GLIBC_MINOR, GLIBC.minors(target.arch)[0]) if target.libc is GLIBC else _DEFAULT_MUSL_MINOR
+        )
+        wanted, origin = Tag(target.libc, minor, target.arch), "the default of --retarget"
+    if wanted:
+        if wanted.libc and not any(libc_of(elf) or elf.needed for elf in wheel.binaries.values()):
+            # Static programs suit either C library.
+            target = target._replace(libc=wanted.libc, floor=0)
+        if wanted.arch != target.arch or wanted.libc not in (None, target.libc):
+            message = f"{wheel.name.distribution} is built for {target.libc} on {target.arch}, so it cannot be "
+            remedy = "choose a tag for that platform, or pass --plat auto"
+            raise WrongPlatformError(error(Code.WRONG_PLATFORM, f"{message}{wanted} (from {origin})", remedy=remedy))
+        if origin != "--plat":
+            findings.append(note(Code.TARGET_ORIGIN, f"the target {wanted} comes from {origin}"))
+        target = target._replace(wanted=wanted, origin=origin)
+    if target.libc is MUSL:
+        of_sysroot = host.musl_minor(target.arch) if host.root else None
+        target = target._replace(floor=wanted.minor if wanted and wanted.libc else of_sysroot or target.floor)
+    return target, findings
+
+
 def _is_used(places: list[Place], native: dict[Place, Elf]) -> bool:
-    """Tell whether any of these files is a module or a script, or is linked by one of the other `native` files."""
+    """Tell whether any of these files is an extension module, a script, or needed by another `native` file."""
     foreign = set(places)
     others = {place: elf for place, elf in native.items() if place not in foreign}
-    linked = {link.name.rpartition("/")[2] for elf in others.values() for link in elf.needed}
-    linked -= {place.name for place in others}
+    needed = {entry.name.rpartition("/")[2] for elf in others.values() for entry in elf.needed}
+    needed -= {place.name for place in others}
     return any(
-        place.scheme == "scripts" or place.name in linked or is_extension(place, native[place]) for place in places
+        place.scheme == "scripts" or place.name in needed or is_extension(place, native[place]) for place in places
     )
 
 
@@ -156,8 +187,8 @@ def _arch(wheel: Contents, claimed: list[str]) -> tuple[str, list[Finding]]:
     return arch, findings
 
 
-def _of_included(wheel: Contents, wanted: Tag | None, include: Sequence[str], host: Host) -> Target:
-    """Choose the platform for a pure wheel that is to get libraries: a tag's, a named library's, or the host's."""
+def _target_of_pure_wheel(wheel: Contents, wanted: Tag | None, include: Sequence[str], host: Host) -> Target:
+    """Choose the platform for --include in a pure wheel: a tag's, a named library's, or the build machine's."""
     tags = [wanted] if wanted else linux_tags(wheel.name.platforms)
     machine = os.uname().machine
     arches = [tag.arch for tag in tags if tag.arch in ARCHES] or sorted(ARCHES, key=lambda arch: arch != machine)
@@ -167,31 +198,4 @@ def _of_included(wheel: Contents, wanted: Tag | None, include: Sequence[str], ho
     arch, libc = systems[0] if systems else (arches[0], GLIBC)
     if elf := next(named, None):
         arch, libc = elf.arch, libc_of(elf) or libc
-    return Target(arch, libc, floor=_MUSL_DEFAULT if libc is MUSL else 0)
-
-
-def select_target(wheel: Contents, options: Options, origin: str, host: Host) -> tuple[Target, list[Finding]]:
-    """Determine a wheel's platform, and the tag that the options ask for. `origin` is where `plat` was set.
-
-    Raises WrongPlatformError where that tag is for another processor or C library.
-    """
-    wanted = parse_plat(options.plat, origin)
-    target, findings = identify(wheel) if wheel.binaries else (_of_included(wheel, wanted, options.include, host), [])
-    if wanted is None and options.retarget:
-        minor = max(_RETARGET_DEFAULT, GLIBC.minors(target.arch)[0]) if target.libc is GLIBC else _MUSL_DEFAULT
-        wanted, origin = Tag(target.libc, minor, target.arch), "the default of --retarget"
-    if wanted:
-        if wanted.libc and not any(libc_of(elf) or elf.needed for elf in wheel.binaries.values()):
-            # Static programs suit either C library.
-            target = target._replace(libc=wanted.libc, floor=0)
-        if wanted.arch != target.arch or wanted.libc not in (None, target.libc):
-            message = f"{wheel.name.distribution} is built for {target.libc} on {target.arch}, so it cannot be "
-            remedy = "choose a tag for that platform, or pass --plat auto"
-            raise WrongPlatformError(error(Code.WRONG_PLATFORM, f"{message}{wanted} (from {origin})", remedy=remedy))
-        if origin != "--plat":
-            findings.append(note(Code.TARGET_ORIGIN, f"the target {wanted} comes from {origin}"))
-        target = target._replace(wanted=wanted, origin=origin)
-    if target.libc is MUSL:
-        of_sysroot = host.musl_minor(target.arch) if host.root else None
-        target = target._replace(floor=wanted.minor if wanted and wanted.libc else of_sysroot or target.floor)
-    return target, findings
+    return Target(arch, libc, floor=_DEFAULT_MUSL_MINOR if libc is MUSL else 0)

@@ -1,4 +1,4 @@
-"""What to make of the symbols that the output would leave unbound.
+"""Report the symbols that the output would leave unbound.
 
 One that a file on the build machine defines is an error. Any other is a warning, since a host program, RTLD_GLOBAL
 or a preloaded library may provide it.
@@ -17,36 +17,38 @@ from wheelfix._stages.resolve.binding import UnboundSymbols, strong_imports, unb
 from wheelfix._stages.resolve.build_machine import OtherCopy
 from wheelfix._stages.resolve.closure import HostResolver
 
-_LINK_IT = "link the library that defines them; if a host program or RTLD_GLOBAL provides them, --ignore unbound-symbol"
+_UNBOUND_REMEDY = (
+    "link the library that defines them; if a host program or RTLD_GLOBAL provides them, --ignore unbound-symbol"
+)
 
 
 def review_installed_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
-    """Warn of the symbols that nothing defines in a wheel as it stands."""
-    return list(_never_bound(graph, _unexplained(graph, unbound_symbols(graph, resolver.external_files))))
+    """Warn of the symbols that nothing defines in a wheel that `check` is given."""
+    return list(_never_bound(graph, _without_missing_versions(graph, unbound_symbols(graph, resolver.external_files))))
 
 
 def review_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
-    """Hold the output of a repair to what bound on the build machine, and warn of the symbols that never did."""
-    unbound = _unexplained(graph, unbound_symbols(graph, resolver.external_files))
+    """Refuse symbols that bind on the build machine but not in the output, and warn of those that never bind."""
+    unbound = _without_missing_versions(graph, unbound_symbols(graph, resolver.external_files))
     definitions = Definitions(graph.libc, (symbol.name for item in unbound for symbol in item.symbols))
     findings: dict[Finding, None] = {}
     never = []
     for item in unbound:
-        for dependent, edge in _links_of(graph, item.entry_point):
+        for dependent, edge in _first_edges(graph, item.entry_point):
             for copy in resolver.other_copies(dependent, edge) if item.symbols else ():
                 theirs = [s for s in item.symbols if any(definitions.defines(elf, s) for elf in copy.files)]
                 if theirs:
                     findings[_defined_elsewhere(graph, item.dependent, edge, copy, theirs)] = None
                     item = item._replace(symbols=tuple(s for s in item.symbols if s not in theirs))
-        if item.symbols and (unrelated := _unrelated_namesake(graph, item)):
+        if item.symbols and (unrelated := _unrelated_library(graph, item)):
             findings[unrelated] = None
         elif item.symbols:
             never.append(item)
     return [*findings, *_never_bound(graph, never)]
 
 
-def _unexplained(graph: Graph, unbound: list[UnboundSymbols]) -> list[UnboundSymbols]:
-    """Leave out the symbols whose whole version is missing, which has an error of its own."""
+def _without_missing_versions(graph: Graph, unbound: list[UnboundSymbols]) -> list[UnboundSymbols]:
+    """Drop the symbols whose version is missing altogether, which has an error of its own."""
 
     def lacks_version(dependent: Binary, symbol: Import) -> bool:
         target = next((edge.target for edge in graph.edges[dependent.key] if edge.name == symbol.library), None)
@@ -60,8 +62,8 @@ def _unexplained(graph: Graph, unbound: list[UnboundSymbols]) -> list[UnboundSym
     return [item for item in kept if item.symbols]
 
 
-def _links_of(graph: Graph, entry_point: Binary) -> list[tuple[Binary, Edge]]:
-    """List the first link to each library in a root's process, which is the one that decides."""
+def _first_edges(graph: Graph, entry_point: Binary) -> list[tuple[Binary, Edge]]:
+    """List the first edge to each library in an entry point's process. The loader reuses its file for the rest."""
     first: dict[str, tuple[Binary, Edge]] = {}
     for key in graph.reach([entry_point.key]):
         for edge in graph.edges[key]:
@@ -96,8 +98,8 @@ def _defined_elsewhere(graph: Graph, dependent: Binary, edge: Edge, copy: OtherC
     )
 
 
-def _unrelated_namesake(graph: Graph, item: UnboundSymbols) -> Finding | None:
-    """Refuse a file of the wheel that was chosen by its name alone, and defines nothing that its user imports."""
+def _unrelated_library(graph: Graph, item: UnboundSymbols) -> Finding | None:
+    """Refuse a member that was chosen by its name alone, and defines nothing that its dependent imports."""
     imports = strong_imports(item.dependent)
     definitions = Definitions(graph.libc, (symbol.name for symbol in imports))
     for edge in graph.edges[item.dependent.key]:
@@ -130,5 +132,5 @@ def _never_bound(graph: Graph, unbound: list[UnboundSymbols]) -> Iterator[Findin
             symbols=_names([symbol for symbols in by_file.values() for symbol in symbols]),
             chain=graph._replace(own=(first.entry_point.key,)).chains()(first.dependent.key),
             details=details if len(details) > 1 else (),
-            remedy=_LINK_IT,
+            remedy=_UNBOUND_REMEDY,
         )

@@ -9,13 +9,13 @@ from wheelfix._commands.check.load.disarm import disarm, flattened
 from wheelfix._commands.check.load.system import System
 from wheelfix._commands.check.preloads import Preloads
 from wheelfix._elf.arch import ARCHES
-from wheelfix._elf.facts import Elf, NeededEntry
+from wheelfix._elf.facts import NeededEntry
 from wheelfix._elf.image import ElfError
 from wheelfix._elf.stub import stub_library
 from wheelfix._loader.graph import Binary, Graph, LibrarySource
-from wheelfix._loader.host import Candidate, on_disk
+from wheelfix._loader.host import on_disk
 from wheelfix._loader.installed import InstalledTree
-from wheelfix._loader.process import LinkMap
+from wheelfix._loader.process import LinkMap, Loaded
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
@@ -40,7 +40,7 @@ class Installation:
         self.folder = os.path.realpath(wheel.scratch.path())
         files = {self.path(binary.place): binary for binary in graph.shipped() if binary.place}
         self._binaries = {self.real(path): binary for path, binary in files.items()}
-        needed = {link.name for binary in files.values() for link in binary.elf.needed}
+        needed = {entry.name for binary in files.values() for entry in binary.elf.needed}
         with writing(self.folder):
             # `..` in a search path passes only through folders that exist.
             for folder in folders_of(map(self.path, wheel.members)):
@@ -76,7 +76,7 @@ class Installation:
         return folder
 
     def opener(self, names: Sequence[str]) -> str:
-        """Create a stub that stands in for the interpreter and loads these libraries."""
+        """Create a stub that takes the interpreter's place, with these DT_NEEDED entries."""
         path = f"./python{next(self._numbers)}"
         self._write(path, stub_library(ARCHES[self._graph.arch], names))
         return path
@@ -93,7 +93,7 @@ class Installation:
         def stays_inside(entry: str) -> bool:
             return self._installed.follow(entry, place) is not None
 
-        outside = {link.name for link in binary.elf.needed if "/" in link.name and not stays_inside(link.name)}
+        outside = {entry.name for entry in binary.elf.needed if "/" in entry.name and not stays_inside(entry.name)}
         try:
             disarm(path, self._graph.libc, stays_inside, outside)
         except ElfError as cause:
@@ -104,49 +104,44 @@ class Installation:
 class LoadPlan(NamedTuple):
     """One process of the load check."""
 
-    root: Binary
-    #: What the stand-in for the interpreter loads, ending with the root. Empty for a program.
+    entry_point: Binary
+    #: What the interpreter's stub loads, ending with the entry point. Empty for a program.
     opened: list[str]
     #: The wheel's folders that its own code takes libraries from, although no search path leads there.
     folders: list[str]
-    #: The file for each library from outside the wheel, or None where an empty one stands in.
+    #: The file for each library from outside the wheel, or None where an empty stub replaces it.
     outside: dict[str, str | None]
     #: The system libraries that this system lacks.
     lacking: list[str]
-    #: The libraries that it must load without.
+    #: The optional libraries that are stubbed, and so must not excuse an unbound symbol.
     optional: list[str]
 
 
-class _SystemLibrary(NamedTuple):
-    key: str
-    elf: Elf
-    candidate: Candidate
-
-
-def plan_load(root: Binary, graph: Graph, preloads: Preloads, system: System, installation: Installation) -> LoadPlan:
-    """Collect the files for one root's process.
+def plan_load(
+    entry_point: Binary, graph: Graph, preloads: Preloads, system: System, installation: Installation
+) -> LoadPlan:
+    """Collect the files for one entry point's process.
 
     The walk follows the loader's order, since the first file to ask for a name decides where it comes from.
     """
-    plan = LoadPlan(root, [], [], {}, [], [])
-    process: LinkMap[Binary | _SystemLibrary] = LinkMap(graph.libc)
+    plan = LoadPlan(entry_point, [], [], {}, [], [])
+    process: LinkMap[Binary | Loaded] = LinkMap(graph.libc)
 
-    def from_system(name: str, dependent: Candidate | None) -> _SystemLibrary | None:
+    def from_system(name: str, dependent: Loaded | None) -> Loaded | None:
         if name == os.path.basename(system.loader.path) or (graph.libc is MUSL and is_libc(name)):
             return None
         found = system.library(name, dependent)
         plan.outside[name] = found.real if found else None
-        if found is None or found.elf is None:
+        if found is None:
             plan.lacking.append(name)
-            return None
-        return _SystemLibrary(found.real, found.elf, found)
+        return found
 
-    def find(dependent: Binary | _SystemLibrary, link: NeededEntry) -> Binary | _SystemLibrary | None:
-        if process.named(link.name) or link.name in plan.outside:
+    def find(dependent: Binary | Loaded, entry: NeededEntry) -> Binary | Loaded | None:
+        if process.named(entry.name) or entry.name in plan.outside:
             return None
-        if isinstance(dependent, _SystemLibrary):
-            return from_system(link.name, dependent.candidate)
-        edge = next(edge for edge in graph.edges[dependent.key] if edge.name == link.name)
+        if isinstance(dependent, Loaded):
+            return from_system(entry.name, dependent)
+        edge = next(edge for edge in graph.edges[dependent.key] if edge.name == entry.name)
         if edge.kind is LibrarySource.SYSTEM and "/" not in edge.name:
             return from_system(edge.name, None)
         target = graph.binaries[edge.target] if edge.target else None
@@ -160,26 +155,28 @@ def plan_load(root: Binary, graph: Graph, preloads: Preloads, system: System, in
             plan.optional.append(edge.name)
         return None
 
-    starts: list[Binary | _SystemLibrary] = [root]
-    if not root.elf.is_program:
+    starts: list[Binary | Loaded] = [entry_point]
+    if not entry_point.elf.is_program:
         plan.opened.extend(name for name in WITH_PYTHON if graph.libc is GLIBC and system.library(name))
-        own = [*_opened_first(root, graph, preloads), root]
+        own = [*_opened_first(entry_point, graph, preloads), entry_point]
         starts = [*filter(None, (from_system(name, None) for name in plan.opened)), *own]
         plan.opened.extend(installation.path(binary.place) for binary in own if binary.place)
     process.walk(starts, find)
     return plan
 
 
-def _opened_first(root: Binary, graph: Graph, preloads: Preloads) -> list[Binary]:
+def _opened_first(entry_point: Binary, graph: Graph, preloads: Preloads) -> list[Binary]:
     """List the libraries that the wheel's code opens beforehand, under a file name that no search would find."""
-    edges = ((graph.binaries[key], edge) for key in reversed(graph.reach([root.key])) for edge in graph.edges[key])
-    held = (
+    edges = (
+        (graph.binaries[key], edge) for key in reversed(graph.reach([entry_point.key])) for edge in graph.edges[key]
+    )
+    unreachable = (
         (dependent, edge, graph.binaries[edge.target])
         for dependent, edge in edges
         if edge.target and edge.is_unreachable
     )
     return [
         target
-        for dependent, edge, target in held
+        for dependent, edge, target in unreachable
         if target.place and target.place.name != edge.name and preloads.evidence(dependent, edge)
     ]
