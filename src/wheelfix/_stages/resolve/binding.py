@@ -102,17 +102,14 @@ class _SymbolBinder:
             signature = tuple((edge.library, edge.kind, edge.target) for edge in self._graph.edges[entry_point.key])
             if signature not in processes:
                 libraries = self._lookup_scope(entry_point)
-                lacking = {
-                    key: self._lacking(key, libraries) for key in sorted(libraries.shipped & self._unresolved.keys())
-                }
+                keys = sorted(libraries.shipped & self._unresolved.keys())
+                lacking = {key: self._lacking(key, libraries) for key in keys}
                 processes[signature] = libraries, {key: symbols for key, symbols in lacking.items() if symbols}
             libraries, lacking = processes[signature]
             for key, symbols in {entry_point.key: self._lacking(entry_point.key, libraries), **lacking}.items():
                 if entry_point.key in opened:
                     symbols = [symbol for symbol in symbols if symbol.name not in self._definers]
-                if rest := tuple(
-                    symbol for symbol in symbols if not self._definitions.defines(entry_point.elf, symbol)
-                ):
+                if rest := tuple(s for s in symbols if not self._definitions.defines(entry_point.elf, s)):
                     found.setdefault((key, rest), UnboundSymbols(self._graph.binaries[key], entry_point, rest))
         return list(found.values())
 

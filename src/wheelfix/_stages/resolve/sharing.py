@@ -25,7 +25,7 @@ from wheelfix._wheel.requirements import Markers, Requirement
 
 
 class _KnownProvider(NamedTuple):
-    """A row of providers.tsv: a well-known distribution that ships a library."""
+    """A row of providers.tsv: a well-known distribution that installs a library."""
 
     #: Patterns for the names under which it is published.
     distributions: list[str]
@@ -55,11 +55,8 @@ class Sharing:
         self._build_environments: dict[str, Environment] = {}
 
     def _installed(self, name: str) -> Distribution | None:
-        found = (
-            environment.get(name)
-            for environment in (*self._build_environments.values(), self._distributions.environment)
-        )
-        return next(filter(None, found), None)
+        environments = (*self._build_environments.values(), self._distributions.environment)
+        return next(filter(None, (environment.get(name) for environment in environments)), None)
 
     @cached_property
     def _direct(self) -> list[Requirement]:
@@ -81,7 +78,7 @@ class Sharing:
 
     def _find(self, name: str, found: str | None) -> Provider | None:
         owner = self._distributions.owner_of(found) if found else None
-        named = [given for given, _ in self._provided_by]
+        named, folders = [given for given, _ in self._provided_by], dict(self._provided_by)
         # A symlink outside the distribution may have supplied the name, and users will not have that.
         if owner and found and name in owner.libraries:
             environment = self._build_environments.get(owner.site) or owner.environment
@@ -93,9 +90,7 @@ class Sharing:
                 return self._provider_in(owner, name, os.path.relpath(os.path.dirname(found), owner.site))
         for distribution in [*named, *self._required]:
             installed = self._installed(distribution)
-            if installed and (
-                provider := self._provider_in(installed, name, dict(self._provided_by).get(distribution))
-            ):
+            if installed and (provider := self._provider_in(installed, name, folders.get(distribution))):
                 return provider if distribution in named or self._is_dependable(provider, name, found) else None
         for row in _known_providers(name):
             for distribution in [*named, *self._required]:
@@ -104,15 +99,13 @@ class Sharing:
                 # An installed distribution overrides the table. In a cross build it has the name, for another CPU.
                 installed = self._installed(distribution)
                 if installed is None or name in installed.libraries:
-                    folder = dict(self._provided_by).get(distribution) or row.folder
+                    folder = folders.get(distribution) or row.folder
                     provider = Provider((distribution,), (folder,), self._required.get(distribution, ()))
                     return provider if distribution in named or self._is_dependable(provider, name, found) else None
-        loading_provider = self.loading_provider(name)
-        return (
-            loading_provider
-            if loading_provider and not self._installed(loading_provider.distributions[0])
-            else self._assumed_provider(name, found)
-        )
+        provider = self.loading_provider(name)
+        if provider and not self._installed(provider.distributions[0]):
+            return provider
+        return self._assumed_provider(name, found)
 
     @cached_property
     def _needed(self) -> set[str]:
@@ -175,11 +168,7 @@ class Sharing:
         chain = provider.requirements
         if _unstable_part(name) and not chain[-1].pinned:
             reason = "under a name that changes between its releases"
-        elif (
-            any(requirement.condition for requirement in chain)
-            and provider.path
-            and not same_bytes(found, provider.path)
-        ):
+        elif any(req.condition for req in chain) and provider.path and not same_bytes(found, provider.path):
             reason = "but may not be installed"
         else:
             return True
@@ -269,22 +258,18 @@ class Sharing:
         names = sorted(providers)
         distribution, chain = str(providers[names[0]]), providers[names[0]].requirements
         message = f"{abbreviate(names)} {'is' if len(names) == 1 else 'are'} shared with {distribution}, not copied"
-        yield note(
-            Code.LIBRARY_SHARED, message, library=names[0], details=tuple(requirement.text for requirement in chain[1:])
-        )
+        yield note(Code.LIBRARY_SHARED, message, library=names[0], details=tuple(req.text for req in chain[1:]))
         # torch requires its CUDA libraries under a marker, but its CUDA build cannot be installed without them.
         certain = len(chain) > 1 and not chain[0].condition and all(map(self.loading_provider, names))
         if not chain:
             message = f"the wheel does not require {distribution}, so users must install it themselves"
             yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy="add it to the dependencies")
-        elif (
-            conditional := next((requirement for requirement in chain if requirement.condition), None)
-        ) and not certain:
+        elif (conditional := next((req for req in chain if req.condition), None)) and not certain:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
             yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy=remedy)
         hashed = [name for name in names if _unstable_part(name)]
-        if hashed and not (chain and all(requirement.pinned for requirement in chain)):
+        if hashed and not (chain and all(req.pinned for req in chain)):
             message = (
                 f"{hashed[0]} has {_unstable_part(hashed[0])}, which another release of {distribution} will not have"
             )

@@ -46,9 +46,7 @@ def load_check(
     wheel: Wheel, graph: Graph, preloads: Preloads, claimed: list[Tag], run: Run
 ) -> tuple[bool, list[Finding]]:
     """Run the load check. Return whether a loader ran, and the findings; raise MachineError if none can."""
-    starts = [
-        entry_point for entry_point in entry_points(graph) if entry_point.elf.needed or not entry_point.elf.is_program
-    ]
+    starts = [binary for binary in entry_points(graph) if binary.elf.needed or not binary.elf.is_program]
     if not starts:
         return False, [note(Code.NOTHING_TO_LOAD, "its programs are static, so a loader has nothing to bind")]
     oldest = _oldest_sysroot(wheel, graph, claimed, run) if run.options.oldest else None
@@ -100,11 +98,8 @@ class _LoadCheck:
         libraries = ":".join(dict.fromkeys([installation.libraries(process.outside), *process.folders]))
         transcript = read_transcript(self._system.bind(program, libraries, installation.folder), self._graph.libc)
         # Silence proves nothing: the loader must list the module, or the program's libraries.
-        has_listed = (
-            process.entry_point in map(installation.binary, transcript.loaded)
-            if process.opened
-            else bool(transcript.loaded)
-        )
+        listed = map(installation.binary, transcript.loaded)
+        has_listed = process.entry_point in listed if process.opened else bool(transcript.loaded)
         if not has_listed and not transcript.errors:
             transcript.errors.append("it did not list the file as loaded")
         return transcript
@@ -132,14 +127,8 @@ class _LoadCheck:
                 self._add(error(Code.LOAD_FAILED, message, file=binary.label))
         if transcript.errors:
             details = tuple(dict.fromkeys(map(self._without_temporary_paths, transcript.errors)))
-            self._add(
-                error(
-                    Code.LOAD_FAILED,
-                    f"the loader fails on {entry_point.label}",
-                    file=entry_point.label,
-                    details=details,
-                )
-            )
+            message = f"the loader fails on {entry_point.label}"
+            self._add(error(Code.LOAD_FAILED, message, file=entry_point.label, details=details))
         absent = {(self._label(dependent), version) for _, version, dependent in transcript.absent_versions}
         for library, version, dependent in transcript.absent_versions:
             label, name = self._label(dependent), os.path.basename(library)
