@@ -119,7 +119,9 @@ class LibraryTrial:
         else:
             rebind = [(old, Import("redirected_fopen", None, None, old.weak)) for old in imports if old.name == "fopen"]
             needed += ["libredirector.so"]
-        return Edit(relink=tuple(dict.fromkeys(needed)), rebind=tuple(rebind), plain_relocations=output == "retargeted")
+        return Edit(
+            needed_names=tuple(dict.fromkeys(needed)), rebind=tuple(rebind), plain_relocations=output == "retargeted"
+        )
 
     def edited(self, output: str) -> Path:
         patcher, scratch = patch.Patcher(self.runtime), self.runtime.scratch

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from wheelfix._model.options import Options
-from wheelfix._roots.store import RootStore, cache_folder
+from wheelfix._roots.store import SysrootStore, cache_folder
 from wheelfix._runtime.runtime import Runtime
 
 pytest.register_assert_rewrite("support")
@@ -65,7 +65,7 @@ def old_root(cached):
 
     def build(glibc, folder):
         with closing(Runtime(os.environ)) as runtime:
-            store = RootStore(runtime, Options(conda_mirror=os.environ.get("WHEELFIX_CONDA_MIRROR")), glibc)
+            store = SysrootStore(runtime, Options(conda_mirror=os.environ.get("WHEELFIX_CONDA_MIRROR")), glibc)
             system, python = store.system("x86_64", int(glibc.removeprefix("2."))), store.python("x86_64", CP)
         shutil.copytree(system.folder, folder, symlinks=True)
         shutil.copytree(python.folder, folder / "python", symlinks=True)

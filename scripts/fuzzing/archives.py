@@ -72,11 +72,11 @@ def zip_seeds(folder: Path) -> Iterator[bytes]:
 
 def wheel_target(folder: Path) -> Target:
     """Fuzz the wheel reader. A mutated zip would fail its CRC, so this builds a valid zip from mutated members."""
-    from wheelfix._commands.check.upload import upload_faults
+    from wheelfix._commands.check.upload import upload_errors
     from wheelfix._model.errors import BadWheelError
     from wheelfix._provenance.history import read_history
     from wheelfix._runtime.runtime import Runtime
-    from wheelfix._wheel.installable import installer_faults
+    from wheelfix._wheel.installable import installer_errors
     from wheelfix._wheel.wheel import open_wheel
 
     fd, path = os.memfd_create("wheel"), folder / WHEEL_NAME
@@ -95,8 +95,8 @@ def wheel_target(folder: Path) -> Target:
             for place in wheel.members:
                 assert not {"", ".", ".."} & set(place.path.split("/")), place
             wheel.info.render(wheel.name, True)
-            list(installer_faults(wheel))
-            upload_faults(wheel)
+            list(installer_errors(wheel))
+            upload_errors(wheel)
             read_history(wheel)
 
     return run

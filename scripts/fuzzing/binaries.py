@@ -102,11 +102,11 @@ def elf_seeds(folder: Path) -> Iterator[bytes]:
 
 def retable_target(folder: Path) -> Target:
     """Fuzz the rewriting of dynamic tables, with edits like those of a lowered tag and of a private libstdc++."""
+    from wheelfix._elf.dynamic_tables import rewrite_tables
     from wheelfix._elf.edit import Edit
     from wheelfix._elf.facts import Elf, parse
     from wheelfix._elf.image import ElfError, Image
     from wheelfix._elf.layout import APPENDABLE
-    from wheelfix._elf.retable import rewrite_tables
     from wheelfix._elf.symbols import Import
 
     fd = os.memfd_create("elf")
@@ -114,10 +114,10 @@ def retable_target(folder: Path) -> Target:
     def edits(elf: Elf) -> Iterator[Edit]:
         needed = (*(entry.name for entry in elf.needed), "libnew.so")
         rebind = tuple((old, Import(f"new_{old.name}", None, None, old.weak)) for old in elf.symbols.imports)
-        yield Edit(relink=needed, rebind=rebind, plain_relocations=True)
+        yield Edit(needed_names=needed, rebind=rebind, plain_relocations=True)
         exports = [symbol.name for symbol in elf.symbols.exports()]
         yield Edit(
-            relink=needed,
+            needed_names=needed,
             versions=tuple((need[:2], (need.library, f"NEW_{need.version}")) for need in elf.version_needs),
             undefine=tuple(Import(name, "libnew.so", "NEW_1", False) for name in exports[:1]),
             demote=frozenset(exports),

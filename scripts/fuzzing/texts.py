@@ -9,7 +9,7 @@ from fuzzing import Target
 def names_target(folder: Path) -> Target:
     """Fuzz the names of wheels and modules, and the requirements. The first line is a name, the rest METADATA."""
     from wheelfix._model.errors import BadWheelError
-    from wheelfix._platforms.pythons import admitted_pythons, split_suffix
+    from wheelfix._platforms.pythons import compatible_pythons, split_suffix
     from wheelfix._wheel.metadata import parse_fields
     from wheelfix._wheel.names import parse_name
     from wheelfix._wheel.requirements import Markers, admitted_minors
@@ -22,7 +22,7 @@ def names_target(folder: Path) -> Target:
         except BadWheelError:
             return
         assert parse_name(str(name))[0] == name
-        admitted_pythons(name.interpreters, name.abis)
+        compatible_pythons(name.interpreters, name.abis)
         metadata = parse_fields(text)
         admitted_minors(metadata)
         for extras in (None, ()):

@@ -76,7 +76,7 @@ def edit(monkeypatch):
         with closing(Runtime(os.environ)) as runtime:
             patcher, source, facts = patch.Patcher(runtime), str(path), read_elf(str(path))
             if route.startswith("tables"):
-                tables = Edit(relink=tuple(entry.name for entry in facts.needed), plain_relocations=True)
+                tables = Edit(needed_names=tuple(entry.name for entry in facts.needed), plain_relocations=True)
                 source = patcher.rewrite(source, path.name, facts, tables, runtime.scratch)[0].path
             soname = None if facts.is_program else "libouter-0123abcd.so.1"
             names = Edit(soname=soname, search_path=("$ORIGIN", "$ORIGIN/../a/longer/path"))
@@ -342,3 +342,9 @@ def test_patchelf_leaves_no_segment_without_a_section(lab, edit, cc, flag):
     for load in list(parsed.iter_segments("PT_LOAD"))[1:]:
         holds_headers = 0 <= parsed["e_phoff"] - load["p_offset"] < load["p_filesz"]
         assert holds_headers or any(map(load.section_in_segment, parsed.iter_sections()))
+
+
+def test_headers_that_outgrow_a_tiny_first_segment_stay_mapped(lab):
+    library = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }", "-nostdlib")
+    sh(need("patchelf"), "--add-needed", "libm.so.6", "--set-rpath", "/nowhere", library)
+    assert lab.answer(lab.repair(lab.wheel(lab.extension("outer()", library, runpath(library.parent))))) == "42"

@@ -9,7 +9,7 @@ from wheelfix._platforms.libc import ANDROID_REMEDY
 from wheelfix._platforms.tags import best_tag
 from wheelfix._stages.plan.stage import Plan
 from wheelfix._stages.resolve.target import Target
-from wheelfix._wheel.framing import form_faults
+from wheelfix._wheel.pypi_rules import archive_violations
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -41,7 +41,7 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
     return note(Code.PURE_WHEEL, message)
 
 
-def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
+def should_copy_unchanged(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
     """Tell whether the plan changes so little that the input should be copied byte for byte."""
     old, new = wheel.name, plan.manifest.name
     if not plan.manifest.same_files or options.zip_compression_level is not None:
@@ -49,7 +49,7 @@ def is_left_alone(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance
     if not tolerance.modest_tags:
         if (old.stem, set(old.tags)) != (new.stem, set(new.tags)) or plan.adds_provenance:
             return False
-        return not form_faults(wheel)
+        return not archive_violations(wheel)
     # One more tag is not worth changing the hash of someone else's wheel.
     claimed = best_tag(old.platforms)
     reaches_far_enough = not target.wanted or bool(claimed and claimed.minor <= target.wanted.minor)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._commands.batch import Tolerance, WheelInput
-from wheelfix._commands.passthrough import is_left_alone, nothing_to_repair
+from wheelfix._commands.passthrough import nothing_to_repair, should_copy_unchanged
 from wheelfix._commands.reporting import added_files, explain_tagging, vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import break_down, judge_size
@@ -20,7 +20,7 @@ from wheelfix._model.options import Options
 from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._provenance.history import History, read_history
-from wheelfix._provenance.sbom import record_of
+from wheelfix._provenance.sbom import decisions_to_record
 from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.rebind import redirect
 from wheelfix._resources.redirect.table import add_redirection_tables, digest_with_data
@@ -33,8 +33,8 @@ from wheelfix._stages.judge.stage import judge_output
 from wheelfix._stages.judge.verdict import Verdict
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.plan.stage import Plan, lay_out, make_plan
-from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.policy import Policy
+from wheelfix._stages.resolve.resolver import Resolver
 from wheelfix._stages.resolve.review import review_graph
 from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import Target, WrongPlatformError, select_target
@@ -105,9 +105,9 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
 
     layout = findings.collect(lay_out(wheel, graph, digest_with_data(inspection, graph, resources), options))
     layout = add_redirection_tables(layout, graph, resources)
-    record = record_of(graph, verdict.waived._asdict(), graph.differences, resources.recorded(graph))
+    record = decisions_to_record(graph, verdict.waived._asdict(), graph.differences, resources.recorded(graph))
     plan = findings.collect(make_plan(wheel, tagging.name, graph, layout, inspection, record, history, run.epoch))
-    if is_left_alone(wheel, plan, target, tolerance, run.options):
+    if should_copy_unchanged(wheel, plan, target, tolerance, run.options):
         return proposal._replace(plan=plan)
     added = added_files(wheel, plan.manifest, inspection.licences.values())
     return proposal._replace(plan=plan, manifest=plan.manifest, added=added)
@@ -130,10 +130,10 @@ def _rewrite(
     return graph, findings
 
 
-def _resolver(wheel: Wheel, target: Target, history: History, options: Options, run: Run) -> HostResolver:
+def _resolver(wheel: Wheel, target: Target, history: History, options: Options, run: Run) -> Resolver:
     sharing = Sharing(wheel, target.arch, options, run.distributions, run.machine)
     search = Search(run.host, target.arch, target.libc, options, run.runtime.environ, lenient=True)
-    return HostResolver(wheel, Policy(target, options, history, sharing), search)
+    return Resolver(wheel, Policy(target, options, history, sharing), search)
 
 
 def _select_target(wheel: Wheel, tolerance: Tolerance, run: Run) -> tuple[Target, list[Finding]]:

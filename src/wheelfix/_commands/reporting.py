@@ -8,10 +8,10 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, has_errors, note
 from wheelfix._model.results import AddedFile, Library
 from wheelfix._provenance.licences import LicenceTexts
-from wheelfix._retarget.decide import hint
+from wheelfix._retarget.hint import hint
 from wheelfix._stages.judge.stage import Tagging
 from wheelfix._stages.judge.verdict import Verdict
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents

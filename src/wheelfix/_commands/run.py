@@ -12,12 +12,12 @@ from wheelfix._model.findings import Triage
 from wheelfix._model.options import Options, flag
 from wheelfix._provenance.environment import Distributions, module_search_path
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._resources.finder import PathScanner
+from wheelfix._resources.scan import PathScanner
 from wheelfix._runtime.runtime import Progress, Runtime, no_progress
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.rewrite.compiler import Compiler
-from wheelfix._stages.rewrite.pending import Stager
+from wheelfix._stages.rewrite.pending import Rewriter
 from wheelfix._stages.write.stage import Writer
 
 Value = TypeVar("Value")
@@ -47,7 +47,7 @@ class Run:
         self.digests = DigestStore(self.runtime.workers)
         self.compiler = Compiler(self.runtime)
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
-        self.stager = Stager(patcher, StripLevel.chosen(options.strip, options.strip_debug))
+        self.stager = Rewriter(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
         self._cache: Memo[object, object] = Memo()
 

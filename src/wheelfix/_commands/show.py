@@ -9,13 +9,13 @@ from wheelfix._commands.passthrough import nothing_to_repair
 from wheelfix._commands.repair import propose
 from wheelfix._commands.reporting import vendored_libraries
 from wheelfix._commands.run import Run
-from wheelfix._commands.sizes import Breakdown, as_it_stands, break_down, judge_size
+from wheelfix._commands.sizes import Breakdown, break_down, break_down_input, judge_size
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import has_errors, note
 from wheelfix._model.results import Rung, ShowResult
 from wheelfix._platforms.tags import best_tag
 from wheelfix._resources.selection import data_paths
-from wheelfix._retarget.decide import hint
+from wheelfix._retarget.hint import hint
 from wheelfix._wheel.wheel import open_wheel
 
 
@@ -24,7 +24,7 @@ def show(item: WheelInput, run: Run) -> ShowResult:
     with open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
-            return _with_size(result, as_it_stands(wheel, None), run)
+            return _with_size(result, break_down_input(wheel, None), run)
         verdict, resources, findings, hazards, plan, manifest, added = propose(wheel, item.tolerance, run)
         breakdown = None
         if not has_errors(findings):

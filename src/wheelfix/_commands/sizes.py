@@ -15,7 +15,7 @@ from wheelfix._model.limits import PYPI_BYTES
 from wheelfix._model.results import Part, Saving
 from wheelfix._model.text import count, size_text
 from wheelfix._runtime.workers import Workers
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest, OutputFile
 from wheelfix._stages.rewrite.dedupe import find_copies
 from wheelfix._stages.write.draft import Draft
@@ -88,7 +88,7 @@ def break_down(
 ) -> Breakdown:
     """Break down a repair's output. Without a manifest that is the input, and without a draft it is estimated."""
     if graph is None or manifest is None:
-        return as_it_stands(wheel, graph)
+        return break_down_input(wheel, graph)
     return (
         _measure_output(wheel, graph, manifest, draft.path)
         if draft
@@ -96,7 +96,7 @@ def break_down(
     )
 
 
-def as_it_stands(wheel: Wheel, graph: Graph | None) -> Breakdown:
+def break_down_input(wheel: Wheel, graph: Graph | None) -> Breakdown:
     """Break down the input. A wheel without Linux binaries has no graph."""
     copies = _duplicate_names(wheel, graph) if graph else set()
     files = [

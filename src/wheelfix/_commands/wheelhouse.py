@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._commands.batch import Failure, WheelInput, attempt, attempt_all, with_findings
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
@@ -16,7 +18,7 @@ from wheelfix._model.results import RepairResult
 from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._stages.write.draft import Draft
-from wheelfix._wheel.names import canonical, parse_name
+from wheelfix._wheel.names import parse_name
 
 #: A device and an inode.
 _FileId = tuple[int, int]
@@ -82,7 +84,7 @@ def _groups(inputs: Sequence[WheelInput]) -> list[list[WheelInput]]:
     for item in inputs:
         try:
             name = parse_name(os.path.basename(item.path))[0]
-            releases[canonical(name.stem), name.build].append((item, name.abis))
+            releases[canonicalize_name(name.stem), name.build].append((item, name.abis))
         except BadWheelError:
             releases[item].append((item, ()))
     groups: defaultdict[object, list[WheelInput]] = defaultdict(list)

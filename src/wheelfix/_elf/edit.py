@@ -28,7 +28,7 @@ class Edit(NamedTuple):
 
     #: All its DT_NEEDED names afterwards, in order. This has the dynamic tables rewritten, which the fields
     #: below need, and which only 64-bit little-endian files allow.
-    relink: tuple[str, ...] | None = None
+    needed_names: tuple[str, ...] | None = None
     #: Undefined symbols that get another name or version.
     rebind: tuple[tuple[Import, Import], ...] = ()
     #: Definitions that become undefined symbols, to be taken from another library.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.arch import ARCHES, arch_name
-from wheelfix._elf.demands import NO_REQUIREMENTS, LoaderRequirements, flushes_subnormals, read_requirements
 from wheelfix._elf.image import ElfError, Image, VersionNeed
+from wheelfix._elf.requirements import NO_REQUIREMENTS, LoaderRequirements, flushes_subnormals, read_requirements
 from wheelfix._elf.strippable import Strippable, find_strippable
 from wheelfix._elf.symbols import Symbols
 from wheelfix._model.options import StrPath

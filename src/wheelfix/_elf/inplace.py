@@ -178,6 +178,17 @@ class Editor:
         self.write(image.phoff, bytes(table).ljust(image.phnum * size, b"\0"))
         self.write(56 if image.bits == 64 else 44, struct.pack(image.order + "H", length // size))
 
+    def map_headers(self) -> None:
+        """Extend the first PT_LOAD over the program headers, which patchelf may have grown past its end."""
+        image = self.image
+        first, *others = image.loads
+        end = image.phoff + image.phnum * image.phentsize
+        is_cut = not first.offset and image.phoff < first.file_size == first.memory_size < end
+        if is_cut and all(load.address >= first.address + end for load in others):
+            # p_filesz and p_memsz follow four words, in both classes.
+            offset = image.phoff + image.segments.index(first) * image.phentsize + image.bits // 2
+            self.write(offset, struct.pack(image.order + image.word * 2, end, end))
+
     def align_segments(self, alignment: Callable[[Segment], int]) -> None:
         """Set p_align of each PT_LOAD, where its offset and address are congruent modulo the new value."""
         image = self.image

@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from wheelfix._elf.append import edit_names, has_no_header_room
+from wheelfix._elf.dynamic_tables import rewrite_tables
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import Editor
 from wheelfix._elf.layout import APPENDABLE, LayoutError
 from wheelfix._elf.patchelf import Patchelf, needs_more_room
-from wheelfix._elf.retable import rewrite_tables
 from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
 from wheelfix._elf.verify import verify_edit
@@ -69,7 +69,7 @@ class Patcher:
                 stack.enter_context(removing(stripped.path))
             file = stack.enter_context(reading(stripped.path))
             if edit != NO_EDIT:
-                file = self._edit(_Original(stripped.path, label, file, before, scratch), edit, stack)
+                file = self._edit(_FileToEdit(stripped.path, label, file, before, scratch), edit, stack)
             yield file, stripped
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
@@ -127,7 +127,7 @@ class Patcher:
         return not has_no_header_room(old)
 
 
-class _Original(NamedTuple):
+class _FileToEdit(NamedTuple):
     """The file to edit, after any stripping, and where its copies go."""
 
     path: str
@@ -141,7 +141,7 @@ class _NotAsPlannedError(Exception):
     """The edited file differs from the plan in the ways that the message lists."""
 
 
-def _edit_without_patchelf(original: _Original, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:
+def _edit_without_patchelf(original: _FileToEdit, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:
     copy = stack.enter_context(closing(LazyCopy(original.file, original.scratch)))
     editor = Editor(copy)
     edit_names(editor, original.facts, edit)

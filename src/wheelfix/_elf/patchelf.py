@@ -141,4 +141,5 @@ def _correct(editor: Editor, old: Image, before: Elf, edit: Edit) -> None:
     editor.align_segments(lambda load: max(SMALLEST_PAGE, alignments.get(load.address, load.align)))
     editor.restore_dynamic(old.segment(elf.PT_DYNAMIC))
     editor.drop_emptied_segments(old)
+    editor.map_headers()
     editor.repeat_payload(before)

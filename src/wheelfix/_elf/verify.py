@@ -39,7 +39,7 @@ def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
     """Check that a file whose dynamic tables were rewritten has the planned DT_NEEDED entries and imports."""
     found, planned = set(after.symbols.imports), edit.imports_after(before)
     return (
-        tuple(entry.name for entry in after.needed) == edit.relink
+        tuple(entry.name for entry in after.needed) == edit.needed_names
         and found <= planned
         # Without its version, a program's copy of a library's variable reads as its own definition.
         and all(after.symbols.defines(symbol.name) for symbol in planned - found)

@@ -13,7 +13,7 @@ import tomli
 
 from wheelfix._model.errors import OptionError, UsageError, usage
 from wheelfix._model.findings import Finding
-from wheelfix._model.options import COMMANDS, RIVALS, SPECS, Options, Spec, checked, flag, nearest
+from wheelfix._model.options import COMMANDS, EXCLUSIVE_OPTIONS, SPECS, Options, Spec, checked, flag, nearest
 
 #: Options of the command line alone.
 OUTPUT_SPECS = {
@@ -213,7 +213,7 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
 
 def _drop_conflicting_settings(flags: Mapping[str, Any], values: dict[str, Any], origins: dict[str, str]) -> None:
     """Remove the values from the settings or variables that contradict a flag."""
-    for one, other in (*RIVALS, *(pair[::-1] for pair in RIVALS)):
+    for one, other in (*EXCLUSIVE_OPTIONS, *(pair[::-1] for pair in EXCLUSIVE_OPTIONS)):
         if flags.get(one) and other in origins:
             del values[other], origins[other]
     for one, other in (("ignore", "fail_on"), ("fail_on", "ignore")):

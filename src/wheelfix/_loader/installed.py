@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.search import after_origin
-from wheelfix._platforms.pythons import admitted_pythons
+from wheelfix._platforms.pythons import compatible_pythons
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import folders_of
 from wheelfix._wheel.places import Place
@@ -76,7 +76,7 @@ def python_folders(wheel: Contents) -> list[str]:
     name = wheel.name
     if name.is_for_one_python:
         return [name.python_folder]
-    pythons = admitted_pythons(name.interpreters, name.abis)
+    pythons = compatible_pythons(name.interpreters, name.abis)
     folders = []
     for minor in sorted(admitted_minors(wheel.metadata), reverse=True):
         for python in pythons:
@@ -105,7 +105,7 @@ def folders_in_every_layout(library: Place, pythons: Iterable[str]) -> list[str]
 def searches_every_layout(wheel: Contents, dependent: Binary, library: Place) -> bool:
     """Tell whether a file in the prefix finds a library of site-packages however the wheel is installed."""
     place = dependent.place
-    if not (place and library.in_site):
+    if not (place and library.in_site_packages):
         return False
     searched = InstalledTree[None]({}, [place], wheel.name.python_folder).directories(dependent.elf.search_path, place)
     return set(folders_in_every_layout(library, python_folders(wheel))) <= set(searched)

@@ -23,7 +23,7 @@ def after_origin(entry: str) -> str | None:
     return entry[match.end() :] if match else None
 
 
-def is_understood(entry: str, libc: Libc) -> bool:
+def is_expandable(entry: str, libc: Libc) -> bool:
     """Tell whether the loader can expand a search path entry. musl drops the whole path where it cannot."""
     return libc.expands_all_tokens or "$" not in _ORIGIN.sub("", entry)
 
@@ -55,7 +55,7 @@ class SearchScope(NamedTuple):
             rule, inherited_rule = SearchRule.RUNPATH, SearchRule.INHERITED_RUNPATH
         own = tuple(Step(rule, folder.path, in_wheel=folder.in_wheel) for folder in folders)
         has_runpath = elf.runpath is not None and not libc.runpath_is_rpath
-        is_dropped = not all(is_understood(entry, libc) for entry in elf.search_path)
+        is_dropped = not all(is_expandable(entry, libc) for entry in elf.search_path)
         # glibc never inherits a RUNPATH, but builds that auditwheel repairs rely on that, so it is a last resort.
         ignored = has_runpath or is_dropped
         passed_on = tuple(step._replace(rule=inherited_rule, last_resort=ignored, subject=label) for step in own)

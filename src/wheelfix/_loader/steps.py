@@ -41,7 +41,7 @@ class SearchRule(Enum):
         return self in (SearchRule.RPATH, SearchRule.INHERITED_RPATH)
 
     @property
-    def is_written_in_a_file(self) -> bool:
+    def is_from_dynamic_section(self) -> bool:
         """Whether it comes from a dynamic section, which a repair rewrites."""
         return self.is_rpath or self in (SearchRule.RUNPATH, SearchRule.INHERITED_RUNPATH, SearchRule.PATH)
 

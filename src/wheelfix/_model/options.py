@@ -39,7 +39,7 @@ KINDS = {
     "program": "a program's name or path",
 }
 #: Pairs of mutually exclusive options.
-RIVALS = (
+EXCLUSIVE_OPTIONS = (
     ("clear_execstack", "allow_execstack"),
     ("retarget", "no_update_tags"),
     ("strip", "strip_debug"),
@@ -232,7 +232,7 @@ class Options:
                     raise OptionError(f"{flag(name)} {code} names no finding code", remedy, options=[name])
 
     def _check_contradictions(self) -> None:
-        for one, other in RIVALS:
+        for one, other in EXCLUSIVE_OPTIONS:
             if getattr(self, one) and getattr(self, other):
                 raise OptionError(f"{flag(one)} contradicts {flag(other)}", "choose one", options=[one, other])
         if self.debug_dir is not None and not (self.strip or self.strip_debug):

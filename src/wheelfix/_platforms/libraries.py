@@ -17,7 +17,7 @@ _GLIBC = frozenset({
     "libc_malloc_debug.so.0", *(f"libnss_{name}.so.2" for name in ("compat", "db", "dns", "files", "hesiod")),
 })  # fmt: skip
 #: Every CPython on glibc has loaded these, so a module can use them without linking them.
-WITH_PYTHON = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "libm.so.6", "libc.so.6")
+LOADED_BY_PYTHON = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "libm.so.6", "libc.so.6")
 _LIBPYTHON = re.compile(r"lib(?:python\d(?:\.\d+)?[a-z]*|pypy[\d.]*-c)\.so(?:\..+)?")
 _HASH = re.compile(r"[-.][0-9a-f]{8,}(?=[-.])")
 

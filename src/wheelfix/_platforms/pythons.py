@@ -107,7 +107,7 @@ def split_suffix(path: str) -> tuple[str, Suffix] | None:
     return match["module"], Suffix(python, match["stable"] or "", match["triplet"] or "")
 
 
-def admitted_pythons(interpreters: Sequence[str], abis: Sequence[str]) -> list[PythonBuild]:
+def compatible_pythons(interpreters: Sequence[str], abis: Sequence[str]) -> list[PythonBuild]:
     """List the Pythons that install a wheel with these tags. A generic tag such as py3 stands for itself."""
     pairs = [PythonBuild(interpreter, abi) for interpreter in interpreters for abi in abis]
     pythons = []

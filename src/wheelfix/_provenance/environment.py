@@ -10,13 +10,14 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._model.errors import usage
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.paths import is_dir, list_folder, read_if_present, real_path
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.workers import Memo
 from wheelfix._wheel.metadata import Fields, parse_fields, values
-from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import Markers, Requirement
 
 
@@ -77,7 +78,7 @@ class Environment:
             folders = [name for name in list_folder(site) if name.endswith(".dist-info")]
             real = real_path(site) if folders else site
             for folder in folders:
-                name = canonical(folder.removesuffix(".dist-info").rpartition("-")[0])
+                name = canonicalize_name(folder.removesuffix(".dist-info").rpartition("-")[0])
                 found.setdefault(name, Distribution(name, real, folder))
         return found
 
@@ -111,7 +112,7 @@ class Distributions:
             here = self._by_site.get(site, lambda: Environment([site]))
             relative = os.path.relpath(path, site) if here.all() else ""
             # Most distributions are named after their top-level package, which avoids reading every RECORD.
-            top = canonical(relative.partition("/")[0].removesuffix(".libs"))
+            top = canonicalize_name(relative.partition("/")[0].removesuffix(".libs"))
             for distribution in sorted(here.all(), key=lambda d: not d.name.startswith(top)):
                 if relative in distribution.libraries.get(os.path.basename(path), ()):
                     return distribution

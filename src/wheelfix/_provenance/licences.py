@@ -12,7 +12,7 @@ from wheelfix._model.errors import doing
 from wheelfix._model.text import size_text
 from wheelfix._provenance.copyleft import copyleft
 from wheelfix._provenance.package import SOURCE_SUFFIXES, Package
-from wheelfix._provenance.privacy import PassedOver, Privacy, is_under
+from wheelfix._provenance.privacy import Privacy, SkippedPath, is_under
 from wheelfix._provenance.secrets import secret_by_content
 from wheelfix._provenance.wording import as_text, has_legal_terms, reads_as_a_licence
 from wheelfix._runtime.paths import file_status, read_if_present
@@ -42,7 +42,7 @@ class LicenceTexts(NamedTuple):
     #: The licence to report, if it looks copyleft.
     copyleft: str | None = None
     #: The files that are named or listed as licences, and are skipped.
-    passed_over: tuple[PassedOver, ...] = ()
+    passed_over: tuple[SkippedPath, ...] = ()
 
 
 def read_licence_texts(package: Package, library: str | None, host: Host, privacy: Privacy) -> LicenceTexts:
@@ -52,13 +52,13 @@ def read_licence_texts(package: Package, library: str | None, host: Host, privac
     """
     if library is None:
         return LicenceTexts(tuple(LicenceText(path, read_if_present(path)) for path in package.texts))
-    passed_over: list[PassedOver] = []
+    passed_over: list[SkippedPath] = []
 
     def read(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
         reason = _why_unread(source, package, library, host, privacy)
         content = b"" if reason else read_if_present(source)
         if reason := reason or _why_no_licence(os.path.basename(source), content, is_declared=is_declared):
-            passed_over.append(PassedOver(source, reason))
+            passed_over.append(SkippedPath(source, reason))
         elif content:
             yield LicenceText(source, content)
 

@@ -27,7 +27,7 @@ _BUILDS_IN_MACHINE_FOLDERS = ("/dev/shm/", "/run/user/", "/run/media/")
 _PERSONAL_FOLDERS = ("", "/.local", "/Desktop", "/Documents", "/Downloads")
 
 
-class PassedOver(NamedTuple):
+class SkippedPath(NamedTuple):
     """A path that is skipped."""
 
     path: str
@@ -56,7 +56,7 @@ def is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def describes_the_machine(path: str, prefix: str | None) -> str | None:
+def why_machine_specific(path: str, prefix: str | None) -> str | None:
     """Reject a path under /etc, /proc and the like, unless the build itself lies there."""
     if prefix and prefix.startswith(_BUILDS_IN_MACHINE_FOLDERS) and is_under(path, prefix):
         return None
@@ -117,7 +117,7 @@ class Privacy:
 
     def by_location(self, path: str, prefix: str) -> str | None:
         """Reject a path in the machine's own folders, in a home folder or in a hidden one."""
-        if reason := describes_the_machine(path, prefix):
+        if reason := why_machine_specific(path, prefix):
             return reason
         home = self._home_of(path)
         if home and not (is_under(path, prefix) and is_under(prefix, home) and not self.is_home(prefix)):

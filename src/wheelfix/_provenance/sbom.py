@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.version import VERSION
@@ -18,7 +20,7 @@ from wheelfix._provenance.history import (
     History,
 )
 from wheelfix._provenance.package import Package, purl
-from wheelfix._wheel.names import WheelName, canonical
+from wheelfix._wheel.names import WheelName
 
 Property = tuple[str, str]
 
@@ -37,7 +39,7 @@ class Shipped(NamedTuple):
     licence_files: tuple[str, ...] = ()
 
 
-def record_of(
+def decisions_to_record(
     graph: Graph, waivers: Mapping[str, bool], differences: Sequence[str], data: Sequence[str] = ()
 ) -> list[Property]:
     """List the decisions that `check` and a later repair must know of."""
@@ -65,7 +67,7 @@ def render_sbom(
     fresh = [(key, value) for key, value in record if not (key.startswith(LEFT_OUT_KEY) and value in history.left_out)]
     if not shipped and set(fresh) <= set(known):
         return None
-    own = purl("pypi", "", canonical(name.distribution), name.version)
+    own = purl("pypi", "", canonicalize_name(name.distribution), name.version)
     members = {item.member for item in shipped}
     kept = [part for part in earlier.get("components", []) if part.get("bom-ref") not in members]
     # What an earlier repair vendored is now among the wheel's own files, but keeps its place in the graph.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wheelfix._loader.host import Host
 from wheelfix._model import limits
 from wheelfix._model.text import size_text
-from wheelfix._provenance.privacy import PassedOver
+from wheelfix._provenance.privacy import SkippedPath
 
 
 class HostFile(NamedTuple):
@@ -35,17 +35,17 @@ def resolved_path(host: Host, path: str) -> str | None:
     return None if real is None else real[len(host.root) :] or "/"
 
 
-def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | PassedOver]:
+def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | SkippedPath]:
     """Yield what lies under `top`, sorted by name. No file is opened, so a huge folder is refused quickly."""
     entries = size = 0
     pending: list[tuple[str, str | None, tuple[str, ...]]] = [(top, resolved_path(host, top), ())]
     while pending:
         path, resolved, parents = pending.pop()
         if resolved is None:
-            yield PassedOver(path, "a broken link")
+            yield SkippedPath(path, "a broken link")
             continue
         if reason := _why_unusable_name(path) or why_skipped(path, resolved):
-            yield PassedOver(path, reason)
+            yield SkippedPath(path, reason)
             continue
         status = os.stat(host.root + resolved)
         if stat.S_ISREG(status.st_mode):
@@ -54,9 +54,9 @@ def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | 
                 raise TooLargeError(f"larger than {size_text(limits.DATA_BYTES)}")
             yield HostFile(path, resolved, status)
         elif not stat.S_ISDIR(status.st_mode):
-            yield PassedOver(path, "neither a file nor a folder")
+            yield SkippedPath(path, "neither a file nor a folder")
         elif resolved in parents:
-            yield PassedOver(path, "a link to a folder above it")
+            yield SkippedPath(path, "a link to a folder above it")
         elif len(parents) >= limits.DATA_DEPTH:
             raise TooLargeError(f"more than {limits.DATA_DEPTH} folders deep")
         else:

@@ -13,10 +13,10 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
-from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._provenance.privacy import SkippedPath, is_under
 from wheelfix._provenance.secrets import SEARCHED_BYTES, private_by_content, secret_by_content, secret_by_name
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
-from wheelfix._resources.finder import Finder, Location
+from wheelfix._resources.ownership import Finder, Location
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
 from wheelfix._stages.resolve.policy import Policy
 
@@ -29,9 +29,9 @@ class Gatherer:
 
     def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
         self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
-        self.passed_over: list[PassedOver] = []
+        self.passed_over: list[SkippedPath] = []
         #: The private files in folders that the user named. Each ships only if it is named itself.
-        self.private: list[PassedOver] = []
+        self.private: list[SkippedPath] = []
 
     def found(self, resource: Resource) -> Shipment | None:
         """Gather a path that wheelfix found by itself, without anything private."""
@@ -39,14 +39,14 @@ class Gatherer:
             with doing("read", resource.path, "leave it out with --exclude-data"):
                 entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
         except TooLargeError as cause:
-            self.passed_over.append(PassedOver(resource.path, str(cause)))
+            self.passed_over.append(SkippedPath(resource.path, str(cause)))
             return None
         files = []
         for found, file, start in self._read_starts(entries, resource.path):
             # The two nearest folders count with the name, as in licenses/node1/seat.
             relative = "/".join(found.path.split("/")[-3:])
             if reason := None if file.is_plugin else private_by_content(relative, start):
-                self.passed_over.append(PassedOver(found.path, reason))
+                self.passed_over.append(SkippedPath(found.path, reason))
             else:
                 files.append(file)
         return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
@@ -72,7 +72,7 @@ class Gatherer:
             elif reason := privacy.why_private(resolved, resolved, around):
                 reason = f"a link to what is {reason}"
             if reason:
-                self.private.append(PassedOver(reached, reason))
+                self.private.append(SkippedPath(reached, reason))
             return reason
 
         try:
@@ -87,7 +87,7 @@ class Gatherer:
         files = []
         for found, file, start in self._read_starts(entries, path):
             if secret := _why_secret(found, file, start, top) if file.suffix else None:
-                self.private.append(PassedOver(found.path, secret))
+                self.private.append(SkippedPath(found.path, secret))
                 self.passed_over.append(self.private[-1])
             else:
                 files.append(file)
@@ -100,11 +100,11 @@ class Gatherer:
         return Shipment(path, top, tuple(files), opener)
 
     def _read_starts(
-        self, entries: Iterable[HostFile | PassedOver], top: str
+        self, entries: Iterable[HostFile | SkippedPath], top: str
     ) -> Iterable[tuple[HostFile, ShipmentFile, bytes]]:
         """Yield each file that may ship, with the start of its content."""
         for entry in entries:
-            if isinstance(entry, PassedOver):
+            if isinstance(entry, SkippedPath):
                 self.passed_over.append(entry)
                 continue
             source = self._host.root + entry.resolved
@@ -131,7 +131,7 @@ class Gatherer:
                 reason = "a library that is left to the user's system"
             else:
                 return True
-        self.passed_over.append(PassedOver(file.path, reason))
+        self.passed_over.append(SkippedPath(file.path, reason))
         return None
 
 

@@ -28,7 +28,7 @@ class ResourceKind(Enum):
 class Resource(NamedTuple):
     """A path on the build machine that a shipped binary opens, and that users will not have."""
 
-    use: ResourceKind
+    kind: ResourceKind
     path: str
     #: The path with symlinks resolved.
     resolved: str
@@ -110,9 +110,9 @@ class Resources(NamedTuple):
         """Tell whether a path is shipped, redirected to the user's certificates, or excluded."""
         if is_excluded(resource.path, self.excluded):
             return True
-        if resource.use is ResourceKind.CERTIFICATES:
+        if resource.kind is ResourceKind.CERTIFICATES:
             return resource.path in self.certificates
-        if resource.use is ResourceKind.PRIVATE_CA:
+        if resource.kind is ResourceKind.PRIVATE_CA:
             shipped = (shipment.resolved + file.suffix for shipment in self.shipments for file in shipment.files)
             return any(is_under(path, resource.resolved) for path in shipped)
         return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)

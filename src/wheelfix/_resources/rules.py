@@ -89,7 +89,7 @@ class Rules:
     def is_sibling(self, name: str) -> bool:
         return self._matches("sibling", name)
 
-    def is_systems(self, path: str, known_own: str) -> bool:
+    def belongs_to_system(self, path: str, known_own: str) -> bool:
         """Tell whether the path or a parent belongs to the user's system. `known_own` and its parents never do."""
         while len(path) > 1 and not is_under(known_own, path):
             if self._matches("system", path):

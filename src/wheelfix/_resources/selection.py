@@ -16,19 +16,20 @@ from wheelfix._model.options import Options
 from wheelfix._model.results import DataPath
 from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
-from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._provenance.privacy import SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
-from wheelfix._resources.finder import PathScanner, rules_for
 from wheelfix._resources.gather import Gatherer, lay_out
+from wheelfix._resources.ownership import rules_for
 from wheelfix._resources.records import AUTO, Resource, ResourceKind, Resources, Shipment, ShipmentFile, is_excluded
 from wheelfix._resources.rules import Rules
-from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._resources.scan import PathScanner
+from wheelfix._stages.resolve.resolver import Resolver
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.wheel import Wheel
 
 
 def select_resources(
-    wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner
+    wheel: Wheel, graph: Graph, resolver: Resolver, scanner: PathScanner
 ) -> tuple[tuple[Graph, Resources], list[Finding]]:
     """Add to the graph the data and plugins that the options ask for."""
     options = resolver.policy.options
@@ -58,7 +59,7 @@ def data_paths(data: Resources) -> tuple[DataPath, ...]:
     return tuple(paths)
 
 
-def review_passed_over(data: Resources, passed_over: Iterable[PassedOver]) -> Iterator[Finding]:
+def review_skipped(data: Resources, passed_over: Iterable[SkippedPath]) -> Iterator[Finding]:
     """Note the paths that were skipped, apart from those that the user excluded."""
     reasons = _still_missing(data, passed_over)
     if reasons:
@@ -79,7 +80,7 @@ class Selection:
     A plugin may need further libraries, which have resources of their own, so the choice repeats until nothing is new.
     """
 
-    def __init__(self, wheel: Wheel, graph: Graph, resolver: HostResolver, scanner: PathScanner) -> None:
+    def __init__(self, wheel: Wheel, graph: Graph, resolver: Resolver, scanner: PathScanner) -> None:
         self._wheel, self.graph, self.resolver, self._scanner = wheel, graph, resolver, scanner
         self._finder, self._host = scanner.finder, scanner.host
         self._policy = policy = resolver.policy
@@ -103,7 +104,7 @@ class Selection:
         while AUTO in self._requests and (new := [b for b in self.graph.shipped() if b.key not in searched]):
             searched.update(binary.key for binary in new)
             found = [verdict for binary in new for verdict in self.resources(binary)]
-            self.passed_over += (verdict for verdict in found if isinstance(verdict, PassedOver))
+            self.passed_over += (verdict for verdict in found if isinstance(verdict, SkippedPath))
             for resource in sorted((r for r in found if isinstance(r, Resource)), key=lambda r: r.resolved):
                 self.add_found(resource)
         data = self.data()
@@ -115,7 +116,7 @@ class Selection:
             data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
         return data, [
             *(finding for finding in self.resolver.findings if finding not in reported),
-            *review_passed_over(data, self.passed_over),
+            *review_skipped(data, self.passed_over),
             *_review_private(data, self._gatherer.private),
         ]
 
@@ -140,7 +141,7 @@ class Selection:
         with self._wheel.on_disk(self._wheel.members[binary.place]) as file:
             return self._scanner.strings(binary, file, tops)
 
-    def resources(self, binary: Binary) -> list[Resource | PassedOver]:
+    def resources(self, binary: Binary) -> list[Resource | SkippedPath]:
         """List a shipped binary's own resources, and each other existing path that it names as skipped."""
         if binary.path:
             return self._scanner.resources(binary, binary.path)
@@ -153,7 +154,7 @@ class Selection:
         """Add a path that the user named. One that holds the system's certificates is redirected instead."""
         shipped = self.graph.shipped()
         readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
-        replacements = (self._finder.users_certificates(rules, path) for rules in (*readers, Rules("")))
+        replacements = (self._finder.system_certificates_for(rules, path) for rules in (*readers, Rules("")))
         if places := next(filter(None, replacements), None):
             self._redirect_certificates(path, places)
         else:
@@ -172,11 +173,11 @@ class Selection:
         """Add a resource that wheelfix found by itself, unless it is excluded, private or unusable."""
         if is_excluded(resource.path, self._excluded):
             return
-        if resource.use is ResourceKind.CERTIFICATES:
+        if resource.kind is ResourceKind.CERTIFICATES:
             self._redirect_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
-        elif resource.use is ResourceKind.PRIVATE_CA:
-            self.passed_over.append(PassedOver(resource.path, "a private choice of CA certificates"))
-        elif resource.use is ResourceKind.SIBLING:
+        elif resource.kind is ResourceKind.PRIVATE_CA:
+            self.passed_over.append(SkippedPath(resource.path, "a private choice of CA certificates"))
+        elif resource.kind is ResourceKind.SIBLING:
             self._add_sibling(resource)
         elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
             self._add(shipment, strict=False)
@@ -193,7 +194,7 @@ class Selection:
         if edge.kind is not LibrarySource.HOST or edge.target is None:
             return
         if reason := self._why_private(edge.target, resource.opener) or self._why_unloadable(edge.target):
-            self.passed_over.append(PassedOver(resource.path, reason))
+            self.passed_over.append(SkippedPath(resource.path, reason))
         else:
             self.graph = self.graph._replace(included=(*self.graph.included, edge))
             self._siblings.append((resource, self.graph.binaries[edge.target]))
@@ -223,7 +224,7 @@ class Selection:
             if file.is_plugin and not reason and not strict:
                 reason = self._why_unloadable(file.source)
             if reason:
-                self.passed_over.append(PassedOver(shipment.path + file.suffix, reason))
+                self.passed_over.append(SkippedPath(shipment.path + file.suffix, reason))
             else:
                 files.append(file)
         if files:
@@ -301,14 +302,14 @@ def _new_requests(requests: Sequence[str], wheel: Contents, history: History) ->
     return new
 
 
-def _still_missing(data: Resources, passed_over: Iterable[PassedOver]) -> dict[str, str]:
+def _still_missing(data: Resources, passed_over: Iterable[SkippedPath]) -> dict[str, str]:
     """Map each skipped path to its reason, unless another option has shipped or excluded it."""
     taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
     taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
     return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
 
 
-def _review_private(data: Resources, private: Iterable[PassedOver]) -> Iterator[Finding]:
+def _review_private(data: Resources, private: Iterable[SkippedPath]) -> Iterator[Finding]:
     """Warn of private files omitted from a folder that the user named, and so expects to be complete."""
     if reasons := _still_missing(data, private):
         yield warning(

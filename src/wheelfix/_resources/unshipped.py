@@ -11,8 +11,8 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, warning
 from wheelfix._model.options import matches
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.finder import PathScanner
 from wheelfix._resources.records import AUTO, Resource, ResourceKind, Resources
+from wheelfix._resources.scan import PathScanner
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._wheel.wheel import Wheel
 
@@ -37,16 +37,16 @@ def review_unshipped(
 
 def unshipped_warnings(unshipped: Sequence[Resource]) -> Iterator[Finding]:
     """Give at most one warning of each kind, which names the first path and lists the others."""
-    for code, uses, problem in _WARNINGS:
-        found = [resource for resource in unshipped if resource.use in uses]
+    for code, kinds, problem in _WARNINGS:
+        found = [resource for resource in unshipped if resource.kind in kinds]
         if not found:
             continue
         first, *others = found
-        flag = "--include" if first.use is ResourceKind.SIBLING else "--include-data"
+        flag = "--include" if first.kind is ResourceKind.SIBLING else "--include-data"
         path = shlex.quote(first.path)
         only_this = "" if others else f" or {flag} {path}"
         arguments = (
-            f"{flag} {path} to ship it" if first.use is ResourceKind.PRIVATE_CA else f"--include-data auto{only_this}"
+            f"{flag} {path} to ship it" if first.kind is ResourceKind.PRIVATE_CA else f"--include-data auto{only_this}"
         )
         yield warning(
             code,
@@ -73,21 +73,21 @@ def _find_unshipped(
         for resource in scanner.resources(binary, path) if path else _opened_by_name(wheel, graph, binary, scanner):
             if not isinstance(resource, Resource) or data.provides_for(resource):
                 continue
-            if resource.use is ResourceKind.PRIVATE_CA:
+            if resource.kind is ResourceKind.PRIVATE_CA:
                 private.setdefault(resource.resolved, resource)
                 continue
             name, real = resource.path.rpartition("/")[2], scanner.host.root + resource.resolved
-            if resource.use is ResourceKind.SIBLING and (real in found_by_old_name or policy.left_out(name, real)):
+            if resource.kind is ResourceKind.SIBLING and (real in found_by_old_name or policy.left_out(name, real)):
                 continue
             found.setdefault(resource.resolved, resource)
     if AUTO in data.requests:
         # `auto` has shipped everything else, or reported why not.
         return list(private.values())
-    folders = [resource.resolved for resource in found.values() if resource.use is not ResourceKind.CERTIFICATES]
+    folders = [resource.resolved for resource in found.values() if resource.kind is not ResourceKind.CERTIFICATES]
     return [
         resource
         for path, resource in found.items()
-        if resource.use is ResourceKind.CERTIFICATES
+        if resource.kind is ResourceKind.CERTIFICATES
         or not any(path != other and is_under(path, other) for other in folders)
     ] + list(private.values())
 

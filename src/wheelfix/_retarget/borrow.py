@@ -7,7 +7,7 @@ from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._model.errors import doing
 from wheelfix._model.options import matches
-from wheelfix._retarget.decide import Blocked, choices, revised
+from wheelfix._retarget.obstacles import ObstaclesByFile, chosen_rules, map_rules
 from wheelfix._retarget.rules import Rule
 from wheelfix._runtime.paths import real_path
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
@@ -15,12 +15,12 @@ from wheelfix._stages.rewrite.pending import PendingFile
 
 
 def supply_borrowed(
-    found: Blocked, graph: Graph, minor: int, compiler: Compiler, forbidden: Sequence[str]
-) -> tuple[Blocked, list[PendingFile]]:
+    found: ObstaclesByFile, graph: Graph, minor: int, compiler: Compiler, forbidden: Sequence[str]
+) -> tuple[ObstaclesByFile, list[PendingFile]]:
     """Find the libraries that the "borrow" rules name. If one is unavailable, its rules become refusals."""
     libraries: dict[str, PendingFile] = {}
     unavailable: dict[str, str] = {}
-    for name in sorted({rule.home for _, _, rule in choices(found, minor) if rule.treatment == "borrow"}):
+    for name in sorted({rule.home for _, _, rule in chosen_rules(found, minor) if rule.treatment == "borrow"}):
         try:
             if matches(name, forbidden):
                 raise CompileError(f"its stand-in is in {name}, which --deny or --exclude keeps out")
@@ -33,9 +33,9 @@ def supply_borrowed(
         if rule.treatment != "borrow" or (library and library.binary.elf.symbols.defines(rule.name)):
             return rule
         remark = unavailable.get(rule.home, f"{rule.home} lacks {rule.name}")
-        return Rule("refuse", remark=remark, floor=None, way_out=f"install GCC's {rule.home} and let it ship")
+        return Rule("refuse", remark=remark, floor=None, remedy=f"install GCC's {rule.home} and let it ship")
 
-    return revised(found, revise) if libraries or unavailable else found, list(libraries.values())
+    return map_rules(found, revise) if libraries or unavailable else found, list(libraries.values())
 
 
 def _find_library(name: str, graph: Graph, compiler: Compiler) -> PendingFile:

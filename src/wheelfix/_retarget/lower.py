@@ -7,7 +7,7 @@ from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Edge, LibrarySource, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
-from wheelfix._retarget.decide import LIBMVEC, Obstacle
+from wheelfix._retarget.obstacles import LIBMVEC, Obstacle
 from wheelfix._retarget.rules import FIRST_VERSION, SHIM_PREFIX, Rule
 from wheelfix._stages.rewrite.pending import PendingFile
 

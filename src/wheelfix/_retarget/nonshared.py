@@ -15,7 +15,7 @@ from wheelfix._loader.graph import Binary, Edge, LibrarySource
 from wheelfix._model.errors import doing
 from wheelfix._platforms import tables
 from wheelfix._provenance.package import NONSHARED_LIBRARY
-from wheelfix._retarget.decide import Blocked, choices, revised
+from wheelfix._retarget.obstacles import ObstaclesByFile, chosen_rules, map_rules
 from wheelfix._retarget.rules import Rule, fixes, rules_for
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
 from wheelfix._stages.rewrite.pending import PendingFile
@@ -28,12 +28,14 @@ _START = '__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_hand
 _REMEDY = "name the compiler that built it in CC, with its static libstdc++ installed"
 
 
-def supply_nonshared(found: Blocked, arch: str, minor: int, compiler: Compiler) -> tuple[Blocked, PendingFile | None]:
+def supply_nonshared(
+    found: ObstaclesByFile, arch: str, minor: int, compiler: Compiler
+) -> tuple[ObstaclesByFile, PendingFile | None]:
     """Build the library that the "nonshared" rules call for, and return it with the rules pointed at it.
 
     A rule for a symbol that the compiler lacks becomes a refusal, so that the next rule applies.
     """
-    wanted = {rule.name for _, _, rule in choices(found, minor) if rule.treatment == "nonshared"}
+    wanted = {rule.name for _, _, rule in chosen_rules(found, minor) if rule.treatment == "nonshared"}
     if not wanted:
         return found, None
     names, library, reason = list[str](), None, "the compiler's libstdc++.a lacks it"
@@ -51,11 +53,11 @@ def supply_nonshared(found: Blocked, arch: str, minor: int, compiler: Compiler) 
         if rule.treatment != "nonshared":
             return rule
         if library is None or rule.name not in names:
-            return Rule("refuse", remark=reason, floor=None, way_out=_REMEDY)
+            return Rule("refuse", remark=reason, floor=None, remedy=_REMEDY)
         (version,) = library.binary.elf.symbols.defined_versions.values()
         return rule._replace(home=NONSHARED_LIBRARY, version=version)
 
-    return revised(found, revise), library
+    return map_rules(found, revise), library
 
 
 def _read_libstdcxx(arch: str, compiler: Compiler) -> tuple[Archive, dict[str, str]]:

@@ -9,12 +9,12 @@ from wheelfix._model.findings import Finding, Severity, error, graded, note
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag
-from wheelfix._retarget.decide import Blocked, Obstacle, choices
+from wheelfix._retarget.obstacles import Obstacle, ObstaclesByFile, chosen_rules
 
 _REBUILD = "rebuild it on the older system, or ask for a later tag with --plat"
 
 
-def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
+def refusals(graph: Graph, found: ObstaclesByFile, tag: Tag) -> Iterator[Finding]:
     """Yield an error for each file and library whose symbols have no replacement."""
     chains = graph.chains()
     for key, in_file in found.items():
@@ -27,7 +27,7 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
             floors = [obstacle.floor for obstacle in group]
             reach = "" if None in floors else f"; these need {tag._replace(minor=max(filter(None, floors)))}"
             remedy = f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD
-            remedies = {rule.way_out for obstacle in group for rule in obstacle.rules if rule.way_out}
+            remedies = {rule.remedy for obstacle in group for rule in obstacle.rules if rule.remedy}
             yield error(
                 Code.CANNOT_RETARGET,
                 f"{label} cannot be lowered to {tag}{reach}",
@@ -40,9 +40,9 @@ def refusals(graph: Graph, found: Blocked, tag: Tag) -> Iterator[Finding]:
             )
 
 
-def summary(found: Blocked, tag: Tag) -> Finding:
+def summary(found: ObstaclesByFile, tag: Tag) -> Finding:
     """Count the files and symbols that were lowered."""
-    chosen = list(choices(found, tag.minor))
+    chosen = list(chosen_rules(found, tag.minor))
     names = {symbol.name for _, symbol, _ in chosen}
     shimmed = {rule.name for _, _, rule in chosen if rule.treatment in ("shim", "nonshared")}
     through = f", {len(shimmed)} of them through a shim" if shimmed else ""
@@ -51,10 +51,10 @@ def summary(found: Blocked, tag: Tag) -> Finding:
     )
 
 
-def differences(graph: Graph, found: Blocked, minor: int) -> list[Finding]:
+def differences(graph: Graph, found: ObstaclesByFile, minor: int) -> list[Finding]:
     """Return a finding for each way in which the lowered files behave differently."""
     groups: defaultdict[tuple[Severity, str], list[tuple[str, str]]] = defaultdict(list)
-    for key, symbol, rule in choices(found, minor):
+    for key, symbol, rule in chosen_rules(found, minor):
         if rule.remark:
             groups[rule.severity, rule.remark].append((symbol.name, graph.binaries[key].label))
     findings = []

@@ -10,21 +10,21 @@ from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag, best_tag
 from wheelfix._retarget.borrow import supply_borrowed
-from wheelfix._retarget.decide import Blocked, blocked, choices, with_fixes
 from wheelfix._retarget.lower import lower
 from wheelfix._retarget.nonshared import supply_nonshared
+from wheelfix._retarget.obstacles import ObstaclesByFile, blocked, chosen_rules, with_fixes
 from wheelfix._retarget.report import differences, refusals, summary
 from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
 from wheelfix._retarget.runtimes import make_private
 from wheelfix._retarget.shim import build_shim
 from wheelfix._retarget.unversioned import unversioned_needs
 from wheelfix._stages.rewrite.compiler import Compiler
-from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Stager
+from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Rewriter
 from wheelfix._wheel.wheel import Wheel
 
 
 def retarget(
-    graph: Graph, wheel: Wheel, tag: Tag | None, options: Options, stager: Stager, compiler: Compiler
+    graph: Graph, wheel: Wheel, tag: Tag | None, options: Options, stager: Rewriter, compiler: Compiler
 ) -> tuple[Graph, list[Finding]]:
     """Make vendored GCC runtimes private and, under --retarget, lower the binaries to `tag`.
 
@@ -73,7 +73,7 @@ def _lower_all(
     found = _with_library_obstacles(found, libraries, graph, minor)
 
     findings = list(refusals(_with_libraries(graph, libraries), found, tag))
-    if shimmed := {rule for _, _, rule in choices(found, minor) if rule.treatment == "shim"}:
+    if shimmed := {rule for _, _, rule in chosen_rules(found, minor) if rule.treatment == "shim"}:
         shim = build_shim(graph.arch, minor, shimmed, compiler)
         if isinstance(shim, Finding):
             return [*findings, shim]
@@ -93,7 +93,7 @@ def _lower_all(
     return [*([summary(found, tag)] if found else []), *changes, *(finding for scan in scans for finding in scan)]
 
 
-def _find_obstacles(graph: Graph, claim: Tag | None, minor: int) -> Blocked:
+def _find_obstacles(graph: Graph, claim: Tag | None, minor: int) -> ObstaclesByFile:
     """Find the imports that are too new, and the old functions whose newer behaviour a file may rely on.
 
     The latter applies to every file that is too new, and to the wheel's own files unless it already claims the tag.
@@ -111,7 +111,9 @@ def _with_libraries(graph: Graph, libraries: Sequence[PendingFile]) -> Graph:
     return graph.replaced((file.binary for file in libraries), {f.binary.key: tuple(f.edges) for f in libraries})
 
 
-def _with_library_obstacles(found: Blocked, libraries: Sequence[PendingFile], graph: Graph, minor: int) -> Blocked:
+def _with_library_obstacles(
+    found: ObstaclesByFile, libraries: Sequence[PendingFile], graph: Graph, minor: int
+) -> ObstaclesByFile:
     """Add the obstacles in the libraries of replacements, which were built for the build machine too.
 
     Their own replacements cannot come from yet another such library, only from the system or the shim.

@@ -42,7 +42,7 @@ class Rule(NamedTuple):
     #: The minor version of the glibc that introduced or fixed the symbol, or 0 for another library's symbol.
     since: int = 0
     #: For a refusal that the build machine causes, what to change there.
-    way_out: str = ""
+    remedy: str = ""
 
 
 class Row(NamedTuple):

@@ -9,8 +9,8 @@ from wheelfix._loader.graph import Graph
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._platforms.libc import GLIBC, MUSL, libc_of
-from wheelfix._retarget.decide import blocked, choices
 from wheelfix._retarget.lower import SHIM, lower
+from wheelfix._retarget.obstacles import blocked, chosen_rules
 from wheelfix._retarget.rules import SHIM_PREFIX, Rule, shim_rows
 from wheelfix._stages.rewrite.compiler import (
     PORTABLE_FLAGS,
@@ -83,7 +83,9 @@ def _lowered(key: str, path: str, elf: Elf, minor: int) -> PendingFile:
     if not found:
         return file
     unreplaceable = [o.symbol.name if o.symbol else o.need.what for o in found[key] if o.rule(minor) is None]
-    unreplaceable += [symbol.name for _, symbol, rule in choices(found, minor) if rule.treatment in _ADDS_A_LIBRARY]
+    unreplaceable += [
+        symbol.name for _, symbol, rule in chosen_rules(found, minor) if rule.treatment in _ADDS_A_LIBRARY
+    ]
     if unreplaceable:
         raise CompileError(f"the C compiler's output needs {', '.join(unreplaceable)}, which glibc 2.{minor} lacks")
     lower(file, found[key], minor, {})

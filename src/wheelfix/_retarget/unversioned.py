@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 from wheelfix._elf import image as elf
+from wheelfix._elf.dynamic_tables import RELA, read_relocations
 from wheelfix._elf.image import ElfError, Image
-from wheelfix._elf.retable import RELA, table_of
 from wheelfix._loader.graph import Binary
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import doing
@@ -90,8 +90,8 @@ class _MachineCode(ABC):
         """Tell whether the first imported function called after this address is a wanted one."""
         if self._slots is None:
             tables = (
-                table_of(self.image, elf.DT_RELA, elf.DT_RELASZ),
-                table_of(self.image, elf.DT_JMPREL, elf.DT_PLTRELSZ),
+                read_relocations(self.image, elf.DT_RELA, elf.DT_RELASZ),
+                read_relocations(self.image, elf.DT_JMPREL, elf.DT_PLTRELSZ),
             )
             self._slots = {row[0]: row[1] >> 32 for table in tables for row in RELA.iter_unpack(table) if row[1] >> 32}
         row = next((self._slots[slot] for slot in self.slots_called(at) if slot in self._slots), 0)

@@ -16,7 +16,7 @@ from rattler.install.installer import InstallerReporter
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, usage
 from wheelfix._model.findings import error
-from wheelfix._roots.root import OWN_ROOT
+from wheelfix._roots.catalog import OWN_SYSROOT_REMEDY
 
 Value = TypeVar("Value")
 CondaPackage = rattler.RepoDataRecord
@@ -121,7 +121,7 @@ class Channel:
     def _failure(self, reason: str) -> MachineError:
         details = tuple(filter(None, map(str.strip, _redacted(reason).splitlines())))
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
-        remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_ROOT}"
+        remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_SYSROOT_REMEDY}"
         return MachineError(error(Code.DOWNLOAD_FAILED, message, details=details, remedy=remedy))
 
 

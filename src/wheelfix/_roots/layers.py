@@ -20,8 +20,8 @@ from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libraries import is_glibc
 from wheelfix._platforms.tables import system_libraries
+from wheelfix._roots.catalog import GLIBC_MINORS, OWN_SYSROOT_REMEDY, PYTHON, SHELL, LayerContents
 from wheelfix._roots.conda import SUBDIRS, Channel, CondaPackage
-from wheelfix._roots.root import GLIBC_MINORS, OWN_ROOT, PYTHON, SHELL, LayerContents
 from wheelfix._runtime.paths import exists, is_dir, is_symlink
 
 _SHELL_PACKAGES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
@@ -144,7 +144,7 @@ class LayerBuilder:
             yield Path(prefix)
 
     def _lacking(self, what: str) -> MachineError:
-        remedy = f"name a fuller mirror with --conda-mirror, or {OWN_ROOT}"
+        remedy = f"name a fuller mirror with --conda-mirror, or {OWN_SYSROOT_REMEDY}"
         return MachineError(error(Code.NO_ROOT, f"{self._channel.name} has no {what}", remedy=remedy))
 
 

@@ -45,7 +45,7 @@ def path_entries(wheel: Wheel) -> list[str]:
     """Return the folders that the wheel's .pth files add to sys.path, relative to site-packages."""
     lines = []
     for place, member in wheel.members.items():
-        if place.in_site and place.path == place.name and place.name.endswith(".pth"):
+        if place.in_site_packages and place.path == place.name and place.name.endswith(".pth"):
             with doing("read", wheel.path):
                 lines += Path(wheel.extract(member)).read_text(encoding="utf-8-sig", errors="replace").splitlines()
     return [posixpath.normpath(line.rstrip()) for line in lines if not line.startswith(("#", "import ", "import\t"))]
@@ -55,7 +55,7 @@ def modules_of(members: Iterable[Place], binaries: Mapping[Place, Elf], folders:
     """Name the modules as they are imported from site-packages or, if they lie in one of `folders`, from there."""
     places = [place for place, elf in binaries.items() if is_extension(place, elf)]
     extensions = {name: place for place in places if (name := _module_name(place, folders))}
-    places += [place for place in members if place.in_site and place.name.partition(".")[2] in ("py", "pyc")]
+    places += [place for place in members if place.in_site_packages and place.name.partition(".")[2] in ("py", "pyc")]
     names = {place: name for place in places if (name := _module_name(place, folders))}
     # A file outside any package is often a script or a sample, so it counts only if there are no other modules.
     regular = {name for place, name in names.items() if "." not in name or place.name.startswith("__init__.")}

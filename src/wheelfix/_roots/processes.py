@@ -21,7 +21,7 @@ _FATAL_SIGNALS = {
 }
 
 
-class Finished(NamedTuple):
+class ProcessResult(NamedTuple):
     #: As a shell gives it, with 128 added to a signal's number. None where the time ran out.
     status: int | None
     #: Standard output and standard error, in the order of writing.
@@ -32,12 +32,14 @@ class Finished(NamedTuple):
         return next((number for number in _FATAL_SIGNALS if self.status == 128 + number), None)
 
 
-def run_limited(argv: Sequence[str], environ: Mapping[str, str], seconds: int, check: Callable[[], None]) -> Finished:
+def run_with_timeout(
+    argv: Sequence[str], environ: Mapping[str, str], seconds: int, check: Callable[[], None]
+) -> ProcessResult:
     """Run a command for at most `seconds`, or without a limit for 0. `check` is polled, and stops it by raising."""
     done = execute(argv, environ, check=check, timeout=seconds or math.inf, new_session=True, log_bytes=_OUTPUT_BYTES)
     status = done.status if done.status >= 0 else 128 - done.status
     # The output is shown, not used as paths, so bytes that are not UTF-8 need not survive.
-    return Finished(None if done.timed_out else status, os.fsencode(done.stdout).decode(errors="replace"))
+    return ProcessResult(None if done.timed_out else status, os.fsencode(done.stdout).decode(errors="replace"))
 
 
 def remove_rootfs(rootfs: Path) -> None:

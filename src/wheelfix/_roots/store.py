@@ -17,7 +17,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.options import Options
-from wheelfix._roots.root import Layer, LayerContents
+from wheelfix._roots.catalog import Layer, LayerContents
 from wheelfix._runtime.paths import if_present, is_dir
 from wheelfix._runtime.runtime import Runtime
 
@@ -45,7 +45,7 @@ def cache_folder(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "wheelfix").absolute()
 
 
-class RootStore:
+class SysrootStore:
     """Returns each layer from the cache, building it first if it is missing. Only building uses the network."""
 
     def __init__(self, runtime: Runtime, options: Options, wheel: str) -> None:

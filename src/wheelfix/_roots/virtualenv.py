@@ -16,6 +16,7 @@ from typing import NamedTuple
 from zipfile import BadZipFile
 
 from packaging.tags import compatible_tags, cpython_tags
+from packaging.utils import canonicalize_name
 
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
@@ -26,7 +27,7 @@ from wheelfix._runtime.paths import files_under, read_if_present
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
-from wheelfix._wheel.names import canonical, parse_name
+from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import Place
 
 #: `python -m pytest` puts the project's folder first on sys.path, where the package's source may lie.
@@ -132,7 +133,7 @@ class VirtualEnvironment:
             (self.site_packages / "_wheelfix_test.pth").write_text("import _wheelfix_test\n")
 
 
-class Destination(NamedTuple):
+class InstallTarget(NamedTuple):
     """The system to install for."""
 
     #: The newest platform tag that it accepts.
@@ -160,7 +161,7 @@ def install_with_requirements(
     wheel: Path,
     requirements: Sequence[str],
     environment: VirtualEnvironment,
-    destination: Destination,
+    destination: InstallTarget,
     runtime: Runtime,
     siblings: Sequence[Path] = (),
 ) -> None:
@@ -168,7 +169,7 @@ def install_with_requirements(
     _refuse_sources(requirements, wheel)
     work = Path(runtime.scratch.path())
     # To an installer, two paths for one distribution are a conflict, even where they lead to one file.
-    own = canonical(parse_name(wheel.name)[0].distribution)
+    own = canonicalize_name(parse_name(wheel.name)[0].distribution)
     # So a requirement that is a path to the wheel under test becomes its name, with the extras.
     requirements = [
         re.sub(r".*\.whl[^\[;]*", own, text) if _distribution_in(text) == own else text for text in requirements
@@ -208,7 +209,7 @@ def link_as(path: str, name: str, runtime: Runtime) -> Path:
 def _distribution_in(requirement: str) -> str:
     """Return the distribution name if the requirement is a wheel's path or URL, and otherwise an empty string."""
     match = re.search(r"(?:^|/)([\w.]+)-[^/]+\.whl(?:$|[#?\[\s;])", requirement)
-    return canonical(match[1]) if match else ""
+    return canonicalize_name(match[1]) if match else ""
 
 
 def _refuse_sources(requirements: Sequence[str], wheel: Path) -> None:
@@ -244,13 +245,13 @@ def _text(path: Path) -> str:
     return read_if_present(path, skip_forbidden=True).decode("utf-8", "replace")
 
 
-def _pip_options(destination: Destination, folder: Path) -> list[str]:
+def _pip_options(destination: InstallTarget, folder: Path) -> list[str]:
     options = ["--quiet", "--no-input", "--disable-pip-version-check", "--dest", os.fspath(folder)]
     options += ["--python-version", destination.python_version, "--implementation", "cp", "--abi", destination.abi]
     return [*options, *(f"--platform={platform}" for platform in destination.platforms)]
 
 
-def _uv_options(destination: Destination, prefix: Path) -> list[str]:
+def _uv_options(destination: InstallTarget, prefix: Path) -> list[str]:
     tag = destination.tag
     # uv knows no glibc between 2.17 and 2.28, or between 2.28 and 2.31.
     minor = min(tag.minor, 40) if tag.minor >= 31 else 28 if tag.minor >= 28 else 17
@@ -259,7 +260,7 @@ def _uv_options(destination: Destination, prefix: Path) -> list[str]:
     return [*options, "--python-version", destination.python_version, "--python-platform", platform]
 
 
-def _run_installer(name: str, command: Sequence[str], destination: Destination, runtime: Runtime) -> None:
+def _run_installer(name: str, command: Sequence[str], destination: InstallTarget, runtime: Runtime) -> None:
     temporary = runtime.scratch.path()
     with writing(temporary):
         os.mkdir(temporary)

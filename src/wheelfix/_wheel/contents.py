@@ -63,4 +63,4 @@ def is_extension(place: Place, elf: Elf) -> bool:
     """Tell whether Python can import this file as a module."""
     stem = module_name(place)
     init_functions = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
-    return place.in_site and place.path.endswith(".so") and any(map(elf.symbols.defines, init_functions))
+    return place.in_site_packages and place.path.endswith(".so") and any(map(elf.symbols.defines, init_functions))

@@ -61,7 +61,7 @@ def review_installability(wheel: "Wheel") -> Iterator[Finding]:
         yield warning(Code.UNINSTALLABLE, message, file=str(nested[0]), remedy="move it into the package")
 
 
-def installer_faults(wheel: "Wheel") -> Iterator[Finding]:
+def installer_errors(wheel: "Wheel") -> Iterator[Finding]:
     """Like `review_installability`, but every finding is an error."""
     return (replace(finding, severity="error") for finding in review_installability(wheel))
 

@@ -122,7 +122,7 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return folders
 
 
-def file_and_folder(places: Collection[Place]) -> list[Place]:
+def file_folder_conflicts(places: Collection[Place]) -> list[Place]:
     """Return the files whose path is also a parent folder of another file."""
     folders = folders_of(f"{place.scheme}/{place.path}" for place in places)
     return [place for place in places if f"{place.scheme}/{place.path}" in folders]

@@ -56,11 +56,6 @@ class WheelName(NamedTuple):
         return len(self.abis) == 1 and self.python_folder != "python3"
 
 
-def canonical(name: str) -> str:
-    """Normalise a distribution name as PEP 503 does."""
-    return canonicalize_name(name)
-
-
 def parse_name(filename: str) -> tuple[WheelName, list[Finding]]:
     """Parse a wheel's file name, undoing a browser's changes, such as " (1)", with a warning."""
     clean = re.sub(r"(?: ?\(\d+\))+(?=\.whl$)", "", filename).replace("%2B", "+").replace("%2b", "+")

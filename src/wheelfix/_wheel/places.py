@@ -17,10 +17,10 @@ class Place(NamedTuple):
     path: str
 
     def __str__(self) -> str:
-        return self.path if self.in_site else f"{self.scheme}:{self.path}"
+        return self.path if self.in_site_packages else f"{self.scheme}:{self.path}"
 
     @property
-    def in_site(self) -> bool:
+    def in_site_packages(self) -> bool:
         return self.scheme in ("purelib", "platlib")
 
     @property
@@ -30,7 +30,7 @@ class Place(NamedTuple):
     @property
     def tree(self) -> str:
         """Names a group of schemes between which relative paths are the same under every installer."""
-        return "site" if self.in_site else "prefix" if self.scheme in ("scripts", "data") else self.scheme
+        return "site" if self.in_site_packages else "prefix" if self.scheme in ("scripts", "data") else self.scheme
 
     @property
     def in_bin(self) -> bool:
@@ -44,7 +44,7 @@ class Place(NamedTuple):
 
     def in_venv(self, python: str = "python3") -> str:
         """Return the absolute path that the file would have in a virtual environment at /."""
-        if self.in_site:
+        if self.in_site_packages:
             return f"/lib/{python}/site-packages/{self.path}"
         folder = {"scripts": "/bin", "data": "", "headers": f"/include/site/{python}/dist"}
         return f"{folder.get(self.scheme, '/' + self.scheme)}/{self.path}"

@@ -215,7 +215,7 @@ class Wheel(Contents):
         for place, member in members.items():
             if place.scheme == other and (same_path := members.get(Place(self.root, place.path))):
                 _require_equal(place, same_path, member)
-        if clashes := layout.file_and_folder({*members, Place(METADATA, "RECORD")}):
+        if clashes := layout.file_folder_conflicts({*members, Place(METADATA, "RECORD")}):
             message = f"{min(clashes)} is both a file and a folder"
             raise BadWheelError(error(Code.DUPLICATE_MEMBER, message, file=str(min(clashes)), remedy="rename one"))
         if repeated:

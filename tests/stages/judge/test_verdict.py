@@ -6,7 +6,7 @@ from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import parse_tag
 from wheelfix._stages.judge.faults import Waivers
-from wheelfix._stages.judge.verdict import with_best_in_reach
+from wheelfix._stages.judge.verdict import with_best_reachable_tag
 
 from support.graphs import (
     NATIVE,
@@ -167,5 +167,6 @@ def test_small_pages_get_one_warning_for_all_files(arch, alignment, warns):
 def test_the_best_tag_in_reach_leaves_to_the_system_what_only_an_older_tag_forced_in(library, vendor, minor):
     graph = graph_of(own(NATIVE, host(library, LIBC, imports=["arc4random@GLIBC_2.36"])))
     assert (
-        with_best_in_reach(verdict_of(graph), name_with(), target_of(graph), Options(vendor=vendor)).best.minor == minor
+        with_best_reachable_tag(verdict_of(graph), name_with(), target_of(graph), Options(vendor=vendor)).best.minor
+        == minor
     )

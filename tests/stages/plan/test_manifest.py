@@ -2,7 +2,7 @@
 
 import pytest
 
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._wheel.zipwrite import ZipTimestamp
 
 from support.graphs import NATIVE, STAMP, contents_of, graph_of, host, own, place_of, plan_of, program, spelt, summary

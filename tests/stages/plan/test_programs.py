@@ -191,14 +191,14 @@ def test_a_program_opens_plugins_through_origin(lab):
 
 
 @pytest.mark.parametrize(("tag", "in_site"), [(ANY_PYTHON, False), (ANY_PYTHON, True), (ONE_PYTHON, True)])
-def test_a_programs_library_finds_its_shipped_data(lab, tag, in_site):
+def test_a_programs_library_finds_its_shipped_data(lab, tag, in_site_packages):
     data = lab.build / "share/outer"
     data.mkdir(parents=True)
     (data / "answer").write_text("*")
     source = f'#include <stdio.h>\nint outer(void) {{ return fgetc(fopen("{data}/answer", "r")); }}'
     outer = lab.library("lib/libouter.so.1", source)
     files = {f"{SCRIPTS}tool": lab.compile("tool", TOOL, outer, runpath(outer.parent))}
-    if in_site:
+    if in_site_packages:
         files["pkg/libtop.so"] = lab.library("libtop.so", "", outer, runpath(outer.parent))
     lab.deploy(lab.repair(lab.wheel(files, tag=tag), "--include-data", data))
     assert sh(lab.prefix / "bin/tool") == "42"

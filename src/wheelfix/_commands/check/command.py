@@ -8,11 +8,11 @@ from pathlib import Path
 from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.check.load.bind import load_check
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
-from wheelfix._commands.check.upload import upload_faults
+from wheelfix._commands.check.upload import upload_errors
 from wheelfix._commands.run import Run
-from wheelfix._commands.sizes import as_it_stands, judge_size
+from wheelfix._commands.sizes import break_down_input, judge_size
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
-from wheelfix._loader.installed import InstalledTree
+from wheelfix._loader.installed import searches_every_layout
 from wheelfix._loader.search import after_origin
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
@@ -28,15 +28,14 @@ from wheelfix._stages.inspect.stage import with_opened_libraries
 from wheelfix._stages.judge.hazards import judge_instructions
 from wheelfix._stages.judge.python_abi import faults_as_tagged
 from wheelfix._stages.judge.verdict import Verdict, judge
-from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.policy import InstalledPolicy, review_patterns
+from wheelfix._stages.resolve.resolver import Resolver
 from wheelfix._stages.resolve.review import review_libraries, review_missing
 from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
 from wheelfix._stages.rewrite.dedupe import judge_copies
-from wheelfix._wheel.installable import installer_faults
-from wheelfix._wheel.places import Place
+from wheelfix._wheel.installable import installer_errors
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 #: Warnings of a repair that are errors here, since they break an installation until they are repaired.
@@ -66,9 +65,9 @@ def check(item: WheelInput, run: Run) -> CheckResult:
             if finding.code != Code.UNINSTALLABLE
         ]
         # A repair goes on if one installer takes the wheel. A check needs them all to.
-        findings += installer_faults(wheel)
+        findings += installer_errors(wheel)
         if run.options.pypi:
-            findings += upload_faults(wheel)
+            findings += upload_errors(wheel)
         best, loaded, graph = None, False, None
         if wheel.name.for_other_system:
             findings.append(note(Code.OTHER_SYSTEM, "it is not for Linux, so only its archive was checked"))
@@ -103,7 +102,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     left_out = Options(exclude=options.exclude, deny=options.deny, provided_by=options.provided_by)
     sharing = Sharing(wheel, target.arch, left_out, installed, run.machine)
     policy = InstalledPolicy(target, left_out, history, sharing)
-    resolver = HostResolver(wheel, policy, search=None)
+    resolver = Resolver(wheel, policy, search=None)
     graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
     # wheelfix records all that it leaves out, so in a wheel that it repaired any other absent library is missing.
@@ -131,7 +130,7 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
 
 
 def _size_faults(wheel: Wheel, graph: Graph | None, max_size: int | None) -> list[Finding]:
-    return [replace(finding, severity="error") for finding in judge_size(as_it_stands(wheel, graph), max_size)]
+    return [replace(finding, severity="error") for finding in judge_size(break_down_input(wheel, graph), max_size)]
 
 
 def _false_tags(wheel: Wheel, claimed: list[Tag], verdict: Verdict) -> Iterator[Finding]:
@@ -188,16 +187,7 @@ def _dependency_fault(wheel: Wheel, graph: Graph, binary: Binary, edge: Edge, pr
         if how := preloads.evidence(binary, edge):
             return warning(Code.UNREACHABLE_LIBRARY, f"{message}; it loads only {how}", **evidence)
         return error(Code.UNREACHABLE_LIBRARY, message, **evidence)
-    if target.place.tree != binary.place.tree and not _searches_every_layout(wheel, binary, target.place):
+    if target.place.tree != binary.place.tree and not searches_every_layout(wheel, binary, target.place):
         message = f"{label} reaches {target.label} in a virtual environment, but not under every installer"
         return warning(Code.NO_FIXED_PATH, message, **evidence)
     return None
-
-
-def _searches_every_layout(wheel: Wheel, binary: Binary, library: Place) -> bool:
-    """Tell whether a file in the prefix finds a library of site-packages however the wheel is installed."""
-    if not (binary.place and library.in_site and wheel.name.is_for_one_python):
-        return False
-    python = wheel.name.python_folder
-    searched = InstalledTree[None]({}, [binary.place], python).directories(binary.elf.search_path, binary.place)
-    return set(library.folders_in_any_layout(python)) <= set(searched)

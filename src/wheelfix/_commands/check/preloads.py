@@ -6,6 +6,8 @@ Such a wheel works for its users and cannot be proved to, so `check` warns rathe
 from collections import defaultdict
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.installed import InstalledTree
@@ -15,7 +17,6 @@ from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import is_hashed
 from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.loading_code import LoadingCode
-from wheelfix._wheel.names import canonical
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
@@ -127,7 +128,7 @@ class _RequiredDistributions:
         self._own_folders = {self._installed.origin(place) for place in wheel.members}
         requirements = Markers(wheel.name, wheel.metadata, arch).requirements(wheel.metadata, extras=())
         names = (requirement.name for requirement in requirements)
-        self._required = [name for name in dict.fromkeys(names) if name != canonical(wheel.name.distribution)]
+        self._required = [name for name in dict.fromkeys(names) if name != canonicalize_name(wheel.name.distribution)]
 
     def reason(self, binary: Binary, edge: Edge) -> str | None:
         # A hashed name means a vendored library that is missing from the wheel.
@@ -139,7 +140,7 @@ class _RequiredDistributions:
             # All distributions share the environment's lib/, so there only the library's name tells.
             where = "the environment's lib" if folder == "/lib" else folder.removeprefix(self._site)
             clue = edge.name.removeprefix("lib") if folder == "/lib" else where.partition("/")[0]
-            first_word = canonical(clue).partition("-")[0]
+            first_word = canonicalize_name(clue).partition("-")[0]
             if owners := [name for name in self._required if name.partition("-")[0] == first_word]:
                 return f"from {where}/, which may belong to {abbreviate(owners)}"
         return None

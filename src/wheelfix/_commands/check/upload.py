@@ -18,8 +18,8 @@ from wheelfix._model import limits
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate, size_text
-from wheelfix._wheel.framing import CONTROL_CHARACTERS, form_faults
 from wheelfix._wheel.installable import SCRIPT_GROUPS, read_entry_points
+from wheelfix._wheel.pypi_rules import CONTROL_CHARACTERS, archive_violations
 from wheelfix._wheel.wheel import Wheel
 
 #: The platform tags that PyPI accepts.
@@ -44,7 +44,7 @@ _EMAIL_ADDRESS = re.compile(rf"{_ATOM}(\.{_ATOM})*@({_DOMAIN_LABEL}\.)+{_DOMAIN_
 _RESERVED_DOMAINS = (".arpa", ".invalid", ".local", ".localhost", ".onion", ".test")
 
 
-def upload_faults(wheel: Wheel) -> list[Finding]:
+def upload_errors(wheel: Wheel) -> list[Finding]:
     """Find what PyPI would reject, size aside. Only PyPI knows if the name is the uploader's and the version unused."""
     return [*_archive_errors(wheel), *_metadata_errors(wheel)]
 
@@ -57,7 +57,7 @@ def _archive_errors(wheel: Wheel) -> Iterator[Finding]:
         "a repair corrects this" if is_repairable else "build the wheel again, with a current build backend"
     )
     yield from _name_errors(wheel, rewrite_remedy)
-    for problem, members in form_faults(wheel).items():
+    for problem, members in archive_violations(wheel).items():
         message = f"PyPI rejects {problem}" + (f": {abbreviate(members)}" if members[0] else "")
         remedy = "rename the file" if problem == CONTROL_CHARACTERS else rewrite_remedy
         yield error(Code.PYPI_ARCHIVE, message, file=members[0] or None, remedy=remedy)

@@ -10,7 +10,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import warning
 from wheelfix._model.results import TestResult
-from wheelfix._roots.store import RootStore, require_extra
+from wheelfix._roots.store import SysrootStore, require_extra
 from wheelfix._roots.virtualenv import link_as
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.wheel import open_wheel
@@ -33,7 +33,7 @@ def test_all(
         require_extra("installer")
         with open_wheel(item.path, run.runtime) as wheel:
             links = {path: link_as(path, name, run.runtime) for path, name in names.items()}
-            store = RootStore(run.runtime, run.options, item.path)
+            store = SysrootStore(run.runtime, run.options, item.path)
             options = run.options
             result = test_wheel(wheel, links[item.path], list(links.values()), sysroot, options, store, run.runtime)
         # `repair` reads the same settings, so a sysroot that no flag gave is the repair's too.

@@ -15,7 +15,7 @@ from wheelfix._model.findings import note
 from wheelfix._model.results import RepairResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import linux_tags
-from wheelfix._roots.store import RootStore, require_extra
+from wheelfix._roots.store import SysrootStore, require_extra
 from wheelfix._roots.virtualenv import link_as
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel.names import parse_name
@@ -52,7 +52,7 @@ def _tested(result: RepairResult, file: Path, siblings: list[Path], run: Run) ->
         # A repair's --sysroot holds the build's libraries, so it is used only for musl, which conda-forge lacks.
         is_musl = any(tag.libc is MUSL for tag in linux_tags(wheel.name.platforms))
         sysroot = run.host if is_musl and run.options.sysroot is not None else None
-        store = RootStore(runtime, run.options, wheel.path)
+        store = SysrootStore(runtime, run.options, wheel.path)
         test = test_wheel(wheel, file, siblings, sysroot, run.options, store, runtime)
     if not test.ok:
         raise RefusedError(*test.findings, *(finding for finding in result.findings if finding.severity == "warning"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelfix._commands.test.isolation import PROJECT, Isolation
 from wheelfix._commands.test.processor import QEMU, Processor
 from wheelfix._commands.test.sysroot import MountedHost, Sysroot, python_name
-from wheelfix._roots.processes import Finished, remove_rootfs, run_limited
+from wheelfix._roots.processes import ProcessResult, remove_rootfs, run_with_timeout
 from wheelfix._roots.virtualenv import VirtualEnvironment
 from wheelfix._runtime.paths import exists
 from wheelfix._runtime.runtime import Runtime
@@ -28,7 +28,7 @@ class Guest:
         self.environment = VirtualEnvironment(rootfs / _VENV.lstrip("/"), _VENV, python_name(sysroot.abi))
         self.files = MountedHost(rootfs, sysroot.mounts)
 
-    def run(self, argv: Sequence[str], folder: str, seconds: int) -> Finished:
+    def run(self, argv: Sequence[str], folder: str, seconds: int) -> ProcessResult:
         """Run a program inside, with none of the build machine's environment variables."""
         environ = {
             "PATH": ":".join([f"{_VENV}/bin", *self.sysroot.programs]),
@@ -40,7 +40,7 @@ class Guest:
             # pytest keeps its cache there, and not in the project, where it would warn that it cannot write.
             "TOX_ENV_DIR": "/tmp",
         }
-        return run_limited(
+        return run_with_timeout(
             self.isolation.command(self.rootfs, folder, argv), environ, seconds, self._runtime.workers.check
         )
 

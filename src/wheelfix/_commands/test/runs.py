@@ -10,7 +10,7 @@ from wheelfix._commands.test.isolation import PROJECT
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._roots.modules import IMPORT, IMPORTED, Modules, parents
-from wheelfix._roots.processes import Finished
+from wheelfix._roots.processes import ProcessResult
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._wheel.wheel import Wheel
 
@@ -56,16 +56,16 @@ def import_modules(
     """Import each module in a process of its own, so that none relies on a library that another has loaded."""
     advance = runtime.progress(wheel.path, "testing", len({*modules.outermost, *modules.extensions}))
 
-    def import_all(names: Sequence[str]) -> dict[str, Finished]:
+    def import_all(names: Sequence[str]) -> dict[str, ProcessResult]:
         return dict(zip(names, runtime.workers.map(import_one, names), strict=True))
 
-    def import_one(name: str) -> Finished:
+    def import_one(name: str) -> ProcessResult:
         files = [guest.environment.path_of(modules.extensions[name])] if name in modules.extensions else []
         status, output = guest.run([guest.environment.python, "-c", IMPORT, name, *files], "/tmp", seconds)
         advance(1)
         if status == 0 and IMPORTED not in output:
-            return Finished(1, f"{output}{name} ends the process while it is imported\n")
-        return Finished(status, output.replace(IMPORTED, ""))
+            return ProcessResult(1, f"{output}{name} ends the process while it is imported\n")
+        return ProcessResult(status, output.replace(IMPORTED, ""))
 
     runs = import_all(modules.outermost)
     # Where a package fails, each of its modules would only repeat that.
@@ -88,7 +88,7 @@ def _hint(output: str) -> str | None:
     return next((hint for symptom, hint in _HINTS.items() if symptom in output), None)
 
 
-def _abnormal_exit(finished: Finished, subject: str, seconds: int) -> list[Finding]:
+def _abnormal_exit(finished: ProcessResult, subject: str, seconds: int) -> list[Finding]:
     """Report a timeout or a fatal signal."""
     if finished.status is None:
         return [error(Code.TEST_TIMEOUT, f"{subject} was stopped after {seconds} s", remedy=_TIMEOUT_REMEDY)]
@@ -100,7 +100,7 @@ def _abnormal_exit(finished: Finished, subject: str, seconds: int) -> list[Findi
     return [error(Code.TEST_CRASHED, f"{subject} died of {number.name} ({signal.strsignal(number)})", remedy=remedy)]
 
 
-def _log(finished: Finished) -> str:
+def _log(finished: ProcessResult) -> str:
     # Under its usual heading, the test's traceback reads as a crash of wheelfix, to people and to CI's log scanners.
     return finished.output.replace("Traceback (most recent call last):", "In the test (most recent call last):")
 

@@ -19,10 +19,10 @@ from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
 from wheelfix._roots.modules import modules_of, path_entries
-from wheelfix._roots.store import RootStore
-from wheelfix._roots.virtualenv import Destination, install_with_requirements
+from wheelfix._roots.store import SysrootStore
+from wheelfix._roots.virtualenv import InstallTarget, install_with_requirements
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._wheel.installable import installer_faults
+from wheelfix._wheel.installable import installer_errors
 from wheelfix._wheel.requirements import Markers
 from wheelfix._wheel.wheel import Wheel
 
@@ -44,7 +44,7 @@ def test_wheel(
     siblings: Sequence[Path],
     given: Host | None,
     options: Options,
-    store: RootStore,
+    store: SysrootStore,
     runtime: Runtime,
 ) -> TestResult:
     """Test `wheel`, which installers find at `file`, in the sysroot `given` or else in the oldest that it claims.
@@ -53,7 +53,7 @@ def test_wheel(
     """
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
     # The `installer` package accepts some wheels that pip and uv reject.
-    refuse_on_errors(list(installer_faults(wheel)))
+    refuse_on_errors(list(installer_errors(wheel)))
     modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
     command, seconds = options.test_command, options.test_timeout
     if command is None and not modules.top_level:
@@ -97,7 +97,7 @@ def test_wheel(
     )
 
 
-def _probe_versions(guest: Guest, given: Host | None, store: RootStore) -> tuple[str, Tag]:
+def _probe_versions(guest: Guest, given: Host | None, store: SysrootStore) -> tuple[str, Tag]:
     """Start the sysroot's Python. Return its version, and the newest platform tag that the sysroot accepts."""
     sysroot = guest.sysroot
     finished = guest.run([guest.environment.python, "-c", _PROBE], "/tmp", _PROBE_SECONDS)
@@ -139,7 +139,7 @@ def _install(
     if not requires and not Markers(wheel.name, wheel.metadata, system.arch).requirements(wheel.metadata, extras=()):
         guest.environment.install(file, runtime.workers.check)
         return
-    destination = Destination(system, guest.sysroot.abi, python)
+    destination = InstallTarget(system, guest.sysroot.abi, python)
     install_with_requirements(file, requires, guest.environment, destination, runtime, siblings)
 
 

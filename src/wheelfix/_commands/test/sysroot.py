@@ -14,8 +14,8 @@ from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL, Libc
 from wheelfix._platforms.tags import Tag
-from wheelfix._roots.root import PYTHON, SHELL, glibc_for
-from wheelfix._roots.store import RootStore
+from wheelfix._roots.catalog import PYTHON, SHELL, glibc_for
+from wheelfix._roots.store import SysrootStore
 from wheelfix._runtime.paths import exists, is_file, is_symlink
 
 _MAX_SYMLINKS = 40
@@ -87,7 +87,7 @@ def python_name(abi: str) -> str:
     return f"python3.{abi.removeprefix('cp3').removesuffix('m')}"
 
 
-def oldest_sysroot(tags: Sequence[Tag], abis: Sequence[str], store: RootStore) -> Sysroot:
+def oldest_sysroot(tags: Sequence[Tag], abis: Sequence[str], store: SysrootStore) -> Sysroot:
     """Assemble the oldest system that conda-forge has for the first of these tags and of these Pythons."""
     tag = tags[0] if tags else Tag(GLIBC, 0, os.uname().machine)
     minor = glibc_for(tag)
@@ -98,7 +98,7 @@ def oldest_sysroot(tags: Sequence[Tag], abis: Sequence[str], store: RootStore) -
     return Sysroot(mounts, tag.arch, GLIBC, abi, f"{PYTHON}/bin/python", "/bin/sh", ("/usr/bin", "/bin"), minor)
 
 
-def given_sysroot(host: Host, tags: Sequence[Tag], abis: Sequence[str], store: RootStore) -> Sysroot:
+def given_sysroot(host: Host, tags: Sequence[Tag], abis: Sequence[str], store: SysrootStore) -> Sysroot:
     """Use the sysroot of --sysroot, adding conda-forge's Python or shell only if it has no suitable one."""
     arch, libc = _platform(host, tags)
     mounts = _top_level(Path(host.root or "/"))
@@ -131,7 +131,7 @@ def _platform(host: Host, tags: Sequence[Tag]) -> tuple[str, Libc]:
     raise MachineError(error(Code.NO_ROOT, message, remedy=f"give --sysroot a root file system of {libc} on {arch}"))
 
 
-def _shell_mounts(store: RootStore) -> dict[str, Path]:
+def _shell_mounts(store: SysrootStore) -> dict[str, Path]:
     folder = store.shell().folder
     return {SHELL: folder, "/bin": folder / "bin"}
 

@@ -16,7 +16,7 @@ from wheelfix._provenance.history import REDIRECTOR
 from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.build import Signature, Wrapper, build_redirector, library_that_opens, signature_of
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
-from wheelfix._stages.rewrite.pending import PendingFiles, Stager
+from wheelfix._stages.rewrite.pending import PendingFiles, Rewriter
 from wheelfix._wheel.wheel import Wheel
 
 _ARCHES = ("x86_64", "aarch64")
@@ -24,7 +24,7 @@ _MANUAL_REMEDY = "ship the files inside the package, and tell the library where 
 
 
 def redirect(
-    graph: Graph, data: Resources, wheel: Wheel, stager: Stager, compiler: Compiler
+    graph: Graph, data: Resources, wheel: Wheel, stager: Rewriter, compiler: Compiler
 ) -> tuple[Graph, list[Finding]]:
     """Add the redirector to the graph, and rebind each file that opens anything."""
     if not data.needs_redirection:

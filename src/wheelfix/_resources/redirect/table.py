@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from wheelfix._loader.graph import Graph
 from wheelfix._resources.records import Resources
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.plan.links import Homes
+from wheelfix._stages.plan.edits import LibraryPlaces
 from wheelfix._stages.plan.stage import OutputLayout
 from wheelfix._wheel.places import Place
 
@@ -34,7 +34,7 @@ def add_redirection_tables(layout: OutputLayout, graph: Graph, data: Resources) 
     return layout._replace(generated=generated)
 
 
-def _table(graph: Graph, data: Resources, places: Homes, libs: Place) -> dict[Place, bytes]:
+def _table(graph: Graph, data: Resources, places: LibraryPlaces, libs: Place) -> dict[Place, bytes]:
     """Return the table for the redirector in the folder `libs`, if it has one. c/table.c describes the rows."""
     redirector = places.get((graph.data_reader or "", libs.tree))
     if redirector is None:

@@ -12,8 +12,8 @@ from wheelfix._model.options import Options, StrPath
 from wheelfix._platforms.tags import Tag
 from wheelfix._provenance.environment import interpreter
 from wheelfix._roots.modules import modules_of
-from wheelfix._roots.processes import run_limited
-from wheelfix._roots.virtualenv import Destination, VirtualEnvironment, install_with_requirements, link_as
+from wheelfix._roots.processes import run_with_timeout
+from wheelfix._roots.virtualenv import InstallTarget, VirtualEnvironment, install_with_requirements, link_as
 from wheelfix._runtime.paths import file_status
 from wheelfix._runtime.process import execute
 from wheelfix._runtime.runtime import Runtime
@@ -71,7 +71,7 @@ def observe(wheel: Wheel, target: Target, options: Options, compiler: Compiler, 
     runtime.progress(wheel.path, "tracing", 1)
     assert options.test_command is not None, "Options requires one with --trace"
     environ = _environment(runtime.environ, environment, folder / _TRACER, options)
-    finished = run_limited(
+    finished = run_with_timeout(
         ["/bin/sh", "-c", options.test_command], environ, options.test_timeout, runtime.workers.check
     )
     if finished.status != 0:
@@ -115,7 +115,7 @@ def _install(wheel: Wheel, target: Target, folder: Path, options: Options, runti
     if outcome.status or outcome.stdout.count("\0") < 4:
         raise _cannot_trace(f"{python} does not run as Python: {outcome.reason}", "name another with --python")
     base, version, abi, libc = outcome.stdout.strip().split("\0")[-4:]
-    destination = Destination(Tag(target.libc, int(libc), target.arch), abi, version)
+    destination = InstallTarget(Tag(target.libc, int(libc), target.arch), abi, version)
     if not destination.takes(str(wheel.name)):
         raise _cannot_trace(f"Python {version} does not take {wheel.name}", "name one that does with --python")
     name = f"python{version.rpartition('.')[0]}{'t' if abi.endswith('t') else ''}"

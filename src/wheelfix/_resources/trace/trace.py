@@ -12,14 +12,15 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options, flag
 from wheelfix._platforms.libraries import is_libc
-from wheelfix._provenance.privacy import PassedOver, is_under
+from wheelfix._provenance.privacy import SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
-from wheelfix._resources.finder import Finder, PathScanner, is_standard_folder
+from wheelfix._resources.ownership import Finder, is_standard_folder
 from wheelfix._resources.records import Resource, ResourceKind
-from wheelfix._resources.selection import Selection, review_passed_over
+from wheelfix._resources.scan import PathScanner
+from wheelfix._resources.selection import Selection, review_skipped
 from wheelfix._resources.trace.observe import Call, observe
 from wheelfix._roots.store import require_extra
-from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._stages.resolve.resolver import Resolver
 from wheelfix._stages.rewrite.compiler import Compiler
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.wheel import Wheel
@@ -34,12 +35,10 @@ class _Additions(NamedTuple):
     include: list[str]
     include_data: list[str]
     exclude_data: list[str]
-    passed_over: list[PassedOver]
+    passed_over: list[SkippedPath]
 
 
-def trace(
-    wheel: Wheel, resolver: HostResolver, scanner: PathScanner, compiler: Compiler
-) -> tuple[Options, list[Finding]]:
+def trace(wheel: Wheel, resolver: Resolver, scanner: PathScanner, compiler: Compiler) -> tuple[Options, list[Finding]]:
     """Return the options extended by the trace, with notes on what was added and what was skipped.
 
     The repair then depends on those options alone, so they give the same wheel without --trace.
@@ -59,7 +58,7 @@ def trace(
     settings = [f"{flag(name)[2:]} = {json.dumps(paths, ensure_ascii=False)}" for name, paths in values.items()]
     message = "these settings give the same wheel without --trace" if settings else "the trace found nothing to add"
     return replace(options, **values), [
-        *review_passed_over(data, additions.passed_over),
+        *review_skipped(data, additions.passed_over),
         note(Code.TRACED, message, details=tuple(settings)),
     ]
 
@@ -138,7 +137,7 @@ class _CallSelector:
 
     def _add_siblings(self, binary: Binary) -> None:
         for resource in self._resources(binary):
-            if resource.use is ResourceKind.SIBLING:
+            if resource.kind is ResourceKind.SIBLING:
                 self._selection.add_found(resource)
 
     def _add_call(self, binary: Binary, call: Call) -> None:
@@ -180,7 +179,7 @@ class _CallSelector:
             for resource in self._resources(binary)
             if is_under(path, resource.path) or (resolved and is_under(resolved, resource.resolved))
         ]
-        if certificates := [resource for resource in holders if resource.use is ResourceKind.CERTIFICATES]:
+        if certificates := [resource for resource in holders if resource.kind is ResourceKind.CERTIFICATES]:
             return max(certificates, key=lambda resource: len(resource.path))
         if resolved is None:
             return None
@@ -197,7 +196,7 @@ class _CallSelector:
                 widest, path = verdict, posixpath.dirname(path)
         return widest
 
-    def _named_by(self, binary: Binary, path: str) -> Resource | PassedOver | None:
+    def _named_by(self, binary: Binary, path: str) -> Resource | SkippedPath | None:
         """Classify a path that no library owns. It may still be shipped if it is in its opener's strings."""
         library = self._finder.location(binary)
         strings = self._selection.strings(binary, path.split("/")[1:2]).paths
@@ -205,8 +204,8 @@ class _CallSelector:
         verdict = self._finder.judge(binary, path, is_own=True)
         if not isinstance(verdict, Resource):
             return verdict
-        if self._finder.is_systems(binary, path):
-            return PassedOver(path, "part of the user's system")
+        if self._finder.belongs_to_system(binary, path):
+            return SkippedPath(path, "part of the user's system")
         if not named:
-            return PassedOver(path, f"not named in {binary.label}, so it may be the test's input")
+            return SkippedPath(path, f"not named in {binary.label}, so it may be the test's input")
         return verdict

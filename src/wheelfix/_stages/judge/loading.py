@@ -11,7 +11,7 @@ from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC
-from wheelfix._platforms.libraries import WITH_PYTHON, is_libc
+from wheelfix._platforms.libraries import LOADED_BY_PYTHON, is_libc
 from wheelfix._wheel.contents import is_extension
 
 
@@ -132,7 +132,7 @@ def _verneed_without_needed(graph: Graph, binary: Binary) -> set[str]:
 
 def _unfindable_libraries(graph: Graph, files: list[Binary], mode: LoadMode) -> Iterator[tuple[str, Rejection]]:
     """Find the libraries that glibc will not look for. `files` are those of one process, in load order."""
-    names = {graph.libc.loaders[graph.arch].rpartition("/")[2], *(() if mode is LoadMode.RUN else WITH_PYTHON)}
+    names = {graph.libc.loaders[graph.arch].rpartition("/")[2], *(() if mode is LoadMode.RUN else LOADED_BY_PYTHON)}
     for binary in files:
         edges = graph.edges[binary.key]
         system = [edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM and edge.library not in names]

@@ -9,7 +9,7 @@ from wheelfix._loader.graph import Graph
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, has_errors, note
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, admitted_pythons, split_suffix
+from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, compatible_pythons, split_suffix
 from wheelfix._provenance.history import redirected_earlier
 from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
 from wheelfix._wheel.contents import Contents, is_extension
@@ -64,7 +64,12 @@ def _modules(wheel: Contents, graph: Graph) -> tuple[list[_Builds], dict[Place, 
     # --include-data may have shipped a library's bindings for another Python. No import statement reaches those.
     data = {graph.binaries[key].place for key in redirected_earlier(graph)}
     for place, elf in sorted(wheel.binaries.items()):
-        if place.in_site and place not in data and elf.arch == graph.arch and (parts := split_suffix(place.path)):
+        if (
+            place.in_site_packages
+            and place not in data
+            and elf.arch == graph.arch
+            and (parts := split_suffix(place.path))
+        ):
             module, suffix = parts
             if suffix.triplet in suffix.triplets(graph.arch, graph.libc):
                 modules[module][suffix] = place
@@ -92,7 +97,7 @@ def _for_other_platforms(foreign: dict[Place, Suffix], graph: Graph) -> Iterator
 
 
 def _for_other_pythons(modules: list[_Builds], name: WheelName) -> Iterator[Finding]:
-    pythons = admitted_pythons(name.interpreters, name.abis)
+    pythons = compatible_pythons(name.interpreters, name.abis)
     unimportable = [builds for builds in modules if not _all_import(pythons, [builds])]
     if not unimportable:
         return
@@ -129,5 +134,5 @@ def _stable_pythons(wheel: Contents, modules: list[_Builds], graph: Graph) -> tu
     if floors[reason] <= 2:
         reason = "the symbols in use, for want of a lower bound in Requires-Python"
     interpreter = f"cp3{max(floors.values())}"
-    abis = [abi for abi in STABLE_ABIS if _all_import(admitted_pythons([interpreter], [abi]), modules)]
+    abis = [abi for abi in STABLE_ABIS if _all_import(compatible_pythons([interpreter], [abi]), modules)]
     return [PythonBuild(interpreter, abi) for abi in abis], f"the abi3 suffix and {reason}"

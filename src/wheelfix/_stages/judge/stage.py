@@ -11,7 +11,7 @@ from wheelfix._platforms.tags import Tag, linux_tags
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.judge.hazards import judge_hazards, judge_instructions
 from wheelfix._stages.judge.python_abi import corrected_name
-from wheelfix._stages.judge.verdict import Verdict, judge, with_best_in_reach
+from wheelfix._stages.judge.verdict import Verdict, judge, with_best_reachable_tag
 from wheelfix._stages.resolve.target import Target
 from wheelfix._stages.rewrite.dedupe import judge_copies
 from wheelfix._wheel.contents import Contents
@@ -49,7 +49,7 @@ def judge_output(wheel: Contents, graph: Graph, target: Target, inspection: Insp
     name, corrections = corrected_name(wheel, graph)
     verdict = judge(graph, name, target, options)
     if target.wanted and not verdict.holds(target.wanted):
-        verdict = with_best_in_reach(verdict, name, target, options)
+        verdict = with_best_reachable_tag(verdict, name, target, options)
     tagging = choose_tags(verdict, name, target, options)
 
     hazards = judge_hazards(graph, options.keep_name)

@@ -104,7 +104,7 @@ def judge(graph: Graph, name: WheelName, target: Target, options: Options) -> Ve
     return verdict._replace(best=Tag(graph.libc, next((tag for tag in known if tag >= minor), minor), graph.arch))
 
 
-def with_best_in_reach(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Verdict:
+def with_best_reachable_tag(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Verdict:
     """Correct the best tag that a refusal names.
 
     The refused tag may have caused a library to be vendored that a later tag lets the system supply. Without that

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wheelfix._loader.graph import DataFile
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._stages.plan.placement import Relocation
 from wheelfix._wheel import layout
 from wheelfix._wheel.contents import Contents, Member, content_of
@@ -80,7 +80,7 @@ def make_manifest(
             add(place, OutputFile(file, 0o755 if file.is_executable else 0o644, stamp), file.source)
     written = {**provenance_files, _WHEEL: wheel.info.render(name, moved.root == "purelib")}
     entries |= {place: OutputFile(text, 0o644, stamp) for place, text in written.items()}
-    for place in layout.file_and_folder(entries):
+    for place in layout.file_folder_conflicts(entries):
         message = f"{origins.get(place, place)} is a file, and the repair needs a folder of that name"
         findings.append(error(Code.FILE_COLLISION, message, file=str(place), remedy="remove or rename it"))
 

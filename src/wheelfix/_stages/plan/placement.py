@@ -65,7 +65,7 @@ def edges_of(graph: Graph, binary: Binary) -> tuple[Edge, ...]:
 def relocate(wheel: Contents, graph: Graph) -> Relocation:
     """Move the packages that have binaries from purelib to platlib."""
     # Moving the binary alone would split its package wherever purelib and platlib are different folders.
-    native = {_top_level_name(place) for place in wheel.binaries if place.in_site}
+    native = {_top_level_name(place) for place in wheel.binaries if place.in_site_packages}
     pure = [place for place in wheel.members if place.scheme == "purelib"]
     moving = [place for place in pure if _top_level_name(place) in native]
     root = wheel.root
@@ -108,16 +108,16 @@ def _prefix_uses_site(graph: Graph, own: dict[str, Place], name: WheelName) -> b
     only where a copy cannot work.
     """
     in_prefix = [key for key, place in own.items() if place.tree == "prefix"]
-    from_site = (key for key in graph.reach(in_prefix) if key in own and own[key].in_site)
+    from_site = (key for key in graph.reach(in_prefix) if key in own and own[key].in_site_packages)
     if any(_may_look_beside_itself(graph, graph.binaries[key]) for key in from_site):
         return True
     programs = [key for key, place in own.items() if place.in_bin]
     edges = [edge for key in graph.reach(programs) for edge in edges_of(graph, graph.binaries[key])]
     if any(edge.kind is LibrarySource.SHARED for edge in edges):
         return True
-    in_site = [key for key, place in own.items() if place.in_site]
-    in_site += (edge.target for edge in graph.included if edge.target)
-    already_there = {key for key in graph.reach(in_site) if key not in own or own[key].in_site}
+    in_site_packages = [key for key, place in own.items() if place.in_site_packages]
+    in_site_packages += (edge.target for edge in graph.included if edge.target)
+    already_there = {key for key in graph.reach(in_site_packages) if key not in own or own[key].in_site_packages}
     return name.is_for_one_python and any(edge.target in already_there for edge in edges)
 
 

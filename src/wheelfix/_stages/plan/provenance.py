@@ -13,7 +13,7 @@ from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.package import Package
 from wheelfix._provenance.sbom import Property, Shipped, render_sbom
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import name_of
 from wheelfix._wheel.names import WheelName

@@ -13,7 +13,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.plan.links import Homes, PlacedBinary, broken_checksums, link_binaries, replace_aliases
+from wheelfix._stages.plan.edits import LibraryPlaces, PlacedBinary, broken_checksums, plan_edits, replace_aliases
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, Relocation, place_binaries, relocate
@@ -28,7 +28,7 @@ class OutputLayout(NamedTuple):
 
     moved: Relocation
     placed: list[PlacedBinary]
-    homes: Homes
+    homes: LibraryPlaces
     #: The folders of vendored libraries that get the --include-data files, and those files apart from plugins.
     data_folders: list[Place]
     data: Mapping[Place, DataFile]
@@ -81,7 +81,7 @@ def make_plan(
     return Plan(manifest, layout, bool(added)), [*licences, *collisions]
 
 
-def _where_to_load(graph: Graph, homes: Homes) -> list[Finding]:
+def _where_to_load(graph: Graph, homes: LibraryPlaces) -> list[Finding]:
     """For a wheel that was pure, say where its Python code can load each --include library from."""
     places = [homes[edge.target, "site"] for edge in graph.included if edge.target]
     return [
@@ -104,7 +104,7 @@ def _name_and_edit(
     plugins: Mapping[Place, str],
     digests: Mapping[str, str],
     options: Options,
-) -> tuple[list[PlacedBinary], Homes, list[Finding]]:
+) -> tuple[list[PlacedBinary], LibraryPlaces, list[Finding]]:
     """Name the vendored libraries, add the plugins, and plan every binary's edit."""
     kept = kept_names(graph, options.keep_name)
     strip = StripLevel.chosen(options.strip, options.strip_debug)
@@ -139,5 +139,5 @@ def _name_and_edit(
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
     pythons = python_folders(wheel) if placement.prefix_uses_site else []
-    placed, edit_findings = link_binaries(graph, files, homes, installed, pythons, options)
+    placed, edit_findings = plan_edits(graph, files, homes, installed, pythons, options)
     return placed, homes, findings + edit_findings

@@ -13,8 +13,8 @@ from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
 from wheelfix._platforms.libraries import driver_reason, unhashed
-from wheelfix._stages.resolve.closure import HostResolver
 from wheelfix._stages.resolve.policy import Policy, review_patterns
+from wheelfix._stages.resolve.resolver import Resolver
 from wheelfix._stages.resolve.unbound import review_symbols
 from wheelfix._wheel.names import WheelName
 
@@ -23,7 +23,7 @@ _MISSING_REMEDY = "give its folder with --lib-dir, or leave it out with --exclud
 _ALWAYS_INSTALLED = ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
 
 
-def review_graph(name: WheelName, graph: Graph, resolver: HostResolver) -> Iterator[Finding]:
+def review_graph(name: WheelName, graph: Graph, resolver: Resolver) -> Iterator[Finding]:
     """Report what is missing, unbound, denied or left out, once the graph has every binary of the output."""
     policy = resolver.policy
     if not graph.shipped():

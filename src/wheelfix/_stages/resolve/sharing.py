@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
@@ -20,7 +22,6 @@ from wheelfix._provenance.environment import Distribution, Distributions, Enviro
 from wheelfix._runtime.scratch import same_bytes
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.metadata import values
-from wheelfix._wheel.names import canonical
 from wheelfix._wheel.requirements import Markers, Requirement
 
 
@@ -45,9 +46,11 @@ class Sharing:
     def __init__(self, wheel: Contents, arch: str, options: Options, installed: Distributions, machine: Host) -> None:
         self._wheel, self._arch, self._vendor = wheel, arch, options.vendor
         self._distributions, self._machine = installed, machine
-        self._own = canonical(wheel.name.distribution)
+        self._own = canonicalize_name(wheel.name.distribution)
         self._markers = Markers(wheel.name, wheel.metadata, arch)
-        self._provided_by = [(canonical(v.partition(":")[0]), v.partition(":")[2]) for v in options.provided_by]
+        self._provided_by: list[tuple[str, str]] = [
+            (canonicalize_name(v.partition(":")[0]), v.partition(":")[2]) for v in options.provided_by
+        ]
         self._may_share = bool(self._provided_by or values(wheel.metadata, "Requires-Dist"))
         self._answers: dict[tuple[str, str | None], Provider | None] = {}
         self._notes: dict[str, Finding] = {}

@@ -15,19 +15,19 @@ from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._stages.resolve.binding import UnboundSymbols, strong_imports, unbound_symbols
 from wheelfix._stages.resolve.build_machine import OtherCopy
-from wheelfix._stages.resolve.closure import HostResolver
+from wheelfix._stages.resolve.resolver import Resolver
 
 _UNBOUND_REMEDY = (
     "link the library that defines them; if a host program or RTLD_GLOBAL provides them, --ignore unbound-symbol"
 )
 
 
-def review_installed_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
+def review_installed_symbols(graph: Graph, resolver: Resolver) -> list[Finding]:
     """Warn of the symbols that nothing defines in a wheel that `check` is given."""
     return list(_never_bound(graph, _without_missing_versions(graph, unbound_symbols(graph, resolver.external_files))))
 
 
-def review_symbols(graph: Graph, resolver: HostResolver) -> list[Finding]:
+def review_symbols(graph: Graph, resolver: Resolver) -> list[Finding]:
     """Refuse symbols that bind on the build machine but not in the output, and warn of those that never bind."""
     unbound = _without_missing_versions(graph, unbound_symbols(graph, resolver.external_files))
     definitions = Definitions(graph.libc, (symbol.name for item in unbound for symbol in item.symbols))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 from wheelfix._elf.arch import ARCHES
+from wheelfix._elf.dynamic_tables import rewrite_tables
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
-from wheelfix._elf.retable import rewrite_tables
 from wheelfix._loader.graph import Binary, Edge, LibrarySource
 from wheelfix._runtime.paths import if_present, is_file
 from wheelfix._runtime.process import execute, which

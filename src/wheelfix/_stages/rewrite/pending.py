@@ -26,7 +26,7 @@ class PendingFile:
 
     @property
     def edit(self) -> Edit:
-        return self._edit._replace(relink=tuple(edge.name for edge in self.edges))
+        return self._edit._replace(needed_names=tuple(edge.name for edge in self.edges))
 
     def add(self, rewrite: Rewrite, edit: Edit) -> None:
         """Add changes to the file's symbols, versions and relocations."""
@@ -53,7 +53,7 @@ class PendingFiles(dict[str, PendingFile]):
         return self.setdefault(key, PendingFile(self.graph.binaries[key], self.graph.edges[key]))
 
 
-class Stager:
+class Rewriter:
     """Writes the edited copies of one run. Wheels that make the same edit to a vendored library share its copy."""
 
     def __init__(self, patcher: Patcher, strip: StripLevel | None) -> None:

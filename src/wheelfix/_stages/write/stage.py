@@ -15,7 +15,7 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import removing
 from wheelfix._runtime.workers import Memo
 from wheelfix._stages.inspect.digests import DigestStore
-from wheelfix._stages.plan.links import PlacedBinary
+from wheelfix._stages.plan.edits import PlacedBinary
 from wheelfix._stages.plan.manifest import Manifest, Source
 from wheelfix._stages.write.draft import Draft
 from wheelfix._wheel import codec

@@ -21,8 +21,8 @@ from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
-from wheelfix._roots.root import glibc_for
-from wheelfix._roots.store import RootStore
+from wheelfix._roots.catalog import glibc_for
+from wheelfix._roots.store import SysrootStore
 from wheelfix._stages.resolve.binding import entry_points
 from wheelfix._wheel.wheel import Wheel
 
@@ -30,7 +30,7 @@ _FIRST_GLIBC_WITH_RELR = 36
 _UNDEFINED_REMEDY = "link the library that defines them, or leave it out on purpose with --exclude"
 
 
-class _Cause(Enum):
+class _LoadReason(Enum):
     """Why the loader left a symbol unbound."""
 
     #: It may come from a library that an empty stub replaced.
@@ -64,7 +64,7 @@ def _oldest_sysroot(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) ->
     """Return the oldest available sysroot for the wheel's tags, after downloading it if need be."""
     fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
     minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
-    return str(RootStore(run.runtime, run.options, wheel.path).system(graph.arch, minor).folder)
+    return str(SysrootStore(run.runtime, run.options, wheel.path).system(graph.arch, minor).folder)
 
 
 def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:
@@ -86,7 +86,7 @@ class _LoadCheck:
         self.installation, self._python = Installation(wheel, graph, run.runtime.workers), Interpreter(wheel.name, run)
         self._found: dict[Finding, None] = {}
         #: For each file and cause: the unbound symbols, each with the first entry point that loaded the file.
-        self._symbols: defaultdict[tuple[str, _Cause], dict[str, Binary]] = defaultdict(dict)
+        self._symbols: defaultdict[tuple[str, _LoadReason], dict[str, Binary]] = defaultdict(dict)
         self._stubs: dict[str, None] = {}
 
     def load(self, process: LoadPlan) -> Transcript:
@@ -151,7 +151,7 @@ class _LoadCheck:
                 name = f"{symbol.name}@{symbol.version}" if symbol.version else symbol.name
                 self._symbols[label, cause].setdefault(name, entry_point)
 
-    def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> _Cause | None:
+    def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> _LoadReason | None:
         """Classify a symbol that the loader could not bind. Return None if the interpreter defines it."""
         entry_point, binary = process.entry_point, self.installation.binary(symbol.file)
         stubs = [name for name, file in process.outside.items() if file is None and name not in process.optional]
@@ -163,10 +163,10 @@ class _LoadCheck:
             return None
         if stubs:
             self._stubs.update(dict.fromkeys(stubs))
-            return _Cause.STUBBED
+            return _LoadReason.STUBBED
         if not symbol.version and self._preloads.may_bind_late(entry_point.key) and symbol.name in self._exports:
-            return _Cause.UNLINKED
-        return _Cause.NOT_IN_PYTHON if is_python else _Cause.UNDEFINED
+            return _LoadReason.UNLINKED
+        return _LoadReason.NOT_IN_PYTHON if is_python else _LoadReason.UNDEFINED
 
     @cached_property
     def _exports(self) -> set[str]:
@@ -181,12 +181,12 @@ class _LoadCheck:
                 "symbols": tuple(sorted(starts)),
                 "chain": self._chain(starts[min(starts)], label),
             }
-            if cause is _Cause.STUBBED:
+            if cause is _LoadReason.STUBBED:
                 trusted |= starts.keys()
-            elif cause is _Cause.UNLINKED:
+            elif cause is _LoadReason.UNLINKED:
                 message = f"{label} loads only after another of the wheel's files, which it does not link, has defined"
                 yield warning(Code.UNLINKED_SYMBOL, message, **evidence)
-            elif cause is _Cause.NOT_IN_PYTHON:
+            elif cause is _LoadReason.NOT_IN_PYTHON:
                 message = f"{label} needs symbols that {self._python.name} does not define"
                 yield error(Code.UNDEFINED_SYMBOL, message, remedy="rebuild it with the Python of its tag", **evidence)
             else:

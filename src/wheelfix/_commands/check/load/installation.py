@@ -20,7 +20,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import BadWheelError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC, MUSL
-from wheelfix._platforms.libraries import WITH_PYTHON, is_libc
+from wheelfix._platforms.libraries import LOADED_BY_PYTHON, is_libc
 from wheelfix._runtime.scratch import writing
 from wheelfix._runtime.workers import Workers
 from wheelfix._wheel.layout import folders_of
@@ -157,7 +157,7 @@ def plan_load(
 
     starts: list[Binary | Loaded] = [entry_point]
     if not entry_point.elf.is_program:
-        plan.opened.extend(name for name in WITH_PYTHON if graph.libc is GLIBC and system.library(name))
+        plan.opened.extend(name for name in LOADED_BY_PYTHON if graph.libc is GLIBC and system.library(name))
         own = [*_opened_first(entry_point, graph, preloads), entry_point]
         starts = [*filter(None, (from_system(name, None) for name in plan.opened)), *own]
         plan.opened.extend(installation.path(binary.place) for binary in own if binary.place)

@@ -10,7 +10,7 @@ from wheelfix._elf.strippable import StripLevel, payload_not_stripped
 from wheelfix._elf.stub import alias_library
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource, Rewrite
 from wheelfix._loader.installed import InstalledTree, folders_in_every_layout
-from wheelfix._loader.search import after_origin, is_understood
+from wheelfix._loader.search import after_origin, is_expandable
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
@@ -23,7 +23,7 @@ from wheelfix._wheel.places import Place
 _NOT_SHIPPED = (LibrarySource.SYSTEM, LibrarySource.EXCLUDED, LibrarySource.DRIVER)
 _SHADOWING_REMEDY = "rename one of them, or move it to a folder of its own"
 #: Where dependents load each library from, by the library's key and the dependent's tree (`Place.tree`).
-Homes = Mapping[tuple[str, str], Place]
+LibraryPlaces = Mapping[tuple[str, str], Place]
 
 
 class PlacedBinary(NamedTuple):
@@ -43,10 +43,10 @@ class PlacedBinary(NamedTuple):
         return self.edit != NO_EDIT or self.binary.staged is not None
 
 
-def link_binaries(
+def plan_edits(
     graph: Graph,
     files: Sequence[PlacedBinary],
-    homes: Homes,
+    homes: LibraryPlaces,
     installed: InstalledTree[Place],
     pythons: Sequence[str],
     options: Options,
@@ -67,7 +67,9 @@ def link_binaries(
     return placed, findings + [unmatched_pattern("keep_rpath", pattern, entries) for pattern in unused]
 
 
-def replace_aliases(placed: Sequence[PlacedBinary], homes: Homes) -> tuple[list[PlacedBinary], dict[Place, bytes]]:
+def replace_aliases(
+    placed: Sequence[PlacedBinary], homes: LibraryPlaces
+) -> tuple[list[PlacedBinary], dict[Place, bytes]]:
     """For --dedupe, replace a vendored library's extra names in its folder with stubs. Return the rest, and those."""
     stubs = {}
     for binary, place, *_ in (item for item in placed if item.vendored and not item.binary.elf.is_program):
@@ -99,7 +101,12 @@ class _EditPlanner:
     """Works out one binary's edit at a time, and collects the findings."""
 
     def __init__(
-        self, graph: Graph, homes: Homes, installed: InstalledTree[Place], pythons: Sequence[str], options: Options
+        self,
+        graph: Graph,
+        homes: LibraryPlaces,
+        installed: InstalledTree[Place],
+        pythons: Sequence[str],
+        options: Options,
     ) -> None:
         self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
         self._strip = StripLevel.chosen(options.strip, options.strip_debug)
@@ -152,7 +159,7 @@ class _EditPlanner:
 
     def _search_path(self, item: PlacedBinary, edges: tuple[Edge, ...], names: dict[str, str]) -> tuple[str, ...]:
         elf, place, label = item.binary.elf, item.place, item.binary.label
-        usable = [entry for entry in elf.search_path if is_understood(entry, self.graph.libc)]
+        usable = [entry for entry in elf.search_path if is_expandable(entry, self.graph.libc)]
         # Keep the wheel's own $ORIGIN entries even where they lead to nothing: another distribution may be there.
         own = [] if item.vendored else [e for e in usable if after_origin(e) is not None]
         kept = [e for e in usable if e not in own and matches(e, self.options.keep_rpath)]
@@ -161,7 +168,9 @@ class _EditPlanner:
 
         def add(library: Place) -> None:
             origin = self.installed.origin(library)
-            for folder in folders_in_every_layout(library, pythons) if pythons and library.in_site else [origin]:
+            for folder in (
+                folders_in_every_layout(library, pythons) if pythons and library.in_site_packages else [origin]
+            ):
                 if folder not in folders:
                     folders.append(folder)
                     added.append(folder)
@@ -203,7 +212,7 @@ class _EditPlanner:
         step = edge.step
         if "/" in edge.name and name != edge.name:
             step = Step(SearchRule.PATH, posixpath.dirname(edge.name))
-        by_entry = edge.kind is LibrarySource.EXCLUDED and step and step.rule.is_written_in_a_file
+        by_entry = edge.kind is LibrarySource.EXCLUDED and step and step.rule.is_from_dynamic_section
         if by_entry and step and not matches(step.directory, self.options.keep_rpath):
             message = f"{label} found the excluded {name} through {step}, and that entry is dropped"
             remedy = f"if users have it there, pass --keep-rpath {step.directory}"

@@ -23,7 +23,7 @@ _HEADER_DISAGREES = "a header that disagrees with the zip's directory"
 _CONTROL = re.compile(rb"[\0-\x1f\x7f]")
 
 
-def form_faults(wheel: Wheel) -> dict[str, list[str]]:
+def archive_violations(wheel: Wheel) -> dict[str, list[str]]:
     """Map the description of each violation to the members that show it, or to [""] for the archive as a whole."""
     violations = defaultdict(list)
     for problem, member in (*_zip_violations(wheel.reader), *_record_violations(wheel)):

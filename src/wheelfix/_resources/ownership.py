@@ -6,24 +6,22 @@ under the library's prefix. Whatever is private, or belongs to the user's system
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from wheelfix._elf.strings import Strings, read_strings
-from wheelfix._loader.dlopen import opens_libraries
+from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._loader.search import after_origin
 from wheelfix._model.errors import doing
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._provenance.privacy import LibraryInstallation, PassedOver, Privacy, describes_the_machine, is_under
+from wheelfix._provenance.privacy import LibraryInstallation, Privacy, SkippedPath, is_under, why_machine_specific
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._resources.records import Resource, ResourceKind, is_excluded
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
 from wheelfix._runtime.paths import is_dir
-from wheelfix._runtime.workers import Memo
 
 #: Prefixes that many projects install into.
 _SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
@@ -76,7 +74,7 @@ class Finder:
             return self.privacy.installation(library.prefix, binary.host_path)
         return LibraryInstallation("/", built_in=posixpath.dirname(posixpath.dirname(path)))
 
-    def users_certificates(self, rules: Rules, path: str) -> tuple[str, ...]:
+    def system_certificates_for(self, rules: Rules, path: str) -> tuple[str, ...]:
         """If `path` holds the system's CA certificates, return the paths to try instead on the user's machine."""
         places = rules.certificates_for(path)
         if not places or path in WELL_KNOWN_CERTIFICATES:
@@ -92,13 +90,13 @@ class Finder:
         package = self._packages.installed_by([real])[real]
         return places if package and package.name == "ca-certificates" else ()
 
-    def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | PassedOver]:
+    def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | SkippedPath]:
         """Yield the binary's own resources, and each other existing path that it names as skipped."""
         rules, library = rules_for(binary), self.location(binary)
         by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), ResourceKind.DATA)
         finds_certificates = tries_each_system(strings.paths)
         for path in strings.paths:
-            if self.users_certificates(rules, path):
+            if self.system_certificates_for(rules, path):
                 yield from () if finds_certificates else [Resource(ResourceKind.CERTIFICATES, path, path, binary)]
             elif rules.certificates_for(path):
                 if resolved := resolved_path(self.host, path):
@@ -110,7 +108,7 @@ class Finder:
         for path, expected in by_table.items():
             verdict = self.judge(binary, path, is_own=True)
             # A plugin folder without plugins contains at most their settings, so it is not shipped.
-            if verdict and (isinstance(verdict, PassedOver) or expected in (ResourceKind.DATA, verdict.use)):
+            if verdict and (isinstance(verdict, SkippedPath) or expected in (ResourceKind.DATA, verdict.kind)):
                 yield verdict
         if library:
             folders = [library.folder, *_search_folders(binary, library)]
@@ -131,44 +129,44 @@ class Finder:
             if path and candidate and candidate.elf:
                 yield Resource(ResourceKind.SIBLING, path, resolved_path(self.host, path) or path, binary)
 
-    def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | PassedOver | None:
+    def judge(self, binary: Binary, path: str, *, is_own: bool = False) -> Resource | SkippedPath | None:
         """Decide whether a path may be shipped for a binary. None means that there is nothing to ship or report."""
         resolved = resolved_path(self.host, path)
         library = self.location(binary) if resolved else None
         if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
             return None
-        if reason := describes_the_machine(path, library.prefix if library else None):
-            return PassedOver(path, reason)
-        if not is_own and self.is_systems(binary, path):
-            return PassedOver(path, "part of the user's system")
+        if reason := why_machine_specific(path, library.prefix if library else None):
+            return SkippedPath(path, reason)
+        if not is_own and self.belongs_to_system(binary, path):
+            return SkippedPath(path, "part of the user's system")
         sample: list[HostFile] = []
         with doing("read", path):
             try:
                 for entry in self.shippable(binary, path):
-                    if isinstance(entry, PassedOver) and entry.path == path:
+                    if isinstance(entry, SkippedPath) and entry.path == path:
                         return entry
                     sample += [entry] if isinstance(entry, HostFile) else []
                     if len(sample) == _SAMPLE_SIZE:
                         break
             except TooLargeError as cause:
-                return PassedOver(path, str(cause))
+                return SkippedPath(path, str(cause))
             except PermissionError as cause:
                 # An unreadable path is private, not an error: the library could not have opened it either.
-                return PassedOver(path, f"closed to this user at {cause.filename}")
+                return SkippedPath(path, f"closed to this user at {cause.filename}")
         if not sample:
             return None
         files = [file.resolved for file in sample]
         if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
-            return PassedOver(path, f"not {binary.label}'s own")
+            return SkippedPath(path, f"not {binary.label}'s own")
         holds_plugins = any(".so" in posixpath.basename(file) for file in files)
         return Resource(ResourceKind.PLUGINS if holds_plugins else ResourceKind.DATA, path, resolved, binary)
 
-    def is_systems(self, binary: Binary, path: str) -> bool:
+    def belongs_to_system(self, binary: Binary, path: str) -> bool:
         """Tell whether the table assigns this path to the user's system."""
         library = self.location(binary)
-        return rules_for(binary).is_systems(path, library.folder if library else "/")
+        return rules_for(binary).belongs_to_system(path, library.folder if library else "/")
 
-    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | PassedOver]:
+    def shippable(self, binary: Binary, top: str, excluded: Sequence[str] = ()) -> Iterator[HostFile | SkippedPath]:
         """Walk a path that the user has not named, skipping whatever is private or belongs to the system."""
         rules, library = rules_for(binary), self.location(binary)
         resolved_top = resolved_path(self.host, top) or top
@@ -181,23 +179,23 @@ class Finder:
         def veto(path: str, resolved: str) -> str | None:
             if is_excluded(path, excluded):
                 return "left out by --exclude-data"
-            if rules.is_systems(path, top):
+            if rules.belongs_to_system(path, top):
                 return "part of the user's system"
             spelling = top_unfollowed if path == top else resolved_top + path[len(top) :]
-            reason = describes_the_machine(path, installation.prefix)
+            reason = why_machine_specific(path, installation.prefix)
             if reason := reason or self.privacy.why_private(spelling, resolved, installation):
                 return reason
             return None if any(is_under(resolved, folder) for folder in allowed_targets) else f"a link to {resolved}"
 
         for entry in walk(self.host, top, veto):
             is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_LINK_TIME_SUFFIXES)
-            yield PassedOver(entry.path, "only for linking") if is_for_linking else entry
+            yield SkippedPath(entry.path, "only for linking") if is_for_linking else entry
 
     def _sibling(self, binary: Binary, library: Location, path: str) -> Resource | None:
         """Return the library at `path` as a resource, if the table or its package ties it to the binary."""
         name, rules = posixpath.basename(path), rules_for(binary)
         resolved = resolved_path(self.host, path)
-        if resolved is None or resolved == library.file or rules.is_systems(path, library.folder):
+        if resolved is None or resolved == library.file or rules.belongs_to_system(path, library.folder):
             return None
         if not (rules.is_sibling(name) or self._ownership.is_own(library, resolved, [resolved])):
             return None
@@ -277,40 +275,3 @@ def _search_folders(binary: Binary, library: Location) -> Iterator[str]:
         rest = after_origin(entry)
         if rest is not None or entry.startswith("/"):
             yield posixpath.normpath(entry if rest is None else library.folder + rest)
-
-
-#: Only paths under these top-level folders, or under the one that contains the library, are looked for.
-_USUAL_TOP_FOLDERS = ("usr", "etc", "opt", "lib", "lib64")
-
-
-class PathScanner:
-    """Reads and classifies the strings of binaries. Each library of the build machine is read once in a run."""
-
-    def __init__(self, host: Host, packages: PackageIndex) -> None:
-        self.host, self._packages = host, packages
-        self._strings: Memo[str, Strings] = Memo()
-        self._resources: Memo[tuple[str, str], list[Resource | PassedOver]] = Memo()
-
-    @cached_property
-    def finder(self) -> Finder:
-        return Finder(self.host, self._packages)
-
-    def strings(self, binary: Binary, file: str, tops: Iterable[str] = ()) -> Strings:
-        """Read the strings of `binary` from `file`. `tops` are further top-level folders whose paths to look for."""
-        imports = {symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak}
-        if not imports and not binary.elf.is_program:
-            # A library that imports nothing cannot open files. It is only data, and may be huge.
-            return Strings()
-        own_top = binary.host_path[len(self.host.root) :].split("/")[1:2] if binary.host_path else []
-        wanted = sorted({*_USUAL_TOP_FOLDERS, *own_top, *tops})
-        return read_strings(file, wanted, libraries=opens_libraries(binary.elf))
-
-    def library_strings(self, library: Binary, file: str) -> Strings:
-        return self._strings.get(file, lambda: self.strings(library, file))
-
-    def resources(self, library: Binary, file: str) -> list[Resource | PassedOver]:
-        """Return `Finder.resources` for a library of the build machine."""
-        strings = self.library_strings(library, file)
-        if strings == Strings():
-            return []
-        return self._resources.get((file, library.label), lambda: list(self.finder.resources(library, strings)))

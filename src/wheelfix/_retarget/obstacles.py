@@ -1,20 +1,16 @@
 """Find the needs that are too new for a tag, and the rules that can remove each. No binary is read here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._loader.needs import STREAMS_MARKER, Need, needs_of
 from wheelfix._model.codes import Code
-from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms import tables
-from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.libraries import is_libc
-from wheelfix._platforms.tags import Tag
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST, SHIM_PREFIX, Rule, fixes, rules_for
-from wheelfix._stages.judge.verdict import Verdict
+from wheelfix._retarget.rules import SHIM_PREFIX, Rule, fixes, rules_for
 
 LIBMVEC = "libmvec.so.1"
 #: Code tests a weak symbol before it calls it, so it is enough to drop the version.
@@ -42,10 +38,10 @@ class Obstacle(NamedTuple):
 
 
 #: The obstacles in each file, by its key.
-Blocked = dict[str, list[Obstacle]]
+ObstaclesByFile = dict[str, list[Obstacle]]
 
 
-def blocked(graph: Graph, minor: int) -> Blocked:
+def blocked(graph: Graph, minor: int) -> ObstaclesByFile:
     """Find the obstacles in each shipped file."""
     needs: defaultdict[str, list[Need]] = defaultdict(list)
     for need in needs_of(graph):
@@ -54,7 +50,7 @@ def blocked(graph: Graph, minor: int) -> Blocked:
     return {key: list(obstacles(graph.binaries[key], found)) for key, found in needs.items()}
 
 
-def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
+def chosen_rules(found: ObstaclesByFile, minor: int) -> Iterator[tuple[str, Import, Rule]]:
     """Yield the file, the symbol and the rule of each replacement."""
     for key, in_file in found.items():
         for obstacle in in_file:
@@ -62,7 +58,7 @@ def choices(found: Blocked, minor: int) -> Iterator[tuple[str, Import, Rule]]:
                 yield key, obstacle.symbol, rule
 
 
-def revised(found: Blocked, revise: Callable[[Rule], Rule]) -> Blocked:
+def map_rules(found: ObstaclesByFile, revise: Callable[[Rule], Rule]) -> ObstaclesByFile:
     """Apply a function to every rule."""
     return {key: [o._replace(rules=list(map(revise, o.rules))) for o in in_file] for key, in_file in found.items()}
 
@@ -134,50 +130,3 @@ def _rules(binary: Binary, need: Need, symbol: Import) -> list[Rule]:
     if first in same or (binary.generated and any(rule.treatment == "shim" for rule in rules)):
         return [*(rule for rule in rules if rule.treatment in ("alias", "compatible")), _WEAK]
     return rules
-
-
-def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
-    """Say what --retarget would gain, or return None if nothing. `wanted` is a tag that the wheel fails to reach."""
-    graph = verdict.graph
-    if graph.libc is not GLIBC or graph.arch not in FIRST_VERSION:
-        return None
-    needs: defaultdict[str, list[Need]] = defaultdict(list)
-    for need in verdict.needs:
-        if need.blocks(OLDEST):
-            needs[need.key].append(need)
-    found = [obstacle for key in needs for obstacle in obstacles(graph.binaries[key], needs[key])]
-    now, reach = _oldest_allowed(o.need.minor for o in found), _oldest_allowed(o.floor for o in found)
-
-    def tag(minor: int) -> Tag:
-        known = GLIBC.minors(graph.arch)
-        return Tag(GLIBC, next((row for row in known if row >= minor), minor), graph.arch)
-
-    if wanted and reach and reach <= wanted.minor:
-        blocking = {o.symbol.name for o in found if o.symbol and o.need.blocks(wanted.minor)}
-        what = f"all {len(blocking)} of these symbols" if len(blocking) > 1 else "this"
-        further = f", and reaches as far as {tag(reach)}" if reach < wanted.minor else ""
-        return f"--retarget can lower {what}{further}"
-
-    advice = [f"--retarget can lower it as far as --plat {tag(reach)}"] if reach and reach != now else []
-    # A vendored library brings needs of its own, which are not known until it has been found.
-    with_vendoring = _oldest_allowed(o.floor for o in found if not _is_vendorable(o))
-    goal = with_vendoring and max(with_vendoring, wanted.minor if wanted else OLDEST)
-    if goal and (reach is None or goal < reach):
-        unreplaceable = [o for o in found if o.floor is None or o.floor > goal]
-        flags = " ".join(f"--vendor {name}" for name in sorted({o.need.library or "" for o in unreplaceable}))
-        if any(o.need.blocks(goal) and o not in unreplaceable for o in found) or not wanted:
-            advice.append(f"--retarget {flags} may reach {tag(goal)}")
-    elif advice and reach and reach > OLDEST:
-        names = sorted({o.symbol.name if o.symbol else o.need.what for o in found if o.floor == reach})
-        advice.append(f"{count(len(names), 'need')} it cannot lower further: {abbreviate(names)}")
-    return "; ".join(advice) or None
-
-
-def _oldest_allowed(floors: Iterable[int | None]) -> int | None:
-    """Return the oldest glibc minor version that all the floors allow, or None if one of them allows none."""
-    distinct = set(floors)
-    return None if None in distinct else max([OLDEST, *filter(None, distinct)])
-
-
-def _is_vendorable(obstacle: Obstacle) -> bool:
-    return bool(obstacle.need.library) and not is_libc(obstacle.need.library or "")

@@ -28,7 +28,7 @@ from wheelfix._wheel.wheel import Wheel
 _REPLACEABLE = (LibrarySource.HOST, LibrarySource.WHEEL, LibrarySource.SYSTEM, LibrarySource.SHARED)
 
 
-class HostResolver:
+class Resolver:
     """Resolves every DT_NEEDED entry of a wheel.
 
     A repair passes the `search` that finds libraries on the build machine. `check` passes None, and then a library

@@ -44,7 +44,7 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
                 layout = Layout.of(editor.image, before)
                 editor.place_sections()
                 tables = DynamicTables(editor)
-                _set_needed(tables, edit.relink or ())
+                _set_needed(tables, edit.needed_names or ())
                 _edit_symbols(editor, tables, edit, Symbols(tables.image, before.is_program))
                 if edit.version_prefix:
                     _rename_definitions(editor, tables, edit.version_prefix)
@@ -63,7 +63,7 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
     return after
 
 
-def table_of(image: Image, tag: int, size_tag: int) -> bytes:
+def read_relocations(image: Image, tag: int, size_tag: int) -> bytes:
     """Read the relocation table that a pair of dynamic entries describes."""
     size = image.tags.get(size_tag, 0)
     size -= size % (8 if tag == elf.DT_RELR else RELA.size)
@@ -183,7 +183,7 @@ def _unmark_plt(editor: Editor, tables: DynamicTables) -> None:
     if image.machine != elf.EM_X86_64 or _DT_X86_64_PLT_TAGS[0] not in image.tags:
         return
     tables.drop(*_DT_X86_64_PLT_TAGS)
-    if old := table_of(image, elf.DT_JMPREL, elf.DT_PLTRELSZ):
+    if old := read_relocations(image, elf.DT_JMPREL, elf.DT_PLTRELSZ):
         rows = (
             RELA.pack(address, info, 0 if info & 0xFFFFFFFF == _R_X86_64_JUMP_SLOT else addend)
             for address, info, addend in RELA.iter_unpack(old)
@@ -216,10 +216,13 @@ def _unpack_relr(tables: DynamicTables) -> None:
     if elf.DT_RELR not in tags:
         return
     relative = bytearray()
-    for address in _packed_addresses(table_of(image, elf.DT_RELR, _DT_RELRSZ)):
+    for address in _packed_addresses(read_relocations(image, elf.DT_RELR, _DT_RELRSZ)):
         (addend,) = image.unpack("Q", image.offset_of(address, "packed relocation"), "packed relocation")
         relative += RELA.pack(address, _RELATIVE[image.machine], addend)
-    ordinary, slots = table_of(image, elf.DT_RELA, elf.DT_RELASZ), table_of(image, elf.DT_JMPREL, elf.DT_PLTRELSZ)
+    ordinary, slots = (
+        read_relocations(image, elf.DT_RELA, elf.DT_RELASZ),
+        read_relocations(image, elf.DT_JMPREL, elf.DT_PLTRELSZ),
+    )
     if ordinary and slots and tags[elf.DT_RELA] + len(ordinary) == tags[elf.DT_JMPREL] + len(slots):
         # Some linkers count the PLT's relocations in DT_RELASZ too.
         ordinary = ordinary[: -len(slots)]

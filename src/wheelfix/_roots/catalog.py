@@ -15,7 +15,7 @@ _ARCHES = ("x86_64", "aarch64", "ppc64le")
 #: The mount points of the Python layer and the shell layer. Both have these paths written into their files.
 PYTHON, SHELL = "/python", "/shell"
 #: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a sysroot.
-OWN_ROOT = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
+OWN_SYSROOT_REMEDY = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
 
 
 class LayerContents(NamedTuple):
@@ -36,9 +36,9 @@ class Layer(NamedTuple):
 
 def glibc_for(tag: Tag) -> int:
     """Return the Y of the oldest available glibc 2.Y that satisfies the tag, or fail if there is none."""
-    remedy = OWN_ROOT
+    remedy = OWN_SYSROOT_REMEDY
     if tag.libc is None:
-        message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_ROOT}"
+        message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_SYSROOT_REMEDY}"
     elif tag.libc is not GLIBC or tag.arch not in _ARCHES:
         message = f"conda-forge has no root with {tag.libc} for {tag.arch}, which {tag} needs"
     elif tag.minor > GLIBC_MINORS[-1]:
