@@ -87,7 +87,7 @@ class Patcher:
             remedy = "strip it before anything patches it, or try another program, as in STRIP=llvm-strip"
             return Patched(source, warnings=(not_stripped(label, str(cause), remedy),))
 
-    def _edit(self, original: "_Original", edit: Edit, stack: ExitStack) -> OpenFile:
+    def _edit(self, original: "_FileToEdit", edit: Edit, stack: ExitStack) -> OpenFile:
         """Return the verified copy, which `stack` closes. patchelf takes over where our own editor fails."""
         tool, label = "editing", original.label
         try:

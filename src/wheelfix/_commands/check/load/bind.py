@@ -30,7 +30,7 @@ _FIRST_GLIBC_WITH_RELR = 36
 _UNDEFINED_REMEDY = "link the library that defines them, or leave it out on purpose with --exclude"
 
 
-class _LoadReason(Enum):
+class _UnboundReason(Enum):
     """Why the loader left a symbol unbound."""
 
     #: It may come from a library that an empty stub replaced.
@@ -86,7 +86,7 @@ class _LoadCheck:
         self.installation, self._python = Installation(wheel, graph, run.runtime.workers), Interpreter(wheel.name, run)
         self._found: dict[Finding, None] = {}
         #: For each file and cause: the unbound symbols, each with the first entry point that loaded the file.
-        self._symbols: defaultdict[tuple[str, _LoadReason], dict[str, Binary]] = defaultdict(dict)
+        self._symbols: defaultdict[tuple[str, _UnboundReason], dict[str, Binary]] = defaultdict(dict)
         self._stubs: dict[str, None] = {}
 
     def load(self, process: LoadPlan) -> Transcript:
@@ -151,7 +151,7 @@ class _LoadCheck:
                 name = f"{symbol.name}@{symbol.version}" if symbol.version else symbol.name
                 self._symbols[label, cause].setdefault(name, entry_point)
 
-    def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> _LoadReason | None:
+    def _classify_unbound(self, symbol: Unbound, process: LoadPlan) -> _UnboundReason | None:
         """Classify a symbol that the loader could not bind. Return None if the interpreter defines it."""
         entry_point, binary = process.entry_point, self.installation.binary(symbol.file)
         stubs = [name for name, file in process.outside.items() if file is None and name not in process.optional]
@@ -163,10 +163,10 @@ class _LoadCheck:
             return None
         if stubs:
             self._stubs.update(dict.fromkeys(stubs))
-            return _LoadReason.STUBBED
+            return _UnboundReason.STUBBED
         if not symbol.version and self._preloads.may_bind_late(entry_point.key) and symbol.name in self._exports:
-            return _LoadReason.UNLINKED
-        return _LoadReason.NOT_IN_PYTHON if is_python else _LoadReason.UNDEFINED
+            return _UnboundReason.UNLINKED
+        return _UnboundReason.NOT_IN_PYTHON if is_python else _UnboundReason.UNDEFINED
 
     @cached_property
     def _exports(self) -> set[str]:
@@ -181,12 +181,12 @@ class _LoadCheck:
                 "symbols": tuple(sorted(starts)),
                 "chain": self._chain(starts[min(starts)], label),
             }
-            if cause is _LoadReason.STUBBED:
+            if cause is _UnboundReason.STUBBED:
                 trusted |= starts.keys()
-            elif cause is _LoadReason.UNLINKED:
+            elif cause is _UnboundReason.UNLINKED:
                 message = f"{label} loads only after another of the wheel's files, which it does not link, has defined"
                 yield warning(Code.UNLINKED_SYMBOL, message, **evidence)
-            elif cause is _LoadReason.NOT_IN_PYTHON:
+            elif cause is _UnboundReason.NOT_IN_PYTHON:
                 message = f"{label} needs symbols that {self._python.name} does not define"
                 yield error(Code.UNDEFINED_SYMBOL, message, remedy="rebuild it with the Python of its tag", **evidence)
             else:
