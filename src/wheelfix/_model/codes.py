@@ -169,6 +169,10 @@ class Code(str, Enum):
         "A library's [licence](sbom.md#which-licence) is copyleft, or none is declared and its text mentions one. "
         "Read the terms"
     )
+    CANNOT_VENDOR = "cannot-vendor", "E", "A copy of the library cannot work, as with Open MPI and libjvm"
+    DEFERS_TO_SYSTEM = "defers-to-system", "N", "The user's own library is used where there is one, else the copy"
+    OPENED_BY_NAME = "opened-by-name", "N", "Code opens a vendored library by its old name, and gets the same copy"
+    BUILD_PATH_IN_TEXT = "build-path-in-text", "W", "A CMake or pkg-config file holds a vendored library's build path"
 
     # The tag
     TAG_OUT_OF_REACH = "tag-out-of-reach", "E", "The wheel cannot have the tag asked for"
@@ -276,6 +280,10 @@ class Code(str, Enum):
         "Never reported, since programs stay where they are. `--ignore` and `--fail-on` accept it"
     )
     COPIED_ACROSS_SCHEMES = "copied-across-schemes", "N", "A library ships in two schemes"
+    INPUT_MOVED = "input-moved", "N", "An input that its output replaces was moved to a subfolder"
+    OUTRANKED_OUTPUT = "outranked-output", "W", "An installer would take the input, which lies beside its output"
+    PUBLISHED_WHEEL = "published-wheel", "N", "A wheel in a folder has a portable tag, so it is copied unchanged"
+    SDIST_SKIPPED = "sdist-skipped", "N", "`check --pypi` does not check a source distribution"
 
     # check, doctor and lddtree
     PYPI_NAME = "pypi-name", "E", (
@@ -333,6 +341,11 @@ class Code(str, Enum):
     TESTED_IN_SYSROOT = "tested-in-sysroot", "W", "The test could see the build's files"
     NEWER_THAN_CLAIMED = "newer-than-claimed", "N", "The root's glibc or Python is newer than the wheel's claim"
     NOT_TESTED = "not-tested", "N", "`--test` met a dry run, or a wheel that is not for Linux"
+    STAND_IN = "stand-in", "N", "A library that the wheel leaves out had a stand-in, so calls into it were not tested"
+    STAND_IN_CALLED = "stand-in-called", "E", "The test called into a stand-in"
+    LENT = "lent", "N", "The test used libraries or devices of this machine"
+    IMPORT_SKIPPED = "import-skipped", "N", "An optional extension module was not imported"
+    DAMAGED_CACHE = "damaged-cache", "N", "A cached sysroot was damaged, and was fetched again"
 
     # The machine and the options
     USAGE = "usage", "E", "An option or setting is wrong"
