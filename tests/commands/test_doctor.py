@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import SUFFIX, environment, need, rpath, runpath, sh
+from support.lab import PYTHON, SUFFIX, environment, need, rpath, runpath, sh
 
 OPEN = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
 
@@ -281,6 +281,56 @@ def test_a_python_that_is_none_and_a_module_without_a_binary_are_wrong_usage(lab
     lab.misuse("doctor", "textwrap", naming=["textwrap", "no binary"])
     lab.misuse("doctor", "json", naming=["json", "no binary"])
     lab.misuse("doctor", "_ssl", "--python", need("false"), naming=[need("false")], hint=["--python"])
+
+
+@pytest.fixture
+def venv(lab):
+    """An environment with a distribution whose package has a top-level extension module, and with a sound one."""
+    folder = lab.folder / "venv"
+    sh(sys.executable, "-m", "venv", "--without-pip", folder)
+    files = {"directory/__init__.py": "import native", f"native{SUFFIX}": lab.chain()}
+    lab.install(lab.wheel(files, name="py_directory"), lab.wheel(lab.extension("1", name="sound.so"), name="sound"))
+    shutil.copytree(lab.platlib, folder / "lib" / PYTHON / "site-packages", dirs_exist_ok=True)
+    return folder
+
+
+def examined(lab, *arguments):
+    files = json.loads(lab.run("doctor", "--json", *arguments).stdout)["files"]
+    return {file["path"].partition("site-packages/")[2]: file["status"] for file in files}
+
+
+def test_a_package_a_distribution_and_an_environment_lead_to_their_modules(lab, venv):
+    assert set(examined(lab, "venv").values()) == {"passed"}
+    (lab.build / "lib/libinner.so.2").unlink()
+    for name in ("directory", "py-directory", "Py_Directory"):
+        assert examined(lab, name, "--python", venv) == {f"native{SUFFIX}": "failed"}
+    assert examined(lab, "venv") == {f"native{SUFFIX}": "failed", f"sound/native{SUFFIX}": "passed"}
+    assert lab.run("doctor", venv).returncode == 1
+    lab.assert_said("libinner.so.2 is missing", "1 of 2 extension modules", venv / "bin/python")
+    assert lab.run("doctor", "--json", "py-absent", "--python", venv).returncode == 1
+    lab.assert_found("module-not-found", naming=["py-absent", "distribution"])
+
+
+def test_an_environment_that_outlived_its_python(lab, venv):
+    package = venv / "lib" / PYTHON / "site-packages/sound"
+    old = shutil.copy(package / f"native{SUFFIX}", package / "native.cpython-38-x86_64-linux-gnu.so")
+    assert lab.run("doctor", venv).returncode == 0
+    (package / f"native{SUFFIX}").unlink()
+    assert lab.run("doctor", "--json", venv).returncode == 1
+    lab.assert_found("wrong-interpreter", file=old)
+    (venv / "bin/python").unlink()
+    assert lab.run("doctor", "--json", venv).returncode == 1
+    lab.assert_found("unreadable", naming=["bin/python"])
+
+
+@pytest.mark.parametrize(("metadata", "severity"), [("Requires-Dist: base\n", "warning"), ("", "error")])
+def test_a_library_that_a_requirement_installs_may_be_loaded_by_it(lab, venv, metadata, severity):
+    library = lab.library("base/libbase.so")
+    plugin = lab.wheel(lab.extension("1", library, name="plugin.so"), name="plugin", metadata=metadata)
+    lab.install(plugin, lab.wheel({"base/libbase.so": library}, name="base"))
+    shutil.copytree(lab.platlib, venv / "lib" / PYTHON / "site-packages", dirs_exist_ok=True)
+    assert lab.run("doctor", "--json", venv).returncode == (severity == "error")
+    lab.assert_found("missing-library", library="libbase.so", severity=severity, hint=["import base first"])
 
 
 def links(branches):

@@ -1,12 +1,24 @@
-"""doctor: explain why a file or module does not load on this machine, in this environment."""
+"""doctor: explain why a file, a module or the modules of an environment do not load on this machine."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 
 from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
+from wheelfix._commands.doctor.modules import (
+    TAGGED,
+    has_init_function,
+    is_environment,
+    modules_of_environment,
+    modules_of_name,
+    owners_of,
+    wrong_python,
+)
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
 from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.doctor.tree import Report, report
@@ -17,25 +29,28 @@ from wheelfix._loader.host import Host
 from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Search
 from wheelfix._model.codes import Code
-from wheelfix._model.errors import RefusedError, usage
-from wheelfix._model.findings import Finding, error
+from wheelfix._model.errors import RefusedError
+from wheelfix._model.findings import Finding, error, has_errors
 from wheelfix._model.options import Options
-from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC, MUSL, is_for_android, libc_of
-from wheelfix._provenance.environment import interpreter
-from wheelfix._runtime.paths import exists, files_under, is_file, real_path
+from wheelfix._provenance.environment import Environment, interpreter
+from wheelfix._runtime.paths import is_file, real_path
+from wheelfix._wheel.metadata import values
+from wheelfix._wheel.requirements import parse_requirement
 
-_TAGGED = re.compile(r"\.(?:cpython|pypy|graalpy)[\w-]*\.so$")
-_LIBRARY = re.compile(r"\.so(?:\.\d+)*$")
+#: A module's name, or a distribution's.
+_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+_FILE_SUFFIX = re.compile(r"\.(?:so(?:\.\d+)*|whl)$")
 
 
 def doctor(given: str, run: Run) -> list[Report]:
-    """Return one report for a file or extension module, or one for each extension module of a package."""
+    """Return one report for a file, or one for each extension module of a package, distribution or environment."""
     environ = run.runtime.environ
-    is_name = all(part.isidentifier() for part in given.split(".")) and not _LIBRARY.search(given)
-    if is_name and not is_file(given):
+    if is_environment(given):
+        return _diagnose_environment(given, environ)
+    if _NAME.fullmatch(given) and not _FILE_SUFFIX.search(given) and not is_file(given):
         python = ask_python(interpreter(run.options.python, environ), environ, given)
-        paths = _extension_modules(given, python)
+        paths = modules_of_name(given, python)
     else:
         elf = read_binary(given, given)
         if elf.is_program:
@@ -46,53 +61,36 @@ def doctor(given: str, run: Run) -> list[Report]:
     return [examiner.examine(given, path, must_import=path == python.origin) for path in paths]
 
 
-def _extension_modules(module: str, python: Python) -> list[str]:
-    """Return the extension modules that a module or package name stands for."""
-    if python.origin is None:
-        raise RefusedError(_not_found(module, python))
-    paths = [python.origin] if python.origin.endswith(".so") else []
-    files = [path for top in python.folders for path in sorted(files_under(top), key=os.path.split)]
-    paths += [path for path in files if _is_module(path, python)]
-    if not paths:
-        if foreign := sorted(filter(_TAGGED.search, map(os.path.basename, files))):
-            raise RefusedError(_wrong_python(foreign, python))
-        what = {"built-in": "is built into the interpreter"}.get(python.origin, "has no extension module")
-        raise usage(f"{module} {what}, so there is no binary to examine", "name the module or file that fails")
-    return list(dict.fromkeys(os.path.join(os.getcwd(), path) for path in paths))
+def _diagnose_environment(given: str, environ: Mapping[str, str]) -> list[Report]:
+    """Examine every extension module that is installed in an environment, with its own Python."""
+    program = os.path.join(given, "bin/python")
+    if not is_file(program):
+        message = f"{program} is missing or leads nowhere, so nothing in {given} can be imported"
+        remedy = "install the Python that the environment was made from, or make the environment again"
+        raise RefusedError(error(Code.UNREADABLE, message, file=program, remedy=remedy))
+    python = ask_python(program, environ)
+    examiner, installed = _LibraryExaminer(python), Environment([site for site in python.path if site])
+    reports = [examiner.examine(given, path, must_import=False) for path in modules_of_environment(python)]
+    empty = Report(input=given, path=given, status="passed", python=python.name)
+    return [_allowing_preloads(one, installed) for one in reports] or [empty]
 
 
-def _is_module(path: str, python: Python) -> bool:
-    stem, _, suffix = os.path.basename(path).partition(".")
-    if suffix != "so":
-        return f".{suffix}" in python.suffixes and stem.isidentifier()
-    try:
-        return _has_init_function(path, read_binary(path, path))
-    except RefusedError as refusal:
-        # A file that cannot be read may be a module, so it gets a report.
-        return isinstance(refusal.__cause__, OSError) and exists(path)
+def _allowing_preloads(result: Report, installed: Environment) -> Report:
+    """Make a warning of a missing library that a requirement installs, since importing that first loads it.
 
-
-def _has_init_function(path: str, elf: Elf) -> bool:
-    folder, name = os.path.split(path)
-    stem = os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
-    # The init function of a non-ASCII module has a Punycode name.
-    return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in ("PyInit_", "PyModExport_"))
-
-
-def _not_found(module: str, python: Python) -> Finding:
-    start, folders = f"{module.rpartition('.')[2]}.", python.folders or ([] if "." in module else python.path)
-    paths = (os.path.join(folder, name) for folder in folders for name in Host().listing(folder or "."))
-    if foreign := [path for path in paths if os.path.basename(path).startswith(start) and path.endswith(".so")]:
-        return _wrong_python(foreign, python)
-    message = f"{module} is neither a file nor a module that {python.name} can find"
-    return error(Code.MODULE_NOT_FOUND, message, remedy="check the name, or name another interpreter with --python")
-
-
-def _wrong_python(paths: list[str], python: Python) -> Finding:
-    message = f"{python.name} does not import {abbreviate(paths)}: the suffix is another Python's"
-    details = (f"it imports {', '.join(f'*{suffix}' for suffix in python.suffixes)}",)
-    remedy = "install the build for this Python, or name the other interpreter with --python"
-    return error(Code.WRONG_INTERPRETER, message, file=paths[0], details=details, remedy=remedy)
+    An extension for PyTorch, for one, has no search path to libtorch.
+    """
+    if not any(finding.code == Code.MISSING_LIBRARY for finding in result.findings):
+        return result
+    owners = owners_of(result.path or "", installed)
+    lines = (parse_requirement(line) for owner in owners for line in values(owner.metadata, "Requires-Dist"))
+    required = filter(None, (installed.get(canonicalize_name(line.name)) for line in lines if line))
+    supplied = {library for distribution in required for library in distribution.libraries}
+    findings = tuple(
+        replace(f, severity="warning") if f.code == Code.MISSING_LIBRARY and f.library in supplied else f
+        for f in result.findings
+    )
+    return replace(result, status="failed" if has_errors(findings) else "passed", findings=findings)
 
 
 def _diagnose_program(given: str, elf: Elf, environ: Mapping[str, str]) -> Report:
@@ -143,7 +141,7 @@ class _LibraryExaminer:
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
-        if must_import and not _has_init_function(path, elf):
+        if must_import and not has_init_function(path, elf):
             message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
             findings.append(error(Code.MISSING_ENTRY_POINT, message, file=path, remedy=remedy))
@@ -160,5 +158,5 @@ class _LibraryExaminer:
         elif libc_of(elf) is MUSL and search.libc is not MUSL:
             message = f"{path} is built for musl, and {python.name} for {search.libc}"
             yield error(Code.WRONG_PLATFORM, message, file=path, remedy="install a manylinux build")
-        elif (match := _TAGGED.search(path)) and match[0] not in python.suffixes:
-            yield _wrong_python([path], python)
+        elif (match := TAGGED.search(path)) and match[0] not in python.suffixes:
+            yield wrong_python([path], python)

@@ -15,11 +15,11 @@ SUMMARIES = {
     "show": "tell what a repair would do, and what keeps the tag from being older",
     "check": "tell whether wheels, as they stand, are true to their tags",
     "test": "run wheels on the oldest system that they claim; this is no security sandbox",
-    "doctor": "tell why a binary or a module does not load on this machine",
+    "doctor": "tell why a binary, a package or an environment does not load on this machine",
     "lddtree": "print a binary's libraries, with the rule that found each",
 }
 _OPERANDS = {
-    "doctor": ("FILE|MODULE", 1, "a shared library, a program, or the name of a module"),
+    "doctor": ("WHAT", 1, "a shared library, a program, the name of a module or distribution, or an environment"),
     "lddtree": ("FILE", 1, "a shared library or a program"),
 }
 

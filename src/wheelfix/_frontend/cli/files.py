@@ -1,4 +1,4 @@
-"""Run and report the commands that take one installed file: doctor and lddtree."""
+"""Run and report the commands that take installed files: doctor and lddtree."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from wheelfix._commands.doctor.tree import Branch, Report, lddtree
 from wheelfix._commands.run import Run
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.text import Session, field
+from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import Finding
 from wheelfix._model.text import count
@@ -45,13 +46,16 @@ def _json_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
 def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
     style, python = session.style, reports[0].python
     failed = [report for report in reports if report.status == "failed"]
-    printed: set[Finding] = set()
-    for report in reports if style.verbose or len(reports) == 1 else failed:
+    printed: set[object] = set()
+    for report in reports if style.verbose or len(reports) == 1 else [one for one in reports if one.findings]:
         yield Line(report.path or report.input, style="bold")
         yield from _tree(report.needs, "  ", True) if style.verbose else ()
         # The modules of a package often fail on the same library.
-        yield from style.findings((finding for finding in report.findings if finding not in printed), "  ")
-        printed.update(report.findings)
+        fresh = [finding for finding in report.findings if style.verbose or _cause(finding) not in printed]
+        yield from style.findings(fresh, "  ")
+        if again := dict.fromkeys(f.library or f.file or "" for f in report.findings if f not in fresh):
+            yield Line("  ", f"as above, for {', '.join(again)}")
+        printed.update(map(_cause, report.findings))
     where = f"in {python}" if python else "on this machine"
     if len(reports) > 1:
         where += f": {len(failed) or 'all'} of {count(len(reports), 'extension module')}"
@@ -59,6 +63,11 @@ def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
         yield field("fails", where, "error")
     else:
         yield field("loads", f"{where}; every library, version and symbol is there")
+
+
+def _cause(finding: Finding) -> object:
+    """Return a value that is equal for the findings of several modules that one fix cures."""
+    return (finding.library, finding.severity, finding.remedy) if finding.code == Code.MISSING_LIBRARY else finding
 
 
 def _tree(branches: Sequence[Branch], indent: str, verbose: bool) -> Iterator[Line]:
