@@ -282,3 +282,12 @@ def test_a_variant_label_is_kept_through_a_repair_and_is_not_for_pypi(lab):
 def test_a_label_without_variant_json_is_a_wrong_file_name(lab):
     wheel = compiled(lab)
     lab.refuse_with("bad-name", wheel.rename(wheel.with_name(f"{wheel.stem}-copy.whl")))
+
+
+def test_a_source_distribution_is_passed_over_with_a_note(lab):
+    wheel = lab.wheel({"pkg.py": ""}, tag="py3-none-any", pure=True)
+    (sdist := wheel.with_name("pkg-1.0.tar.gz")).write_bytes(b"")
+    assert lab.run("check", "--pypi", wheel, sdist).returncode == 0
+    lab.assert_said("source distribution", "2 files: 1 passed, 1 skipped")
+    assert lab.codes("check", sdist, "--pypi") == {"sdist-skipped"}
+    assert lab.run("check", sdist).returncode == lab.run("check", "--pypi", "absent.tar.gz").returncode == 1

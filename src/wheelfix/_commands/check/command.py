@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from wheelfix._commands.as_it_stands import installed_resolver
 from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.check.load.bind import load_check
 from wheelfix._commands.check.preloads import Preloads, supplied_by_others
@@ -17,21 +18,18 @@ from wheelfix._loader.search import after_origin
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error, has_errors, note, warning
-from wheelfix._model.options import Options
 from wheelfix._model.results import CheckResult
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.tags import Tag, linux_tags, parse_tag
-from wheelfix._provenance.environment import Distributions
 from wheelfix._provenance.history import read_history
+from wheelfix._runtime.paths import is_file
 from wheelfix._stages.inspect.instructions import read_instructions
 from wheelfix._stages.inspect.stage import with_opened_libraries
 from wheelfix._stages.judge.hazards import judge_instructions
 from wheelfix._stages.judge.python_abi import faults_as_tagged
 from wheelfix._stages.judge.verdict import Verdict, judge
-from wheelfix._stages.resolve.policy import InstalledPolicy, review_patterns
-from wheelfix._stages.resolve.resolver import Resolver
+from wheelfix._stages.resolve.policy import review_patterns
 from wheelfix._stages.resolve.review import review_libraries, review_missing
-from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import identify
 from wheelfix._stages.resolve.unbound import review_installed_symbols
 from wheelfix._stages.rewrite.dedupe import judge_copies
@@ -52,6 +50,9 @@ _MISSING_REMEDY = "repair the wheel; or, if users get it elsewhere, say so with 
 
 def check(item: WheelInput, run: Run) -> CheckResult:
     """Resolve and judge a wheel without changing it."""
+    if run.options.pypi and item.path.endswith((".tar.gz", ".zip")) and is_file(item.path):
+        skipped = note(Code.SDIST_SKIPPED, "it is a source distribution, which is not checked; `twine check` reads it")
+        return CheckResult(input=Path(item.path), status="passed", findings=(skipped,))
     loads = run.options.load or run.options.oldest
     if loads:
         # A wrong --sysroot is wrong usage, whether or not this wheel has anything to load.
@@ -96,13 +97,8 @@ def _check_binaries(wheel: Wheel, run: Run, findings: list[Finding]) -> tuple[Ta
     history = read_history(wheel)
     options = history.applied_to(run.options)
     target, foreign = identify(wheel)
-    # What is installed here counts only where the user points at it.
-    installed = run.distributions if options.python or options.provided_by else Distributions(list)
-    # Nothing is vendored here, so only the options that leave libraries out apply.
-    left_out = Options(exclude=options.exclude, deny=options.deny, provided_by=options.provided_by)
-    sharing = Sharing(wheel, target.arch, left_out, installed, run.machine)
-    policy = InstalledPolicy(target, left_out, history, sharing)
-    resolver = Resolver(wheel, policy, search=None)
+    resolver = installed_resolver(wheel, target, history, options, run.distributions, run.machine)
+    policy, sharing = resolver.policy, resolver.policy.sharing
     graph, ambiguities = resolver.resolve()
     findings += [*review_libraries(graph, policy), *review_patterns(graph, policy)]
     # wheelfix records all that it leaves out, so in a wheel that it repaired any other absent library is missing.
