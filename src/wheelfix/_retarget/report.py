@@ -10,6 +10,7 @@ from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag
 from wheelfix._retarget.obstacles import Obstacle, ObstaclesByFile, chosen_rules
+from wheelfix._retarget.runtimes import RUNTIMES
 
 _REBUILD = "rebuild it on the older system, or ask for a later tag with --plat"
 
@@ -26,7 +27,9 @@ def refusals(graph: Graph, found: ObstaclesByFile, tag: Tag) -> Iterator[Finding
         for library, group in unreplaceable.items():
             floors = [obstacle.floor for obstacle in group]
             reach = "" if None in floors else f"; these need {tag._replace(minor=max(filter(None, floors)))}"
-            remedy = f"ship a private copy with --vendor {library}" if library and not is_libc(library) else _REBUILD
+            # A runtime is vendored unasked, so where this refusal is seen, that did not help.
+            may_help = library and not is_libc(library) and library not in RUNTIMES
+            remedy = f"ship a private copy with --vendor {library}" if may_help else _REBUILD
             remedies = {rule.remedy for obstacle in group for rule in obstacle.rules if rule.remedy}
             yield error(
                 Code.CANNOT_RETARGET,

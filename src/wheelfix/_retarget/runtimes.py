@@ -5,7 +5,7 @@ and glibc opens the system's libgcc_s by name to unwind a thread.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from wheelfix._elf.edit import NO_EDIT, Edit, LibraryVersion
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, STB_WEAK, Import
@@ -21,6 +21,8 @@ from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
 from wheelfix._stages.rewrite.pending import PendingFiles
 
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"
+#: The system libraries that --retarget vendors by itself, where a wheel needs a newer one than the tag allows.
+RUNTIMES = (LIBSTDCXX, LIBGCC, "libz.so.1")
 _OUTSIDE_THE_WHEEL = (LibrarySource.EXCLUDED, LibrarySource.SHARED, LibrarySource.DRIVER)
 
 
@@ -44,6 +46,12 @@ def make_private(pending: PendingFiles, distribution: str, keep_name: Sequence[s
     return findings
 
 
+def possible_runtimes(graph: Graph, libraries: Collection[str | None]) -> list[str]:
+    """List the runtimes among these libraries of which the wheel could have a private copy."""
+    runtimes = (name for name in RUNTIMES if name in libraries)
+    return [name for name in runtimes if name != LIBSTDCXX or not any(_outside_cxx_calls(graph))]
+
+
 def _refusal(message: str, library: str, remedy: str, **evidence: object) -> Finding:
     return error(Code.CANNOT_RETARGET, message, library=library, remedy=remedy, **evidence)
 
@@ -64,10 +72,10 @@ def _refusals(graph: Graph, copy: Binary, copies: list[Binary], keep_name: Seque
         message = f"{copy.path} has no symbol versions, so it cannot be kept apart from the system's copy"
         yield _refusal(message, name, "link with -static-libstdc++ instead")
     elif name == LIBSTDCXX:
-        yield from _outside_cxx_calls(graph, copy)
+        yield from _outside_cxx_calls(graph)
 
 
-def _outside_cxx_calls(graph: Graph, runtime: Binary) -> Iterator[Finding]:
+def _outside_cxx_calls(graph: Graph) -> Iterator[Finding]:
     """Refuse each file that calls C++ code outside the wheel, since that code runs on the system's runtime."""
     shipped, chains = graph.shipped(), graph.chains()
     defined: set[str] | None = None
