@@ -386,17 +386,6 @@ def test_an_aarch64_program_and_library_run_on_2_17(lab, cached):
     assert_sound(lab.platlib / "pkg/tool", *lab.platlib.rglob("*.so"))
 
 
-def test_a_refusal_says_whether_retargeting_would_help(lab):
-    def remedy(module, glibc):
-        (refusal,) = findings(lab, "tag-out-of-reach", "repair", lab.wheel(module), *plat(glibc)[1:])
-        return refusal.get("remedy")
-
-    assert re.search("--retarget.*manylinux_2_17_x86_64", remedy(mixed(lab), "2.28"))
-    assert remedy(lab.referring_to("__rseq_size"), "2.28") is None
-    partly = lab.extension("answer() + !twalk_r", "-lm", prelude=MIXED + "void twalk_r(), *p = twalk_r;")
-    assert re.search("manylinux_2_31_x86_64.*twalk_r", remedy(partly, "2.28"))
-
-
 def test_show_says_how_far_retargeting_reaches(lab):
     wheel = lab.wheel(mixed(lab))
     (hint,) = findings(lab, "retarget-hint", "show", wheel)

@@ -80,12 +80,14 @@ def test_the_nonshared_library_is_reproducible_and_has_its_licence(lab, old_root
 
 
 @pytest.mark.parametrize("archive", [b"", b"!<arch>\n/               0", b"!<thin>\n"])
-def test_without_a_static_libstdcxx_the_symbols_and_both_ways_out_are_named(lab, archive):
+def test_without_a_static_libstdcxx_a_private_one_ships_or_the_symbols_and_the_compiler_are_named(lab, archive):
     (lab.folder / "libstdc++.a").write_bytes(archive)
     wheel, env = lab.wheel(lab.extension("answer()", prelude=PATHS, cc="g++")), {"CC": f"gcc -B{lab.folder}/"}
-    ways = ["CC", "--vendor libstdc++.so.6"]
-    refusal = lab.refuse_with("cannot-retarget", wheel, "--retarget", env=env, file=MODULE, hint=ways)
+    options = ["--retarget", "--exclude", "libstdc++*"]
+    refusal = lab.refuse_with("cannot-retarget", wheel, *options, env=env, file=MODULE, hint=["CC"])
     assert "_ZNSt3pmr20get_default_resourceEv" in refusal["symbols"]
+    if not archive:
+        assert "private-runtime" in lab.codes("show", wheel, "--retarget", env=env)
 
 
 def test_a_compiler_that_is_older_than_the_builds_is_named_as_the_cause(lab):

@@ -126,12 +126,34 @@ def test_passing_cxx_objects_out_of_the_wheel_is_refused(lab):
     lab.refuse_with("cannot-retarget", plain, *PRIVATE, "--keep-name", "libstdc++*", hint=["--keep-name"])
 
 
-def test_cxx_that_no_rule_lowers_is_pointed_to_the_private_runtime(lab):
-    symbol = "_ZNSt7codecvtIDiDu11__mbstate_tE2idE"
-    wheel = lab.wheel(lab.referring_to(symbol, "-lstdc++"))
-    lab.refuse_with("cannot-retarget", wheel, "--retarget", symbols=[symbol], hint=["--vendor libstdc++.so.6"])
+def test_cxx_that_no_rule_lowers_gets_a_private_runtime_unasked(lab):
+    wheel = lab.wheel(lab.referring_to("_ZNSt7codecvtIDiDu11__mbstate_tE2idE", "-lstdc++"))
+    assert "libstdc++.so.6" in vendored(lab.repair(wheel, "--retarget"))
+    lab.refuse_with("private-runtime", wheel, "--retarget", "--fail-on", "private-runtime", library="libstdc++.so.6")
     lab.run("show", wheel, "--json")
-    lab.assert_found("retarget-hint", naming=["--vendor libstdc++.so.6"])
+    lab.assert_found("retarget-hint", naming=["--plat manylinux_2_17_x86_64"])
+
+
+def test_zlib_is_added_only_where_the_tag_needs_it(lab, old_root):
+    plat = ["--retarget", "--plat", "manylinux2014_x86_64"]
+    lab.wheel(lab.referring_to("crc32_z", "-l:libz.so.1"), name="pkg")
+    lab.wheel(lab.referring_to("crc32", "-l:libz.so.1"), name="plain")
+    assert lab.run("repair", "in", "-w", lab.out, *plat).returncode == 0, lab.said
+    new, plain = sorted(lab.out.iterdir())
+    assert "libz.so.1" in vendored(new) and "libz.so.1" not in vendored(plain)
+    lab.deploy(new)
+    assert lab.answer_in(old_root("2.17")) == "1"
+
+
+def test_an_array_of_impossible_length_needs_no_private_runtime(lab, old_root):
+    source = """#include <new>
+        volatile long length = -1; int *volatile kept;
+        int attempt() { try { kept = new int[length]; } catch (std::bad_alloc &) { return 42; } return 0; }"""
+    wheel = lab.wheel(lab.extension("attempt()", prelude=source, cc="g++"))
+    repaired = lab.repair(wheel, "--retarget", "--plat", "manylinux2014_x86_64")
+    assert "libstdc++.so.6" not in vendored(repaired)
+    lab.deploy(repaired)
+    assert lab.answer_in(old_root("2.17")) == "42"
 
 
 def test_threads_work_in_a_program_that_never_names_libpthread(lab, old_root):

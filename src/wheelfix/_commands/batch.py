@@ -33,14 +33,16 @@ class Tolerance(NamedTuple):
     no_binaries: bool = False
     #: A --plat for another processor or C library is not applied, rather than refused.
     other_platform: bool = False
-    #: A wheel that needs no repair and has true tags is copied, even if it qualifies for an older tag.
-    modest_tags: bool = False
+    #: A wheel with a portable tag is its publisher's work, and is rewritten only for the sake of that tag.
+    published: bool = False
+    #: The wheel moves to a subfolder if its output is written beside it.
+    movable: bool = False
     #: A pure wheel does not get the libraries of --include.
     no_includes: bool = False
 
 
 #: A wheelhouse holds other people's wheels too.
-IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, modest_tags=True, no_includes=True)
+IN_A_FOLDER = Tolerance(no_binaries=True, other_platform=True, published=True, movable=True, no_includes=True)
 
 
 class WheelInput(NamedTuple):
@@ -50,6 +52,8 @@ class WheelInput(NamedTuple):
     tolerance: Tolerance = Tolerance()
     #: For a folder that yields no wheels, the error message.
     problem: str | None = None
+    #: The arguments of the command line that it comes from, so that a hint can give a whole command.
+    command: tuple[str, ...] = ()
 
 
 class Failure(NamedTuple):
@@ -64,7 +68,7 @@ Outcome = WheelResult | Failure
 
 
 def expand(paths: Iterable[str]) -> list[WheelInput]:
-    """List the wheels that these files and folders stand for, each once."""
+    """List the wheels that these files and folders stand for, each once. Naming a wheel outweighs its folder."""
     inputs: dict[str, WheelInput] = {}
     for path in paths:
         found = [WheelInput(path)]
@@ -76,7 +80,10 @@ def expand(paths: Iterable[str]) -> list[WheelInput]:
             except OSError as cause:
                 found = [WheelInput(path, problem=f"cannot read the folder {path}: {cause.strerror}")]
         for item in found:
-            inputs.setdefault(os.path.normpath(item.path), item)
+            folder, name = os.path.split(os.path.normpath(item.path))
+            key = os.path.join(os.path.realpath(folder), name)
+            if key not in inputs or (item.path == path and inputs[key].tolerance == IN_A_FOLDER):
+                inputs[key] = item
     return list(inputs.values())
 
 

@@ -6,9 +6,8 @@ from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import ANDROID_REMEDY
-from wheelfix._platforms.tags import best_tag
 from wheelfix._stages.plan.stage import Plan
-from wheelfix._stages.resolve.target import Target
+from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.pypi_rules import archive_violations
 from wheelfix._wheel.wheel import Wheel
 
@@ -26,6 +25,8 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
         if not tolerance.no_binaries:
             raise RefusedError(error(Code.OTHER_SYSTEM, message, remedy=remedy))
         return note(Code.OTHER_SYSTEM, message)
+    if tolerance.published and wheel.name.platforms == ("any",) and _suits_any_system(wheel):
+        return note(Code.PUBLISHED_WHEEL, "it is for any platform on purpose, so it is copied as it is")
     if wheel.binaries or (options.include and not tolerance.no_includes):
         return None
     message = f"{wheel.name} has no binaries"
@@ -41,17 +42,20 @@ def nothing_to_repair(wheel: Wheel, tolerance: Tolerance, options: Options) -> F
     return note(Code.PURE_WHEEL, message)
 
 
-def should_copy_unchanged(wheel: Wheel, plan: Plan, target: Target, tolerance: Tolerance, options: Options) -> bool:
+def _suits_any_system(wheel: Wheel) -> bool:
+    """Tell whether the binaries are helpers for the code to choose from: static ones, or some for each processor."""
+    binaries = wheel.binaries
+    if not binaries or any(is_extension(place, elf) for place, elf in binaries.items()):
+        return False
+    is_static = all(elf.is_program and not elf.needed for elf in binaries.values())
+    return is_static or len({elf.arch for elf in binaries.values()}) > 1
+
+
+def should_copy_unchanged(wheel: Wheel, plan: Plan, options: Options) -> bool:
     """Tell whether the plan changes so little that the input should be copied byte for byte."""
     old, new = wheel.name, plan.manifest.name
     if not plan.manifest.same_files or options.zip_compression_level is not None:
         return False
-    if not tolerance.modest_tags:
-        if (old.stem, set(old.tags)) != (new.stem, set(new.tags)) or plan.adds_provenance:
-            return False
-        return not archive_violations(wheel)
-    # One more tag is not worth changing the hash of someone else's wheel.
-    claimed = best_tag(old.platforms)
-    reaches_far_enough = not target.wanted or bool(claimed and claimed.minor <= target.wanted.minor)
-    asked = options.exclude or options.allow_execstack or options.disable_isa_ext_check
-    return set(old.tags) <= set(new.tags) and reaches_far_enough and not (plan.adds_provenance and asked)
+    if (old.stem, set(old.tags)) != (new.stem, set(new.tags)) or plan.adds_provenance:
+        return False
+    return not archive_violations(wheel)

@@ -1,6 +1,7 @@
 """repair: the pipeline, from a wheel to a verified draft."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -52,19 +53,21 @@ class Proposal(NamedTuple):
     findings: list[Finding]
     #: Warnings about what may go wrong on users' machines. A refusal omits them.
     hazards: list[Finding]
-    #: None where an earlier stage has refused the wheel.
+    #: None where an earlier stage has refused the wheel, or it is left as its publisher made it.
     plan: Plan | None = None
     #: None also where a copy of the input serves as well.
     manifest: Manifest | None = None
     added: tuple[AddedFile, ...] = ()
 
 
-def repair(item: WheelInput, run: Run) -> tuple[RepairResult, Draft | None]:
-    """Repair one wheel. Renaming the draft into place is left to the caller, and a dry run has none."""
+def repair(
+    item: WheelInput, run: Run, choose: Callable[[Wheel, WheelInput, Run], Proposal]
+) -> tuple[RepairResult, Draft | None]:
+    """Repair one wheel as `choose` proposes. The caller renames the draft into place, and a dry run has none."""
     with unchanged_input(item.path), open_wheel(item.path, run.runtime) as wheel:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             return _write(wheel, None, None, [reason, *wheel.findings], run)
-        proposal = propose(wheel, item.tolerance, run)
+        proposal = choose(wheel, item, run)
         refuse_on_errors(proposal.findings)
         graph, findings = proposal.verdict.graph, [*proposal.findings, *proposal.hazards]
         with unchanged_libraries(graph, run.host, run.digests):
@@ -107,7 +110,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     layout = add_redirection_tables(layout, graph, resources)
     record = decisions_to_record(graph, verdict.waived._asdict(), graph.differences, resources.recorded(graph))
     plan = findings.collect(make_plan(wheel, tagging.name, graph, layout, inspection, record, history, run.epoch))
-    if should_copy_unchanged(wheel, plan, target, tolerance, run.options):
+    if should_copy_unchanged(wheel, plan, run.options):
         return proposal._replace(plan=plan)
     added = added_files(wheel, plan.manifest, inspection.licences.values())
     return proposal._replace(plan=plan, manifest=plan.manifest, added=added)
@@ -175,12 +178,13 @@ def _write(
 
 def _with_contents(result: RepairResult, wheel: Wheel, proposal: Proposal) -> RepairResult:
     """Add the output's tag, and what was added, moved and patched."""
-    assert proposal.plan is not None
-    tag, layout = best_tag((proposal.manifest or wheel).name.platforms), proposal.plan.layout
+    tag = best_tag((proposal.manifest or wheel).name.platforms)
+    result = replace(result, tag=str(tag) if tag else None, reaches=tag.distributions() if tag else ())
+    if proposal.plan is None:
+        return result
+    layout = proposal.plan.layout
     return replace(
         result,
-        tag=str(tag) if tag else None,
-        reaches=tag.distributions() if tag else (),
         vendored=vendored_libraries(proposal.verdict.graph),
         data=data_paths(proposal.resources),
         added=proposal.added,

@@ -6,7 +6,7 @@ from typing import Literal
 
 from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.passthrough import nothing_to_repair
-from wheelfix._commands.repair import propose
+from wheelfix._commands.proposals import choose_proposal
 from wheelfix._commands.reporting import vendored_libraries
 from wheelfix._commands.run import Run
 from wheelfix._commands.sizes import Breakdown, break_down, break_down_input, judge_size
@@ -25,7 +25,7 @@ def show(item: WheelInput, run: Run) -> ShowResult:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
             return _with_size(result, break_down_input(wheel, None), run)
-        verdict, resources, findings, hazards, plan, manifest, added = propose(wheel, item.tolerance, run)
+        verdict, resources, findings, hazards, plan, manifest, added = choose_proposal(wheel, item, run)
         breakdown = None
         if not has_errors(findings):
             breakdown = break_down(wheel, verdict.graph, manifest, None, run.runtime.workers)
@@ -37,7 +37,7 @@ def show(item: WheelInput, run: Run) -> ShowResult:
         status, tag = "unchanged", best_tag(wheel.name.platforms)
     else:
         status, tag = "repairable", best_tag(manifest.name.platforms)
-    if plan and not run.options.retarget and (advice := hint(verdict, None)):
+    if status != "refused" and not run.options.retarget and (advice := hint(verdict, None)):
         findings.append(note(Code.RETARGET_HINT, advice))
     result = ShowResult(
         input=Path(item.path),

@@ -1,4 +1,4 @@
-"""Repair many wheels into one folder, where no output may overwrite another or an input."""
+"""Repair many wheels into one folder, where no output may overwrite another, and no input is lost."""
 
 import os
 from collections import defaultdict
@@ -8,7 +8,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelfix._commands import originals
 from wheelfix._commands.batch import Failure, WheelInput, attempt, attempt_all, with_findings
+from wheelfix._commands.proposals import choose_and_advise
 from wheelfix._commands.repair import repair
 from wheelfix._commands.run import Run
 from wheelfix._model.codes import Code
@@ -52,10 +54,10 @@ def _repair_group(group: list[WheelInput], protected: Mapping[_FileId, str], run
     drafts: dict[WheelInput, Draft] = {}
 
     def write_draft(item: WheelInput, run: Run) -> RepairResult:
-        result, draft = repair(item, run)
+        result, draft = repair(item, run, choose_and_advise)
         if draft:
             drafts[item] = draft
-        return result
+        return with_findings(result, *originals.review_input(item, result))
 
     outcomes = dict(zip(group, attempt_all(write_draft, group, run, lambda _: None), strict=True))
     if run.options.test:
@@ -72,8 +74,8 @@ def _repair_group(group: list[WheelInput], protected: Mapping[_FileId, str], run
             drafts[item].discard()
     for output, results in by_output.items():
         if not run.options.dry_run:
-            outcomes |= _commit(output, {item: drafts[item] for item in results}, protected)
-        elif len(results) > 1:
+            outcomes |= _commit(output, results, drafts, protected, run)
+        elif len(_contenders(output, results)) > 1:
             outcomes |= {item: attempt(partial(_warn_of_collision, results), item, run) for item in results}
     return outcomes
 
@@ -108,25 +110,59 @@ def _warn_of_collision(results: Mapping[WheelInput, RepairResult], item: WheelIn
     return with_findings(results[item], warning(Code.OUTPUT_COLLISION, message))
 
 
-def _commit(output: Path, drafts: Mapping[WheelInput, Draft], protected: Mapping[_FileId, str]) -> _Outcomes:
-    """Commit the drafts that share one output name, unless they differ or would replace an input. Return failures."""
-    names = " and ".join(item.path for item in drafts)
-    first, *others = drafts.values()
+def _contenders(output: Path, results: Mapping[WheelInput, RepairResult]) -> list[WheelInput]:
+    """List the inputs that compete for one output name.
+
+    Where `pip wheel` has built an input again, the earlier run's output in the same folder gives way to its repair.
+    """
+    if not all(originals.gives_way(item, output) for item in results):
+        return list(results)
+    returned = [
+        item for item in results if originals.is_replaced(item, results[item]) and originals.was_replaced_before(item)
+    ]
+    return returned or list(results)
+
+
+def _commit(
+    output: Path,
+    results: Mapping[WheelInput, RepairResult],
+    drafts: Mapping[WheelInput, Draft],
+    protected: Mapping[_FileId, str],
+    run: Run,
+) -> _Outcomes:
+    """Commit the drafts that share one output name, and move aside the inputs that it replaces.
+
+    Drafts that differ fail, as does one that would replace a named input. Return the outcomes that this changes.
+    """
+    changed: _Outcomes = {}
     try:
+        contenders = _contenders(output, results)
+        names = " and ".join(item.path for item in contenders)
+        first, *others = (drafts[item] for item in contenders)
         if not all(same_bytes(first.path, other.path) for other in others):
             message = f"{names} would both become {output}, and their results differ"
             remedy = "repair them into different folders, or give each a build tag or a local version"
             raise RefusedError(error(Code.OUTPUT_COLLISION, message, file=str(output), remedy=remedy))
+        movable = [item for item in results if originals.gives_way(item, output)]
+        in_the_way = next((item for item in movable if os.path.basename(item.path) == output.name), None)
         replaced_input = protected.get(_file_id(output) or (-1, -1))
         if replaced_input and not same_bytes(first.path, replaced_input):
-            message = f"the repair of {names} would replace the input {replaced_input} with other bytes"
-            raise RefusedError(
-                error(Code.WOULD_REPLACE_INPUT, message, file=replaced_input, remedy="choose another folder with -w")
-            )
+            if in_the_way is None:
+                message = f"the repair of {names} would replace the input {replaced_input} with other bytes"
+                remedy = "choose another folder with -w"
+                raise RefusedError(error(Code.WOULD_REPLACE_INPUT, message, file=replaced_input, remedy=remedy))
+            if in_the_way not in contenders:
+                moved = run.triage.apply([originals.moved_note(in_the_way.path)])
+                changed[in_the_way] = with_findings(results[in_the_way], *moved)
+            originals.copy_aside(in_the_way.path, run.runtime)
+        # The output comes first, so that after an interrupt the folder has one or both, and the next run finishes.
         first.commit()
+        for item in movable:
+            if item is not in_the_way:
+                originals.move_aside(item.path)
     except WheelfixError as failure:
-        return {item: Failure(Path(item.path), failure) for item in drafts}
+        return {item: Failure(Path(item.path), failure) for item in results}
     finally:
-        for draft in drafts.values():
-            draft.discard()
-    return {}
+        for item in results:
+            drafts[item].discard()
+    return changed
