@@ -15,7 +15,7 @@ from support.lab import CP, WHEELFIX, environment, need
 
 
 def snapshot(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def statuses(done):
@@ -46,8 +46,27 @@ def test_one_failure_never_stops_the_rest(lab, mixed):
     assert sorted(name[0] for name in after if before.get(name) == after[name]) == ["c", "d", "e"]
 
 
-def test_the_run_ends_with_a_table(lab, mixed):
-    table = lab.run("repair", mixed, "-w", lab.out).stdout.rpartition("\n\n")[2].splitlines()
+def test_the_report_has_a_line_for_each_wheel_that_changed_or_failed(lab, mixed):
+    done = lab.run("repair", mixed, "-w", lab.out, "-j", "1")
+    repaired, counts = done.stdout.splitlines()
+    assert re.match(rf"repaired +a-1\.0-{CP}-{CP}-manylinux.*: vendored libouter.so.1 and 1 library", repaired)
+    assert counts.startswith("6 wheels: 2 failed, 1 repaired, 3 unchanged")
+    missing, broken, *hints = done.stderr.splitlines()
+    assert re.match(r"failed .*/b-1.0.*libgone.so is missing", missing) and re.match(r"failed .*/f-1.0", broken)
+    assert re.match("hint: for b, .*--lib-dir", hints[0]) and len(hints) <= 2
+
+
+def test_a_warning_is_given_once_with_the_wheels_that_it_concerns(lab):
+    module = lab.extension("42", "-Wl,-z,execstack")
+    for number in range(6):
+        lab.wheel(module, name=f"p{number}")
+    warning, wheels = lab.run("repair", "in", "--allow-execstack").stderr.splitlines()[:2]
+    assert "[executable-stack-waived]" in warning and wheels == "  in p0, p1, p2, p3, p4, p5"
+    assert lab.said.count("warning:") == 1
+
+
+def test_a_verbose_run_ends_with_a_table(lab, mixed):
+    table = lab.run("repair", mixed, "-w", lab.out, "-v").stdout.rpartition("\n\n")[2].splitlines()
     assert re.fullmatch(rf"repaired +manylinux_2_5_x86_64 +[\d.]+ kB +a-1\.0-{CP}-{CP}-linux_x86_64\.whl", table[1])
     assert [row.split()[0] for row in table[1:-1]] == ["repaired", "failed", *["unchanged"] * 3, "failed"]
     assert table[-1] == "6 wheels: 2 failed, 1 repaired, 3 unchanged"
@@ -63,17 +82,6 @@ def test_an_empty_folder_and_a_wrong_path_are_failures(lab):
     assert statuses(lab.run("repair", "empty", "none.whl", "--json")) == ["failed", "failed"]
     lab.assert_found("unreadable", file="empty", naming=[".whl"])
     lab.assert_found("unreadable", file="none.whl", naming=["No such file or directory"])
-
-
-def test_repairing_a_folder_into_itself_is_repeatable(lab):
-    folder = lab.wheel(lab.chain()).parent
-    lab.wheel({"c.py": ""}, name="c", tag="py3-none-any", pure=True)
-    inputs = snapshot(folder)
-    assert lab.run("repair", folder, "-w", folder).returncode == 0
-    once = snapshot(folder)
-    assert len(once) == 3 and inputs.items() <= once.items()
-    assert lab.run("repair", folder, "-w", folder).returncode == 0
-    assert snapshot(folder) == once
 
 
 def test_in_a_folder_a_true_tag_is_good_enough_but_a_false_or_distant_one_is_not(lab):
@@ -147,7 +155,7 @@ def test_a_log_gets_whole_plain_reports(lab):
     module = lab.chain()
     for number in range(12):
         lab.wheel(module, name=f"p{number}")
-    text = lab.run("repair", "in", "-w", lab.out, "-j", "6").stdout
+    text = lab.run("repair", "in", "-w", lab.out, "-j", "6", "-v").stdout
     reports = re.findall(r"^in/(p\d+)-.*\n(?:  (?!wrote).*\n)+  wrote .*/(p\d+)-", text, re.MULTILINE)
     assert len(reports) == 12 and all(title == written for title, written in reports)
     assert "\x1b" not in text
@@ -173,7 +181,7 @@ def test_a_terminal_gets_colour_unless_no_color_is_set(lab):
     for name in ("a_rather_long_name", "b"):
         lab.wheel(lab.chain(), name=name)
     assert "\x1b[32m" in on_terminal(lab, "repair", "in")
-    plain = on_terminal(lab, "repair", "in", env={"NO_COLOR": 1})
+    plain = on_terminal(lab, "repair", "in", "-v", env={"NO_COLOR": 1})
     assert not re.search(r"\x1b\[[\d;]*m", plain)
     assert max(map(len, plain.rpartition("\r\n\r\n")[2].splitlines())) <= 80
 

@@ -21,6 +21,8 @@ class Line(NamedTuple):
     lead: str
     text: str = ""
     style: str = ""
+    #: False where the text holds a command, which a line break would spoil for copying.
+    wraps: bool = True
 
 
 class Console:
@@ -76,7 +78,7 @@ class Console:
         width, colour, rendered = self.width(stream), self.has_colour(stream), []
         for line in lines:
             lead, text = printable(line.lead), printable(line.text)
-            if width and len(lead) + len(text) > width > len(lead) + 20:
+            if line.wraps and width and len(lead) + len(text) > width > len(lead) + 20:
                 rows = textwrap.wrap(text, width - len(lead), break_long_words=False, break_on_hyphens=False)
                 text = ("\n" + " " * len(lead)).join(rows)
             if colour and line.style:

@@ -42,7 +42,7 @@ def main(words: Sequence[str], console: Console, environ: Mapping[str, str]) -> 
             refuse_idle_test_options(options, flags)
         quiet = bool(output["quiet"]) and not ("verbose" in flags and "quiet" not in flags)
         style = Style(bool(output["verbose"]), environ)
-        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet)
+        session = Session(options, origins, environ, console, style, bool(output["json"]), quiet, tuple(words))
         if command in ("doctor", "lddtree"):
             from wheelfix._frontend.cli import files
 

@@ -1,6 +1,7 @@
 """Format the commands' reports on wheels as text."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,8 +24,11 @@ def findings_of(outcome: Outcome) -> tuple[Finding, ...]:
 
 
 def status_of(outcome: Outcome) -> str:
-    """Return the status of a result, or "failed" for a failure."""
-    return "failed" if isinstance(outcome, Failure) else outcome.status
+    """Return the status of a result, "failed" for a failure, or "skipped" for a file that is no wheel."""
+    if isinstance(outcome, Failure):
+        return "failed"
+    is_skipped = isinstance(outcome, CheckResult) and outcome.ok and not outcome.claimed
+    return "skipped" if is_skipped else outcome.status
 
 
 def repair_report(result: RepairResult, style: Style) -> Iterator[Line]:
@@ -88,9 +92,21 @@ def summary(outcomes: Sequence[Outcome], width: int | None) -> Iterator[Line]:
         elif status != "result":
             yield Line(lead, name, colour)
             yield Line(" " * len(lead), middle)
-    statuses = [row[0] for row in rows[1:]]
-    totals = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
-    yield Line(f"{count(len(outcomes), 'wheel')}: ", totals, "bold")
+    yield Line(*totals(outcomes), "bold")
+
+
+def totals(outcomes: Sequence[Outcome]) -> tuple[str, str]:
+    """Count the wheels, and those of each status."""
+    statuses = Counter(map(status_of, outcomes))
+    noun = "file" if statuses["skipped"] else "wheel"
+    return f"{count(len(outcomes), noun)}: ", ", ".join(f"{statuses[status]} {status}" for status in sorted(statuses))
+
+
+def additions(result: RepairResult) -> list[str]:
+    """Describe what a repair adds to a wheel, in phrases that can share a line."""
+    vendored = [f"vendored {_vendored(result.vendored)}"] if result.vendored else []
+    data = ", ".join(line.text for line in _data(result.data))
+    return [*vendored, f"data {data}"] if data else vendored
 
 
 def _vendored(libraries: Sequence[Library]) -> str:
@@ -214,7 +230,7 @@ def _check_report(result: CheckResult, style: Style) -> Iterator[Line]:
     errors = sum(finding.severity == "error" for finding in result.findings)
     if errors:
         yield field("failed", count(errors, "error"), "error")
-    else:
+    elif result.claimed:
         proof = "; a real loader bound every symbol" if result.loaded else ""
         yield field("passed", f"true to its tags ({', '.join(result.claimed)}){proof}")
 

@@ -41,13 +41,15 @@ _NEVER_TRUNCATED = {
     Code.IMPORT_FAILED,
     Code.TEST_CRASHED,
 }
+#: The hint for these may be a whole command.
+_WITH_COMMAND = (Code.TAG_OUT_OF_REACH, Code.CANNOT_RETARGET)
 _MAX_PER_CODE, _MAX_REMEDIES, _MAX_EVIDENCE = 3, 6, 4
 _MAX_ERROR_DETAILS, _MAX_OTHER_DETAILS, _MAX_SYMBOLS = 8, 2, 4
 #: A detail that gives only a symbol's version.
 _SYMBOL_AND_VERSION = re.compile(r"(\S+) \(\S+\)")
 
 
-class _Cause(NamedTuple):
+class Cause(NamedTuple):
     """A finding, with those that follow it as its evidence."""
 
     finding: Finding
@@ -92,8 +94,8 @@ class Style:
 
     def findings(self, findings: Iterable[Finding], indent: str = "") -> Iterator[Line]:
         """Format findings with their evidence. Those that share a code and a hint stand together, above that hint."""
-        kinds: dict[tuple[str, str], dict[str | None, list[_Cause]]] = {}
-        for cause in _causes(findings):
+        kinds: dict[tuple[str, str], dict[str | None, list[Cause]]] = {}
+        for cause in causes_of(findings):
             code, severity, remedy = cause.finding.code, cause.finding.severity, cause.finding.remedy
             kinds.setdefault((code, severity), {}).setdefault(remedy, []).append(cause)
         blocks = [block for groups in kinds.values() for block in self._blocks(list(groups.values()), indent)]
@@ -101,11 +103,11 @@ class Style:
             yield from block.lines
             hint = block.finding.remedy
             if hint and block.finding.severity != "error":
-                yield Line(indent + "  hint: ", hint, "dim")
+                yield hint_line(block.finding, indent + "  ")
             elif hint and not (following and following.finding.remedy == hint):
-                yield Line(indent + "hint: ", hint, "note")
+                yield hint_line(block.finding, indent)
 
-    def _blocks(self, groups: list[list[_Cause]], indent: str) -> Iterator[_Block]:
+    def _blocks(self, groups: list[list[Cause]], indent: str) -> Iterator[_Block]:
         """Format the findings of one code and severity, which come in groups by their hint."""
         first = groups[0][0].finding
         is_whole = self.verbose or sum(map(len, groups)) <= _MAX_PER_CODE + 1
@@ -132,7 +134,7 @@ class Style:
         code = f" [{finding.code}]" if finding.severity != "error" else ""
         return Line(f"{indent}{finding.severity}: ", self.headline(finding) + code, finding.severity)
 
-    def _cause(self, cause: _Cause, previous: Finding | None, indent: str) -> Iterator[Line]:
+    def _cause(self, cause: Cause, previous: Finding | None, indent: str) -> Iterator[Line]:
         finding = cause.finding
         yield self._first_line(finding, indent)
         if (
@@ -164,11 +166,19 @@ class Session(NamedTuple):
     style: Style
     json: bool = False
     quiet: bool = False
+    #: The command line's arguments.
+    words: tuple[str, ...] = ()
 
 
 def field(label: str, text: str, style: str = "good") -> Line:
     """Return a report line with its label in the left column."""
     return Line(f"  {label:<10}", text, style)
+
+
+def hint_line(finding: Finding, indent: str) -> Line:
+    """Return the line for a finding's remedy."""
+    style = "note" if finding.severity == "error" else "dim"
+    return Line(indent + "hint: ", finding.remedy or "", style, wraps=finding.code not in _WITH_COMMAND)
 
 
 def more(number: int, noun: str) -> str:
@@ -192,14 +202,15 @@ def demangle(texts: Sequence[str], environ: Mapping[str, str], *, in_full: bool)
     return [_MANGLED.sub(lambda match: plain.get(match[0], match[0]), text) for text in texts]
 
 
-def _causes(findings: Iterable[Finding]) -> list[_Cause]:
-    causes: list[_Cause] = []
+def causes_of(findings: Iterable[Finding]) -> list[Cause]:
+    """Attach each finding that is only evidence to the error before it."""
+    causes: list[Cause] = []
     for finding in findings:
         is_evidence = finding.code in _EVIDENCE_CODES and finding.severity == "error" and not finding.remedy
         if is_evidence and causes and causes[-1].finding.severity == "error":
             causes[-1].evidence.append(finding)
         else:
-            causes.append(_Cause(finding, []))
+            causes.append(Cause(finding, []))
     return causes
 
 

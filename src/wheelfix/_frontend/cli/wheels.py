@@ -5,7 +5,7 @@ from typing import Any
 
 from wheelfix._commands.batch import Failure, Outcome, expand
 from wheelfix._commands.run import Run
-from wheelfix._frontend.cli import reports
+from wheelfix._frontend.cli import digest, reports
 from wheelfix._frontend.cli.console import Line
 from wheelfix._frontend.cli.progress import Bars
 from wheelfix._frontend.cli.reports import findings_of, status_of
@@ -17,14 +17,19 @@ from wheelfix._runtime.runtime import no_progress
 
 def run_command(command: str, paths: list[str], session: Session) -> int:
     """Run a command on each wheel, print the reports, and return the exit status."""
-    inputs, console = expand(paths), session.console
+    inputs, console = [item._replace(command=session.words) for item in expand(paths)], session.console
     is_batch = len(inputs) > 1 or inputs[0].path not in paths
+    is_digest = command == "repair" and len(inputs) > 1 and not (session.style.verbose or session.quiet or session.json)
     bars = Bars(console) if console.is_terminal(console.stderr) and not session.quiet else None
 
     def done(outcome: Outcome) -> None:
         if bars:
             bars.remove(str(outcome.input))
-        if not session.json:
+        if is_digest and isinstance(outcome, Failure):
+            console.say(err=digest.failure_lines(outcome, session.style))
+        elif is_digest and isinstance(outcome, RepairResult):
+            console.say(digest.result_line(outcome))
+        elif not session.json:
             _report(outcome, session, titled=is_batch or command != "repair")
 
     progress = bars.stage if bars else no_progress
@@ -38,6 +43,9 @@ def run_command(command: str, paths: list[str], session: Session) -> int:
         console.say_json(wheels=[_json_entry(outcome) for outcome in outcomes])
         for outcome in outcomes:
             _report_errors(outcome, session)
+    elif is_digest:
+        console.say(err=digest.objections(outcomes, session.style))
+        console.say(digest.closing(outcomes, session.options.dry_run))
     elif is_batch and not session.quiet:
         console.say(reports.summary(outcomes, console.width(console.stdout)))
     return int(any(status_of(outcome) in ("failed", "refused") for outcome in outcomes))
