@@ -148,7 +148,7 @@ def test_zlib_is_added_only_where_the_tag_needs_it(lab, old_root):
 def test_an_array_of_impossible_length_needs_no_private_runtime(lab, old_root):
     source = """#include <new>
         volatile long length = -1; int *volatile kept;
-        int attempt() { try { kept = new int[length]; } catch (std::bad_alloc &) { return 42; } return 0; }"""
+        int attempt() { try { kept = new int[length]; } catch (std::bad_array_new_length &) { return 42; } }"""
     wheel = lab.wheel(lab.extension("attempt()", prelude=source, cc="g++"))
     repaired = lab.repair(wheel, "--retarget", "--plat", "manylinux2014_x86_64")
     assert "libstdc++.so.6" not in vendored(repaired)

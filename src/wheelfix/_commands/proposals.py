@@ -23,14 +23,13 @@ from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.tags import Tag, best_tag
 from wheelfix._resources.records import Resources
-from wheelfix._retarget.hint import hint, oldest_reachable
+from wheelfix._retarget.hint import hint, is_worth_trying, oldest_reachable
 from wheelfix._retarget.runtimes import RUNTIMES
 from wheelfix._stages.resolve.target import parse_plat
 from wheelfix._wheel.wheel import Wheel
 
 #: A wheel for a later glibc than this misses systems that are still in wide use, such as RHEL 8.
 _WIDELY_USED_GLIBC_MINOR = 28
-_TAG_REFUSALS = (Code.TAG_OUT_OF_REACH, Code.CANNOT_RETARGET)
 
 
 def choose_proposal(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
@@ -109,8 +108,9 @@ def _with_runtimes(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
 def _with_tried_hint(proposal: Proposal, wheel: Wheel, item: WheelInput, run: Run) -> list[Finding]:
     """Return the findings. If the tag is refused, the hint names options that have been seen to succeed."""
     options, errors = run.options, _errors(proposal.findings)
-    refusals = [finding for finding in errors if finding.code in _TAG_REFUSALS]
-    if not refusals or options.no_update_tags:
+    code = Code.CANNOT_RETARGET if options.retarget else Code.TAG_OUT_OF_REACH
+    refusals = [finding for finding in errors if finding.code == code]
+    if not refusals or options.no_update_tags or not is_worth_trying(proposal.verdict):
         return proposal.findings
     wanted = parse_plat(options.plat, run.origin("plat"))
     # A trace would run the wheel's code again.
@@ -120,8 +120,11 @@ def _with_tried_hint(proposal: Proposal, wheel: Wheel, item: WheelInput, run: Ru
     if not obstacles:
         # --retarget overrides AUDITWHEEL_PLAT, so a tag from there must be named.
         remedy = f"this succeeds: {_command(item, options, wanted if 'plat' in run.origins else None, vendor)}"
+        # Any other hint would be only a part of this one.
         return [
-            replace(finding, remedy=remedy) if finding in refusals else finding
+            replace(finding, remedy=remedy)
+            if finding in errors and (finding in refusals or finding.remedy)
+            else finding
             for finding in proposal.findings
             if finding.code != Code.RETARGET_HINT
         ]

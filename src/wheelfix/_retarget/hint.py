@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from wheelfix._loader.graph import Graph
 from wheelfix._loader.needs import Need
+from wheelfix._model.findings import has_errors
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.libraries import is_libc
@@ -39,6 +40,11 @@ def hint(verdict: Verdict, wanted: Tag | None) -> str | None:
         names = sorted({o.symbol.name if o.symbol else o.need.what for o, floor in pairs if floor == reach})
         advice.append(f"{count(len(names), 'need')} it cannot lower further: {abbreviate(names)}")
     return "; ".join(advice) or None
+
+
+def is_worth_trying(verdict: Verdict) -> bool:
+    """Tell whether --retarget has something to lower, in a wheel that no other fault keeps from having a tag."""
+    return not has_errors(verdict.faults) and bool(_obstacles(verdict))
 
 
 def oldest_reachable(verdict: Verdict) -> Tag | None:
