@@ -9,7 +9,7 @@ from wheelfix._wheel.wheel import Wheel
 
 _LOADS_LIBRARY = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
 _SETS_LD_LIBRARY_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
-_LARGEST_SOURCE = 4 << 20
+LARGEST_SOURCE = 4 << 20
 
 
 class LoadingCode:
@@ -40,16 +40,23 @@ class LoadingCode:
     @cached_property
     def _sources(self) -> list[tuple[Place, bytes]]:
         """The Python files and scripts that load libraries or set LD_LIBRARY_PATH."""
-        sources = []
-        for place, member in sorted(self._wheel.members.items()):
-            entry = member.file.entry
-            may_be_source = place.path.endswith((".py", ".sh")) or entry.mode & 0o111 or place.scheme == "scripts"
-            if may_be_source and not member.elf and entry.size <= _LARGEST_SOURCE:
-                text = self._wheel.reader.read(entry)
-                is_source = place.path.endswith(".py") or text[:2] == b"#!"
-                if is_source and (_LOADS_LIBRARY.search(text) or _SETS_LD_LIBRARY_PATH.search(text)):
-                    sources.append((place, text))
-        return sources
+        sources = read_sources(self._wheel)
+        return [
+            (place, text)
+            for place, text in sources
+            if _LOADS_LIBRARY.search(text) or _SETS_LD_LIBRARY_PATH.search(text)
+        ]
+
+
+def read_sources(wheel: Wheel) -> Iterator[tuple[Place, bytes]]:
+    """Yield the wheel's Python files and scripts."""
+    for place, member in sorted(wheel.members.items()):
+        entry = member.file.entry
+        may_be_source = place.path.endswith((".py", ".sh")) or entry.mode & 0o111 or place.scheme == "scripts"
+        if may_be_source and not member.elf and entry.size <= LARGEST_SOURCE:
+            text = wheel.reader.read(entry)
+            if place.path.endswith(".py") or text[:2] == b"#!":
+                yield place, text
 
 
 def _encode(name: str) -> bytes:

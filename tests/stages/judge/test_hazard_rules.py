@@ -4,7 +4,7 @@ import pytest
 
 from wheelfix._resources.records import Resource, ResourceKind
 from wheelfix._resources.unshipped import unshipped_warnings
-from wheelfix._stages.judge.hazards import judge_hazards
+from wheelfix._stages.judge.hazards import judge_hazards, refuse_unworkable_copies
 
 from support.graphs import NATIVE, graph_of, host, left_out, own, shared, summary
 from support.lab import assert_found
@@ -58,6 +58,25 @@ def test_cluster_libraries_get_one_warning_that_excludes_only_those_at_the_top(l
     found = hazards(own(NATIVE, *links))
     assert summary(found, "library") == [("cluster-library", library) for library in to_exclude[:1]]
     assert [word.strip() for finding in found for word in finding.remedy.split("--exclude")[1:]] == to_exclude
+
+
+OPEN_MPI = host("libmpi.so.40", host("libopen-pal.so.40"), FABRIC)
+
+
+@pytest.mark.parametrize(
+    ("links", "vendor", "refused"),
+    [
+        ([host("libhdf.so", OPEN_MPI)], [], ["libmpi.so.40"]),
+        ([OPEN_MPI, host("libjawt.so", host("libjvm.so"))], [], ["libmpi.so.40", "libjawt.so"]),
+        ([OPEN_MPI], ["libopen-pal*"], []),
+        ([OPEN_MPI], ["libfabric*"], ["libmpi.so.40"]),
+        pytest.param([MPI], [], [], id="another MPI"),
+        pytest.param([own("pkg/jre/lib/server/libjvm.so")], [], [], id="a whole runtime in the wheel"),
+    ],
+)
+def test_which_copies_cannot_work(links, vendor, refused):
+    found = refuse_unworkable_copies(graph_of(own(NATIVE, *links)), vendor)
+    assert summary(found, "library") == [("cannot-vendor", name) for name in refused]
 
 
 def test_unshipped_paths_get_one_warning_of_each_kind_with_the_cure():

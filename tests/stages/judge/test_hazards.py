@@ -1,6 +1,8 @@
-"""Warnings about libraries that can be vendored but then misbehave, such as OpenMP and MPI."""
+"""Libraries that can be copied but then misbehave, such as OpenMP and MPI."""
 
-from support.lab import MODULE, runpath
+import pytest
+
+from support.lab import MODULE, runpath, vendored
 from support.packages import findings
 
 
@@ -33,10 +35,14 @@ def test_mpi_and_its_fabric_get_one_warning_whose_remedy_works(lab):
     assert "cluster-library" not in lab.codes("repair", wheel, "--exclude", "libmpi.so.40")
 
 
-def test_a_copy_of_open_mpi_is_said_not_to_start(lab):
-    mpi = lab.library("libmpi.so.40", "", lab.library("libopen-pal.so.40"), runpath("$ORIGIN"))
-    lab.report("show", wheel_with(lab, mpi))
-    lab.assert_found("cluster-library", naming=["Open MPI", "cannot start"], hint=["--exclude libmpi.so.40"])
+@pytest.mark.parametrize(("name", "beneath"), [("libmpi.so.40", ["libopen-pal.so.40"]), ("libjvm.so", [])])
+def test_a_library_whose_copy_cannot_work_is_refused_and_both_ways_on_work(lab, name, beneath):
+    wheel = wheel_with(lab, lab.library(name, "", *map(lab.library, beneath), runpath("$ORIGIN")))
+    lab.refuse_with("cannot-vendor", wheel, library=name, hint=[f"--exclude {name},", f"--vendor {name}"])
+    assert vendored(lab.repair(wheel, "--exclude", name)) == []
+    repaired = lab.keep(lab.repair(wheel, "--vendor", name, "--fail-on", "unmatched-pattern"))
+    assert vendored(repaired) == [name, *beneath] and lab.answer(repaired) == "1"
+    assert vendored(lab.repair(repaired)) == [name, *beneath]
 
 
 def test_show_has_the_same_to_say_of_licences_as_a_repair(lab):

@@ -1,20 +1,21 @@
 """The inspect stage: gather what the judge and the plan need from the disk, so that they need not read it."""
 
-import os
-import posixpath
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, DataFile, Graph
 from wheelfix._loader.rejections import dlopen_rejections, file_rejections
+from wheelfix._model.findings import Finding
 from wheelfix._provenance.history import History
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
-from wheelfix._runtime.paths import exists
 from wheelfix._runtime.workers import Workers
+from wheelfix._stages.inspect.build_paths import find_stale_build_paths
+from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.inspect.instructions import Instructions, read_instructions
+from wheelfix._stages.inspect.lookups import Lookups, find_lookups
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
@@ -33,12 +34,16 @@ class Inspection(NamedTuple):
     checksums: Mapping[str, str] = {}
     #: The instruction sets in a sample of each file's code.
     instructions: Mapping[str, Instructions | None] = {}
+    #: Where the wheel's Python code may open a vendored library by its old name.
+    lookups: Lookups = Lookups()
+    #: The warning about CMake and pkg-config files that point at the build machine's libraries, if any do.
+    stale_build_paths: Sequence[Finding] = ()
 
 
 def inspect(
     wheel: Wheel, graph: Graph, history: History, store: DigestStore, index: PackageIndex, workers: Workers
 ) -> Inspection:
-    """Hash the shipped files, find the packages that own the vendored ones, and sample their code."""
+    """Hash the shipped files, find the packages that own the vendored ones, sample their code, and search the text."""
     shipped = graph.shipped()
     packages, hashed = workers.both(lambda: _packages(shipped, index), lambda: _digests(wheel, shipped, store, workers))
     source_digests, digests = hashed
@@ -53,8 +58,10 @@ def inspect(
         digests=digests,
         packages=packages,
         licences={package: index.licence_texts(package, path) for package, path in first_files.items()},
-        checksums={binary.key: path for binary in shipped if (path := _checksum_file(binary, wheel))},
+        checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
         instructions=read_instructions(wheel, graph, packages, history),
+        lookups=find_lookups(wheel, graph),
+        stale_build_paths=find_stale_build_paths(wheel, graph),
     )
 
 
@@ -102,20 +109,3 @@ def _digests(
         for binary in shipped
     }
     return sources, sources | {binary.key: by_path[binary.staged] for binary in shipped if binary.staged}
-
-
-def _checksum_file(binary: Binary, wheel: Contents) -> str | None:
-    """Return the path of a library's FIPS checksum, on the build machine or in the wheel, if it has one."""
-    if binary.place:
-        folder = posixpath.dirname(binary.place.path)
-        paths = (posixpath.join(folder, name) for name in _checksum_names(binary.place.name))
-        return next((path for path in paths if binary.place._replace(path=path) in wheel.members), None)
-    if binary.host_path is None:
-        return None
-    folder, name = os.path.split(binary.host_path)
-    return next(filter(exists, (os.path.join(folder, one) for one in _checksum_names(name))), None)
-
-
-def _checksum_names(library: str) -> tuple[str, ...]:
-    """Name the files in which OpenSSL, GnuTLS and libgcrypt, fipscheck, and NSS keep a library's checksum."""
-    return f".{library}.hmac", f"fipscheck/{library}.hmac", library.removesuffix(".so") + ".chk"

@@ -13,6 +13,7 @@ from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libc import GLIBC, android_refusal, is_for_android
 from wheelfix._platforms.libraries import GLIB_EXTRAS, SETS, is_hashed, unhashed
+from wheelfix._stages.inspect.checksums import checks_its_own_file
 from wheelfix._stages.judge.loading import EntryPoints, LoadMode, loading_faults
 from wheelfix._wheel.names import WheelName
 
@@ -51,6 +52,7 @@ def file_faults(graph: Graph, name: WheelName, isa_level: int, options: Options)
     yield from loading_faults(entry_points)
     yield from _process_wide_effects(entry_points)
     yield from _split_library_sets(graph)
+    yield from _failing_self_checks(graph)
     if unaligned:
         message = f"a kernel with {page >> 10} KB pages cannot load {abbreviate(unaligned)}"
         remedy = f"link with -Wl,-z,max-page-size={page}"
@@ -116,6 +118,20 @@ def _split_library_sets(graph: Graph) -> Iterator[Finding]:
                 file=copies[0].label,
                 library=external[0],
                 remedy=f"repair the wheel as it was built, with or without --vendor {library_set.members[0]}",
+            )
+
+
+def _failing_self_checks(graph: Graph) -> Iterator[Finding]:
+    """Warn of a libcrypto in the wheel that verifies its own file in FIPS mode, and that a tool has edited."""
+    for binary in (graph.binaries[key] for key in graph.own):
+        # Distributions build it with neither a hashed SONAME nor a search path.
+        if checks_its_own_file(binary.elf) and (is_hashed(binary.elf.soname or "") or binary.elf.search_path):
+            yield warning(
+                Code.FIPS_CHECKSUM,
+                f"{binary.label} checks its own bytes in FIPS mode and has been edited, so it aborts on such a host",
+                file=binary.label,
+                chain=graph.chains()(binary.key),
+                remedy="build against an OpenSSL without that check, such as OpenSSL 3 or one built from source",
             )
 
 

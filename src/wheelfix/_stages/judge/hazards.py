@@ -1,7 +1,7 @@
-"""Warn of files that load on the build machine, but may misbehave on users' machines.
+"""Find the files that work on the build machine, but may not on users' machines.
 
-These are a second OpenMP runtime, vendored MPI libraries, and code that needs a newer processor. The evidence for the
-last is a sample, so it is only a warning. `wheelfix test --cpu` gives the proof.
+A library whose copy cannot work is refused. A second OpenMP runtime, vendored MPI libraries and code that needs a newer
+processor draw warnings, since the harm depends on the user's machine. `wheelfix test --cpu` can prove the last.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.codes import Code
-from wheelfix._model.findings import Finding, warning
+from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.libraries import hazards_of
@@ -22,13 +22,37 @@ _DISPATCH_MARGIN = 20
 _CPU_DETECTION_SYMBOLS = ("__cpu_model", "__cpu_indicator_init", "__x86_get_cpu_feature_leaf")
 #: This comes with x86-64-v4, and the other sets with x86-64-v3.
 _AVX_512 = "AVX-512"
+#: For each kind of library that can need its own installation: the product, and what a copy lacks.
+_INSTALLATIONS = {
+    "cluster": ("Open MPI", "plugins and programs"),
+    "java": ("the Java virtual machine", "class library and settings"),
+}
 
 
 def judge_hazards(graph: Graph, keep_name: Sequence[str]) -> list[Finding]:
     """Warn of OpenMP and MPI libraries, once for each kind, so that hundreds of libraries make a short report."""
     shipped = graph.shipped()
-    vendored = [binary for binary in shipped if binary.host_path]
-    return [*_openmp_warnings(graph, shipped, keep_name), *_cluster_warnings(graph, vendored)]
+    return [*_openmp_warnings(graph, shipped, keep_name), *_cluster_warnings(graph)]
+
+
+def refuse_unworkable_copies(graph: Graph, vendor: Sequence[str]) -> Iterator[Finding]:
+    """Refuse to vendor a library that works only inside its own installation, unless --vendor asks for it."""
+    for kind, (product, parts) in _INSTALLATIONS.items():
+        family = _vendored_of_kind(graph, kind)
+        unworkable = {key for key, name in family.items() if _has_hazard("needs-its-installation", name)}
+        # Users know the library that they link, such as libmpi, and not the one beneath it.
+        dependents = {key: name for key, name in family.items() if unworkable.intersection(graph.reach([key]))}
+        if not dependents or any(matches(name, vendor) for name in dependents.values()):
+            continue
+        key, name = next(iter(dependents.items()))
+        yield error(
+            Code.CANNOT_VENDOR,
+            f"{name} is part of {product}, and a copy cannot start without the {parts} of its installation",
+            library=name,
+            chain=graph.chains()(key),
+            remedy=f"leave it to the user's installation with {_exclude_options(graph, family)}, "
+            f"or copy it anyway with --vendor {name}",
+        )
 
 
 def judge_instructions(graph: Graph, found: Mapping[str, Instructions | None], level: int) -> list[Finding]:
@@ -82,29 +106,30 @@ def _openmp_warnings(graph: Graph, shipped: list[Binary], keep_name: Sequence[st
     yield warning(Code.SECOND_OPENMP, f"{message}: {effect}", library=runtimes[key], remedy=remedy)
 
 
-def _cluster_warnings(graph: Graph, vendored: list[Binary]) -> Iterator[Finding]:
-    cluster = {binary.key: binary.label for binary in vendored if _has_hazard("cluster", binary.label)}
-    if not cluster:
-        return
-    # It is enough to exclude those that other files need directly, since their dependencies go with them.
-    others = (binary for binary in graph.shipped() if binary.key not in cluster)
-    needed_directly = {edge.target for binary in others for edge in graph.edges[binary.key]}
-    first = next(iter(cluster))
-    options = " ".join(f"--exclude {name}" for key, name in cluster.items() if key in needed_directly or key == first)
-    if any("needs-its-installation" in hazards_of(name) for name in cluster.values()):
-        message = "a copy of Open MPI cannot start, since it needs the plugins and programs of its own installation"
-    else:
-        message = (
+def _vendored_of_kind(graph: Graph, kind: str) -> dict[str, str]:
+    """Map the key of each vendored library of this kind to its name, nearest first."""
+    return {one.key: one.label for one in graph.shipped() if one.host_path and _has_hazard(kind, one.label)}
+
+
+def _exclude_options(graph: Graph, family: Mapping[str, str]) -> str:
+    """Exclude those of these libraries that other files need directly. Their dependencies and plugins go with them."""
+    plugins = {plugin for plugin, opener in graph.plugins.items() if opener in family}
+    others = (binary.key for binary in graph.shipped() if binary.key not in family and binary.key not in plugins)
+    needed = {next(iter(family)), *(edge.target for key in others for edge in graph.edges[key])}
+    return " ".join(f"--exclude {name}" for key, name in family.items() if key in needed)
+
+
+def _cluster_warnings(graph: Graph) -> Iterator[Finding]:
+    if cluster := _vendored_of_kind(graph, "cluster"):
+        key, name = next(iter(cluster.items()))
+        yield warning(
+            Code.CLUSTER_LIBRARY,
             "MPI and fabric libraries must match a cluster's launcher and network, so a copy of "
-            f"{abbreviate(list(cluster.values()))} may fail to start there, or fall back to TCP"
+            f"{abbreviate(list(cluster.values()))} may fail to start there, or fall back to TCP",
+            library=name,
+            chain=graph.chains()(key),
+            remedy=f"use the cluster's own with {_exclude_options(graph, cluster)}",
         )
-    yield warning(
-        Code.CLUSTER_LIBRARY,
-        message,
-        library=cluster[first],
-        chain=graph.chains()(first),
-        remedy=f"use the cluster's own with {options}",
-    )
 
 
 def _needed_sets(elf: Elf, instructions: Instructions) -> list[str]:

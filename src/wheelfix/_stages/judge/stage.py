@@ -9,7 +9,7 @@ from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.options import Options
 from wheelfix._platforms.tags import Tag, linux_tags
 from wheelfix._stages.inspect.stage import Inspection
-from wheelfix._stages.judge.hazards import judge_hazards, judge_instructions
+from wheelfix._stages.judge.hazards import judge_hazards, judge_instructions, refuse_unworkable_copies
 from wheelfix._stages.judge.python_abi import corrected_name
 from wheelfix._stages.judge.verdict import Verdict, judge, with_best_reachable_tag
 from wheelfix._stages.resolve.target import Target
@@ -38,8 +38,8 @@ class Judgement(NamedTuple):
 
     verdict: Verdict
     tagging: Tagging
-    #: What is wrong with the interpreter and ABI tags, or was corrected in them.
-    corrections: list[Finding]
+    #: What is wrong with the interpreter and ABI tags or was corrected in them, and the libraries that are refused.
+    findings: list[Finding]
     #: Warnings about what may go wrong on users' machines.
     hazards: list[Finding]
 
@@ -59,7 +59,8 @@ def judge_output(wheel: Contents, graph: Graph, target: Target, inspection: Insp
     elif processor:
         verdict = verdict._replace(waived=verdict.waived._replace(disable_isa_ext_check=True))
     hazards += judge_copies(wheel, graph)
-    return Judgement(verdict, tagging, corrections, hazards)
+    hazards += inspection.stale_build_paths
+    return Judgement(verdict, tagging, [*corrections, *refuse_unworkable_copies(graph, options.vendor)], hazards)
 
 
 def choose_tags(verdict: Verdict, name: WheelName, target: Target, options: Options) -> Tagging:

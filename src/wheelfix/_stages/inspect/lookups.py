@@ -1,0 +1,122 @@
+"""Find where the wheel's Python code may open a vendored library by the name that it had on the build machine."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from wheelfix._loader.graph import Graph
+from wheelfix._stages.inspect.originals import OriginalNames
+from wheelfix._wheel.loading_code import read_sources
+from wheelfix._wheel.places import Place
+from wheelfix._wheel.python_source import LibraryCall, PythonSource, may_open_libraries, parse_source
+from wheelfix._wheel.wheel import Wheel
+
+#: A library's file name, or the start of one that is completed at run time, as in f"libfoo.so.{version}".
+_START_OF_FILE_NAME = re.compile(r"lib([\w+-]+(?:\.\d[\w+-]*)*)(?:\.so\b.*|\.?(?:%s|\{\w*\})?\.?)")
+_QUOTED_WORD = re.compile(rb"""(["'])([\w.+-]{1,64})\1""")
+_PYTHON_SCRIPT = re.compile(rb"#!.*(?:python|pypy)")
+
+
+class OpeningSource(NamedTuple):
+    """A Python file, with those of its calls that may get an old name."""
+
+    source: PythonSource
+    calls: tuple[LibraryCall, ...]
+    #: The key of the vendored library for each name or path that they may get.
+    libraries: Mapping[str, str]
+
+
+class Lookups(NamedTuple):
+    """The Python files that open vendored libraries."""
+
+    sources: Mapping[Place, OpeningSource] = {}
+    #: Those that seem to, but that cannot be parsed, each with the library's key.
+    unparsed: Mapping[Place, str] = {}
+
+
+def find_lookups(wheel: Wheel, graph: Graph) -> Lookups:
+    """Search the wheel's Python files. None is read unless a library is vendored, and few are parsed."""
+    names = OriginalNames(graph)
+    return _LookupSearch(wheel, names).run() if names.by_name else Lookups()
+
+
+class _LookupSearch:
+    """Parsing is slow, so a text search picks the files that are worth it."""
+
+    def __init__(self, wheel: Wheel, names: OriginalNames) -> None:
+        self._wheel, self._names = wheel, names
+        self._keys = {**names.by_link_name, **names.by_name}
+        self._stems = {_encode(name.partition(".so")[0] + ".so") for name in names.by_name}
+        alternatives = b"|".join(re.escape(_encode(name)) for name in self._keys)
+        self._quoted_name = re.compile(rb"""["'](?:lib)?(%s)["'.%%{]""" % alternatives)
+
+    def run(self) -> Lookups:
+        sources, unparsed = {}, {}
+        for place, text in self._python_files():
+            if not may_open_libraries(text):
+                continue
+            quoted = self._quoted_name.search(text)
+            if not (quoted or b"find_library" in text or self._file_names_anywhere):
+                continue
+            if source := parse_source(text):
+                if opening := self._opening(source):
+                    sources[place] = opening
+            elif quoted:
+                unparsed[place] = self._keys[quoted[1].decode("utf-8", "surrogateescape")]
+        return Lookups(sources, unparsed)
+
+    def _opening(self, source: PythonSource) -> OpeningSource | None:
+        libraries = {call.name: key for call in source.calls if call.name and (key := self._library(call.name))}
+        calls = [call for call in source.calls if call.name in libraries]
+        if computed := [call for call in source.calls if call.name is None]:
+            # Such a call can get its name from any file. But a bare word such as "png" is weak evidence, so one in
+            # another file counts only for find_library, which takes nothing else.
+            named = {name: self._keys[name] for name in source.strings if name in self._keys}
+            named |= {**self._file_names_anywhere, **dict(self._file_names(source.strings))}
+            if any(call.function == "find_library" for call in computed):
+                named |= self._link_names_anywhere
+            if keys := set(named.values()):
+                libraries |= named | {name: key for name, key in self._keys.items() if key in keys}
+                calls += computed
+        return OpeningSource(source, tuple(calls), libraries) if calls else None
+
+    def _library(self, name: str) -> str | None:
+        return self._keys.get(name) or self._names.at(name)
+
+    def _file_names(self, strings: Iterable[str]) -> Iterator[tuple[str, str]]:
+        for text in strings:
+            if ".so" in text and (key := self._library(text)):
+                yield text, key
+            elif (match := _START_OF_FILE_NAME.fullmatch(text)) and (key := self._names.by_link_name.get(match[1])):
+                yield match[1], key
+
+    @cached_property
+    def _file_names_anywhere(self) -> dict[str, str]:
+        """The vendored libraries whose file name or path is a literal in some file, by that literal."""
+        texts = (text for _, text in self._python_files() if b".so" in text and any(s in text for s in self._stems))
+        strings = (string for text in texts for string in _strings(text) if ".so" in string)
+        return dict(self._file_names(strings))
+
+    @cached_property
+    def _link_names_anywhere(self) -> dict[str, str]:
+        """The vendored libraries whose name for find_library is a literal in some file, by that name."""
+        found: dict[str, str] = {}
+        for _, text in self._python_files():
+            quoted = {match[2].decode() for match in _QUOTED_WORD.finditer(text)}
+            if new := quoted.intersection(self._names.by_link_name).difference(found):
+                found |= {name: self._keys[name] for name in new & _strings(text)}
+        return found
+
+    def _python_files(self) -> Iterator[tuple[Place, bytes]]:
+        sources = read_sources(self._wheel)
+        return ((place, text) for place, text in sources if place.path.endswith(".py") or _PYTHON_SCRIPT.match(text))
+
+
+def _strings(text: bytes) -> frozenset[str]:
+    source = parse_source(text)
+    return source.strings if source else frozenset()
+
+
+def _encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")

@@ -1,0 +1,86 @@
+"""Edit the Python files that open a vendored library by its old name, so that they get the copy.
+
+Each such file gains two functions, and its own calls pass through them. Nothing else in the process changes. Preloading
+a library under the old SONAME would be shorter, but the loader would then give it to every other package too.
+"""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+
+from wheelfix._loader.graph import Graph
+from wheelfix._model.codes import Code
+from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.text import abbreviate
+from wheelfix._stages.inspect.lookups import Lookups, OpeningSource
+from wheelfix._stages.plan.edits import LibraryPlaces
+from wheelfix._wheel.places import Place
+
+#: sys.path serves a script, a purelib that is apart from platlib, and a frozen application. A function that only has
+#: the name of one of ctypes' or cffi's is left alone; the methods of cffi's C types have no module.
+_FUNCTIONS = """
+# Added by wheelfix: the names below lead to the libraries that are vendored in this wheel.
+def {prefix}library(name):
+    import os, sys
+    copies = {copies}
+    copy = copies.get(os.fsdecode(name)) if isinstance(name, (str, bytes, os.PathLike)) else None
+    here = os.path.join(globals().get("__file__") or "", {up})
+    for folder in [here] + sys.path if copy else []:
+        path = os.path.abspath(os.path.join(str(folder), copy))
+        if os.path.exists(path):
+            return os.fsencode(path) if isinstance(name, bytes) else path
+    return name
+def {prefix}wrap(function):
+    module = getattr(function, "__module__", None)
+    def call(name, *args, **kwargs):
+        path = {prefix}library(name)
+        return path if module == "ctypes.util" and path is not name else function(path, *args, **kwargs)
+    return call if module in ("ctypes", "ctypes.util", "_ctypes", "cffi.api", None) else function
+
+"""
+
+
+def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> tuple[dict[Place, bytes], list[Finding]]:
+    """Return the new text of each such file, by its place in the input."""
+    edited, labels = {}, {}
+    for place, opening in lookups.sources.items():
+        # A library that only programs load has no copy in site-packages, so Python code gets theirs nowhere.
+        keys = {name: key for name, key in opening.libraries.items() if (key, "site") in homes}
+        if keys:
+            edited[place] = _edited(place, opening, {name: homes[key, "site"].path for name, key in keys.items()})
+            labels[str(place)] = sorted({graph.binaries[key].label for key in keys.values()})
+    return edited, list(_report(graph, labels, lookups.unparsed))
+
+
+def _edited(place: Place, opening: OpeningSource, copies: Mapping[str, str]) -> bytes:
+    source, prefix = opening.source, "_wheelfix_"
+    # An earlier repair may have added its own functions.
+    while prefix in source.text:
+        prefix += "_"
+    up = posixpath.join(*[".."] * (place.path.count("/") + 1))
+    functions = _FUNCTIONS.format(prefix=prefix, copies=ascii(dict(sorted(copies.items()))), up=ascii(up))
+    insertions = [(source.body_start, functions)]
+    # In CDLL(...).dlopen(...), two spans start at one place, and the longer must open first.
+    for call in sorted(opening.calls, key=lambda call: call.end, reverse=True):
+        insertions += [(call.start, f"{prefix}{'wrap' if call.function else 'library'}("), (call.end, ")")]
+    return source.with_insertions(insertions)
+
+
+def _report(graph: Graph, edited: Mapping[str, list[str]], unparsed: Mapping[Place, str]) -> Iterator[Finding]:
+    if edited:
+        names = list(dict.fromkeys(name for names in edited.values() for name in names))
+        yield note(
+            Code.OPENED_BY_NAME,
+            f"edited {abbreviate(list(edited))}, so that ctypes and cffi find {abbreviate(names)} by the old name",
+            file=next(iter(edited)),
+            library=names[0],
+            details=tuple(f"{file}: {', '.join(names)}" for file, names in edited.items() if len(edited) > 1),
+        )
+    for place, key in unparsed.items():
+        name = graph.binaries[key].label
+        yield warning(
+            Code.OPENED_BY_NAME,
+            f"{place} may open {name} by its old name, but this Python cannot parse it, so it is not edited",
+            file=str(place),
+            library=name,
+            remedy="run wheelfix with the Python that the wheel is for",
+        )

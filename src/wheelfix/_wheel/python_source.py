@@ -1,0 +1,135 @@
+"""Parse a Python file of a wheel for the calls by which ctypes and cffi open a library, and insert text into it."""
+
+import ast
+import io
+import threading
+import tokenize
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+#: The functions and classes whose first argument is a library's name.
+_FUNCTIONS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen", "find_library")
+#: The objects that open a library when they are indexed by its name.
+_LOADERS = ("cdll", "pydll")
+#: A file without one of these words has no such call.
+_KEYWORDS = tuple(word.encode() for word in (*_FUNCTIONS, *_LOADERS))
+#: The warning filters belong to the whole process, and wheels are repaired on several threads.
+_PARSING = threading.Lock()
+
+#: A line, from 1, and an offset into that line's UTF-8, as the ast module counts them.
+Position = tuple[int, int]
+
+
+class LibraryCall(NamedTuple):
+    """A call that seems to open or find a library by its name, or an index such as cdll[name]."""
+
+    #: The function's own name, whatever the file calls it. None for an index.
+    function: str | None
+    #: The span of the expression that is called, or of the index.
+    start: Position
+    end: Position
+    #: The library's name, where it is a literal.
+    name: str | None
+
+
+class PythonSource(NamedTuple):
+    """A parsed Python file."""
+
+    text: str
+    encoding: str
+    calls: tuple[LibraryCall, ...]
+    #: Its string and bytes literals, apart from docstrings.
+    strings: frozenset[str]
+    #: The first statement after the docstring and the __future__ imports.
+    body_start: Position
+
+    def with_insertions(self, insertions: Iterable[tuple[Position, str]]) -> bytes:
+        """Return the file with this ASCII text inserted. Texts at one position keep their order."""
+        lines = self.text.encode().splitlines(keepends=True)
+        for (line, column), text in sorted(insertions, key=lambda insertion: insertion[0])[::-1]:
+            lines[line - 1] = lines[line - 1][:column] + text.encode() + lines[line - 1][column:]
+        return b"".join(lines).decode().encode(self.encoding)
+
+
+def may_open_libraries(source: bytes) -> bool:
+    """Tell, without parsing it, whether a file can have a `LibraryCall`."""
+    return any(word in source for word in _KEYWORDS)
+
+
+def parse_source(source: bytes) -> PythonSource | None:
+    """Parse a file without running it. Return None if it is not valid for the Python that runs wheelfix."""
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
+        text = source.decode(encoding)
+        with _PARSING, warnings.catch_warnings():
+            # Such as invalid escape sequences, which are not this program's concern.
+            warnings.simplefilter("ignore")
+            module = ast.parse(text)
+    except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
+        return None
+    nodes = list(ast.walk(module))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and _literal(node.value) is not None}
+    strings = frozenset(filter(None, (_literal(node) for node in nodes if node not in docstrings)))
+    return PythonSource(text, encoding, tuple(_calls(nodes)), strings, _body_start(module))
+
+
+def _calls(nodes: list[ast.AST]) -> Iterator[LibraryCall]:
+    functions = _function_names(nodes)
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    # Before Python 3.12, the positions inside an f-string are unreliable.
+    formatted = {inner for node in nodes if isinstance(node, ast.JoinedStr) for inner in ast.walk(node)}
+    for node in (node for node in nodes if node not in formatted):
+        if isinstance(node, ast.Subscript) and (loader := _last_name(node.value)) in _LOADERS:
+            if loader not in assigned and not isinstance(node.slice, ast.Slice | ast.Tuple):
+                yield from _call(None, node.slice, node.slice)
+        elif isinstance(node, ast.Call) and (function := functions.get(_last_name(node.func))):
+            arguments = node.args or [keyword.value for keyword in node.keywords if keyword.arg in ("name", None)]
+            if arguments and not (isinstance(node.func, ast.Name) and node.func.id in defined):
+                yield from _call(function, node.func, arguments[0])
+
+
+def _call(function: str | None, span: ast.expr, argument: ast.expr) -> Iterator[LibraryCall]:
+    # CDLL(None) opens the program itself.
+    if (name := _literal(argument)) or not isinstance(argument, ast.Constant):
+        end = span.end_lineno or 0, span.end_col_offset or 0
+        yield LibraryCall(function, (span.lineno, span.col_offset), end, name)
+
+
+def _function_names(nodes: list[ast.AST]) -> dict[str | None, str]:
+    """Map each name that the file has for one of the functions, by an import or an assignment, to the function's."""
+    names: dict[str | None, str] = {name: name for name in _FUNCTIONS}
+    for node in nodes:
+        if isinstance(node, ast.alias) and node.asname and node.name in _FUNCTIONS:
+            names[node.asname] = node.name
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            for value in (node.value.body, node.value.orelse) if isinstance(node.value, ast.IfExp) else (node.value,):
+                if function := names.get(_last_name(value)):
+                    names |= dict.fromkeys(filter(None, map(_last_name, node.targets)), function)
+    return names
+
+
+def _body_start(module: ast.Module) -> Position:
+    for index, statement in enumerate(module.body):
+        is_docstring = index == 0 and isinstance(statement, ast.Expr) and _literal(statement.value) is not None
+        if not (is_docstring or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__")):
+            decorators = getattr(statement, "decorator_list", None)
+            return (decorators[0].lineno, 0) if decorators else (statement.lineno, statement.col_offset)
+    return 1, 0
+
+
+def _literal(node: ast.AST) -> str | None:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return (
+        value.decode("utf-8", "surrogateescape")
+        if isinstance(value, bytes)
+        else value
+        if isinstance(value, str)
+        else None
+    )
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
