@@ -41,6 +41,10 @@ class PythonSource(NamedTuple):
     calls: tuple[LibraryCall, ...]
     #: Its string and bytes literals, apart from docstrings.
     strings: frozenset[str]
+    #: Each literal that it passes to a function or assigns to a variable, after the name of that.
+    labelled: frozenset[tuple[str, str]]
+    #: The names by which another file's literals can reach it: its functions and classes, and what it imports.
+    inlets: frozenset[str]
     #: The first statement after the docstring and the __future__ imports.
     body_start: Position
 
@@ -71,7 +75,15 @@ def parse_source(source: bytes) -> PythonSource | None:
     nodes = list(ast.walk(module))
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and _literal(node.value) is not None}
     strings = frozenset(filter(None, (_literal(node) for node in nodes if node not in docstrings)))
-    return PythonSource(text, encoding, tuple(_calls(nodes)), strings, _body_start(module))
+    return PythonSource(
+        text,
+        encoding,
+        tuple(_calls(nodes)),
+        strings,
+        frozenset(_labelled(nodes)),
+        frozenset(_inlets(nodes)),
+        _body_start(module),
+    )
 
 
 def _calls(nodes: list[ast.AST]) -> Iterator[LibraryCall]:
@@ -109,6 +121,29 @@ def _function_names(nodes: list[ast.AST]) -> dict[str | None, str]:
                 if function := names.get(_last_name(value)):
                     names |= dict.fromkeys(filter(None, map(_last_name, node.targets)), function)
     return names
+
+
+def _labelled(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
+    for node in nodes:
+        if isinstance(node, ast.Call):
+            label, values = _last_name(node.func), [*node.args, *(keyword.value for keyword in node.keywords)]
+        elif isinstance(node, ast.Assign):
+            label, values = _last_name(node.targets[0]), [node.value]
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            label, values = _last_name(node.target), [node.value]
+        else:
+            continue
+        items = (item for value in values for item in getattr(value, "elts", [value]))
+        yield from ((label, text) for item in items if label and (text := _literal(item)))
+
+
+def _inlets(nodes: list[ast.AST]) -> Iterator[str]:
+    imported = {(node.asname or node.name) for node in nodes if isinstance(node, ast.alias)}
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.alias):
+            yield node.name
+        elif isinstance(node, ast.Attribute) and _last_name(node.value) in imported:
+            yield node.attr
 
 
 def _body_start(module: ast.Module) -> Position:

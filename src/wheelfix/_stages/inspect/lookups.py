@@ -14,7 +14,6 @@ from wheelfix._wheel.wheel import Wheel
 
 #: A library's file name, or the start of one that is completed at run time, as in f"libfoo.so.{version}".
 _START_OF_FILE_NAME = re.compile(r"lib([\w+-]+(?:\.\d[\w+-]*)*)(?:\.so\b.*|\.?(?:%s|\{\w*\})?\.?)")
-_QUOTED_WORD = re.compile(rb"""(["'])([\w.+-]{1,64})\1""")
 _PYTHON_SCRIPT = re.compile(rb"#!.*(?:python|pypy)")
 
 
@@ -70,16 +69,21 @@ class _LookupSearch:
         libraries = {call.name: key for call in source.calls if call.name and (key := self._library(call.name))}
         calls = [call for call in source.calls if call.name in libraries]
         if computed := [call for call in source.calls if call.name is None]:
-            # Such a call can get its name from any file. But a bare word such as "png" is weak evidence, so one in
-            # another file counts only for find_library, which takes nothing else.
-            named = {name: self._keys[name] for name in source.strings if name in self._keys}
-            named |= {**self._file_names_anywhere, **dict(self._file_names(source.strings))}
-            if any(call.function == "find_library" for call in computed):
-                named |= self._link_names_anywhere
+            named = self._candidates(source, {call.function for call in computed})
             if keys := set(named.values()):
                 libraries |= named | {name: key for name, key in self._keys.items() if key in keys}
                 calls += computed
         return OpeningSource(source, tuple(calls), libraries) if calls else None
+
+    def _candidates(self, source: PythonSource, functions: set[str | None]) -> dict[str, str]:
+        """Find the literals from which these functions' arguments may be computed, each with its library's key."""
+        named = {**self._file_names_anywhere, **dict(self._file_names(source.strings))}
+        # A bare word such as "png" is weak evidence. It counts only where something can make a file name of it.
+        if functions & {"find_library", "dlopen"} or any(".so" in text for text in source.strings):
+            named |= {name: self._keys[name] for name in source.strings if name in self._keys}
+        if "find_library" in functions:
+            named |= {name: self._keys[name] for label, name in self._link_names if label in source.inlets}
+        return named
 
     def _library(self, name: str) -> str | None:
         return self._keys.get(name) or self._names.at(name)
@@ -95,27 +99,22 @@ class _LookupSearch:
     def _file_names_anywhere(self) -> dict[str, str]:
         """The vendored libraries whose file name or path is a literal in some file, by that literal."""
         texts = (text for _, text in self._python_files() if b".so" in text and any(s in text for s in self._stems))
-        strings = (string for text in texts for string in _strings(text) if ".so" in string)
+        strings = (
+            text for source in filter(None, map(parse_source, texts)) for text in source.strings if ".so" in text
+        )
         return dict(self._file_names(strings))
 
     @cached_property
-    def _link_names_anywhere(self) -> dict[str, str]:
-        """The vendored libraries whose name for find_library is a literal in some file, by that name."""
-        found: dict[str, str] = {}
-        for _, text in self._python_files():
-            quoted = {match[2].decode() for match in _QUOTED_WORD.finditer(text)}
-            if new := quoted.intersection(self._names.by_link_name).difference(found):
-                found |= {name: self._keys[name] for name in new & _strings(text)}
-        return found
+    def _link_names(self) -> list[tuple[str, str]]:
+        """The entries of any file's `PythonSource.labelled` that give a vendored library's name for find_library."""
+        names = self._names.by_link_name
+        quoted = re.compile(rb"""["'](?:%s)["']""" % b"|".join(re.escape(_encode(name)) for name in names))
+        sources = filter(None, (parse_source(text) for _, text in self._python_files() if quoted.search(text)))
+        return sorted((label, text) for source in sources for label, text in source.labelled if text in names)
 
     def _python_files(self) -> Iterator[tuple[Place, bytes]]:
         sources = read_sources(self._wheel)
         return ((place, text) for place, text in sources if place.path.endswith(".py") or _PYTHON_SCRIPT.match(text))
-
-
-def _strings(text: bytes) -> frozenset[str]:
-    source = parse_source(text)
-    return source.strings if source else frozenset()
 
 
 def _encode(name: str) -> bytes:
