@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ from wheelfix._provenance.sbom import decisions_to_record
 from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.rebind import redirect
 from wheelfix._resources.redirect.table import add_redirection_tables, digest_with_data
-from wheelfix._resources.selection import data_paths, select_resources
-from wheelfix._resources.unshipped import review_unshipped
+from wheelfix._resources.review import data_paths
+from wheelfix._resources.selection import resolve_with_resources
 from wheelfix._retarget.retarget import retarget
 from wheelfix._stages.inspect.digests import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.stage import inspect, with_opened_libraries
@@ -80,29 +81,25 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     findings, history = Findings(wheel.findings), read_history(wheel)
     options = history.applied_to(run.options)
     target = findings.collect(_select_target(wheel, tolerance, run))
+    resolver_for = partial(_resolver, wheel, target, history, run)
     if options.trace:
         # Tracing needs the optional `test` extra.
         from wheelfix._resources.trace.trace import trace
 
-        options = findings.collect(
-            trace(wheel, _resolver(wheel, target, history, options, run), run.scanner, run.compiler)
-        )
+        options = findings.collect(trace(wheel, resolver_for(options), run.scanner, run.compiler))
 
-    resolver = _resolver(wheel, target, history, options, run)
-    graph = findings.collect(resolver.resolve())
-    graph, resources = findings.collect(select_resources(wheel, graph, resolver, run.scanner))
+    graph, resources, resolver = findings.collect(resolve_with_resources(wheel, options, resolver_for, run.scanner))
     findings += review_graph(wheel.name, graph, resolver)
 
     with unchanged_libraries(graph, run.host, run.digests):
         if not has_errors(findings):
             graph = findings.collect(_rewrite(wheel, graph, resources, target, options, run))
         inspection = inspect(wheel, graph, history, run.digests, run.packages, run.runtime.workers)
-        unshipped = review_unshipped(wheel, graph, resources, resolver.policy, run.scanner)
         graph = with_opened_libraries(graph, wheel)
 
     verdict, tagging, corrections, hazards = judge_output(wheel, graph, target, inspection, options)
     findings += [*corrections, *explain_tagging(tagging, verdict, target, options.retarget, has_errors(findings))]
-    proposal = Proposal(verdict, resources, findings, [*hazards, *unshipped])
+    proposal = Proposal(verdict, resources, findings, hazards)
     if has_errors(findings):
         return proposal
 
@@ -133,7 +130,7 @@ def _rewrite(
     return graph, findings
 
 
-def _resolver(wheel: Wheel, target: Target, history: History, options: Options, run: Run) -> Resolver:
+def _resolver(wheel: Wheel, target: Target, history: History, run: Run, options: Options) -> Resolver:
     sharing = Sharing(wheel, target.arch, options, run.distributions, run.machine)
     search = Search(run.host, target.arch, target.libc, options, run.runtime.environ, lenient=True)
     return Resolver(wheel, Policy(target, options, history, sharing), search)

@@ -14,7 +14,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import has_errors, note
 from wheelfix._model.results import Rung, ShowResult
 from wheelfix._platforms.tags import best_tag
-from wheelfix._resources.selection import data_paths
+from wheelfix._resources.review import data_paths
 from wheelfix._retarget.hint import hint
 from wheelfix._wheel.wheel import open_wheel
 

@@ -15,7 +15,9 @@ _REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"%]{0,4000}"
 _INSIDE_A_PATH = re.compile(rb"[\w.+~/-]{3}")
 _LIBRARY_SUFFIX = re.compile(rb"\.so(?:\.\d+)*(?=\x00)")
 _LIBRARY_STEM = re.compile(rb"(?<![\w.+-])lib[\w.+-]+\Z")
+_UNPRINTABLE = re.compile(rb"[\x00-\x1f\x7f]")
 _LONGEST_NAME = 255
+_LONGEST_PART = 500
 _READ_AT_ONCE = 4 << 20
 _PROGRAM_DATA = (b".rodata", b".lrodata", b".data")
 
@@ -40,6 +42,23 @@ def read_strings(file: str, tops: Iterable[str], *, libraries: bool) -> Strings:
             paths.update(_paths(data, folders) if folders else ())
             names.update(_library_names(data) if libraries else ())
     return Strings(tuple(sorted(paths)), tuple(sorted(names)))
+
+
+def strings_with(file: str, words: Iterable[str]) -> set[str]:
+    """Find the strings that contain one of these words and may be a part of a path: short, and without spaces."""
+    found = set()
+    needles = [os.fsencode(word) for word in words]
+    with reading(file) as opened:
+        for data in _program_data(Image.of_file(opened)):
+            for needle in needles:
+                at = data.find(needle)
+                while at >= 0:
+                    before = data[max(0, at - _LONGEST_PART) : at]
+                    after = data[at : at + _LONGEST_PART].partition(b"\0")[0]
+                    if b" " not in (text := _UNPRINTABLE.split(before.rpartition(b"\0")[2])[-1] + after):
+                        found.add(os.fsdecode(text))
+                    at = data.find(needle, at + len(after))
+    return found
 
 
 def _program_data(image: Image) -> Iterator[bytes]:

@@ -198,7 +198,7 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
     if kind == "path" or (kind == "program" and "/" in value):
         return path(value)
     if name == "include_data":
-        return tuple(text if text == "auto" else path(text) for text in value)
+        return tuple(text if text in ("auto", "none") else path(text) for text in value)
     if name == "exclude_data":
         return tuple(path(text) if "/" in text and text[0] != "*" else text for text in value)
     if kind == "paths" or name == "include":

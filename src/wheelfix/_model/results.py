@@ -22,11 +22,11 @@ class Library:
 
 @dataclass(frozen=True, kw_only=True)
 class DataPath:
-    """A path of the build machine that --include-data ships or redirects."""
+    """A path of the build machine that ships, or is redirected."""
 
     path: str
-    #: Certificates do not ship: their path is redirected to the installing system's own.
-    kind: Literal["data", "plugins", "sibling", "certificates"]
+    #: The last two do not ship: the path leads to the user's own certificates, or settings and plugins.
+    kind: Literal["data", "plugins", "sibling", "certificates", "system"]
     #: The binary that is known to open it.
     library: str | None
     files: int

@@ -84,7 +84,8 @@ def _why_unread(source: str, package: Package, library: str, host: Host, privacy
     installation = privacy.installation(own or os.path.dirname(library_path), library)._replace(prefix=prefix)
     if not is_under(library_path, prefix):
         installation = installation._replace(built_in=prefix)
-    if reason := privacy.why_private(path, path, installation, is_licence=True):
+    # Projects keep the licence of each part under that part's name, such as ssl/LICENSE or LICENSE.ini.
+    if reason := privacy.why_private(path, path, installation, may_configure=True):
         return reason
     if stat.S_ISDIR(status.st_mode):
         return "a folder that this user may not list"

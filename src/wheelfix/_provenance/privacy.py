@@ -35,6 +35,10 @@ class SkippedPath(NamedTuple):
     reason: str
 
 
+class PrivatePath(SkippedPath):
+    """A path that is skipped because the privacy rule holds it back."""
+
+
 class LibraryInstallation(NamedTuple):
     """Where a library is installed, and who may read it there. The files that would ship with it are compared to this.
 
@@ -104,13 +108,16 @@ class Privacy:
         return home is not None and folder[len(home) :] in _PERSONAL_FOLDERS
 
     def why_private(
-        self, path: str, resolved: str, installation: LibraryInstallation, *, is_licence: bool = False
+        self, path: str, resolved: str, installation: LibraryInstallation, *, may_configure: bool = False
     ) -> str | None:
-        """Judge a file or a folder. `path` may end in a symlink, which counts by its own name and by its target."""
+        """Judge a file or a folder. `path` may end in a symlink, which counts by its own name and by its target.
+
+        With `may_configure`, a name such as that of a configuration file does not count against it.
+        """
         prefix, is_folder = installation.prefix, not is_file(self._host.root + resolved)
         for spelling in dict.fromkeys([path, resolved]):
             reason = self.by_location(spelling, prefix)
-            reason = reason or _by_name(spelling, prefix, is_folder=is_folder, is_licence=is_licence)
+            reason = reason or _by_name(spelling, prefix, is_folder=is_folder, may_configure=may_configure)
             if reason:
                 return reason if spelling == path else f"a link to what is {reason}"
         return self.by_permissions(resolved, installation)
@@ -163,10 +170,9 @@ def _inode(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _by_name(path: str, prefix: str, *, is_folder: bool, is_licence: bool) -> str | None:
+def _by_name(path: str, prefix: str, *, is_folder: bool, may_configure: bool) -> str | None:
     # A folder is judged as a file in it would be.
     relative = "/".join(posixpath.basename(part) for part in reversed(list(_below(prefix, path)))) + "/" * is_folder
     if reason := secret_by_name(relative):
         return "a folder of secrets" if is_folder else reason
-    # Projects keep the licence of each part under that part's name, such as ssl/LICENSE or LICENSE.ini.
-    return None if is_licence else configuration_by_name(relative)
+    return None if may_configure else configuration_by_name(relative)

@@ -25,8 +25,8 @@ class TooLargeError(Exception):
     """A folder is past a limit. The message completes "PATH is ..."."""
 
 
-#: Takes a path and the same with symlinks resolved, and returns a reason to skip it.
-_WhySkipped = Callable[[str, str], str | None]
+#: Takes a path and the same with symlinks resolved, and returns it as skipped, or None.
+_WhySkipped = Callable[[str, str], SkippedPath | None]
 
 
 def resolved_path(host: Host, path: str) -> str | None:
@@ -44,8 +44,9 @@ def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | 
         if resolved is None:
             yield SkippedPath(path, "a broken link")
             continue
-        if reason := _why_unusable_name(path) or why_skipped(path, resolved):
-            yield SkippedPath(path, reason)
+        reason = _why_unusable_name(path)
+        if skipped := SkippedPath(path, reason) if reason else why_skipped(path, resolved):
+            yield skipped
             continue
         status = os.stat(host.root + resolved)
         if stat.S_ISREG(status.st_mode):

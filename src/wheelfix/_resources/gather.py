@@ -1,6 +1,7 @@
 """Collect the files under a data path, without the private ones, and choose where they go in the wheel."""
 
 import posixpath
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -13,15 +14,17 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, doing
 from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
-from wheelfix._provenance.privacy import SkippedPath, is_under
+from wheelfix._provenance.privacy import PrivatePath, SkippedPath, is_under
 from wheelfix._provenance.secrets import SEARCHED_BYTES, private_by_content, secret_by_content, secret_by_name
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
-from wheelfix._resources.ownership import Finder, Location
+from wheelfix._resources.locations import Location
+from wheelfix._resources.ownership import Finder
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
 from wheelfix._stages.resolve.policy import Policy
 
 #: The folder of the wheel that mirrors the build machine's absolute paths, for data that is not beside a library.
 _ROOTFS = "rootfs"
+_FIPS_MODULE = re.compile(r"(lib)?fips[\w.-]*\.so[.\d]*|fipsmodule\.cnf")
 
 
 class Gatherer:
@@ -29,6 +32,7 @@ class Gatherer:
 
     def __init__(self, finder: Finder, policy: Policy, excluded: Sequence[str]) -> None:
         self._finder, self._host, self._policy, self._excluded = finder, finder.host, policy, excluded
+        self._named: set[str] = set()
         self.passed_over: list[SkippedPath] = []
         #: The private files in folders that the user named. Each ships only if it is named itself.
         self.private: list[SkippedPath] = []
@@ -39,41 +43,43 @@ class Gatherer:
             with doing("read", resource.path, "leave it out with --exclude-data"):
                 entries = list(self._finder.shippable(resource.opener, resource.path, self._excluded))
         except TooLargeError as cause:
-            self.passed_over.append(SkippedPath(resource.path, str(cause)))
+            self.passed_over.append(PrivatePath(resource.path, str(cause)))
             return None
         files = []
         for found, file, start in self._read_starts(entries, resource.path):
             # The two nearest folders count with the name, as in licenses/node1/seat.
             relative = "/".join(found.path.split("/")[-3:])
             if reason := None if file.is_plugin else private_by_content(relative, start):
-                self.passed_over.append(SkippedPath(found.path, reason))
+                self.passed_over.append(PrivatePath(found.path, reason))
             else:
                 files.append(file)
         return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
 
     def named(self, path: str, opener: Binary | None) -> Shipment:
         """Gather a path that the user named, without a folder's secrets and its symlinks to private files."""
+        self._named.add(path)
         top = resolved_path(self._host, path)
         if top is None:
-            raise _refusal(path, "not there", "give a path of the build machine, or auto")
+            raise _refusal(path, "not there", "give a path of the build machine, auto or none")
         privacy, library = self._finder.privacy, self._finder.location(opener) if opener else None
         inside = privacy.named_folder(top, self._finder.installation(opener, top) if opener and library else None)
         around = inside._replace(prefix=library.prefix if library else posixpath.dirname(top))
         # Naming a path overrides the exclusion of a folder above it.
         excluded = [other for other in self._excluded if other == path or not is_under(path, other)]
 
-        def why_skipped(reached: str, resolved: str) -> str | None:
+        def why_skipped(reached: str, resolved: str) -> SkippedPath | None:
             if is_excluded(reached, excluded):
-                return "left out by --exclude-data"
+                return SkippedPath(reached, "left out by --exclude-data")
             if reached == path:
                 return None
             if is_under(resolved, top):
                 reason = privacy.by_permissions(resolved, inside)
             elif reason := privacy.why_private(resolved, resolved, around):
                 reason = f"a link to what is {reason}"
-            if reason:
-                self.private.append(SkippedPath(reached, reason))
-            return reason
+            if reason is None:
+                return None
+            self.private.append(PrivatePath(reached, reason))
+            return self.private[-1]
 
         try:
             entries = list(walk(self._host, path, why_skipped))
@@ -87,7 +93,7 @@ class Gatherer:
         files = []
         for found, file, start in self._read_starts(entries, path):
             if secret := _why_secret(found, file, start, top) if file.suffix else None:
-                self.private.append(SkippedPath(found.path, secret))
+                self.private.append(PrivatePath(found.path, secret))
                 self.passed_over.append(self.private[-1])
             else:
                 files.append(file)
@@ -106,6 +112,9 @@ class Gatherer:
         for entry in entries:
             if isinstance(entry, SkippedPath):
                 self.passed_over.append(entry)
+                continue
+            if entry.path not in self._named and _FIPS_MODULE.fullmatch(posixpath.basename(entry.resolved)):
+                self.passed_over.append(SkippedPath(entry.path, "a FIPS module, which is certified only where it is"))
                 continue
             source = self._host.root + entry.resolved
             with doing("read", source, "leave it out with --exclude-data"), open(source, "rb") as file:

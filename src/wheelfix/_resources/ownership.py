@@ -1,14 +1,15 @@
-"""Decide which of the paths in a binary's strings are its own data, plugins and certificates.
+"""Decide which of the paths in a binary's strings are its own data, plugins and programs, and which are the user's.
 
-A path is a library's own if the same source package installed both. For a library from no package, the path must be
-under the library's prefix. Whatever is private, or belongs to the user's system, is skipped with a reason.
+A path is a library's own if the same source package installed both, or some package put it under the library's name.
+For a library from no package, the path must be under the library's prefix. Any other is skipped with a reason.
 """
 
 import posixpath
-import re
+import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
 
 from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary
@@ -17,20 +18,14 @@ from wheelfix._loader.search import after_origin
 from wheelfix._model.errors import doing
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._provenance.privacy import LibraryInstallation, Privacy, SkippedPath, is_under, why_machine_specific
+from wheelfix._provenance.privacy import LibraryInstallation, PrivatePath, SkippedPath, is_under, why_machine_specific
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
+from wheelfix._resources.locations import Location, is_standard_folder, location_of, project_name
+from wheelfix._resources.parts import assembled_paths
 from wheelfix._resources.records import Resource, ResourceKind, is_excluded
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
-from wheelfix._runtime.paths import is_dir
+from wheelfix._runtime.paths import is_dir, is_file
 
-#: Prefixes that many projects install into.
-_SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
-_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
-_LIBRARY_FOLDER = re.compile(r"(.*)/lib(?:32|64)?(?:/[^/]+){0,2}")
-#: The standard folders of a prefix, which no one library owns, and everything under bin, include and src.
-_STANDARD_FOLDER = re.compile(
-    r"(/usr(/local)?)?(/(etc|share|share/misc|libexec|lib(32|64)?(/[^/]+-linux-[^/]+)?)|/(s?bin|include|src)(/.*)?)?"
-)
 _BUILD_FOLDERS = {"source", "build", "test", "tests", "doc", "docs", "man", "tmp", "log", "logs", "cache"}
 _BUILD_FILES = (".git", "CMakeLists.txt", "CMakeCache.txt", "Makefile", "meson.build", "pyproject.toml", "setup.py")
 _SOURCE_SUFFIXES = {
@@ -39,17 +34,11 @@ _SOURCE_SUFFIXES = {
 }
 #: How many of a folder's files are sampled to decide who owns it, and whether it contains plugins.
 _SAMPLE_SIZE = 8
+#: What a library writes here is no part of it.
+_STATE_FOLDERS = ("/var/log/", "/var/cache/", "/var/lib/", "/var/lock/", "/var/spool/")
 _LINK_TIME_SUFFIXES = (".a", ".o", ".pc")
-
-
-class Location(NamedTuple):
-    """Where a library is installed, inside the sysroot and with symlinks resolved."""
-
-    file: str
-    folder: str
-    prefix: str
-    #: False where other projects install into the prefix too.
-    is_private: bool
+#: With these, a library starts a program.
+_STARTS_PROGRAMS = ("execl", "execv", "posix_spawn", "popen", "system", "g_spawn_", "g_subprocess_")
 
 
 class Finder:
@@ -57,7 +46,7 @@ class Finder:
 
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self.host, self.privacy, self._packages = host, packages.privacy, packages
-        self._locate = cache(lambda real: _location_of(real, host, self.privacy))
+        self._locate = cache(lambda real: location_of(real, host, self.privacy))
         self._ownership = _Ownership(host, packages)
 
     def location(self, binary: Binary) -> Location | None:
@@ -91,33 +80,94 @@ class Finder:
         return places if package and package.name == "ca-certificates" else ()
 
     def resources(self, binary: Binary, strings: Strings) -> Iterator[Resource | SkippedPath]:
-        """Yield the binary's own resources, and each other existing path that it names as skipped."""
+        """Yield the binary's resources, and each other existing path that it names as skipped."""
         rules, library = rules_for(binary), self.location(binary)
         by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), ResourceKind.DATA)
-        finds_certificates = tries_each_system(strings.paths)
         for path in strings.paths:
-            if self.system_certificates_for(rules, path):
-                yield from () if finds_certificates else [Resource(ResourceKind.CERTIFICATES, path, path, binary)]
-            elif rules.certificates_for(path):
-                if resolved := resolved_path(self.host, path):
-                    yield Resource(ResourceKind.PRIVATE_CA, path, resolved, binary)
+            if (users := self._users_own(binary, path, strings)) is not None:
+                yield from users
             elif opened := rules.opened_through(path):
                 by_table |= opened
-            elif library and (verdict := self.judge(binary, path)):
+            elif library and (verdict := self.named_in_full(binary, path)):
                 yield verdict
         for path, expected in by_table.items():
             verdict = self.judge(binary, path, is_own=True)
+            if isinstance(verdict, PrivatePath):
+                yield self._withheld(binary, verdict)
             # A plugin folder without plugins contains at most their settings, so it is not shipped.
-            if verdict and (isinstance(verdict, SkippedPath) or expected in (ResourceKind.DATA, verdict.kind)):
+            elif verdict and (isinstance(verdict, SkippedPath) or expected in (ResourceKind.DATA, verdict.kind)):
                 yield verdict
-        if library:
-            folders = [library.folder, *_search_folders(binary, library)]
-            for name in strings.libraries:
-                first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
-                if first and (sibling := self._sibling(binary, library, first)):
-                    yield sibling
-        else:
+        if library is None:
             yield from self.on_search_path(binary, strings.libraries)
+            return
+        for path in assembled_paths(self.host, binary, library, self._ownership.source(library), strings):
+            if path in strings.paths or path in by_table or rules.users_places(path, binary.elf.arch):
+                continue
+            if isinstance(verdict := self.judge(binary, path), Resource):
+                yield verdict
+        folders = [library.folder, *_search_folders(binary, library)]
+        for name in strings.libraries:
+            first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
+            if first and (sibling := self._sibling(binary, library, first)):
+                yield sibling
+
+    def _users_own(self, binary: Binary, path: str, strings: Strings) -> list[Resource] | None:
+        """Classify a path of certificates, settings or extra plugins. Return None for any other."""
+        rules, library = rules_for(binary), self.location(binary)
+        if places := self.system_certificates_for(rules, path):
+            return (
+                [] if tries_each_system(strings.paths) else [Resource(ResourceKind.USERS, path, path, binary, places)]
+            )
+        if rules.certificates_for(path):
+            # Replacing these with the public ones would widen what the library trusts.
+            private = PrivatePath(path, "a private choice of CA certificates")
+            return [self._withheld(binary, private)] if self.host.real(path) else []
+        places = rules.users_places(path, binary.elf.arch)
+        # A conda package keeps under its prefix what a distribution's keeps in /etc.
+        is_setting = library and not library.is_in_system and path.startswith(f"{library.prefix}/etc/")
+        if library and is_setting and not places and self._ownership.source(library):
+            places = (path[len(library.prefix) :],)
+        if not places:
+            return None
+        found = []
+        # Where a library has several spellings of one place, only that in its own folder is led on.
+        own = [other for other in strings.paths if other in places and library and is_under(other, library.folder)]
+        if not set(places) <= set(strings.paths) and (path in own or not own):
+            found.append(Resource(ResourceKind.USERS, path, path, binary, places))
+        if rules.holds_extras(path) and (resolved := resolved_path(self.host, path)):
+            found.append(Resource(ResourceKind.EXTRAS, path, resolved, binary))
+        return found
+
+    def named_in_full(self, binary: Binary, path: str) -> Resource | SkippedPath | None:
+        """Judge a path that is compiled in, for a library. It is needed, so if it may not ship, it is withheld."""
+        library, resolved = self.location(binary), resolved_path(self.host, path)
+        if library is None or resolved is None:
+            return None
+        if posixpath.basename(posixpath.dirname(path)) in ("bin", "sbin") and _starts_programs(binary):
+            is_own = is_file(self.host.root + resolved) and self._ownership.is_own(library, resolved, [resolved])
+            verdict = self._examine(binary, path, resolved, is_own=True) if is_own else None
+        else:
+            verdict = self.judge(binary, path)
+        if not isinstance(verdict, SkippedPath) or why_machine_specific(path, library.prefix):
+            return verdict
+        if self.belongs_to_system(binary, path) or not (sample := self._any_files(path)):
+            return verdict
+        if isinstance(verdict, PrivatePath) and self._ownership.is_own(library, path, [f.resolved for f in sample]):
+            return self._withheld(binary, verdict)
+        if sample[0].path == path and self._ownership.is_stray(library, sample[0]):
+            return self._withheld(binary, SkippedPath(path, f"outside {library.prefix}, and from no package"))
+        return verdict
+
+    def _withheld(self, binary: Binary, skipped: SkippedPath) -> Resource:
+        resolved = resolved_path(self.host, skipped.path) or skipped.path
+        return Resource(ResourceKind.WITHHELD, skipped.path, resolved, binary, reason=skipped.reason)
+
+    def _any_files(self, path: str) -> list[HostFile]:
+        """Sample the files under a path, private or not. One that is closed to us was closed to the library too."""
+        files = (entry for entry in walk(self.host, path, lambda *_: None) if isinstance(entry, HostFile))
+        with doing("read", path), suppress(PermissionError, TooLargeError):
+            return list(islice(files, _SAMPLE_SIZE))
+        return []
 
     def on_search_path(self, binary: Binary, names: Sequence[str]) -> Iterator[Resource]:
         """Yield the libraries that a wheel's binary finds through an absolute RPATH entry, which a repair drops."""
@@ -135,16 +185,22 @@ class Finder:
         library = self.location(binary) if resolved else None
         if resolved is None or is_standard_folder(path, library) or is_standard_folder(resolved, library):
             return None
+        return self._examine(binary, path, resolved, is_own=is_own)
+
+    def _examine(self, binary: Binary, path: str, resolved: str, *, is_own: bool) -> Resource | SkippedPath | None:
+        library = self.location(binary)
         if reason := why_machine_specific(path, library.prefix if library else None):
             return SkippedPath(path, reason)
         if not is_own and self.belongs_to_system(binary, path):
             return SkippedPath(path, "part of the user's system")
         sample: list[HostFile] = []
+        private = None
         with doing("read", path):
             try:
                 for entry in self.shippable(binary, path):
                     if isinstance(entry, SkippedPath) and entry.path == path:
                         return entry
+                    private = private or (entry if isinstance(entry, PrivatePath) else None)
                     sample += [entry] if isinstance(entry, HostFile) else []
                     if len(sample) == _SAMPLE_SIZE:
                         break
@@ -154,7 +210,7 @@ class Finder:
                 # An unreadable path is private, not an error: the library could not have opened it either.
                 return SkippedPath(path, f"closed to this user at {cause.filename}")
         if not sample:
-            return None
+            return private and PrivatePath(path, f"without a file to ship, since {private.path} is {private.reason}")
         files = [file.resolved for file in sample]
         if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
             return SkippedPath(path, f"not {binary.label}'s own")
@@ -176,16 +232,21 @@ class Finder:
         above, name = posixpath.split(top)
         top_unfollowed = posixpath.join(resolved_path(self.host, above) or above, name)
 
-        def veto(path: str, resolved: str) -> str | None:
+        def veto(path: str, resolved: str) -> SkippedPath | None:
             if is_excluded(path, excluded):
-                return "left out by --exclude-data"
+                return SkippedPath(path, "left out by --exclude-data")
             if rules.belongs_to_system(path, top):
-                return "part of the user's system"
+                return SkippedPath(path, "part of the user's system")
+            if reason := why_machine_specific(path, installation.prefix):
+                return SkippedPath(path, reason)
             spelling = top_unfollowed if path == top else resolved_top + path[len(top) :]
-            reason = why_machine_specific(path, installation.prefix)
-            if reason := reason or self.privacy.why_private(spelling, resolved, installation):
-                return reason
-            return None if any(is_under(resolved, folder) for folder in allowed_targets) else f"a link to {resolved}"
+            reason = self.privacy.why_private(spelling, resolved, installation)
+            if reason and self._ownership.is_packaged_data(resolved, installation.prefix):
+                # What a package installs among its data, such as GDAL's osmconf.ini, is no site's configuration.
+                reason = self.privacy.why_private(spelling, resolved, installation, may_configure=True)
+            if not reason and not any(is_under(resolved, folder) for folder in allowed_targets):
+                reason = f"a link to {resolved}"
+            return PrivatePath(path, reason) if reason else None
 
         for entry in walk(self.host, top, veto):
             is_for_linking = isinstance(entry, HostFile) and entry.path.endswith(_LINK_TIME_SUFFIXES)
@@ -209,34 +270,46 @@ class _Ownership:
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self._host, self._packages = host, packages
 
+    def source(self, library: Location) -> str | None:
+        """Name the library's source package."""
+        return self._sources([library.file])[0]
+
     def is_own(self, library: Location, path: str, sample: Sequence[str]) -> bool:
         """Decide from the packages that installed `sample`, some files under `path`, or else from its location."""
         if all(map(_is_source, sample)):
             return False
-        files = [self._host.root + file for file in (library.file, *sample)]
-        packages = self._packages.installed_by(files)
-        source, *sample_sources = (package and package.source for package in map(packages.get, files))
+        source, *sample_sources = self._sources([library.file, *sample])
+        parts = path[len(library.prefix) :].strip("/").split("/") if is_under(path, library.prefix) else []
+        project = project_name(posixpath.basename(library.file))
+        bears_name = bool(project) and project in map(project_name, parts)
         if source:
-            return 2 * sample_sources.count(source) >= len(sample_sources)
-        if any(sample_sources) or not is_under(path, library.prefix):
+            # Other packages add to a library's folder, as those of tesseract's languages and GStreamer's plugins do.
+            return 2 * sample_sources.count(source) >= len(sample_sources) or (bears_name and any(sample_sources))
+        if any(sample_sources) or not parts:
             return False
-        parts = path[len(library.prefix) :].strip("/").split("/")
         if not library.is_private:
-            project = _project_name(posixpath.basename(library.file))
-            return bool(project) and project in map(_project_name, parts)
+            return bears_name
         is_build_tree = any(self._host.real(f"{path}/{name}") for name in _BUILD_FILES)
         return parts[0] not in _BUILD_FOLDERS and not is_build_tree
 
+    def is_stray(self, library: Location, file: HostFile) -> bool:
+        """Tell whether a hand-built library names a data file that is neither in its prefix nor packaged."""
+        is_program = file.status.st_mode & stat.S_IXUSR and ".so" not in posixpath.basename(file.path)
+        if is_program or _is_source(file.path) or file.path.endswith(_LINK_TIME_SUFFIXES):
+            return False
+        is_outside = not is_under(file.path, library.prefix) and not file.path.startswith(_STATE_FOLDERS)
+        return is_outside and not any(self._sources([library.file, file.resolved]))
 
-def is_standard_folder(path: str, library: Location | None) -> bool:
-    """Tell whether a path is just part of a prefix's layout, such as /usr/share or the library's own folder."""
-    if _STANDARD_FOLDER.fullmatch(path) or path in _SHARED_PREFIXES:
-        return True
-    if library is None:
-        return False
-    return is_under(library.folder, path) or (
-        is_under(path, library.prefix) and _STANDARD_FOLDER.fullmatch(path[len(library.prefix) :]) is not None
-    )
+    def is_packaged_data(self, path: str, prefix: str) -> bool:
+        """Tell whether a package installed this file outside its settings and state. A folder's files count singly."""
+        if not any(is_under(path, posixpath.join(prefix, name)) for name in ("share", "lib", "lib64")):
+            return False
+        return is_dir(self._host.root + path) or any(self._sources([path]))
+
+    def _sources(self, paths: Sequence[str]) -> list[str | None]:
+        files = [self._host.root + path for path in paths]
+        packages = self._packages.installed_by(files)
+        return [package.source if package else None for package in map(packages.get, files)]
 
 
 def rules_for(binary: Binary) -> Rules:
@@ -249,24 +322,13 @@ def _rules(name: str, is_member: bool) -> Rules:
     return Rules(unhashed(posixpath.basename(name)), linked_statically=is_member)
 
 
-def _location_of(real: str, host: Host, privacy: Privacy) -> Location:
-    file = real[len(host.root) :]
-    folder = posixpath.dirname(file)
-    match = _LIBRARY_FOLDER.fullmatch(folder)
-    prefix = (match[1] or "/usr") if match else folder
-    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
-    is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
-    return Location(file, folder, prefix, not is_shared)
+def _starts_programs(binary: Binary) -> bool:
+    return any(symbol.name.startswith(_STARTS_PROGRAMS) for symbol in binary.elf.symbols.imports)
 
 
 def _is_source(name: str) -> bool:
     """Recognise the names of source files, which assertions and logging leave in a library's strings."""
     return posixpath.splitext(name)[1][1:].lower() in _SOURCE_SUFFIXES
-
-
-def _project_name(name: str) -> str:
-    """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
-    return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")
 
 
 def _search_folders(binary: Binary, library: Location) -> Iterator[str]:

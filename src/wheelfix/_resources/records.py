@@ -1,4 +1,4 @@
-"""The records that the steps of --include-data pass to each other."""
+"""The records that the steps of shipping data pass to each other."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from wheelfix._loader.graph import Binary, DataFile, Graph
 from wheelfix._model.options import matches
-from wheelfix._provenance.privacy import is_under
 
-AUTO = "auto"
+AUTO, NONE = "auto", "none"
 
 
 class ResourceKind(Enum):
@@ -19,10 +18,12 @@ class ResourceKind(Enum):
     PLUGINS = "plugins"
     #: A library that is loaded with dlopen from the opener's folder or search path.
     SIBLING = "sibling"
-    #: The system's CA certificates, which are redirected to those on the user's machine.
-    CERTIFICATES = "certificates"
-    #: Any other CA certificates. Replacing them with the public ones would widen what the library trusts.
-    PRIVATE_CA = "private CA"
+    #: The user's certificates, settings or extra plugins, which are looked for where their distribution keeps them.
+    USERS = "the user's"
+    #: Extra plugins on the build machine, such as SASL mechanisms, which ship only with `auto`.
+    EXTRAS = "extras"
+    #: What the binary needs and may not ship unasked, such as a key or its own choice of CA certificates.
+    WITHHELD = "withheld"
 
 
 class Resource(NamedTuple):
@@ -33,12 +34,16 @@ class Resource(NamedTuple):
     #: The path with symlinks resolved.
     resolved: str
     opener: Binary
+    #: For a path of the user's: the paths to try on their machine.
+    places: tuple[str, ...] = ()
+    #: For a withheld path: completes "PATH is ...".
+    reason: str = ""
 
 
 class ShipmentFile(NamedTuple):
-    #: Its path relative to the shipment, with a leading slash. It is empty if the shipment is a single file.
     """One file of a `Shipment`."""
 
+    #: Its path relative to the shipment, with a leading slash. It is empty if the shipment is a single file.
     suffix: str
     #: The file to copy. For a plugin, this is also its key in the graph.
     source: str
@@ -67,7 +72,7 @@ class Shipment(NamedTuple):
 
 
 class Resources(NamedTuple):
-    """Everything that --include-data adds to a wheel."""
+    """The files that ship for the binaries to open, and the paths that lead elsewhere."""
 
     #: The --include-data values that no earlier repair has applied.
     requests: Sequence[str] = ()
@@ -76,10 +81,12 @@ class Resources(NamedTuple):
     shipments: Sequence[Shipment] = ()
     #: Libraries that are vendored as if --include named them, each with its binary before any rewrite.
     siblings: Sequence[tuple[Resource, Binary]] = ()
-    #: Maps each certificate path to the paths to try on the user's machine.
+    #: Maps each path of the user's, such as their certificates, to the paths to try on their machine.
     certificates: Mapping[str, Sequence[str]] = MappingProxyType({})
     #: Maps each name that a shipped binary may pass to dlopen to the key of the vendored library.
     opened_by_name: Mapping[str, str] = MappingProxyType({})
+    #: The keys of the binaries whose calls must be redirected. None stands for all.
+    openers: frozenset[str] | None = None
 
     @property
     def needs_redirection(self) -> bool:
@@ -105,17 +112,6 @@ class Resources(NamedTuple):
         if not any(binary.path for binary in graph.shipped()) and not self.shipments:
             return []
         return sorted({*self.requests, *(shipment.path for shipment in self.shipments), *self.certificates})
-
-    def provides_for(self, resource: Resource) -> bool:
-        """Tell whether a path is shipped, redirected to the user's certificates, or excluded."""
-        if is_excluded(resource.path, self.excluded):
-            return True
-        if resource.kind is ResourceKind.CERTIFICATES:
-            return resource.path in self.certificates
-        if resource.kind is ResourceKind.PRIVATE_CA:
-            shipped = (shipment.resolved + file.suffix for shipment in self.shipments for file in shipment.files)
-            return any(is_under(path, resource.resolved) for path in shipped)
-        return any(is_under(resource.resolved, shipment.resolved) for shipment in self.shipments)
 
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:

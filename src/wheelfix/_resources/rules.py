@@ -5,6 +5,10 @@ A row applies to the libraries that match `libraries`, and for the paths in thei
 - `own`: the library opens `opens`, whichever package installs files there. `{}` is the path, and `{lib}` the
   library's folder.
 - `plugins`: like `own`, but only if the folder contains plugins.
+- `extras`: plugins that an administrator adds. The path leads to the places in `opens` on the user's machine, where
+  `{libdir}` is each distribution's folder of libraries. `auto` ships the build machine's too.
+- `user`: the user's settings or data, which lead to the places in `opens` likewise.
+- `delegate`: the library opens paths that its callers give it.
 - `sibling`: the library loads these libraries from its own folder with dlopen.
 - `system`: the path, and everything under it, belongs to the user's system.
 - `bundle`, `certificates`: a file or a folder of CA certificates, which may be the system's or private ones.
@@ -16,6 +20,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from wheelfix._elf.arch import ARCHES
 from wheelfix._model.options import matches
 from wheelfix._platforms.tables import rows
 from wheelfix._provenance.privacy import is_under
@@ -47,6 +52,8 @@ WELL_KNOWN_CERTIFICATES = {
     "/var/lib/ca-certificates/ca-bundle.pem",
 }
 _OWN_TREATMENTS = {"own": ResourceKind.DATA, "plugins": ResourceKind.PLUGINS}
+#: An extension module may contain any library's code, so these rows apply to it too.
+_FOR_MODULES = {*_OWN_TREATMENTS, "extras"}
 
 
 class _PathRow(NamedTuple):
@@ -65,8 +72,9 @@ class Rules:
         self._rows = [
             row
             for row in _table()
-            if matches(stem, row.libraries) or (linked_statically and row.treatment in _OWN_TREATMENTS)
+            if matches(stem, row.libraries) or (linked_statically and row.treatment in _FOR_MODULES)
         ]
+        self.opens_for_callers = any(row.treatment == "delegate" for row in self._rows)
 
     def _matches(self, treatment: str, text: str) -> bool:
         return any(row.treatment == treatment and matches(text, row.names) for row in self._rows)
@@ -74,6 +82,16 @@ class Rules:
     def certificates_for(self, path: str) -> tuple[str, ...]:
         """Return the paths to try on the user's machine in place of a certificate path. Any other path has none."""
         return next((places for kind, places in _DISTRIBUTION_CERTIFICATES.items() if self._matches(kind, path)), ())
+
+    def users_places(self, path: str, arch: str) -> tuple[str, ...]:
+        """Return the paths to try on the user's machine for their own settings or plugins. Any other path has none."""
+        rows = (row for row in self._rows if row.treatment in ("user", "extras") and matches(path, row.names))
+        places = [place for row in rows for place in row.opens.split()]
+        folders = _library_folders(arch) if places else []
+        return tuple(dict.fromkeys(place.replace("{libdir}", folder) for folder in folders for place in places))
+
+    def holds_extras(self, path: str) -> bool:
+        return self._matches("extras", path)
 
     def opened_through(self, path: str) -> dict[str, ResourceKind]:
         """Return the paths that the library derives from this string, and what it expects at each."""
@@ -101,6 +119,11 @@ class Rules:
 def tries_each_system(paths: Iterable[str]) -> bool:
     """Tell whether a binary names several distributions' CA bundles, and so finds the user's by itself."""
     return len(set(paths).intersection(_DISTRIBUTION_CERTIFICATES["bundle"])) > 2
+
+
+def _library_folders(arch: str) -> list[str]:
+    """List where Debian, RHEL and SUSE, and Arch and Alpine keep libraries. On RHEL, /usr/lib is for 32 bits."""
+    return [f"/usr/lib/{ARCHES[arch].triplet}", *["/usr/lib64"] * (ARCHES[arch].bits == 64), "/usr/lib"]
 
 
 @cache

@@ -21,19 +21,17 @@ class PathScanner:
     """Reads and classifies the strings of binaries. Each library of the build machine is read once in a run."""
 
     def __init__(self, host: Host, packages: PackageIndex) -> None:
-        self.host, self._packages = host, packages
+        self.host, self.packages = host, packages
         self._strings: Memo[str, Strings] = Memo()
         self._resources: Memo[tuple[str, str], list[Resource | SkippedPath]] = Memo()
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder(self.host, self._packages)
+        return Finder(self.host, self.packages)
 
     def strings(self, binary: Binary, file: str, tops: Iterable[str] = ()) -> Strings:
         """Read the strings of `binary` from `file`. `tops` are further top-level folders whose paths to look for."""
-        imports = {symbol.name for symbol in binary.elf.symbols.imports if not symbol.weak}
-        if not imports and not binary.elf.is_program:
-            # A library that imports nothing cannot open files. It is only data, and may be huge.
+        if not _can_open_files(binary):
             return Strings()
         own_top = binary.host_path[len(self.host.root) :].split("/")[1:2] if binary.host_path else []
         wanted = sorted({*_USUAL_TOP_FOLDERS, *own_top, *tops})
@@ -45,6 +43,11 @@ class PathScanner:
     def resources(self, library: Binary, file: str) -> list[Resource | SkippedPath]:
         """Return `Finder.resources` for a library of the build machine."""
         strings = self.library_strings(library, file)
-        if strings == Strings():
+        if not _can_open_files(library):
             return []
         return self._resources.get((file, library.label), lambda: list(self.finder.resources(library, strings)))
+
+
+def _can_open_files(binary: Binary) -> bool:
+    """A library that imports nothing is only data, and may be huge."""
+    return binary.elf.is_program or any(not symbol.weak for symbol in binary.elf.symbols.imports)

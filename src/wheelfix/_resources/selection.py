@@ -1,77 +1,57 @@
-"""Apply --include-data: choose the paths to ship, and add the plugins and the libraries they need to the graph."""
+"""Choose the paths to ship or to redirect, and add the plugins and the libraries that they need to the graph."""
 
-import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 
 from wheelfix._elf.facts import read_elf
 from wheelfix._elf.strings import Strings
+from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary, Graph, LibrarySource
-from wheelfix._loader.host import Host
-from wheelfix._model.codes import Code
-from wheelfix._model.errors import OptionError, RefusedError
-from wheelfix._model.findings import Finding, error, note, warning
-from wheelfix._model.options import Options
-from wheelfix._model.results import DataPath
-from wheelfix._model.text import abbreviate
-from wheelfix._provenance.history import History
-from wheelfix._provenance.privacy import SkippedPath, is_under
+from wheelfix._model.findings import Finding, has_errors
+from wheelfix._model.options import Options, matches
+from wheelfix._provenance.privacy import PrivatePath, SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
 from wheelfix._resources.gather import Gatherer, lay_out
+from wheelfix._resources.openers import opened_by_name, system_delegates, with_delegates
+from wheelfix._resources.optional import Budget
 from wheelfix._resources.ownership import rules_for
-from wheelfix._resources.records import AUTO, Resource, ResourceKind, Resources, Shipment, ShipmentFile, is_excluded
+from wheelfix._resources.parts import mentioned
+from wheelfix._resources.records import (
+    AUTO,
+    NONE,
+    Resource,
+    ResourceKind,
+    Resources,
+    Shipment,
+    ShipmentFile,
+    is_excluded,
+)
+from wheelfix._resources.requests import excluded_patterns, new_requests
+from wheelfix._resources.review import review_private, review_skipped, review_withheld
 from wheelfix._resources.rules import Rules
 from wheelfix._resources.scan import PathScanner
 from wheelfix._stages.resolve.resolver import Resolver
-from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.wheel import Wheel
 
 
-def select_resources(
-    wheel: Wheel, graph: Graph, resolver: Resolver, scanner: PathScanner
-) -> tuple[tuple[Graph, Resources], list[Finding]]:
-    """Add to the graph the data and plugins that the options ask for."""
-    options = resolver.policy.options
-    if not options.include_data:
-        return (graph, Resources(excluded=_excluded_patterns(options, scanner.host))), []
-    selection = Selection(wheel, graph, resolver, scanner)
-    data, findings = selection.select()
-    return (selection.graph._replace(data=data.files()), data), findings
+def resolve_with_resources(
+    wheel: Wheel, options: Options, resolver_for: Callable[[Options], Resolver], scanner: PathScanner
+) -> tuple[tuple[Graph, Resources, Resolver], list[Finding]]:
+    """Resolve a wheel, with the data and plugins that its libraries open.
 
-
-def data_paths(data: Resources) -> tuple[DataPath, ...]:
-    """List the shipped and the redirected paths for the result of a repair."""
-    paths = [
-        DataPath(
-            path=shipment.path,
-            kind="plugins" if any(file.is_plugin for file in shipment.files) else "data",
-            library=shipment.opener.label if shipment.opener else None,
-            files=len(shipment.files),
-            size=shipment.size,
-        )
-        for shipment in data.shipments
-    ]
-    for sibling, binary in data.siblings:
-        size = binary.elf.size
-        paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
-    paths += (DataPath(path=path, kind="certificates", library=None, files=0, size=0) for path in data.certificates)
-    return tuple(paths)
-
-
-def review_skipped(data: Resources, passed_over: Iterable[SkippedPath]) -> Iterator[Finding]:
-    """Note the paths that were skipped, apart from those that the user excluded."""
-    reasons = _still_missing(data, passed_over)
-    if reasons:
-        # What is missing from a shipped folder matters most.
-        folders = tuple(f"{shipment.path}/" for shipment in data.shipments)
-        paths = sorted(reasons, key=lambda path: (not path.startswith(folders), path))
-        yield note(
-            Code.DATA_PASSED_OVER,
-            f"passed over {abbreviate(paths)}",
-            file=paths[0],
-            details=tuple(f"{path} is {reasons[path]}" for path in paths),
-        )
+    A system library such as GLib is not redirected. Where one opens a shipped file, resolve again and vendor it.
+    """
+    while True:
+        resolver = resolver_for(options)
+        graph, findings = resolver.resolve()
+        selection = Selection(wheel, graph, resolver, scanner)
+        data, selected = selection.select()
+        delegates = [name for name in selection.delegates() if not matches(name, (*options.vendor, *options.exclude))]
+        if not delegates or has_errors(findings):
+            return (selection.graph._replace(data=data.files()), data, resolver), [*findings, *selected]
+        options = replace(options, vendor=(*options.vendor, *delegates))
 
 
 class Selection:
@@ -84,46 +64,82 @@ class Selection:
         self._wheel, self.graph, self.resolver, self._scanner = wheel, graph, resolver, scanner
         self._finder, self._host = scanner.finder, scanner.host
         self._policy = policy = resolver.policy
-        self._requests = _new_requests(_included_paths(policy.options, self._host), wheel, policy.history)
-        self._excluded = _excluded_patterns(policy.options, self._host)
+        self._requests = new_requests(policy.options, self._host, wheel, policy.history)
+        self._excluded = excluded_patterns(policy.options, self._host)
+        #: Whether paths that the user has not named are looked for.
+        self.searches = NONE not in policy.options.include_data
+        self._takes_all = AUTO in self._requests
         self._gatherer = Gatherer(self._finder, policy, self._excluded)
         self.passed_over = self._gatherer.passed_over
+        self._as_resolved = graph
+        self._vendors = any(binary.host_path for binary in graph.shipped())
         self._shipments: list[Shipment] = []
         self._siblings: list[tuple[Resource, Binary]] = []
-        self._certificates: dict[str, Sequence[str]] = {}
+        self.withheld: list[Resource] = []
+        #: Maps each path of the user's to the places to try, and holds the keys of the binaries that name one.
+        self._users: dict[str, Sequence[str]] = {}
+        self._readers: set[str] = set()
+        #: The keys of the binaries that are known to open a shipped path.
+        self._openers: set[str] = set()
         self._member_strings = cache(self._read_member_strings)
 
     def select(self) -> tuple[Resources, list[Finding]]:
-        """Choose and lay out what the options ask for. Afterwards `graph` includes the plugins and siblings."""
+        """Choose and lay out what ships. Afterwards `graph` includes the plugins and siblings."""
         if not self.graph.shipped():
             return Resources(), []
         reported = self.resolver.findings
         for path in sorted(set(self._requests) - {AUTO}):
             self._add_named(path)
         searched: set[str] = set()
-        while AUTO in self._requests and (new := [b for b in self.graph.shipped() if b.key not in searched]):
+        while self.searches and (new := [b for b in self.graph.shipped() if b.key not in searched]):
             searched.update(binary.key for binary in new)
-            found = [verdict for binary in new for verdict in self.resources(binary)]
-            self.passed_over += (verdict for verdict in found if isinstance(verdict, SkippedPath))
-            for resource in sorted((r for r in found if isinstance(r, Resource)), key=lambda r: r.resolved):
-                self.add_found(resource)
-        data = self.data()
-        if self._requests:
-            shipped = self.graph.shipped()
-            libraries = [location for binary in shipped if (location := self._finder.location(binary))]
-            named = (path for binary in shipped for path in self.strings(binary).paths)
-            shipments = lay_out(self._shipments, libraries, named, self._host)
-            data = data._replace(shipments=shipments, opened_by_name=dict(self._opened_by_name(shipped)))
+            self._search(new)
+        data = self._complete(self.data()) if self.searches or self._requests else self.data()
         return data, [
             *(finding for finding in self.resolver.findings if finding not in reported),
+            *review_withheld(data, self.withheld),
             *review_skipped(data, self.passed_over),
-            *_review_private(data, self._gatherer.private),
+            *review_private(data, self._gatherer.private),
         ]
+
+    def delegates(self) -> list[str]:
+        """Name the system libraries that open a shipped path for another library."""
+        openers = (self.graph.binaries[key] for key in self._openers)
+        return sorted({name for binary in openers for name in system_delegates(self.graph, binary)})
+
+    def _search(self, binaries: list[Binary]) -> None:
+        self._scanner.packages.installed_by(binary.host_path for binary in binaries if binary.host_path)
+        found = [verdict for binary in binaries for verdict in self.resources(binary)]
+        if self._takes_all:
+            self.passed_over += (verdict for verdict in found if isinstance(verdict, SkippedPath))
+        resources = [resource for resource in found if isinstance(resource, Resource)]
+        for resource in sorted(resources, key=lambda resource: resource.resolved):
+            if self._takes_all or resource.kind is not ResourceKind.EXTRAS:
+                self.add_found(resource, weigh=not self._takes_all)
+
+    def _complete(self, data: Resources) -> Resources:
+        """Lay out the shipments, and find the binaries to redirect."""
+        graph, shipped = self.graph, self.graph.shipped()
+        by_name = list(opened_by_name(graph, self.strings, self._host, self._policy.options))
+        data = data._replace(opened_by_name={name: key for _, name, key in by_name})
+        if self._shipments:
+            libraries = [location for binary in shipped if (location := self._finder.location(binary))]
+            named = (path for binary in shipped for path in self.strings(binary).paths)
+            data = data._replace(shipments=lay_out(self._shipments, libraries, named, self._host))
+        # A library that the wheel links may hand its paths to any other. A deep one uses only its dependencies.
+        if self._requests or not all(self._budget.is_deep(graph.binaries[key]) for key in self._openers):
+            return data
+        readers = with_delegates(graph, [*self._readers, *(binary.key for binary, _, _ in by_name)])
+        return data._replace(openers=frozenset({*readers, *graph.reach(self._openers), *graph.plugins}))
+
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget(self._as_resolved, self._host, self._scanner.packages)
 
     def data(self) -> Resources:
         """Return what has been chosen so far, not yet laid out."""
         shipments, siblings = tuple(self._shipments), tuple(self._siblings)
-        return Resources(self._requests, tuple(self._excluded), shipments, siblings, dict(self._certificates))
+        return Resources(self._requests, tuple(self._excluded), shipments, siblings, dict(self._users))
 
     def exclude(self, paths: Iterable[str]) -> None:
         self._excluded += paths
@@ -132,8 +148,20 @@ class Selection:
         """Return a binary's strings. A wheel's own binary has no prefix, so `tops` adds folders to look for."""
         if binary.path:
             return self._scanner.library_strings(binary, binary.path)
-        named = (path.split("/")[1] for path in self._requests if path != AUTO)
+        if not (self._requests or tops or self._policy.options.trace or self._may_name_vendored(binary)):
+            return Strings()
+        paths = [*self._requests, *(library.key[len(self._host.root) :] for library in self._linked_by(binary))]
+        named = (path.split("/")[1] for path in paths if path != AUTO)
         return self._member_strings(binary.key, frozenset({*named, *tops}))
+
+    def _may_name_vendored(self, binary: Binary) -> bool:
+        """Tell whether a wheel's own binary is worth unpacking: it may name a vendored library, or that one's files."""
+        has_absolute_rpath = any(entry.startswith("/") for entry in binary.elf.search_path)
+        return bool(self._linked_by(binary)) or ((self._vendors or has_absolute_rpath) and opens_libraries(binary.elf))
+
+    def _linked_by(self, binary: Binary) -> list[Binary]:
+        edges = self.graph.edges[binary.key]
+        return [self.graph.binaries[edge.target] for edge in edges if edge.kind is LibrarySource.HOST and edge.target]
 
     def _read_member_strings(self, key: str, tops: frozenset[str]) -> Strings:
         binary = self.graph.binaries[key]
@@ -145,7 +173,13 @@ class Selection:
         """List a shipped binary's own resources, and each other existing path that it names as skipped."""
         if binary.path:
             return self._scanner.resources(binary, binary.path)
-        return list(self._finder.resources(binary, self.strings(binary)))
+        strings = self.strings(binary)
+        if not (self._vendors or self._requests or self._policy.options.trace):
+            # A wheel that vendors nothing keeps its bytes.
+            return list(self._finder.on_search_path(binary, strings.libraries))
+        # A header may compile a library's path into the module that links it.
+        theirs = (self._finder.judge(library, path) for library in self._linked_by(binary) for path in strings.paths)
+        return [*self._finder.resources(binary, strings), *(one for one in theirs if isinstance(one, Resource))]
 
     def _is_shipped(self, resolved: str) -> bool:
         return any(is_under(resolved, shipment.resolved) for shipment in self._shipments)
@@ -156,9 +190,13 @@ class Selection:
         readers = [rules_for(binary) for binary in shipped if path in self.strings(binary).paths]
         replacements = (self._finder.system_certificates_for(rules, path) for rules in (*readers, Rules("")))
         if places := next(filter(None, replacements), None):
-            self._redirect_certificates(path, places)
+            self._lead_to_users(path, places)
         else:
-            self._add(self._gatherer.named(path, self._opener_of(path, shipped)), strict=True)
+            known, opener = len(self.passed_over), self._opener_of(path, shipped)
+            self._add(self._gatherer.named(path, opener), strict=True)
+            if opener:
+                self._openers.add(opener.key)
+                self._withhold_needed(opener, self.passed_over[known:])
 
     def _opener_of(self, path: str, shipped: list[Binary]) -> Binary | None:
         """Find the binary that names a path or something in it."""
@@ -169,23 +207,69 @@ class Selection:
                 return binary
         return None
 
-    def add_found(self, resource: Resource) -> None:
-        """Add a resource that wheelfix found by itself, unless it is excluded, private or unusable."""
+    def add_found(self, resource: Resource, *, weigh: bool = False) -> None:
+        """Add a resource that wheelfix found by itself, unless it is excluded, private or unusable.
+
+        With `weigh`, a deep library's plugins ship only if they cost nothing else.
+        """
         if is_excluded(resource.path, self._excluded):
             return
-        if resource.kind is ResourceKind.CERTIFICATES:
-            self._redirect_certificates(resource.path, rules_for(resource.opener).certificates_for(resource.path))
-        elif resource.kind is ResourceKind.PRIVATE_CA:
-            self.passed_over.append(SkippedPath(resource.path, "a private choice of CA certificates"))
+        if resource.kind is ResourceKind.USERS:
+            self._lead_to_users(resource.path, resource.places)
+            self._readers.add(resource.opener.key)
+        elif resource.kind is ResourceKind.WITHHELD:
+            self.withheld.append(resource)
         elif resource.kind is ResourceKind.SIBLING:
             self._add_sibling(resource)
-        elif not self._is_shipped(resource.resolved) and (shipment := self._gatherer.found(resource)):
-            self._add(shipment, strict=False)
+        elif resource.kind is ResourceKind.EXTRAS:
+            verdict = self._finder.judge(resource.opener, resource.path, is_own=True)
+            # A plugin folder without plugins contains at most their settings.
+            if isinstance(verdict, Resource) and verdict.kind is ResourceKind.PLUGINS:
+                self._add_folder(verdict, weigh=False)
+        else:
+            self._add_folder(resource, weigh=weigh and self._budget.is_deep(resource.opener))
 
-    def _redirect_certificates(self, path: str, places: Sequence[str]) -> None:
+    def _add_folder(self, resource: Resource, *, weigh: bool) -> None:
+        opener, known = resource.opener, len(self.passed_over)
+        if weigh and resource.kind is ResourceKind.PLUGINS and (needs := system_delegates(self.graph, opener)):
+            reason = f"optional for {opener.label}, and needs a copy of {needs[0]}"
+            self.passed_over.append(SkippedPath(resource.path, reason))
+            return
+        if self._is_shipped(resource.resolved):
+            self._withhold_needed(opener, [one for one in self.passed_over if is_under(one.path, resource.path)])
+        else:
+            shipment = self._gatherer.found(resource)
+            self._withhold_needed(opener, self.passed_over[known:])
+            if shipment:
+                self._add(self._affordable(shipment, opener) if weigh else shipment, strict=False)
+        if self._is_shipped(resource.resolved):
+            self._openers.add(opener.key)
+
+    def _affordable(self, shipment: Shipment, opener: Binary) -> Shipment:
+        """Drop a deep library's costly plugins. Without any plugin, the rest of their folder is of no use."""
+        costly = list(self._budget.too_costly(shipment, opener))
+        self.passed_over += costly
+        paths = {path for path, _ in costly}
+        files = tuple(file for file in shipment.files if shipment.path + file.suffix not in paths)
+        is_plugin_folder = 2 * len(costly) >= len(shipment.files)
+        return shipment._replace(files=() if is_plugin_folder and not any(f.is_plugin for f in files) else files)
+
+    def _withhold_needed(self, opener: Binary, skipped: Sequence[SkippedPath]) -> None:
+        """Of the private files in a folder, find those that its library names."""
+        reasons = {one.path: one.reason for one in skipped if isinstance(one, PrivatePath)}
+        for path in self._mentioned(opener, list(reasons)) if reasons else ():
+            resolved = resolved_path(self._host, path) or path
+            self.withheld.append(Resource(ResourceKind.WITHHELD, path, resolved, opener, reason=reasons[path]))
+
+    def _mentioned(self, binary: Binary, paths: Sequence[str]) -> Iterator[str]:
+        if binary.path:
+            return mentioned(self._host, binary.path, paths)
+        return (path for path in paths if path in self.strings(binary).paths)
+
+    def _lead_to_users(self, path: str, places: Sequence[str]) -> None:
         # The original path is tried first only under /etc and /usr. Any user could create a build's folder.
         first = [path] if path.startswith(("/etc/", "/usr/")) else []
-        self._certificates[path] = tuple(dict.fromkeys([*first, *places]))
+        self._users[path] = tuple(dict.fromkeys([*first, *places]))
 
     def _add_sibling(self, resource: Resource) -> None:
         if self._host.root + resource.resolved in {binary.key for binary in self.graph.shipped()}:
@@ -193,7 +277,9 @@ class Selection:
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
         if edge.kind is not LibrarySource.HOST or edge.target is None:
             return
-        if reason := self._why_private(edge.target, resource.opener) or self._why_unloadable(edge.target):
+        if reason := self._why_private(edge.target, resource.opener):
+            self.withheld.append(resource._replace(kind=ResourceKind.WITHHELD, reason=reason))
+        elif reason := self._why_unloadable(edge.target):
             self.passed_over.append(SkippedPath(resource.path, reason))
         else:
             self.graph = self.graph._replace(included=(*self.graph.included, edge))
@@ -259,63 +345,3 @@ class Selection:
         edges = (edge for reached in self.graph.reach([key]) for edge in self.graph.edges[reached])
         missing = next((edge.name for edge in edges if edge.kind is LibrarySource.MISSING and not edge.optional), None)
         return missing and f"unusable here, where {missing} is missing"
-
-    def _opened_by_name(self, shipped: list[Binary]) -> Iterator[tuple[str, str]]:
-        """Yield the name and key of each renamed library that a shipped binary may dlopen by its old name."""
-        needed = (edge for binary in shipped for edge in self.graph.edges[binary.key])
-        renamed = {edge.target for edge in needed if edge.kind is LibrarySource.HOST}
-        renamed -= {edge.target for edge in self.graph.included}
-        libraries = [binary for binary in shipped if binary.key in renamed]
-        keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
-        for binary in shipped:
-            folder = posixpath.dirname(binary.path[len(self._host.root) :]) if binary.path else None
-            for name in self.strings(binary).libraries:
-                key = keys.get(name) or (folder and self._host.real(f"{folder}/{name}"))
-                if key and key in renamed:
-                    yield name, key
-
-
-def _included_paths(options: Options, host: Host) -> list[str]:
-    paths = [os.fspath(path) for path in options.include_data]
-    if "" in paths:
-        # It would stand for the current folder, and is more likely an unset variable.
-        raise OptionError("--include-data is empty", "give a path, or auto", options=["include_data"])
-    return [path if path == AUTO else _absolute(path, host) for path in paths]
-
-
-def _excluded_patterns(options: Options, host: Host) -> list[str]:
-    """Make the paths of --exclude-data absolute. A name or a pattern stays as it is."""
-    return [_absolute(path, host) if "/" in path and path[0] != "*" else path for path in options.exclude_data]
-
-
-def _absolute(path: str, host: Host) -> str:
-    return os.path.normpath("/" + host.inside(os.path.expanduser(path)).lstrip("/"))
-
-
-def _new_requests(requests: Sequence[str], wheel: Contents, history: History) -> list[str]:
-    """Return the --include-data values that no earlier repair has applied. Refuse any that it is too late for."""
-    new = [request for request in dict.fromkeys(requests) if request not in history.data]
-    imports = (symbol.name for elf in wheel.binaries.values() for symbol in elf.symbols.imports)
-    if new and history.vendored and (AUTO in new or any(name.startswith("wheelfix_") for name in imports)):
-        message = f"--include-data {new[0]} comes too late: {wheel.name.distribution} is repaired already"
-        raise RefusedError(error(Code.CANNOT_SHIP_DATA, message, remedy="repair the wheel that the build made"))
-    return new
-
-
-def _still_missing(data: Resources, passed_over: Iterable[SkippedPath]) -> dict[str, str]:
-    """Map each skipped path to its reason, unless another option has shipped or excluded it."""
-    taken = {shipment.path + file.suffix for shipment in data.shipments for file in shipment.files}
-    taken |= {*data.certificates, *(shipment.path for shipment in data.shipments)}
-    return {path: why for path, why in passed_over if path not in taken and not is_excluded(path, data.excluded)}
-
-
-def _review_private(data: Resources, private: Iterable[SkippedPath]) -> Iterator[Finding]:
-    """Warn of private files omitted from a folder that the user named, and so expects to be complete."""
-    if reasons := _still_missing(data, private):
-        yield warning(
-            Code.PRIVATE_DATA,
-            f"a folder that --include-data names ships without {abbreviate(list(reasons))}",
-            file=next(iter(reasons)),
-            details=tuple(f"{path} is {reason}" for path, reason in reasons.items()),
-            remedy="name a file in --include-data if it is meant for everyone, or else in --exclude-data",
-        )

@@ -2,19 +2,15 @@
 
 import pytest
 
-from wheelfix._resources.records import Resource, ResourceKind
-from wheelfix._resources.unshipped import unshipped_warnings
 from wheelfix._stages.judge.hazards import judge_hazards, refuse_unworkable_copies
 
 from support.graphs import NATIVE, graph_of, host, left_out, own, shared, summary
-from support.lab import assert_found
 
 GOMP, OMP = host("libgomp.so.1"), host("libomp.so")
 
 
-def hazards(*nodes, paths=(), keep_name=()):
-    unshipped = [Resource(use, path, path, node.binary) for node, use, path in paths]
-    return [*judge_hazards(graph_of(*nodes), keep_name), *unshipped_warnings(unshipped)]
+def hazards(*nodes, keep_name=()):
+    return list(judge_hazards(graph_of(*nodes), keep_name))
 
 
 @pytest.mark.parametrize(
@@ -77,21 +73,3 @@ OPEN_MPI = host("libmpi.so.40", host("libopen-pal.so.40"), FABRIC)
 def test_which_copies_cannot_work(links, vendor, refused):
     found = refuse_unworkable_copies(graph_of(own(NATIVE, *links)), vendor)
     assert summary(found, "library") == [("cannot-vendor", name) for name in refused]
-
-
-def test_unshipped_paths_get_one_warning_of_each_kind_with_the_cure():
-    crypto, sasl = host("libcrypto.so.3"), host("libsasl2.so.2")
-    paths = [
-        (crypto, ResourceKind.PLUGINS, "/opt/lib/ossl-modules"),
-        (crypto, ResourceKind.CERTIFICATES, "/opt/ssl/cert.pem"),
-        (sasl, ResourceKind.PLUGINS, "/opt/lib/sasl2"),
-        (sasl, ResourceKind.DATA, "/opt/my share"),
-    ]
-    found = hazards(own(NATIVE, crypto, sasl), paths=paths)
-    assert summary(found, "severity", "library", "file") == [
-        ("data-path", "warning", "libsasl2.so.2", "/opt/my share"),
-        ("plugin-path", "warning", "libcrypto.so.3", "/opt/lib/ossl-modules"),
-        ("certificate-path", "warning", "libcrypto.so.3", "/opt/ssl/cert.pem"),
-    ]
-    assert_found(found, "plugin-path", naming=["/opt/lib/sasl2"], hint=["--include-data auto"])
-    assert_found(found, "data-path", hint=["--include-data '/opt/my share'"])

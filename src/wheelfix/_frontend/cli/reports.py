@@ -131,20 +131,21 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
             yield from [field("", f"  needed by {library.chain[-2]}")] if len(library.chain) > 1 else ()
     elif future:
         yield from _sources(result.vendored)
-    yield from _data(result.data)
+    yield from _data(result.data, style)
     for number, file in enumerate(result.added if style.verbose else ()):
         yield field("" if number else "add" if future else "added", f"{file.name} from {file.source}")
 
 
-def _data(paths: Sequence[DataPath]) -> Iterator[Line]:
-    """List every data path, without truncation: users must see what they are about to publish."""
-    texts = [
-        f"{path.path} ({count(path.files, 'file') + ', ' if path.files > 1 else ''}{size_text(path.size)})"
-        for path in paths
-        if path.files
-    ]
-    if certificates := [path.path for path in paths if not path.files]:
-        texts.append(f"the user's own certificates, for {abbreviate(certificates)}")
+def _data(paths: Sequence[DataPath], style: Style) -> Iterator[Line]:
+    """Say in a line what ships, the largest first, and in another what leads to the user's own. -v lists each path."""
+    shipped = sorted((path for path in paths if path.files), key=lambda path: -path.size)
+    texts = []
+    for group in [[path] for path in shipped] if style.verbose else [shipped] if shipped else []:
+        files, size = sum(path.files for path in group), size_text(sum(path.size for path in group))
+        amount = f"{count(files, 'file')}, {size}" if files > 1 else size
+        texts.append(f"{abbreviate([path.path for path in group])} ({amount})")
+    if users := [path.path for path in paths if not path.files]:
+        texts.append(f"the user's own, for {abbreviate(users, len(users) if style.verbose else 2)}")
     for number, text in enumerate(texts):
         yield field("" if number else "data", text)
 

@@ -74,7 +74,7 @@ _STREAM = re.compile(
 )
 #: Other libraries' functions that open a path for their caller. They are redirected only if the library is vendored.
 _OPEN_FOR_THEIR_CALLERS = {
-    "libglib-2.0.": r"g_(mapped_file_new|file_get_contents|file_test|dir_open|key_file_load_from_file|f?open)$",
+    "libglib-2.0.": r"g_(mapped_file_new|file_(get_contents|test)|(dir_|f)?open|(io_channel_new|\w+_from)_file)$",
     "libgmodule-2.0.": r"g_module_open",
     "libsqlite3.": r"sqlite3_open",
     "libltdl.": r"lt_dlopen",

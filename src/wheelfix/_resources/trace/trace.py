@@ -14,10 +14,13 @@ from wheelfix._model.options import Options, flag
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._provenance.privacy import SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
-from wheelfix._resources.ownership import Finder, is_standard_folder
+from wheelfix._resources.locations import is_standard_folder
+from wheelfix._resources.ownership import Finder
 from wheelfix._resources.records import Resource, ResourceKind
+from wheelfix._resources.review import review_skipped
+from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES
 from wheelfix._resources.scan import PathScanner
-from wheelfix._resources.selection import Selection, review_skipped
+from wheelfix._resources.selection import Selection
 from wheelfix._resources.trace.observe import Call, observe
 from wheelfix._roots.store import require_extra
 from wheelfix._stages.resolve.resolver import Resolver
@@ -76,9 +79,11 @@ def _select_traced(calls: Sequence[Call], selection: Selection, finder: Finder) 
     folders = sorted(shipment.path for shipment in after.shipments if shipment.path not in shipped)
     siblings = [sibling.path for sibling, _ in after.siblings[len(before.siblings) :]]
     # Without a redirector to map its old name to the vendored copy, a library must keep that name.
-    renamed = [] if after.shipments or after.certificates else selector.reopened
-    passed_over = selection.passed_over[known:]
+    renamed = [] if after.shipments or after.certificates or selection.searches else selector.reopened
+    passed_over = [*selection.passed_over[known:], *(SkippedPath(r.path, r.reason) for r in selection.withheld)]
     left_out = {path for path, _ in passed_over if any(is_under(path, folder) for folder in folders)}
+    # The repair will list the shipped folders again, and find there what the run has written.
+    left_out |= {path for path in written if path and any(is_under(path, one.resolved) for one in before.shipments)}
     # Never exclude a file that the user's own options ship, nor a folder between it and the path they named.
     kept = [(shipment.path, shipment.path + file.suffix) for shipment in before.shipments for file in shipment.files]
     left_out -= {path for path in left_out for named, file in kept if is_under(path, named) and is_under(file, path)}
@@ -179,10 +184,11 @@ class _CallSelector:
             for resource in self._resources(binary)
             if is_under(path, resource.path) or (resolved and is_under(resolved, resource.resolved))
         ]
-        if certificates := [resource for resource in holders if resource.kind is ResourceKind.CERTIFICATES]:
+        if certificates := [resource for resource in holders if WELL_KNOWN_CERTIFICATES.intersection(resource.places)]:
             return max(certificates, key=lambda resource: len(resource.path))
         if resolved is None:
             return None
+        holders = [resource for resource in holders if resource.kind is not ResourceKind.USERS]
         holders += filter(None, (self._outermost_own_folder(binary, path) for binary in shipped))
         return min(holders, key=lambda resource: len(resource.resolved), default=None)
 

@@ -1,0 +1,59 @@
+"""Where a library is installed, and which folders are merely the layout of its prefix."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from wheelfix._loader.host import Host
+from wheelfix._provenance.privacy import Privacy, is_under
+
+#: Prefixes that many projects install into.
+_SHARED_PREFIXES = {"/", "/usr", "/usr/local", "/opt", "/opt/local", "/tmp", "/var", "/var/tmp", "/srv", "/mnt"}
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+_LIBRARY_FOLDER = re.compile(r"(.*)/lib(?:32|64)?(?:/[^/]+){0,2}")
+#: The standard folders of a prefix, which no one library owns, and everything under bin, include and src.
+_STANDARD_FOLDER = re.compile(
+    r"(/usr(/local)?)?(/(etc|share|share/misc|libexec|lib(32|64)?(/[^/]+-linux-[^/]+)?)|/(s?bin|include|src)(/.*)?)?"
+)
+
+
+class Location(NamedTuple):
+    """Where a library is installed, inside the sysroot and with symlinks resolved."""
+
+    file: str
+    folder: str
+    prefix: str
+    #: False where other projects install into the prefix too.
+    is_private: bool
+
+    @property
+    def is_in_system(self) -> bool:
+        """Whether its prefix is one that every machine has, unlike a conda environment's or a build's."""
+        return self.prefix in _SHARED_PREFIXES
+
+
+def location_of(real: str, host: Host, privacy: Privacy) -> Location:
+    """Describe the library at this real path on disk."""
+    file = real[len(host.root) :]
+    folder = posixpath.dirname(file)
+    match = _LIBRARY_FOLDER.fullmatch(folder)
+    prefix = (match[1] or "/usr") if match else folder
+    is_shared = prefix in _SHARED_PREFIXES or privacy.is_home(prefix)
+    is_shared = is_shared or any(host.real(f"{prefix}/{marker}") for marker in _ENVIRONMENT_MARKERS)
+    return Location(file, folder, prefix, not is_shared)
+
+
+def is_standard_folder(path: str, library: Location | None) -> bool:
+    """Tell whether a path is just part of a prefix's layout, such as /usr/share or the library's own folder."""
+    if _STANDARD_FOLDER.fullmatch(path) or path in _SHARED_PREFIXES:
+        return True
+    if library is None:
+        return False
+    return is_under(library.folder, path) or (
+        is_under(path, library.prefix) and _STANDARD_FOLDER.fullmatch(path[len(library.prefix) :]) is not None
+    )
+
+
+def project_name(name: str) -> str:
+    """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
+    return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")

@@ -1,0 +1,128 @@
+"""Find the paths that a library puts together from parts, so that no string holds the whole of one.
+
+vips has "%s/vips-modules-%d.%d", Qt has "lib/qt5/plugins", and gdk-pixbuf has only "gdk-pixbuf-2.0". The search starts
+from the folders that are installed near the library, and asks whether its strings mention them.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+
+from wheelfix._elf.strings import Strings, strings_with
+from wheelfix._loader.dlopen import opens_libraries
+from wheelfix._loader.graph import Binary
+from wheelfix._loader.host import Host
+from wheelfix._provenance.privacy import is_under
+from wheelfix._resources.locations import Location, project_name
+from wheelfix._runtime.paths import is_dir
+
+_BASES = ("lib", "lib64", "libexec", "share")
+#: These serve whoever builds against a library.
+_DEVELOPMENT_FOLDERS = {"bin", "include", "src", "doc", "examples", "tests", "mkspecs", "cmake", "pkgconfig"}
+#: With these, a library learns a folder that none of its strings names.
+_LOCATING_FUNCTIONS = {"dladdr", "dladdr1", "dlinfo", "dl_iterate_phdr", "g_get_system_data_dirs"}
+_CONVERSION = re.compile(r"%[-\d.*]*[lz]*[sdiu]")
+
+
+def assembled_paths(host: Host, binary: Binary, library: Location, source: str | None, strings: Strings) -> list[str]:
+    """List the existing paths that the library may put together. `source` is the name of its source package."""
+    folders = list(_candidates(host, library, source))
+    if not folders or binary.host_path is None:
+        return []
+    texts = strings_with(binary.host_path, {_literal_start(posixpath.basename(folder)) for folder in folders})
+    found: set[str] = set()
+    for folder in folders:
+        base, name = posixpath.split(folder)
+        for text in texts:
+            if "/" in text:
+                found.update(_completed(host, folder, _components(text)))
+            elif _is_named_by(name, _CONVERSION.sub("*", text)) and _is_related(name, library, source):
+                # A project's bare name is common in its strings, so there must be a base to join it to.
+                knows_base = base in strings.paths or library.prefix in strings.paths or _locates_folders(binary)
+                if knows_base and (base != library.folder or opens_libraries(binary.elf)):
+                    found.add(folder)
+    # A folder such as lib/qt5 is named only as the base of those in it.
+    inner = [path for path in found if _is_folder(host, path)]
+    return sorted(
+        path
+        for path in found
+        if not any(other != path and is_under(other, path) for other in inner)
+        and _DEVELOPMENT_FOLDERS.isdisjoint(path[len(library.prefix) :].split("/"))
+    )
+
+
+def mentioned(host: Host, file: str, paths: Sequence[str]) -> Iterator[str]:
+    """Yield those of the paths that the binary in `file` names, whole or from some folder on."""
+    texts = strings_with(file, {posixpath.basename(path) for path in paths})
+    for path in paths:
+        name = posixpath.basename(path)
+        for text in texts:
+            parts = _components(text)
+            # A bare word such as "private" says nothing about a folder of that name.
+            if name in parts and ("/" in text or not _is_folder(host, path)):
+                at = parts.index(name) + 1
+                rest = takewhile(_is_literal, parts[at:])
+                if path.endswith("/" + "/".join(parts[:at])) and host.real(posixpath.join(path, *rest)):
+                    yield path
+                    break
+
+
+def _candidates(host: Host, library: Location, source: str | None) -> Iterator[str]:
+    """Yield the folders near a library. The system's prefix has too many, so there they must bear a related name."""
+    bases = [library.folder, *(posixpath.join(library.prefix, name) for name in _BASES)]
+    bases += [] if library.is_in_system else [library.prefix]
+    for base in dict.fromkeys(bases):
+        for name in host.listing(base):
+            if ".so" in name or name in _BASES or (library.is_in_system and not _is_related(name, library, source)):
+                continue
+            if _is_folder(host, folder := posixpath.join(base, name)) and not is_under(library.folder, folder):
+                yield folder
+
+
+def _is_related(name: str, library: Location, source: str | None) -> bool:
+    """Tell whether a folder is named after the library or its source: qt5 after libQt5Core, or vips-modules."""
+    project = project_name(name)
+    stem = posixpath.basename(library.file).lower().removeprefix("lib")
+    return len(project) > 1 and (stem.startswith(project) or (source or "").removeprefix("lib").startswith(project))
+
+
+def _completed(host: Host, folder: str, parts: list[str]) -> Iterator[str]:
+    """Yield the path that a relative one stands for, if it leads through the folder."""
+    base, name = posixpath.split(folder)
+    for at, part in enumerate(parts):
+        if _is_named_by(name, part) and f"{base}/".endswith("/".join(["", *parts[:at], ""])):
+            path = posixpath.normpath(posixpath.join(folder, *takewhile(_is_literal, parts[at + 1 :])))
+            yield from [path] if host.real(path) else ()
+
+
+def _components(text: str) -> list[str]:
+    """Split a path or a format, without what stands for the folder that it is joined to. A conversion becomes `*`."""
+    parts = [part for part in _CONVERSION.sub("*", text).split("/") if part]
+    while parts and parts[0] in (".", "..", "*"):
+        del parts[0]
+    return parts
+
+
+def _is_named_by(name: str, part: str) -> bool:
+    return part.startswith(_literal_start(name)) and fnmatchcase(name, part)
+
+
+def _is_literal(part: str) -> bool:
+    return "*" not in part
+
+
+def _literal_start(name: str) -> str:
+    """Return a name up to its version, which a format may fill in."""
+    start = re.split(r"\d", name)[0]
+    return start if len(start) > 2 else name
+
+
+def _is_folder(host: Host, path: str) -> bool:
+    return is_dir(host.real(path) or os.devnull)
+
+
+def _locates_folders(binary: Binary) -> bool:
+    return any(symbol.name in _LOCATING_FUNCTIONS for symbol in binary.elf.symbols.imports)
