@@ -17,8 +17,8 @@ from wheelfix._model.text import size_text
 from wheelfix._provenance.privacy import PrivatePath, SkippedPath, is_under
 from wheelfix._provenance.secrets import SEARCHED_BYTES, private_by_content, secret_by_content, secret_by_name
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
+from wheelfix._resources.finder import Finder
 from wheelfix._resources.locations import Location
-from wheelfix._resources.ownership import Finder
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
 from wheelfix._stages.resolve.policy import Policy
 

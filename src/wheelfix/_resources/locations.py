@@ -54,6 +54,13 @@ def is_standard_folder(path: str, library: Location | None) -> bool:
     )
 
 
+def is_named_after(name: str, library: Location, source: str | None) -> bool:
+    """Tell whether a folder is named after the library or its source: qt5 after libQt5Core, or vips-modules."""
+    project = project_name(name)
+    stem = posixpath.basename(library.file).lower().removeprefix("lib")
+    return len(project) > 1 and (stem.startswith(project) or (source or "").removeprefix("lib").startswith(project))
+
+
 def project_name(name: str) -> str:
     """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
     return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")

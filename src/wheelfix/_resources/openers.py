@@ -7,7 +7,7 @@ from wheelfix._elf.strings import Strings
 from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.host import Host
 from wheelfix._model.options import Options, matches
-from wheelfix._resources.ownership import rules_for
+from wheelfix._resources.finder import rules_for
 from wheelfix._resources.redirect.build import library_that_opens
 
 

@@ -6,7 +6,7 @@ as the OpenGL plugin of libcaca under FFmpeg, ship only if they need nothing tha
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Binary, Graph, LibrarySource
@@ -17,6 +17,11 @@ from wheelfix._provenance.privacy import SkippedPath
 from wheelfix._resources.records import Shipment
 
 _NUMBERED_VERSION = re.compile(r"(\D+)(\d+(?:\.\d+)*)")
+
+
+def optional(path: str, opener: Binary, cost: str) -> SkippedPath:
+    """Skip a path for what it would cost."""
+    return SkippedPath(path, f"optional for {opener.label}, and needs {cost}")
 
 
 class Budget:
@@ -50,10 +55,11 @@ class Budget:
         names = {posixpath.basename(file.suffix) for file in shipment.files}
         for file in (file for file in shipment.files if file.is_plugin):
             _, elf, _ = self._host.first_seen(file.source)
-            if elf and (cost := self._cost(elf, names)):
-                yield SkippedPath(shipment.path + file.suffix, f"optional for {opener.label}, and needs {cost}")
+            if elf and (cost := self.cost(elf, names)):
+                yield optional(shipment.path + file.suffix, opener, cost)
 
-    def _cost(self, elf: Elf, beside: set[str]) -> str | None:
+    def cost(self, elf: Elf, beside: Container[str] = ()) -> str | None:
+        """Name a library or a symbol version that only this file needs. `beside` names those that ship with it."""
         for name in (entry.name for entry in elf.needed):
             if name not in self._libraries and name not in beside and not self._libc.claims(name):
                 return name

@@ -16,7 +16,7 @@ from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.locations import Location, project_name
+from wheelfix._resources.locations import Location, is_named_after
 from wheelfix._runtime.paths import is_dir
 
 _BASES = ("lib", "lib64", "libexec", "share")
@@ -33,13 +33,15 @@ def assembled_paths(host: Host, binary: Binary, library: Location, source: str |
     if not folders or binary.host_path is None:
         return []
     texts = strings_with(binary.host_path, {_literal_start(posixpath.basename(folder)) for folder in folders})
+    # A path may stand in a list or a template, such as "<prefix:lib/aspell>".
+    texts = {part for text in texts for part in re.split(r"[:;=<>{}\"']", text) if part == text or "/" in part}
     found: set[str] = set()
     for folder in folders:
         base, name = posixpath.split(folder)
         for text in texts:
             if "/" in text:
                 found.update(_completed(host, folder, _components(text)))
-            elif _is_named_by(name, _CONVERSION.sub("*", text)) and _is_related(name, library, source):
+            elif _is_named_by(name, _CONVERSION.sub("*", text)) and is_named_after(name, library, source):
                 # A project's bare name is common in its strings, so there must be a base to join it to.
                 knows_base = base in strings.paths or library.prefix in strings.paths or _locates_folders(binary)
                 if knows_base and (base != library.folder or opens_libraries(binary.elf)):
@@ -52,6 +54,14 @@ def assembled_paths(host: Host, binary: Binary, library: Location, source: str |
         if not any(other != path and is_under(other, path) for other in inner)
         and _DEVELOPMENT_FOLDERS.isdisjoint(path[len(library.prefix) :].split("/"))
     )
+
+
+def namesakes(host: Host, library: Location, source: str | None) -> Iterator[str]:
+    """Yield the folders near a library that bear its name."""
+    for folder in _candidates(host, library, source):
+        base, name = posixpath.split(folder)
+        if base != library.prefix and is_named_after(name, library, source):
+            yield folder
 
 
 def mentioned(host: Host, file: str, paths: Sequence[str]) -> Iterator[str]:
@@ -76,17 +86,10 @@ def _candidates(host: Host, library: Location, source: str | None) -> Iterator[s
     bases += [] if library.is_in_system else [library.prefix]
     for base in dict.fromkeys(bases):
         for name in host.listing(base):
-            if ".so" in name or name in _BASES or (library.is_in_system and not _is_related(name, library, source)):
+            if ".so" in name or name in _BASES or (library.is_in_system and not is_named_after(name, library, source)):
                 continue
             if _is_folder(host, folder := posixpath.join(base, name)) and not is_under(library.folder, folder):
                 yield folder
-
-
-def _is_related(name: str, library: Location, source: str | None) -> bool:
-    """Tell whether a folder is named after the library or its source: qt5 after libQt5Core, or vips-modules."""
-    project = project_name(name)
-    stem = posixpath.basename(library.file).lower().removeprefix("lib")
-    return len(project) > 1 and (stem.startswith(project) or (source or "").removeprefix("lib").startswith(project))
 
 
 def _completed(host: Host, folder: str, parts: list[str]) -> Iterator[str]:

@@ -99,9 +99,9 @@ class Rules:
         return {posixpath.normpath(row.opens.replace("{}", path)): _OWN_TREATMENTS[row.treatment] for row in own}
 
     def opened_beside(self, folder: str) -> Iterator[str]:
-        """Yield the paths that the library derives from its own location, which no string shows."""
+        """Yield the paths that no string shows, such as those that the library derives from its own location."""
         for row in self._rows:
-            if "{lib}" in row.opens:
+            if row.treatment in _OWN_TREATMENTS and row.names == ["-"]:
                 yield posixpath.normpath(row.opens.replace("{lib}", folder))
 
     def is_sibling(self, name: str) -> bool:

@@ -9,12 +9,12 @@ from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.privacy import SkippedPath
-from wheelfix._resources.ownership import Finder
+from wheelfix._resources.finder import Finder
 from wheelfix._resources.records import Resource
 from wheelfix._runtime.workers import Memo
 
 #: Only paths under these top-level folders, or under the one that contains the library, are looked for.
-_USUAL_TOP_FOLDERS = ("usr", "etc", "opt", "lib", "lib64")
+_USUAL_TOP_FOLDERS = ("usr", "etc", "opt", "lib", "lib64", "var")
 
 
 class PathScanner:

@@ -13,10 +13,10 @@ from wheelfix._model.findings import Finding, has_errors
 from wheelfix._model.options import Options, matches
 from wheelfix._provenance.privacy import PrivatePath, SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
+from wheelfix._resources.finder import rules_for
 from wheelfix._resources.gather import Gatherer, lay_out
 from wheelfix._resources.openers import opened_by_name, system_delegates, with_delegates
-from wheelfix._resources.optional import Budget
-from wheelfix._resources.ownership import rules_for
+from wheelfix._resources.optional import Budget, optional
 from wheelfix._resources.parts import mentioned
 from wheelfix._resources.records import (
     AUTO,
@@ -220,7 +220,7 @@ class Selection:
         elif resource.kind is ResourceKind.WITHHELD:
             self.withheld.append(resource)
         elif resource.kind is ResourceKind.SIBLING:
-            self._add_sibling(resource)
+            self._add_sibling(resource, weigh=weigh and self._budget.is_deep(resource.opener))
         elif resource.kind is ResourceKind.EXTRAS:
             verdict = self._finder.judge(resource.opener, resource.path, is_own=True)
             # A plugin folder without plugins contains at most their settings.
@@ -231,9 +231,8 @@ class Selection:
 
     def _add_folder(self, resource: Resource, *, weigh: bool) -> None:
         opener, known = resource.opener, len(self.passed_over)
-        if weigh and resource.kind is ResourceKind.PLUGINS and (needs := system_delegates(self.graph, opener)):
-            reason = f"optional for {opener.label}, and needs a copy of {needs[0]}"
-            self.passed_over.append(SkippedPath(resource.path, reason))
+        if weigh and (needs := system_delegates(self.graph, opener)) and self._has_plugins(opener):
+            self.passed_over.append(optional(resource.path, opener, f"a copy of {needs[0]}"))
             return
         if self._is_shipped(resource.resolved):
             self._withhold_needed(opener, [one for one in self.passed_over if is_under(one.path, resource.path)])
@@ -244,6 +243,9 @@ class Selection:
                 self._add(self._affordable(shipment, opener) if weigh else shipment, strict=False)
         if self._is_shipped(resource.resolved):
             self._openers.add(opener.key)
+
+    def _has_plugins(self, binary: Binary) -> bool:
+        return any(isinstance(one, Resource) and one.kind is ResourceKind.PLUGINS for one in self.resources(binary))
 
     def _affordable(self, shipment: Shipment, opener: Binary) -> Shipment:
         """Drop a deep library's costly plugins. Without any plugin, the rest of their folder is of no use."""
@@ -271,9 +273,15 @@ class Selection:
         first = [path] if path.startswith(("/etc/", "/usr/")) else []
         self._users[path] = tuple(dict.fromkeys([*first, *places]))
 
-    def _add_sibling(self, resource: Resource) -> None:
+    def _add_sibling(self, resource: Resource, *, weigh: bool) -> None:
         if self._host.root + resource.resolved in {binary.key for binary in self.graph.shipped()}:
             return
+        # A distribution keeps a part that is optional in a package of its own.
+        if weigh and not self._finder.comes_with(resource.opener, resource.resolved):
+            _, elf, _ = self._host.first_seen(self._host.root + resource.resolved)
+            if elf and (cost := self._budget.cost(elf)):
+                self.passed_over.append(optional(resource.path, resource.opener, cost))
+                return
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
         if edge.kind is not LibrarySource.HOST or edge.target is None:
             return

@@ -14,8 +14,8 @@ from wheelfix._model.options import Options, flag
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._provenance.privacy import SkippedPath, is_under
 from wheelfix._resources.files import resolved_path
+from wheelfix._resources.finder import Finder
 from wheelfix._resources.locations import is_standard_folder
-from wheelfix._resources.ownership import Finder
 from wheelfix._resources.records import Resource, ResourceKind
 from wheelfix._resources.review import review_skipped
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES
