@@ -1,4 +1,4 @@
-"""Classify a library by its name: part of libc, libpython, a driver, risky to vendor, or a vendored copy."""
+"""Classify a library by its name: part of libc, libpython, a driver, the user's, risky to vendor, or a copy."""
 
 import re
 from collections.abc import Sequence
@@ -89,6 +89,17 @@ def driver_reason(name: str) -> str | None:
         if name.startswith(start) and fnmatchcase(name, pattern):
             return reason
     return None
+
+
+def defers_to_system(soname: str) -> bool:
+    """Tell whether a library's job is to reach the machine, so that a vendored copy yields to the user's own."""
+    return bool(machine_library_set(soname))
+
+
+def machine_library_set(soname: str) -> list[str]:
+    """Return the patterns of the libraries that reach the same part of the machine as this one, if it does."""
+    sets = (patterns.split() for _, patterns in rows("machine-libraries")[1:])
+    return next((patterns for patterns in sets if matches(soname, patterns)), [])
 
 
 def is_vendored_on_request(name: str, patterns: Sequence[str]) -> bool:
