@@ -355,6 +355,8 @@ class DynamicTables:
 def _append_names(editor: Editor, edit: Edit) -> None:
     tables = DynamicTables(editor)
     _rename_needed(editor, tables, dict(edit.renames))
+    if edit.auxiliary:
+        tables.dynamic.insert(0, (elf.DT_AUXILIARY, tables.string(edit.auxiliary)))
     if edit.soname:
         tables.set(elf.DT_SONAME, tables.string(edit.soname))
     if edit.search_path is not None:

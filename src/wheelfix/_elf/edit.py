@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, NeededEntry
+from wheelfix._elf.image import DT_AUXILIARY
 from wheelfix._elf.strippable import StripLevel
 from wheelfix._elf.symbols import Import
 
@@ -23,11 +24,13 @@ class Edit(NamedTuple):
     renames: tuple[tuple[str, str], ...] = ()
     #: DT_NEEDED entries to remove.
     unlink: tuple[str, ...] = ()
+    #: A new DT_AUXILIARY entry: a library whose symbols replace the file's own wherever the loader finds it.
+    auxiliary: str | None = None
     interpreter: str | None = None
     clear_execstack: bool = False
 
     #: All its DT_NEEDED names afterwards, in order. This has the dynamic tables rewritten, which the fields
-    #: below need, and which only 64-bit little-endian files allow.
+    #: below need. Outside x86_64 and aarch64, the only one of them that is possible is `rebind`, to unversioned names.
     needed_names: tuple[str, ...] | None = None
     #: Undefined symbols that get another name or version.
     rebind: tuple[tuple[Import, Import], ...] = ()
@@ -45,7 +48,7 @@ class Edit(NamedTuple):
     @property
     def adds_names(self) -> bool:
         """Whether the file gets a new SONAME, search path, DT_NEEDED name or interpreter."""
-        return bool(self.soname or self.search_path or self.renames or self.interpreter)
+        return bool(self.soname or self.search_path or self.renames or self.auxiliary or self.interpreter)
 
     def with_tables_of(self, other: "Edit") -> "Edit":
         """Add another edit's changes to symbols, versions and relocations."""
@@ -59,11 +62,10 @@ class Edit(NamedTuple):
         )
 
     def needed_after(self, before: Elf) -> tuple[NeededEntry, ...]:
-        """Return the file's DT_NEEDED entries once `renames` and `unlink` are applied."""
+        """Return the file's DT_NEEDED entries once `renames`, `unlink` and `auxiliary` are applied."""
         renames = dict(self.renames)
-        return tuple(
-            NeededEntry(renames.get(name, name), tag) for name, tag in before.needed if name not in self.unlink
-        )
+        kept = (NeededEntry(renames.get(name, name), tag) for name, tag in before.needed if name not in self.unlink)
+        return (NeededEntry(self.auxiliary, DT_AUXILIARY), *kept) if self.auxiliary else tuple(kept)
 
     def stale_paths(self, before: Elf) -> list[str]:
         """List the build machine's paths that the file no longer uses, which are erased from its string table."""

@@ -245,6 +245,15 @@ class Editor:
             # glibc looks DT_VERSYM's indexes up in a table that it builds only if the file needs or defines a version.
             self.drop_tags({elf.DT_VERNEED, elf.DT_VERNEEDNUM, *([] if image.definitions else [elf.DT_VERSYM])})
 
+    def rename_import(self, row: int, name_offset: int) -> None:
+        """Give an undefined symbol another string as its name, and no version."""
+        image = self.image
+        # st_name is the first field, in both classes.
+        offset = image.table(elf.DT_SYMTAB, "symbol table") + row * (24 if image.bits == 64 else 16)
+        self.write(offset, struct.pack(image.order + "I", name_offset))
+        if elf.DT_VERSYM in image.tags:
+            self.write(image.table(elf.DT_VERSYM, "version table") + 2 * row, struct.pack(image.order + "H", 1))
+
     def change_flags(self, kind: int, change: Callable[[int], int]) -> None:
         """Change p_flags of each segment of this type."""
         image = self.image

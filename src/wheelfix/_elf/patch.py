@@ -1,7 +1,8 @@
 """The way to apply an `Edit`: strip a copy of the file, choose an editor, and verify the result.
 
 patchelf sets names and search paths. wheelfix's own editor makes the edits that fit in place, rewrites symbol tables,
-and sets the names of files that patchelf would harm or take too much memory for.
+and sets the names of files that patchelf would harm or take too much memory for. Outside x86_64 and aarch64 it cannot
+make a table grow, so there patchelf also adds the new names of symbols.
 """
 
 from collections.abc import Iterator
@@ -11,21 +12,21 @@ from typing import NamedTuple
 from wheelfix._elf.append import edit_names, has_no_header_room
 from wheelfix._elf.dynamic_tables import rewrite_tables
 from wheelfix._elf.edit import NO_EDIT, Edit
-from wheelfix._elf.facts import Elf
+from wheelfix._elf.facts import Elf, parse
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import Editor
-from wheelfix._elf.layout import APPENDABLE, LayoutError
+from wheelfix._elf.layout import APPENDABLE, Layout, LayoutError
 from wheelfix._elf.patchelf import Patchelf, needs_more_room
 from wheelfix._elf.strip import StripError, strip_copy
 from wheelfix._elf.strippable import DebugFile, StripLevel, not_stripped, payload_not_stripped
-from wheelfix._elf.verify import verify_edit
+from wheelfix._elf.verify import content_changes, verify_edit, verify_tables
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.options import StrPath
 from wheelfix._runtime.files import LazyCopy, OpenFile, reading
 from wheelfix._runtime.runtime import Runtime
-from wheelfix._runtime.scratch import Scratch, removing
+from wheelfix._runtime.scratch import Scratch, discard, removing
 
 #: patchelf takes twice a file's size in memory, so larger files get their names from the appender.
 LARGEST_FOR_PATCHELF = 100_000_000
@@ -49,8 +50,15 @@ class Patcher:
     def rewrite(self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
         """Apply an edit of the symbol tables, to a copy that stays for the later stages. May raise ElfError."""
         patched = self._strip(source, label, before, edit.strip, scratch)
-        path = scratch.copy(source) if patched.path == source else patched.path
-        return patched._replace(path=path), rewrite_tables(path, before, edit)
+        if before.arch in APPENDABLE:
+            path = scratch.copy(source) if patched.path == source else patched.path
+            return patched._replace(path=path), rewrite_tables(path, before, edit)
+        path = scratch.path()
+        with reading(patched.path) as file:
+            after = self._rebind_with_patchelf(_FileToEdit(patched.path, label, file, before, scratch), edit, path)
+        if patched.path != source:
+            discard(patched.path)
+        return patched._replace(path=path), after
 
     @contextmanager
     def patched(
@@ -71,6 +79,24 @@ class Patcher:
             if edit != NO_EDIT:
                 file = self._edit(_FileToEdit(stripped.path, label, file, before, scratch), edit, stack)
             yield file, stripped
+
+    def _rebind_with_patchelf(self, original: "_FileToEdit", edit: Edit, output: str) -> Elf:
+        """Write a copy with more DT_NEEDED entries and renamed imports, verify it, and return it parsed anew."""
+        path, label, file, before, scratch = original
+        simple = Edit(strip=edit.strip, needed_names=edit.needed_names, rebind=edit.rebind)
+        if edit != simple or any(new.version for _, new in edit.rebind):
+            raise ElfError(f"is for {before.arch}, where symbol versions and relocations cannot be rewritten")
+        if not before.has_sections:
+            raise ElfError("has no section headers, which the edit needs")
+        old = Image.of_file(file)
+        self._patchelf.write(path, output, label, old, before, edit, scratch)
+        with reading(output) as written:
+            new = Image.of_file(written)
+            after = parse(new)
+            if after is None or not verify_tables(after, before, edit) or any(content_changes(old, new)):
+                raise ElfError("does not read back as it was written")
+            Layout.of(old, before).verify(new)
+        return after
 
     def _strip(self, source: str, label: str, before: Elf, level: StripLevel | None, scratch: Scratch) -> Patched:
         """Return a stripped copy or, with a warning, the source itself.

@@ -9,6 +9,7 @@ from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import LARGEST_PAGE, SMALLEST_PAGE, Image
 from wheelfix._elf.inplace import Editor, editing, misplaced_sections
+from wheelfix._elf.symbols import Symbols
 from wheelfix._elf.tools import find_patchelf
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError
@@ -39,12 +40,19 @@ class Patchelf:
         """Yield an edited temporary copy of `source`, not yet verified. `old` and `before` describe the source."""
         with ExitStack() as stack:
             output = stack.enter_context(removing(scratch.path()))
-            with _prepared(source, old, before, edit, scratch) as path, self._memory.hold(2 * before.size):
-                self._run(_arguments(old, before, edit, scratch), path, output, label)
+            self.write(source, output, label, old, before, edit, scratch)
             with writing(output):
                 editor = stack.enter_context(editing(output))
-                _correct(editor, old, before, edit)
             yield editor
+
+    def write(
+        self, source: str, output: str, label: str, old: Image, before: Elf, edit: Edit, scratch: Scratch
+    ) -> None:
+        """Write the edited copy to `output`, not yet verified."""
+        with _prepared(source, old, before, edit, scratch) as path, self._memory.hold(2 * before.size):
+            self._run(_arguments(old, before, edit, scratch), path, output, label)
+        with writing(output), editing(output) as editor:
+            _correct(editor, old, before, edit)
 
     def _run(self, arguments: list[str], source: str, output: str, label: str) -> None:
         command = [self.path, *arguments, "--output", output, source]
@@ -77,7 +85,7 @@ def _search_tags_to_drop(before: Elf, edit: Edit) -> set[int]:
 
 def _has_filters_to_rename(before: Elf, edit: Edit) -> bool:
     """patchelf renames only DT_NEEDED entries, so DT_FILTER and DT_AUXILIARY take that tag while it runs."""
-    return bool(edit.renames) and any(entry.tag != elf.DT_NEEDED for entry in edit.needed_after(before))
+    return bool(edit.renames) and any(entry.tag != elf.DT_NEEDED for entry in before.needed)
 
 
 @contextmanager
@@ -111,9 +119,20 @@ def _prepare(editor: Editor, before: Elf, edit: Edit) -> None:
         editor.clear_stack_flag()
 
 
+def _names_to_add(before: Elf, edit: Edit) -> list[str]:
+    """List the strings that patchelf adds as DT_NEEDED entries, and that `_correct` then puts to their real use.
+
+    Symbols get their new names this way too. --rename-dynamic-symbols cannot tell two versions of a symbol apart, and
+    it reorders the symbol table, so that the result could not be compared with the original.
+    """
+    needed = {entry.name for entry in before.needed}
+    names = [edit.auxiliary, *(name for name in edit.needed_names or () if name not in needed)]
+    return list(dict.fromkeys(filter(None, [*names, *(new.name for _, new in edit.rebind)])))
+
+
 def _arguments(old: Image, before: Elf, edit: Edit, scratch: Scratch) -> list[str]:
     def literal(text: str) -> str:
-        # patchelf reads a SONAME or RPATH that starts with @ from the file of that name.
+        # patchelf reads a name or an RPATH that starts with @ from the file of that name.
         return "@" + scratch.write(text.encode("utf-8", "surrogateescape")) if text.startswith("@") else text
 
     arguments = ["--set-soname", literal(edit.soname)] if edit.soname else []
@@ -124,6 +143,8 @@ def _arguments(old: Image, before: Elf, edit: Edit, scratch: Scratch) -> list[st
         arguments += ["--set-interpreter", edit.interpreter]
     for name, new_name in edit.renames:
         arguments += ["--replace-needed", name, new_name]
+    for name in _names_to_add(before, edit):
+        arguments += ["--add-needed", literal(name)]
     if _adds_stack_header(old, edit):
         arguments.append("--clear-execstack")
     arguments += ["--page-size", str(max(SMALLEST_PAGE, min(before.alignment, LARGEST_PAGE)))]
@@ -133,7 +154,9 @@ def _arguments(old: Image, before: Elf, edit: Edit, scratch: Scratch) -> list[st
 
 def _correct(editor: Editor, old: Image, before: Elf, edit: Edit) -> None:
     """Undo the temporary changes of `_prepare`, and patchelf's own side effects."""
-    if _has_filters_to_rename(before, edit):
+    if edit.needed_names is not None:
+        _rebind(editor, before, edit)
+    elif edit.auxiliary or _has_filters_to_rename(before, edit):
         editor.retag_needed(entry.tag for entry in edit.needed_after(before))
     editor.erase_strings(edit.stale_paths(before))
     # After `ld -N` p_align is a few bytes, so a later strip would move the segment to where it cannot be mapped.
@@ -143,3 +166,16 @@ def _correct(editor: Editor, old: Image, before: Elf, edit: Edit) -> None:
     editor.drop_emptied_segments(old)
     editor.map_headers()
     editor.repeat_payload(before)
+
+
+def _rebind(editor: Editor, before: Elf, edit: Edit) -> None:
+    """Point the imports at their new, unversioned names, and leave only the planned DT_NEEDED entries."""
+    image, rebind = editor.image, dict(edit.rebind)
+    entries = {image.string(value): (tag, value) for tag, value in image.dynamic if tag in elf.DEPENDENCY_TAGS}
+    symbols = Symbols(image, before.is_program)
+    for row, symbol in zip(symbols.import_rows, symbols.imports, strict=True):
+        if new := rebind.get(symbol):
+            _, name_offset = entries[new.name]
+            editor.rename_import(row, name_offset)
+    needed = [entries[name] for name in edit.needed_names or ()]
+    editor.change_dynamic(lambda _, old: [*needed, *(entry for entry in old if entry[0] not in elf.DEPENDENCY_TAGS)])

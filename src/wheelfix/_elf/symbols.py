@@ -130,6 +130,8 @@ class Symbols:
             data = bytes(number * 2)
         self.version_numbers = numbers("H", data, image)
         self.defined_versions = {n: image.string(at) for n, at in image.definitions.items() if n > 1}
+        #: The index of each of `imports` in the table.
+        self.import_rows = array("I")
         self.imports = tuple(self._imports(image, is_program)) if with_imports else ()
         records = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
         records += sum(len(record.needs) for record in image.need_records)
@@ -146,6 +148,7 @@ class Symbols:
         if len(rows) > limits.ELF_IMPORTS:
             raise ElfLimitError(f"imports over {limits.ELF_IMPORTS:,} symbols, the limit")
         rows = [row for row in rows if infos[row] >> 4 != STB_LOCAL and offsets[row]]
+        self.import_rows.extend(rows)
         names = image.strings_at([offsets[row] for row in rows])
         # This is the hottest loop of `show`, and Import's own constructor would double its time.
         for row, name in zip(rows, names, strict=True):
