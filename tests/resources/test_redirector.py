@@ -1,18 +1,22 @@
 """Each wrapper of the redirector against the real function. fixtures/redirect holds the programs."""
 
+import difflib
 import errno
 import shutil
 
 import pytest
 
+from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
-from wheelfix._resources.redirect.build import C_FUNCTIONS, wrapper_source
+from wheelfix._resources.redirect.build import Wrapper, redirector_source
+from wheelfix._resources.redirect.signatures import C_FUNCTIONS
 
 from support.lab import CP, PROJECT, need, sh
 from support.toolchains import emulated, natively, newest, plat, sysroot
 
 PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", PROJECT / "fixtures/redirect/probe.c", "-ldl", "-lpthread"]
 WITH_ZLIB = ["-DWITH_ZLIB", "-Wl,--no-as-needed", "-lz"]
+TIME64 = ["-D_FILE_OFFSET_BITS=64", "-D_TIME_BITS=64"]
 SOURCES = PROJECT / "src/wheelfix/_resources/redirect/c"
 
 
@@ -22,6 +26,9 @@ def data_folder(lab, cc="gcc"):
     (folder / "sub").mkdir(parents=True)
     (folder / "table").write_text("42")
     (folder / "sub/deep").write_text("deep")
+    (folder / "sub/other").write_text("other")
+    (folder / "more").mkdir()
+    (folder / "more/file").write_text("file")
     lab.library("share/probe/plugin.so", "int run(void) { return 7; }", cc=cc)
     lab.compile("share/probe/tool", "int main(void) { return 5; }", cc=cc)
     return folder
@@ -35,13 +42,41 @@ def shipped_probe(lab, program, folder, *options, arch="x86_64"):
     """Repair a program with the folder, and install it on a machine that lacks the folder."""
     wheel = lab.wheel({"pkg/probe": program}, tag=f"{CP}-none-linux_{arch}")
     lab.install(lab.repair(wheel, "--include-data", folder, "--disable-isa-ext-check", *options))
-    shutil.rmtree(folder)
+    shutil.rmtree(folder.parent)
     return lab.platlib / "pkg/probe"
+
+
+def leave_some_to_the_user(copy, folder):
+    """Move a file and a subfolder out of the wheel, and give the user a file of their own that the wheel's hides."""
+    (folder / "sub").mkdir(parents=True)
+    (folder / "table").write_text("hidden")
+    for name in ("sub/other", "more"):
+        shutil.move(copy / name, folder / name)
+
+
+def assert_same_lines(expected, found):
+    if expected != found:
+        pytest.fail("\n".join(difflib.unified_diff(expected.splitlines(), found.splitlines(), n=1)))
+
+
+def assert_reads_the_same(lab, run, program, folder, *options, arch="x86_64"):
+    """The probe prints the same with the folder in place, shipped, and shipped in part."""
+    native = sh(*run, program, "read", folder)
+    assert "/table: first_byte(open(path, O_RDONLY)) = 52, errno 0" in native
+    probe = shipped_probe(lab, program, folder, *options, arch=arch)
+    assert_same_lines(native, sh(*run, probe, "read", folder))
+    leave_some_to_the_user(next(lab.platlib.rglob("table")).parent, folder)
+    assert_same_lines(native, sh(*run, probe, "read", folder))
+    return probe
 
 
 def build_probe(lab, name, *compiler):
     sh(*compiler, *PROBE, "-o", lab.folder / name)
     return lab.folder / name
+
+
+def under_qemu(arch):
+    return [need(f"{ARCHES[arch].qemu}-static"), "-L", f"/usr/{arch}-linux-gnu"]
 
 
 def against(root):
@@ -50,18 +85,35 @@ def against(root):
 
 def test_the_probe_calls_every_wrapped_function(lab, cached):
     old = build_probe(lab, "old", newest(cached, "gcc"), f"--sysroot={sysroot(cached, 'x86_64', '2.17')}")
-    assert C_FUNCTIONS.keys() - imports(old) - imports(build_probe(lab, "new", need("gcc"), *WITH_ZLIB)) == set()
+    new = build_probe(lab, "new", need("gcc"), *WITH_ZLIB)
+    time64 = build_probe(lab, "time64", need("i686-linux-gnu-gcc"), *TIME64)
+    only_in_32_bit_musl = {"__stat_time64", "__lstat_time64", "__fstatat_time64"}
+    assert C_FUNCTIONS.keys() - imports(old) - imports(new) - imports(time64) == only_in_32_bit_musl
 
 
 def test_each_wrapper_behaves_as_the_real_function_on_this_glibc_and_the_newest(lab, cached):
     folder = data_folder(lab)
     program = build_probe(lab, "probe", need("gcc"), *WITH_ZLIB)
-    native = [sh(*command, "read", folder) for command in ([program], natively(cached, program))]
-    assert "/table: first_byte(open(path, O_RDONLY)) = 52" in native[0] and "gzopen" in native[0]
-    probe = shipped_probe(lab, program, folder)
-    assert sh(probe, "read", folder).splitlines() == native[0].splitlines()
-    assert sh(*natively(cached, probe), "read", folder).splitlines() == native[1].splitlines()
+    on_the_newest = sh(*natively(cached, program), "read", folder)
+    # The shell must take the copy's path as text.
+    lab.platlib = lab.prefix / 'it\'s "a" $(folder) \\ *'
+    probe = assert_reads_the_same(lab, [], program, folder)
+    assert sh(*natively(cached, probe), "read", folder).splitlines() == on_the_newest.splitlines()
     assert sh(probe, "stress", folder) == "0 failures"
+
+
+def test_each_wrapper_behaves_as_the_real_function_on_musl(lab):
+    folder = data_folder(lab, "musl-gcc")
+    probe = assert_reads_the_same(lab, [], build_probe(lab, "probe", need("musl-gcc")), folder)
+    assert sh(probe, "stress", folder) == "0 failures"
+
+
+@pytest.mark.parametrize(("arch", "flags"), [("i686", []), ("i686", TIME64), ("s390x", [])])
+def test_each_wrapper_behaves_as_the_real_function_on_other_processors(lab, arch, flags):
+    cc = f"{arch}-linux-gnu-gcc"
+    folder = data_folder(lab, cc)
+    (folder / "tool").write_text("#!/bin/sh\nexit 5\n")
+    assert_reads_the_same(lab, under_qemu(arch), build_probe(lab, "probe", need(cc), *flags), folder, arch=arch)
 
 
 @pytest.mark.parametrize("built_on", ["2.17", "this glibc"])
@@ -94,7 +146,7 @@ def test_each_wrapper_behaves_as_the_real_function_on_aarch64(lab, cached):
 def test_shipped_files_are_read_only_and_new_ones_go_where_they_were_meant_to(lab):
     folder = data_folder(lab)
     probe = shipped_probe(lab, build_probe(lab, "probe", need("gcc")), folder)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     *refused, written, mode = sh(probe, "write", folder).splitlines()
     assert {line.rpartition(" = ")[2] for line in refused} == {f"-1, errno {errno.EACCES}"}
     assert (written.rpartition(" = ")[2], mode.rpartition(" = ")[2]) == ("1, errno 0", f"{0o640}, errno 0")
@@ -128,16 +180,17 @@ def test_the_wrappers_are_clean_under_the_sanitizers(lab, sanitizers):
     libs.mkdir()
     sh(*gcc, *PROBE, "-o", libs / "native")
     names = sorted(imports(libs / "native") & C_FUNCTIONS.keys())
-    source = '#include "redirect.h"\n' + "".join(wrapper_source(f"__wrap_{n}", n, C_FUNCTIONS[n]) for n in names)
-    library = ["-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", f"-I{SOURCES}", *SOURCES.glob("*.c")]
+    table = f"file\\t{folder}\\tshare/probe\\nnot a row\\nfile\\t./beside\\tshare\\nparent\\t{folder.parent}\\tshare\\n"
+    source = redirector_source({name: Wrapper(f"__wrap_{name}", C_FUNCTIONS[name]) for name in names}, 4096, table)
+    library = ["-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", f"-I{SOURCES}"]
     sh(*gcc, *library, "-x", "c", "-", "-o", libs / "redirect.so", stdin=source)
     sh(*gcc, *PROBE, libs / "redirect.so", *(f"-Wl,--wrap={name}" for name in names), "-o", libs / "wrapped")
-    (libs / "redirect.paths").write_text(f"file\t{folder}\tprobe\nnot a row\nfile\t./beside\tprobe\n")
 
     # The sanitizers' address space layouts do not survive a kernel with wide randomisation.
     run = [need("setarch"), "--addr-no-randomize"]
     native = sh(*run, libs / "native", "read", folder) if "address" in sanitizers else None
-    shutil.move(folder, libs / "probe")
+    shutil.move(folder.parent, libs / "share")
+    leave_some_to_the_user(libs / "share/probe", folder)
     assert sh(*run, libs / "wrapped", "stress", folder) == "0 failures"
     if native:
         assert sh(*run, libs / "wrapped", "read", folder).splitlines() == native.splitlines()

@@ -104,7 +104,7 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
         return proposal
 
     layout = findings.collect(lay_out(wheel, graph, digest_with_data(inspection, graph, resources), options))
-    layout = add_redirection_tables(layout, graph, resources)
+    layout = add_redirection_tables(layout, graph, resources, wheel.scratch)
     record = decisions_to_record(graph, verdict.waived._asdict(), graph.differences, resources.recorded(graph))
     plan = findings.collect(make_plan(wheel, tagging.name, graph, layout, inspection, record, history, run.epoch))
     if should_copy_unchanged(wheel, plan, run.options):

@@ -20,7 +20,7 @@ from wheelfix._resources.locations import Location, is_standard_folder, location
 from wheelfix._resources.ownership import Ownership, is_for_linking
 from wheelfix._resources.parts import assembled_paths, namesakes
 from wheelfix._resources.records import Resource, ResourceKind, is_excluded
-from wheelfix._resources.redirect.build import signature_of
+from wheelfix._resources.redirect.signatures import signature_of
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
 from wheelfix._runtime.paths import is_dir, is_file
 

@@ -8,7 +8,7 @@ from wheelfix._loader.graph import Binary, Graph, LibrarySource
 from wheelfix._loader.host import Host
 from wheelfix._model.options import Options, matches
 from wheelfix._resources.finder import rules_for
-from wheelfix._resources.redirect.build import library_that_opens
+from wheelfix._resources.redirect.signatures import library_that_opens
 
 
 def opened_by_name(

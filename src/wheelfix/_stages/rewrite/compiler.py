@@ -10,6 +10,7 @@ from wheelfix._elf.dynamic_tables import rewrite_tables
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
 from wheelfix._loader.graph import Binary, Edge, LibrarySource
+from wheelfix._platforms.libc import GLIBC, Libc
 from wheelfix._runtime.paths import if_present, is_file
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
@@ -30,7 +31,20 @@ PORTABLE_FLAGS = (
     "-Wl,-z,nodelete",
     "-Wl,-z,noexecstack,-z,relro,-z,now",
 )
-_BASELINE = {"x86_64": ["-march=x86-64"], "aarch64": ["-march=armv8-a", "-Wl,-z,max-page-size=65536"]}
+#: The oldest processor that a wheel of each architecture may meet.
+_BASELINE = {
+    "x86_64": ["-march=x86-64"],
+    "i686": ["-m32", "-march=i686"],
+    "aarch64": ["-march=armv8-a"],
+    "armv7l": ["-march=armv7-a", "-mfpu=vfpv3-d16"],
+    "ppc64": ["-mcpu=powerpc64"],
+    "ppc64le": ["-mcpu=power8"],
+    "s390x": ["-march=z196"],
+    "riscv64": ["-march=rv64gc"],
+    "loongarch64": ["-march=loongarch64"],
+}
+#: What the kernel may call the machine inside a 32-bit container.
+_KERNEL_NAMES = {"i686": ("x86_64", "i586", "i386"), "armv7l": ("aarch64", "armv8l")}
 
 
 class CompileError(Exception):
@@ -48,10 +62,11 @@ class Compiler:
         """Build a library, unless another wheel of this run has needed the same one."""
         return self._libraries.get(key, build)
 
-    def compile(self, arch: str, soname: str, arguments: Sequence[str]) -> tuple[str, Elf]:
+    def compile(self, arch: str, soname: str, arguments: Sequence[str], libc: Libc = GLIBC) -> tuple[str, Elf]:
         """Compile and link for the architecture's baseline processor. Return the output's path, and the parsed file."""
-        compiler, output = self._find(arch), self.runtime.scratch.path()
-        command = [*compiler, *_BASELINE[arch], f"-Wl,-soname,{soname}", "-o", output, *arguments]
+        compiler, output = self._find(arch, libc), self.runtime.scratch.path()
+        pages = [f"-Wl,-z,max-page-size={size}"] if (size := ARCHES[arch].largest_page) > 4096 else []
+        command = [*compiler, *_BASELINE[arch], *pages, f"-Wl,-soname,{soname}", "-o", output, *arguments]
         environ = {name: value for name, value in self.runtime.environ.items() if name != "LD_RUN_PATH"}
         outcome = execute(command, environ, check=self.runtime.workers.check)
         if outcome.status:
@@ -73,19 +88,28 @@ class Compiler:
             raise CompileError(f"the C compiler {command[0]} has no {name}")
         return path
 
-    def _find(self, arch: str) -> list[str]:
+    def _find(self, arch: str, libc: Libc = GLIBC) -> list[str]:
         environ = self.runtime.environ
         try:
             given = shlex.split(environ.get("CC", ""))
         except ValueError as cause:
             raise CompileError(f"CC cannot be read as a command ({cause})") from None
-        cross = f"{ARCHES[arch].triplet}-gcc"
-        names = given[:1] or (["cc", "gcc", "clang", cross] if arch == os.uname().machine else [cross])
+        names = given[:1] or _usual_names(arch, libc)
         path = next(filter(None, (which(name, environ) for name in names)), None)
         if path is None:
             source = " (from CC)" if given else ""
             raise CompileError(f"there is no C compiler: {' or '.join(names[:3])}{source} is not on PATH")
         return [path, *given[1:]]
+
+
+def _usual_names(arch: str, libc: Libc) -> list[str]:
+    """List the names that a compiler for this target may have, the likeliest first."""
+    machine, triplet = os.uname().machine, ARCHES[arch].triplet.replace("i386", "i686")
+    cross = [f"{triplet}-gcc"] if libc is GLIBC else [f"{triplet.replace('-gnu', '-musl')}-gcc"]
+    native = ["cc", "gcc", "clang"]
+    if arch == machine:
+        return [*native, *cross] if libc is GLIBC else ["musl-gcc", *cross, *native]
+    return cross + native * (machine in _KERNEL_NAMES.get(arch, ()))
 
 
 def generated_library(key: str, path: str, elf: Elf) -> PendingFile:

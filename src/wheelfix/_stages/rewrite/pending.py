@@ -71,15 +71,29 @@ class Rewriter:
         findings = [finding for _, warnings in staged for finding in warnings]
         return graph.replaced([binary for binary, _ in staged], {}), findings
 
+    def predict(self, pending: PendingFiles) -> tuple[Graph, list[Finding]]:
+        """As `stage`, but nothing is written: the files get their new edges, and keep their symbols."""
+        graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
+        if refusals := [_refusal(file, cause) for file in pending.values() if (cause := _obstacle(file.binary))]:
+            return pending.graph, refusals
+        marked = (file.binary._replace(rewrites=(*file.binary.rewrites, *file.rewrites)) for file in pending.values())
+        return graph.replaced(marked, {}), []
+
+    def rewrite_generated(self, file: PendingFile) -> PendingFile:
+        """Apply the edit of a library that wheelfix has built, so that it can be cached. May raise ElfError."""
+        binary = file.binary
+        patched, elf = self._write(binary.path or "", binary, file.edit, self.runtime.scratch)
+        return PendingFile(binary._replace(path=patched.path, elf=elf), file.edges)
+
     def _stage(self, file: PendingFile, wheel: Wheel) -> tuple[Binary, Sequence[Finding]] | Finding:
         """Return the rewritten file with the warnings about it, or an error."""
         binary = file.binary
         # A file that is rewritten twice was stripped the first time, if it could be.
         strips = not binary.staged and any(binary.elf.strippable.at(self._strip))
         edit = file.edit._replace(strip=self._strip if strips else None)
+        if obstacle := _obstacle(binary):
+            return _refusal(file, obstacle)
         try:
-            if binary.elf.payload and binary.elf.is_program:
-                raise ElfError(f"has {binary.elf.payload:,} bytes appended, whose offset it may depend on")
             if binary.staged:
                 patched, elf = self._write(binary.staged, binary, edit, wheel.scratch)
             elif binary.place:
@@ -91,12 +105,25 @@ class Rewriter:
                     (binary.key, edit), lambda: self._write(binary.path or "", binary, edit, self.runtime.scratch)
                 )
         except ElfError as cause:
-            message = f"{binary.label} cannot be rewritten: it {cause}"
-            if file.rewrites == [Rewrite.REDIRECT]:
-                return error(Code.CANNOT_REDIRECT, message, file=binary.label, remedy="repair without --include-data")
-            return error(Code.CANNOT_RETARGET, message, file=binary.label, remedy="rebuild it on the older system")
+            return _refusal(file, str(cause))
         rewrites, debug_file = (*binary.rewrites, *file.rewrites), binary.debug_file or patched.debug_file
         return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 
     def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
         return self._patcher.rewrite(source, binary.label, binary.elf, edit, scratch)
+
+
+def _obstacle(binary: Binary) -> str | None:
+    """Say why a file cannot be rewritten, where that is plain without trying."""
+    if binary.elf.payload and binary.elf.is_program:
+        return f"has {binary.elf.payload:,} bytes appended, whose offset it may depend on"
+    return None
+
+
+def _refusal(file: PendingFile, cause: str) -> Finding:
+    label = file.binary.label
+    message = f"{label} cannot be rewritten: it {cause}"
+    if file.rewrites == [Rewrite.REDIRECT]:
+        remedy = "if the wheel works without its libraries' data and plugins, pass --include-data none"
+        return error(Code.CANNOT_REDIRECT, message, file=label, remedy=remedy)
+    return error(Code.CANNOT_RETARGET, message, file=label, remedy="rebuild it on the older system")

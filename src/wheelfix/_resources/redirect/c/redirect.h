@@ -1,77 +1,76 @@
 /* The redirector: wrappers of the functions that take a path, which lead it to the wheel's copy of the file.
 
-   wheelfix writes one line for each wrapper that a wheel needs, such as
+   wheelfix writes one source file. It includes this header and the parts that a wheel needs, and then has a line for
+   each wrapper, such as
 
-       WRAP(wheelfix_1a2b_open_0, "wheelfix_real_0", 0, OPEN_FLAGS)
+       WRAP(wheelfix_1a2b_0_open, "wheelfix_real_0", call_with_path, 0, OPEN_FLAGS)
 
-   and afterwards binds each wheelfix_real_N to the very symbol and version that the wheel imported. So the
-   redirector needs no newer C library than the wheel did.
+   Each wheelfix_real_N is bound to the very symbol and version that the wheel imported, so the redirector needs no
+   newer C library than the wheel did. The parts themselves call only functions that glibc 2.5 has in libc itself.
 
-   Only x86_64 and aarch64 are served. Both pass up to six integers or pointers in registers and return one, whatever
-   their types, so one signature fits every function. */
+   Every processor that has a wheel tag passes an integer or a pointer as it passes a long, and a 64-bit integer on a
+   32-bit one as two. So a wrapper hands on six longs, whatever the function takes. */
 #define _GNU_SOURCE
+/* Some compilers for 32-bit processors set these. They would swap the parts' own imports for newer ones. */
+#undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
+/* A function that is compiled once, and only if a wrapper of this wheel leads to it. */
+#define SHARED static __attribute__((unused, noinline))
 
+/* It is variadic because open is, which matters to its caller on x86_64 and POWER. */
 typedef long function(long, ...);
+#define AS_FUNCTION(name) ((function *)(void (*)(void))(name))
 
-/* How a call shows that it would write. All but the first two look at the argument after the path. */
-enum writes { NEVER, ALWAYS, OPEN_FLAGS, ACCESS_MODE, STDIO_MODE, STREAM_MODE };
+/* `call` takes the real function, the arguments, which of them is the path, and a `detail` of its own choice. */
+#define WRAP(name, symbol, call, position, detail) \
+    extern function real_##name __asm__(symbol);   \
+    WRAPPER(name, real_##name, call, position, detail)
 
-/* table.c. None of these takes a lock, allocates or changes errno, so they are safe in signal handlers and after fork. */
-
-enum use { FILES, LIBRARIES };
-enum place { UNCHANGED, IN_WHEEL, ON_SYSTEM };
-
-/* The size of buffer that `redirect` needs for this path, or 0 where the path cannot be redirected. */
-size_t room_for(const char *path, enum use use);
-
-/* Unless the result is UNCHANGED, `buffer` holds the path that stands for `path`. */
-enum place redirect(const char *path, enum use use, char *buffer);
-
-/* wrappers.c */
-
-long call_with_path(function *real, long *arguments, int position, enum writes writes);
-long call_with_string(function *real, long *arguments, int position, enum writes writes);
-long call_glob(function *real, long *arguments, int position, enum writes writes);
-long call_loader(function *real, long first, long second, long third, int position);
-int is_shipped_library(const char *path);
-long statx_by_system_call(long folder, ...);
-
-#define WRAPPER(name, call, real, position, writes)                    \
+#define WRAPPER(name, real, call, position, detail)                    \
     EXPORTED long name(long a, long b, long c, long d, long e, long f) \
     {                                                                  \
         long arguments[] = {a, b, c, d, e, f};                         \
-        return call(real, arguments, position, writes);                \
+        return call(real, arguments, position, detail);                \
     }
 
-/* The argument at `position` is a C string. */
-#define WRAP(name, symbol, position, writes)     \
-    extern function real_##name __asm__(symbol); \
-    WRAPPER(name, call_with_path, real_##name, position, writes)
+SHARED long pass_on(function *real, const long *arguments)
+{
+    return real(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
+}
 
-/* It is a reference to a std::string. */
-#define WRAP_STRING(name, symbol, position, writes) \
-    extern function real_##name __asm__(symbol);    \
-    WRAPPER(name, call_with_string, real_##name, position, writes)
+/* Copy the start of a string, and return the copy's end. memcpy would need glibc 2.14 on x86_64. */
+SHARED char *copy_start(char *out, const char *text, size_t length)
+{
+    *(out = stpncpy(out, text, length)) = 0;
+    return out;
+}
 
-#define WRAP_GLOB(name, symbol, position, writes) \
-    extern function real_##name __asm__(symbol);  \
-    WRAPPER(name, call_glob, real_##name, position, writes)
+/* `out` needs room for both strings and two bytes. */
+SHARED char *join(char *out, const char *folder, const char *name)
+{
+    stpcpy(stpcpy(stpcpy(out, folder), "/"), name);
+    return out;
+}
 
-/* Rust imports statx weakly, and makes the system call where it is null. A wrapper is never null, so it must do that. */
-#define WRAP_WEAK_STATX(name, symbol, position, writes)                \
-    extern function real_##name __asm__(symbol) __attribute__((weak)); \
-    WRAPPER(name, call_with_path, real_##name ? real_##name : statx_by_system_call, position, writes)
+SHARED size_t length_without_last_slashes(const char *path)
+{
+    size_t length = strlen(path);
+    while (length && path[length - 1] == '/')
+        length--;
+    return length;
+}
 
-/* dlopen searches by the RPATH of the file that holds its return address, and takes $ORIGIN from it. So the last
-   call must compile to a jump, and this function must have no local whose address is taken. */
-#define WRAP_LOADER(name, symbol, position, writes)             \
-    extern function real_##name __asm__(symbol);                \
-    EXPORTED long name(long a, long b, long c)                  \
-    {                                                           \
-        if (is_shipped_library((const char *)(position ? b : a))) \
-            return call_loader(real_##name, a, b, c, position); \
-        return real_##name(a, b, c);                            \
-    }
+/* If `path` is the folder or lies under it, return the rest of it. */
+SHARED const char *rest_after(const char *path, const char *folder, size_t length)
+{
+    return strncmp(path, folder, length) || (path[length] && path[length] != '/') ? NULL : path + length;
+}

@@ -1,0 +1,101 @@
+/* The wrappers of calls on one file: swap the path, and call the real function. They are as safe in a signal handler
+   as the real function is. */
+
+/* How a call shows that it would write. All but the first two look at the argument after the path. */
+enum writes { NEVER, ALWAYS, OPEN_FLAGS, ACCESS_MODE, STDIO_MODE, STREAM_MODE };
+
+/* No call can succeed on this. Each function then fails in its own way: freopen closes, a C++ stream sets failbit. */
+static const char NOWHERE[] = "/dev/null/read-only";
+
+/* The bits of libstdc++'s std::ios_base::openmode. */
+enum { APPEND = 1, OUT = 16, TRUNCATE = 32 };
+
+static int would_write(enum writes writes, long mode)
+{
+    const char *letters = (const char *)mode;
+    switch (writes) {
+    case OPEN_FLAGS:
+        return (mode & (O_WRONLY | O_RDWR | O_TRUNC)) != 0;
+    case ACCESS_MODE:
+        return (mode & W_OK) != 0;
+    case STDIO_MODE:
+        return letters[0] == 'w' || letters[0] == 'a' || letters[strcspn(letters, "+,")] == '+';
+    case STREAM_MODE:
+        return (mode & (APPEND | OUT | TRUNCATE)) != 0;
+    default:
+        return writes == ALWAYS;
+    }
+}
+
+/* The path to use, or NULL to leave the call as it is. Shipped files are read-only, as a system's data is to an
+   ordinary user: installers may share them between environments by hard links. */
+SHARED const char *substitute(const char *path, char *buffer, enum writes writes, long mode)
+{
+    enum place place = redirect(path, FILES, buffer);
+    if (place == UNCHANGED)
+        return NULL;
+    if (would_write(writes, mode))
+        return place == IN_WHEEL ? NOWHERE : NULL;
+    return buffer;
+}
+
+static inline long finish(long result, const char *path)
+{
+    if (path == NOWHERE)
+        errno = EACCES;
+    return result;
+}
+
+SHARED long call_with_path(function *real, long *arguments, int position, enum writes writes)
+{
+    const char *path = (const char *)arguments[position];
+    size_t room = room_for(path, FILES);
+    if (!room)
+        return pass_on(real, arguments);
+    char buffer[room];
+    if ((path = substitute(path, buffer, writes, arguments[position + 1])))
+        arguments[position] = (long)path;
+    return finish(pass_on(real, arguments), path);
+}
+
+/* A shipped path resolves to itself, since the copy's own path would lead past the user's files in that folder. */
+SHARED long call_realpath(function *real, long *arguments, int position, int takes_buffer)
+{
+    const char *path = (const char *)arguments[position];
+    size_t room = room_for(path, FILES);
+    char buffer[room + 1];
+    enum place place = room ? redirect(path, FILES, buffer) : UNCHANGED;
+    if (place != UNCHANGED)
+        arguments[position] = (long)buffer;
+    char *resolved = (char *)pass_on(real, arguments);
+    if (!resolved || place == UNCHANGED || place == ON_SYSTEM)
+        return (long)resolved;
+    normalise(path, buffer);
+    buffer[length_without_last_slashes(buffer)] = 0;
+    if (takes_buffer && arguments[1])
+        return (long)strcpy(resolved, buffer);
+    free(resolved);
+    return (long)strdup(buffer);
+}
+
+#if defined __x86_64__
+#define STATX_NUMBER 332
+#elif defined __i386__ || defined __powerpc__
+#define STATX_NUMBER 383
+#elif defined __arm__
+#define STATX_NUMBER 397
+#elif defined __s390__
+#define STATX_NUMBER 379
+#else
+#define STATX_NUMBER 291
+#endif
+
+SHARED long statx_by_system_call(long folder, long path, long flags, long mask, long out)
+{
+    return syscall(STATX_NUMBER, folder, path, flags, mask, out);
+}
+
+/* Rust imports statx weakly, and makes the system call where it is null. A wrapper is never null, so it must do that. */
+#define WRAP_WEAK_STATX(name, symbol, call, position, detail)          \
+    extern function real_##name __asm__(symbol) __attribute__((weak)); \
+    WRAPPER(name, real_##name ? real_##name : AS_FUNCTION(statx_by_system_call), call, position, detail)
