@@ -57,6 +57,8 @@ class Step(NamedTuple):
     subject: str = ""
     #: True for a directory of the installed wheel, which does not exist on the build machine.
     in_wheel: bool = False
+    #: For the place of a vendored library: a library from outside the wheel that depends on it too.
+    also_loaded_by: str = ""
 
     def __str__(self) -> str:
         return f"{self.directory} ({self.reason})" if self.directory else self.reason

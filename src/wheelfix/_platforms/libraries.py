@@ -83,6 +83,11 @@ def is_hashed(name: str) -> bool:
     return unhashed(name) != name
 
 
+def is_copy_of(name: str, original: str) -> bool:
+    """Tell whether a name is the one that vendoring gives to a copy of this library."""
+    return name != original and unhashed(name) == original
+
+
 def driver_reason(name: str) -> str | None:
     """Return the kind of driver that a library is, or None if it is no driver."""
     for start, pattern, reason in _drivers():

@@ -16,6 +16,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, warning
 from wheelfix._model.options import Options, matches
 from wheelfix._model.text import abbreviate
+from wheelfix._stages.plan.deferral import Deferrals, alias_of
 from wheelfix._stages.plan.placement import edges_of
 from wheelfix._stages.resolve.policy import unmatched_pattern
 from wheelfix._wheel.places import Place
@@ -49,6 +50,7 @@ def plan_edits(
     homes: LibraryPlaces,
     installed: InstalledTree[Place],
     pythons: Sequence[str],
+    deferrals: Deferrals,
     options: Options,
 ) -> tuple[list[PlacedBinary], list[Finding]]:
     """Give each file its edit, and report the edits that cannot be made.
@@ -56,7 +58,7 @@ def plan_edits(
     `pythons` lists the folders under lib in which files of the prefix search for site-packages. It is empty where
     they load nothing from there.
     """
-    planner = _EditPlanner(graph, homes, installed, pythons, options)
+    planner = _EditPlanner(graph, homes, installed, pythons, deferrals, options)
     placed = [item._replace(edit=planner.edit(item)) for item in files]
     findings = [*planner.findings, *_shadowed_by_inherited_rpath(graph, placed, installed)]
     findings += [finding for item in placed for finding in _patching_obstacles(item, options)]
@@ -106,11 +108,12 @@ class _EditPlanner:
         homes: LibraryPlaces,
         installed: InstalledTree[Place],
         pythons: Sequence[str],
+        deferrals: Deferrals,
         options: Options,
     ) -> None:
         self.graph, self.homes, self.installed, self.options = graph, homes, installed, options
         self._strip = StripLevel.chosen(options.strip, options.strip_debug)
-        self.pythons = pythons
+        self.pythons, self.deferrals = pythons, deferrals
         self.findings: list[Finding] = []
 
     def edit(self, item: PlacedBinary) -> Edit:
@@ -124,6 +127,7 @@ class _EditPlanner:
             soname=soname if item.vendored and item.is_linked and soname != elf.soname else None,
             renames=tuple({e.name: names[e.name] for e in needed if names[e.name] != e.name}.items()),
             unlink=tuple(edge.name for edge in needed if edge.kind is LibrarySource.PYTHON),
+            auxiliary=elf.soname if binary.key in self.deferrals.keys else None,
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
             clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
             strip=self._strip_level(binary),
@@ -152,6 +156,8 @@ class _EditPlanner:
         if edge.target is None:
             return edge.name if edge.kind is LibrarySource.PYTHON else edge.library
         home = self.homes[edge.target, item.place.tree]
+        if edge.target in self.deferrals.behind_alias:
+            return alias_of(home).name
         by_path = (
             not item.vendored and self.graph.libc.expands_all_tokens and self.installed.follow(edge.name, item.place)
         )

@@ -6,7 +6,7 @@ share a name. The hash in a name therefore covers the file, all of its shipped d
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from wheelfix._loader.graph import Graph
@@ -30,11 +30,17 @@ def kept_names(graph: Graph, keep_name: Sequence[str]) -> dict[str, list[str]]:
 
 
 def vendored_names(
-    graph: Graph, keys: list[str], kept: Mapping[str, list[str]], digests: Mapping[str, str], changes: Sequence[str]
+    graph: Graph,
+    keys: list[str],
+    kept: Mapping[str, list[str]],
+    digests: Mapping[str, str],
+    changes: Sequence[str],
+    deferring: Container[str] = (),
 ) -> dict[str, list[str]]:
     """Map each of these libraries to its file names. Its dependents' DT_NEEDED entries get the first.
 
-    `changes` names the options that alter every file's bytes, which the hash must cover too.
+    `changes` names the options that alter every file's bytes, which the hash must cover too. `deferring` holds the
+    keys of the copies that defer to the user's libraries.
     """
 
     @cache
@@ -44,7 +50,8 @@ def vendored_names(
     def identity(key: str) -> str:
         needed = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
         rewrites = (rewrite.value for rewrite in graph.binaries[key].rewrites)
-        return _hash([digests[key], *rewrites, *changes, *kept.get(key, ()), *needed])
+        defers = ["defers"] if key in deferring else []
+        return _hash([digests[key], *rewrites, *changes, *defers, *kept.get(key, ()), *needed])
 
     hashes: dict[str, str] = {}
     for component in _strong_components(keys, children):

@@ -13,6 +13,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._provenance.history import History
 from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
+from wheelfix._stages.plan.deferral import Deferrals, add_aliases, choose_deferrals
 from wheelfix._stages.plan.edits import LibraryPlaces, PlacedBinary, broken_checksums, plan_edits, replace_aliases
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
@@ -28,6 +29,7 @@ class OutputLayout(NamedTuple):
 
     moved: Relocation
     placed: list[PlacedBinary]
+    #: The file to open for each library. For a copy that defers to the user's, that is its alias.
     homes: LibraryPlaces
     #: The folders of vendored libraries that get the --include-data files, and those files apart from plugins.
     data_folders: list[Place]
@@ -55,11 +57,18 @@ def lay_out(
     files = {Place(folder.scheme, f"{folder.path}/{file.path}"): file for folder in folders for file in graph.data}
     plugins = {place: file.source for place, file in files.items() if file.is_plugin}
     data = {place: file for place, file in files.items() if not file.is_plugin}
-    placed, homes, edit_findings = _name_and_edit(wheel, graph, moved, placement, plugins, inspection.digests, options)
+    deferrals, notes = choose_deferrals(graph, options)
+    placed, homes, edit_findings = _name_and_edit(
+        wheel, graph, moved, placement, plugins, inspection.digests, deferrals, options
+    )
     placed, stubs = replace_aliases(placed, homes) if options.dedupe else (placed, {})
+    # The redirector maps the old name of every vendored library.
+    opened = {key for source in inspection.lookups.sources.values() for key in source.libraries.values()}
+    homes, aliases = add_aliases(graph, homes, deferrals, deferrals.keys if graph.data_reader else opened)
+    stubs |= {place: alias for place, alias in aliases.items() if place not in wheel.members}
     if not graph.own:
         placement_findings += _where_to_load(graph, homes)
-    findings = [*placement_findings, *edit_findings, *broken_checksums(placed, inspection.checksums)]
+    findings = [*placement_findings, *edit_findings, *notes, *broken_checksums(placed, inspection.checksums)]
     return OutputLayout(moved, placed, homes, folders, data, stubs), findings
 
 
@@ -103,13 +112,14 @@ def _name_and_edit(
     placement: Placement,
     plugins: Mapping[Place, str],
     digests: Mapping[str, str],
+    deferrals: Deferrals,
     options: Options,
 ) -> tuple[list[PlacedBinary], LibraryPlaces, list[Finding]]:
     """Name the vendored libraries, add the plugins, and plan every binary's edit."""
     kept = kept_names(graph, options.keep_name)
     strip = StripLevel.chosen(options.strip, options.strip_debug)
     changes = [*([strip.value] if strip else []), *options.keep_rpath]
-    names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes)
+    names = vendored_names(graph, [copy.key for copy in placement.copies], kept, digests, changes, deferrals.keys)
     files = [PlacedBinary(graph.binaries[key], place, vendored=False) for key, place in placement.own.items()]
     homes = {(key, place.tree): place for key, place in placement.own.items()}
     taken, findings = {moved(place) for place in wheel.members}, []
@@ -139,5 +149,5 @@ def _name_and_edit(
     libraries = {place: place for place in (*homes.values(), *(item.place for item in files))}
     installed = InstalledTree(libraries, taken, wheel.name.python_folder)
     pythons = python_folders(wheel) if placement.prefix_uses_site else []
-    placed, edit_findings = plan_edits(graph, files, homes, installed, pythons, options)
+    placed, edit_findings = plan_edits(graph, files, homes, installed, pythons, deferrals, options)
     return placed, homes, findings + edit_findings

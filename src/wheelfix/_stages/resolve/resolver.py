@@ -14,10 +14,12 @@ from wheelfix._loader.search import Search, SearchDirectory, SearchScope
 from wheelfix._loader.steps import ALREADY_LOADED, Step
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
+from wheelfix._platforms.libraries import is_copy_of
 from wheelfix._stages.resolve.binding import imports_defined_by, unbound_symbols
 from wheelfix._stages.resolve.build_machine import BuildMachine, OtherCopy
 from wheelfix._stages.resolve.builds import Builds, merge_same_builds
 from wheelfix._stages.resolve.members import OwnBinaries
+from wheelfix._stages.resolve.neighbours import mark_shared_dependencies
 from wheelfix._stages.resolve.policy import Policy
 from wheelfix._stages.resolve.resolution import MappedBinary, Original, Resolution, needed_as, unreachable_edge
 from wheelfix._wheel.contents import is_extension
@@ -63,6 +65,7 @@ class Resolver:
             graph, findings = self._resolve_once()
         graph, split = merge_same_builds(graph, self._builds)
         self._edges.update(graph.edges)
+        self._edges.update(mark_shared_dependencies(graph, self.external_files))
         return graph._replace(binaries=self._binaries, edges=self._edges), [*findings, *split]
 
     @property
@@ -174,6 +177,10 @@ class Resolver:
         edges: defaultdict[str, list[Edge]] = defaultdict(list)
 
         def find(dependent: MappedBinary, entry: NeededEntry) -> MappedBinary | None:
+            if entry.optional and is_copy_of(dependent.elf.soname or "", entry.name):
+                # An earlier repair made this copy defer to the user's library, which counts for nothing.
+                edges[dependent.key].append(Edge(entry.name, LibrarySource.MISSING, optional=True))
+                return None
             loaded = process.named(entry.name)
             edge, original, _ = self._choose(entry.name, dependent, loaded)
             edges[dependent.key].append(edge._replace(optional=entry.optional))

@@ -137,7 +137,10 @@ def plan_load(
         return found
 
     def find(dependent: Binary | Loaded, entry: NeededEntry) -> Binary | Loaded | None:
-        if process.named(entry.name) or entry.name in plan.outside:
+        if isinstance(dependent, Loaded) and entry.name in plan.optional:
+            # A system library needs the real one, as libX11 does libxcb.
+            plan.optional.remove(entry.name)
+        elif process.named(entry.name) or entry.name in plan.outside:
             return None
         if isinstance(dependent, Loaded):
             return from_system(entry.name, dependent)
