@@ -71,7 +71,7 @@ def add_aliases(
 ) -> tuple[dict[tuple[str, str], Place], dict[Place, bytes]]:
     """Return `homes` with an alias in place of each copy that needs one, and the contents of those aliases.
 
-    `opened` holds the libraries that code may pass to dlopen. Before 2.32, glibc crashes where it is given a filter
+    `opened` holds the libraries that code may pass to dlopen. glibc 2.17 crashes where it is given a filter
     itself, but not where that is a dependency.
     """
     keys = deferrals.behind_alias | deferrals.keys.intersection(opened)
