@@ -6,13 +6,12 @@ import shutil
 
 import pytest
 
-from wheelfix._elf.arch import ARCHES
 from wheelfix._elf.facts import read_elf
 from wheelfix._resources.redirect.build import Wrapper, redirector_source
 from wheelfix._resources.redirect.signatures import C_FUNCTIONS
 
 from support.lab import CP, PROJECT, need, sh
-from support.toolchains import emulated, natively, newest, plat, sysroot
+from support.toolchains import emulated, natively, newest, plat, sysroot, under_qemu
 
 PROBE = ["-O0", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE", PROJECT / "fixtures/redirect/probe.c", "-ldl", "-lpthread"]
 WITH_ZLIB = ["-DWITH_ZLIB", "-Wl,--no-as-needed", "-lz"]
@@ -73,10 +72,6 @@ def assert_reads_the_same(lab, run, program, folder, *options, arch="x86_64"):
 def build_probe(lab, name, *compiler):
     sh(*compiler, *PROBE, "-o", lab.folder / name)
     return lab.folder / name
-
-
-def under_qemu(arch):
-    return [need(f"{ARCHES[arch].qemu}-static"), "-L", f"/usr/{arch}-linux-gnu"]
 
 
 def against(root):

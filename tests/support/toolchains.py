@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from wheelfix._elf.arch import ARCHES
+
 from support.lab import PROJECT, need, sh
 
 _CONDA_ARCH = {"x86_64": "64", "aarch64": "aarch64"}
@@ -40,6 +42,11 @@ def emulated(cached, glibc):
     # Unlike Debian's, this libgcc_s loads on any glibc.
     unwinder = _conda(cached, "libgcc-aarch64", "--arch", "aarch64", "--no-deps", "libgcc") / "lib"
     return [need("qemu-aarch64-static"), "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib64:{unwinder}"]
+
+
+def under_qemu(arch):
+    """The start of a command that runs a program on the glibc of Debian's cross compiler."""
+    return [need(f"{ARCHES[arch].qemu}-static"), "-L", f"/usr/{arch}-linux-gnu"]
 
 
 def plat(glibc, arch="x86_64"):

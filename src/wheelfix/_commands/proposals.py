@@ -4,12 +4,10 @@ A publisher's wheel is left alone, or keeps what it leaves out. Under --retarget
 that it cannot do without. After a refused tag, the options that would succeed are tried, so that the hint is true.
 """
 
-import copy
 import glob
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from wheelfix._commands.batch import WheelInput
 from wheelfix._commands.published import judge_published, left_out_note
@@ -39,7 +37,7 @@ def choose_proposal(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
         return Proposal(published.verdict, Resources(), published.findings, hazards=[])
     left_out = [name for name in (published.left_out if published else ()) if not _is_named(name, run.options)]
     if left_out:
-        run = _with_options(run, exclude=(*run.options.exclude, *map(glob.escape, left_out)))
+        run = run.with_options(exclude=(*run.options.exclude, *map(glob.escape, left_out)))
     proposal = _with_runtimes(wheel, item, run)
     findings = _with_tried_hint(proposal, wheel, item, run)
     if left_out:
@@ -57,15 +55,6 @@ def choose_and_advise(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
         return proposal
     advice = hint(proposal.verdict, None)
     return proposal._replace(findings=[*proposal.findings, note(Code.RETARGET_HINT, advice)]) if advice else proposal
-
-
-def _with_options(run: Run, **changes: Any) -> Run:
-    """Return a run with other options, and the same services."""
-    # A service that is created on first use must exist by now, or the copy would get its own.
-    _ = run.scanner
-    other = copy.copy(run)
-    other.options = replace(run.options, **changes)
-    return other
 
 
 def _is_named(library: str, options: Options) -> bool:
@@ -93,7 +82,7 @@ def _with_runtimes(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
     first = proposal = propose(wheel, item.tolerance, run)
     while needed := {name: why for name, why in _too_old(proposal.findings, run.options).items() if name in RUNTIMES}:
         causes |= needed
-        run = _with_options(run, vendor=(*run.options.vendor, *needed))
+        run = run.with_options(vendor=(*run.options.vendor, *needed))
         proposal = propose(wheel, item.tolerance, run)
     if any(finding.library in causes or finding.file in causes for finding in _errors(proposal.findings)):
         # The user did not ask for the runtime that is refused, and must be told why it was tried.
@@ -114,7 +103,7 @@ def _with_tried_hint(proposal: Proposal, wheel: Wheel, item: WheelInput, run: Ru
         return proposal.findings
     wanted = parse_plat(options.plat, run.origin("plat"))
     # A trace would run the wheel's code again.
-    trial = _with_options(run, retarget=True, trace=False)
+    trial = run.with_options(retarget=True, trace=False)
     remedy: str | None
     vendor, obstacles = _try(wheel, item, trial, errors if options.retarget else None)
     if not obstacles:
@@ -131,7 +120,7 @@ def _with_tried_hint(proposal: Proposal, wheel: Wheel, item: WheelInput, run: Ru
     remedy = None
     reach, best = oldest_reachable(proposal.verdict), proposal.verdict.best
     if reach and reach != wanted and (options.retarget or not best or reach.minor < best.minor):
-        vendor, left = _try(wheel, item, _with_options(trial, plat=str(reach)), None)
+        vendor, left = _try(wheel, item, trial.with_options(plat=str(reach)), None)
         remedy = None if left else f"the oldest tag that succeeds: {_command(item, options, reach, vendor)}"
     if options.retarget:
         return [replace(f, remedy=remedy) if remedy and f is refusals[-1] else f for f in proposal.findings]
@@ -150,7 +139,7 @@ def _try(wheel: Wheel, item: WheelInput, run: Run, errors: list[Finding] | None)
         errors = errors or _errors(_with_runtimes(wheel, item, run).findings)
         while needed := [name for name in _too_old(errors, run.options) if name not in RUNTIMES]:
             vendor += needed
-            run = _with_options(run, vendor=(*run.options.vendor, *needed))
+            run = run.with_options(vendor=(*run.options.vendor, *needed))
             errors = _errors(_with_runtimes(wheel, item, run).findings)
     except RefusedError as refusal:
         errors = _errors(refusal.findings)

@@ -1,8 +1,10 @@
 """What one call of wheelfix shares among its wheels: the options, and a typed service for each kind of work."""
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from wheelfix._elf.patch import Patcher
 from wheelfix._elf.strippable import StripLevel
@@ -49,6 +51,8 @@ class Run:
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
         self.stager = Rewriter(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
+        #: False where a repair is only predicted, which needs no compiler.
+        self.compiles = True
         self._cache: Memo[object, object] = Memo()
 
     def __enter__(self) -> "Run":
@@ -84,6 +88,20 @@ class Run:
     def max_size(self) -> int | None:
         """--max-size in bytes. Options has already parsed a unit such as MB."""
         return None if self.options.max_size is None else int(self.options.max_size)
+
+    def with_options(self, **changes: Any) -> "Run":
+        """Return a run with other options, and the same services."""
+        # A service that is created on first use must exist by now, or the copy would get its own.
+        _ = self.scanner
+        other = copy.copy(self)
+        other.options = replace(self.options, **changes)
+        return other
+
+    def predicting(self) -> "Run":
+        """Return a run that puts an empty library in the place of the redirector."""
+        other = self.with_options()
+        other.compiles = False
+        return other
 
     def cached(self, key: tuple[type[Value], Hashable], compute: Callable[[], Value]) -> Value:
         """Compute a value once for all wheels, where only one command needs it. The key starts with its type."""

@@ -25,7 +25,7 @@ def show(item: WheelInput, run: Run) -> ShowResult:
         if reason := nothing_to_repair(wheel, item.tolerance, run.options):
             result = ShowResult(input=Path(item.path), status="unchanged", findings=(reason, *wheel.findings))
             return _with_size(result, break_down_input(wheel, None), run)
-        verdict, resources, findings, hazards, plan, manifest, added = choose_proposal(wheel, item, run)
+        verdict, resources, findings, hazards, plan, manifest, added = choose_proposal(wheel, item, run.predicting())
         breakdown = None
         if not has_errors(findings):
             breakdown = break_down(wheel, verdict.graph, manifest, None, run.runtime.workers)

@@ -11,7 +11,7 @@ from wheelfix._elf.image import ElfError
 from wheelfix._elf.layout import APPENDABLE
 from wheelfix._elf.stub import stub_library
 from wheelfix._elf.symbols import Import
-from wheelfix._loader.graph import Edge, Graph, Rewrite
+from wheelfix._loader.graph import Binary, Edge, Graph, Rewrite
 from wheelfix._platforms.libc import libc_of
 from wheelfix._provenance.history import REDIRECTOR
 from wheelfix._resources.redirect.signatures import Signature
@@ -22,7 +22,7 @@ from wheelfix._stages.rewrite.pending import PendingFile, Rewriter
 _SOURCES = os.path.join(os.path.dirname(__file__), "c")
 _FLAGS = [
     *PORTABLE_FLAGS,
-    # This compiles in about half the time of -O2, and a wrapper's time goes on system calls.
+    # This compiles in two thirds of the time of -O2, and a wrapper's time goes on system calls.
     "-O1",
     "-pipe",
     "-fvisibility=hidden",
@@ -81,12 +81,12 @@ def build_redirector(
         raise CompileError(f"the C compiler's output {cause}") from None
 
 
-def stand_in_redirector(key: str, arch: str, scratch: Scratch) -> PendingFile:
+def stand_in_redirector(key: str, arch: str, scratch: Scratch) -> Binary:
     """Return an empty library in the redirector's place, for a prediction that is made without a compiler."""
     path = scratch.write(stub_library(ARCHES[arch], soname=REDIRECTOR))
     elf = read_elf(path)
     assert elf is not None
-    return generated_library(key, path, elf)
+    return generated_library(key, path, elf).binary
 
 
 def redirector_source(wrappers: Mapping[str, Wrapper], table_size: int, table: str) -> str:

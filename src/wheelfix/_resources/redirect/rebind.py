@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.symbols import Import
@@ -18,7 +19,7 @@ from wheelfix._resources.redirect.build import Wrapper, build_redirector, stand_
 from wheelfix._resources.redirect.signatures import Signature, library_that_opens, signature_of
 from wheelfix._resources.redirect.table import table_size
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
-from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Rewriter
+from wheelfix._stages.rewrite.pending import PendingFiles, Rewriter
 from wheelfix._wheel.wheel import Wheel
 
 #: The imports of one binary that get a wrapper, each with the libraries that may define it.
@@ -26,7 +27,6 @@ _Imports = Mapping[Import, list[Edge]]
 #: The redirector needs each library whose functions it wraps. So it wraps any other than these only for a binary that
 #: is known to open a shipped path, and an optional module's GLib does not become a need of the whole wheel.
 _ALWAYS_WRAPPED = (None, "libz.", "libstdc++.")
-_EDGE_TO_REDIRECTOR = Edge(REDIRECTOR, LibrarySource.HOST, None, Step(SearchRule.REDIRECT))
 
 
 def redirect(
@@ -49,20 +49,24 @@ def redirect(
     needs = [(symbol, [(edge.name, edge.kind) for edge in wrapper.libraries]) for symbol, wrapper in wrappers.items()]
     key = f"redirect:{prefix}:{hashlib.sha256(repr((graph.arch, graph.libc, size, needs)).encode()).hexdigest()}"
 
-    def build() -> PendingFile:
-        return compiler.once(key, lambda: build_redirector(key, wrappers, size, graph, compiler, stager))
-
-    try:
-        built = build() if compile else stand_in_redirector(key, graph.arch, wheel.scratch)
-    except CompileError as cause:
-        return graph, [_cannot_compile(graph, data, cause)]
-    pending = PendingFiles(graph.replaced([built.binary], {key: tuple(built.edges)})._replace(data_reader=key))
+    # The stand-in also lets the files be rewritten while the compiler runs.
+    stand_in = stand_in_redirector(key, graph.arch, wheel.scratch)
+    pending = PendingFiles(graph.replaced([stand_in], {key: ()})._replace(data_reader=key))
     for dependent, found in dependents.items():
-        pending[dependent].link(_EDGE_TO_REDIRECTOR._replace(target=key))
+        pending[dependent].link(Edge(REDIRECTOR, LibrarySource.HOST, key, Step(SearchRule.REDIRECT)))
         rebind = tuple((symbol, Import(wrappers[symbol].name, None, None, symbol.weak)) for symbol in found)
         pending[dependent].add(Rewrite.REDIRECT, Edit(rebind=rebind))
-    redirected, staging = stager.stage(pending, wheel) if compile else stager.predict(pending)
-    return redirected, [*staging, *findings]
+    if not compile:
+        predicted, refusals = stager.predict(pending)
+        return predicted, [*refusals, *findings]
+    build = partial(build_redirector, key, wrappers, size, graph, compiler, stager)
+    try:
+        built, (redirected, staging) = stager.runtime.workers.both(
+            lambda: compiler.once(key, build), lambda: stager.stage(pending, wheel)
+        )
+    except CompileError as cause:
+        return graph, [_cannot_compile(graph, data, cause)]
+    return redirected.replaced([built.binary], {key: tuple(built.edges)}), [*staging, *findings]
 
 
 def _dependents(graph: Graph, data: Resources) -> dict[str, _Imports]:

@@ -126,6 +126,9 @@ class Writer:
             self._digests.require(source.source, packed.sha256.hex())
             return _PackedMember(packed)
         binary = source.binary
+        if binary.staged and binary.host_path:
+            patch = partial(self._patch, binary.staged, source, self._library_packer)
+            return self._libraries.get((binary.staged, source.edit), patch)
         if binary.staged:
             return self._patch(binary.staged, source, packer)
         if binary.path:

@@ -29,10 +29,15 @@ static int examine_link(const char *path, struct stat *status)
     return (status->st_mode = type_of(path, 0)) ? 0 : -1;
 }
 
+/* On a 32-bit processor readdir fails for large inode numbers, where glob does not. Both structures end in the type and
+   the name, and of the rest glob asks only that the inode is not 0. */
 static struct dirent *read_entry(void *folder)
 {
-    long arguments[6] = {(long)folder};
-    return (struct dirent *)call_readdir(AS_FUNCTION(readdir), arguments, 0, DIRENT);
+    char *large = read_folder(folder);
+    struct dirent *entry = large ? (struct dirent *)(large + DIRENT64 - DIRENT) : NULL;
+    if (entry)
+        entry->d_ino = 1;
+    return entry;
 }
 
 static struct dirent *read_large_entry(void *folder)
