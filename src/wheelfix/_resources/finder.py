@@ -1,6 +1,7 @@
 """Classify the paths that a binary opens: its own data, plugins and programs, the user's, or what may not ship."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -150,9 +151,16 @@ class Finder:
         own = [other for other in strings.paths if other in places and library and is_under(other, library.folder)]
         if not set(places) <= set(strings.paths) and (path in own or not own):
             found.append(Resource(ResourceKind.USERS, path, path, binary, places))
+            found += (Resource(ResourceKind.USERS, p, p, binary, to) for p, to in self._by_letter(path, places))
         if rules.holds_extras(path) and (resolved := resolved_path(self.host, path)):
             found.append(Resource(ResourceKind.EXTRAS, path, resolved, binary))
         return found
+
+    def _by_letter(self, path: str, places: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """conda's ncurses looks for xterm in terminfo/78, which the distributions call terminfo/x."""
+        for name in self.host.listing(path) if path.endswith("/terminfo") else ():
+            if re.fullmatch("[3-7][0-9a-f]", name):
+                yield f"{path}/{name}", tuple(f"{place}/{chr(int(name, 16))}" for place in places)
 
     def _named_in_full(self, binary: Binary, path: str) -> Resource | SkippedPath | None:
         """Judge a path that is compiled in, for a library. It is needed, so if it may not ship, it is withheld."""

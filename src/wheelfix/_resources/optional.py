@@ -24,13 +24,17 @@ def optional(path: str, opener: Binary, cost: str) -> SkippedPath:
     return SkippedPath(path, f"optional for {opener.label}, and needs {cost}")
 
 
+def needed_libraries(graph: Graph) -> set[str]:
+    """Return the DT_NEEDED names of all shipped binaries."""
+    return {edge.name for binary in graph.shipped() for edge in graph.edges[binary.key]}
+
+
 class Budget:
-    """What the wheel's binaries and their dependencies need, before any plugin is added."""
+    """Weighs plugins against what the wheel needs without any."""
 
     def __init__(self, graph: Graph, host: Host, packages: PackageIndex) -> None:
         self._host, self._libc = host, graph.libc
         shipped = graph.shipped()
-        self._libraries = {edge.name for binary in shipped for edge in graph.edges[binary.key]}
         self._system = {e.name for b in shipped for e in graph.edges[b.key] if e.kind is LibrarySource.SYSTEM}
         self._versions: dict[str, Version] = {}
         for family, version in (need for binary in shipped for need in self._system_versions(binary.elf)):
@@ -50,18 +54,18 @@ class Budget:
         source = self._source(binary.host_path) if binary.host_path else None
         return source is not None and source not in self._linked_sources
 
-    def too_costly(self, shipment: Shipment, opener: Binary) -> Iterator[SkippedPath]:
+    def too_costly(self, graph: Graph, shipment: Shipment, opener: Binary) -> Iterator[SkippedPath]:
         """Yield the binaries in a deep library's folder that would need a newer tag, or another library."""
-        names = {posixpath.basename(file.suffix) for file in shipment.files}
+        names = needed_libraries(graph) | {posixpath.basename(file.suffix) for file in shipment.files}
         for file in (file for file in shipment.files if file.is_plugin):
             _, elf, _ = self._host.first_seen(file.source)
             if elf and (cost := self.cost(elf, names)):
                 yield optional(shipment.path + file.suffix, opener, cost)
 
-    def cost(self, elf: Elf, beside: Container[str] = ()) -> str | None:
-        """Name a library or a symbol version that only this file needs. `beside` names those that ship with it."""
+    def cost(self, elf: Elf, present: Container[str]) -> str | None:
+        """Name a library or a symbol version that only this file needs. `present` names the libraries at hand."""
         for name in (entry.name for entry in elf.needed):
-            if name not in self._libraries and name not in beside and not self._libc.claims(name):
+            if name not in present and not self._libc.claims(name):
                 return name
         for family, version in self._system_versions(elf):
             if version > self._versions.get(family, version):

@@ -83,7 +83,7 @@ class Ownership:
         folders = [posixpath.join(library.prefix, name) for name in ("share", "lib", "lib64")]
         if any(is_under(resolved, folder) for folder in folders):
             return is_dir(self._host.root + resolved) or any(self._sources([resolved]))
-        return self._is_generated(library, resolved) and path != resolved and any(self._sources([path]))
+        return self._is_generated(library, resolved) and any(is_under(path, folder) for folder in folders)
 
     def _is_generated(self, library: Location, path: str) -> bool:
         return path.startswith(_GENERATED_FOLDERS) and is_named_after(path.split("/")[3], library, self.source(library))

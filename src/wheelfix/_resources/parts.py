@@ -51,7 +51,7 @@ def assembled_paths(host: Host, binary: Binary, library: Location, source: str |
     return sorted(
         path
         for path in found
-        if not any(other != path and is_under(other, path) for other in inner)
+        if not (any(other != path and is_under(other, path) for other in inner) and _is_mostly_folders(host, path))
         and _DEVELOPMENT_FOLDERS.isdisjoint(path[len(library.prefix) :].split("/"))
     )
 
@@ -125,6 +125,11 @@ def _literal_start(name: str) -> str:
 
 def _is_folder(host: Host, path: str) -> bool:
     return is_dir(host.real(path) or os.devnull)
+
+
+def _is_mostly_folders(host: Host, path: str) -> bool:
+    names = host.listing(path)
+    return 2 * sum(_is_folder(host, f"{path}/{name}") for name in names) > len(names)
 
 
 def _locates_folders(binary: Binary) -> bool:

@@ -1,5 +1,6 @@
 """Report what shipped and what stayed behind. A file that is needed and may not ship is a refusal."""
 
+import posixpath
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -29,6 +30,9 @@ def data_paths(data: Resources) -> tuple[DataPath, ...]:
         size = binary.elf.size
         paths.append(DataPath(path=sibling.path, kind="sibling", library=sibling.opener.label, files=1, size=size))
     for path, places in data.certificates.items():
+        if posixpath.dirname(path) in data.certificates and WELL_KNOWN_CERTIFICATES.isdisjoint(places):
+            # Its folder is listed.
+            continue
         kind: Literal["system", "certificates"]
         kind = "system" if WELL_KNOWN_CERTIFICATES.isdisjoint(places) else "certificates"
         paths.append(DataPath(path=path, kind=kind, library=None, files=0, size=0))

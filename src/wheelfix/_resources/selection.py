@@ -16,7 +16,7 @@ from wheelfix._resources.files import resolved_path
 from wheelfix._resources.finder import rules_for
 from wheelfix._resources.gather import Gatherer, lay_out
 from wheelfix._resources.openers import opened_by_name, system_delegates, with_delegates
-from wheelfix._resources.optional import Budget, optional
+from wheelfix._resources.optional import Budget, needed_libraries, optional
 from wheelfix._resources.parts import mentioned
 from wheelfix._resources.records import (
     AUTO,
@@ -249,7 +249,7 @@ class Selection:
 
     def _affordable(self, shipment: Shipment, opener: Binary) -> Shipment:
         """Drop a deep library's costly plugins. Without any plugin, the rest of their folder is of no use."""
-        costly = list(self._budget.too_costly(shipment, opener))
+        costly = list(self._budget.too_costly(self.graph, shipment, opener))
         self.passed_over += costly
         paths = {path for path, _ in costly}
         files = tuple(file for file in shipment.files if shipment.path + file.suffix not in paths)
@@ -279,7 +279,7 @@ class Selection:
         # A distribution keeps a part that is optional in a package of its own.
         if weigh and not self._finder.comes_with(resource.opener, resource.resolved):
             _, elf, _ = self._host.first_seen(self._host.root + resource.resolved)
-            if elf and (cost := self._budget.cost(elf)):
+            if elf and (cost := self._budget.cost(elf, needed_libraries(self.graph))):
                 self.passed_over.append(optional(resource.path, resource.opener, cost))
                 return
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
