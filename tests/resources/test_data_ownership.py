@@ -18,11 +18,8 @@ def naming(lab, name, *paths, flags=()):
 
 
 def found(lab, wheel, *arguments, **options):
-    """The paths that `--include-data auto` handles. Without it, the warnings must name exactly those."""
-    paths = sorted(entry["path"] for entry in lab.report("show", wheel, *AUTO, *arguments, **options)["data"])
-    warnings = [f for f in lab.report("show", wheel, *arguments, **options)["findings"] if f["severity"] == "warning"]
-    assert sorted(p for f in warnings for p in (f["file"], *(d.partition(": ")[2] for d in f["details"]))) == paths
-    return paths
+    """The paths that a repair ships or redirects."""
+    return sorted(entry["path"] for entry in lab.report("show", wheel, *arguments, **options)["data"])
 
 
 def test_in_a_private_prefix_a_library_owns_its_data_and_not_its_build(lab):
@@ -50,27 +47,36 @@ def test_in_a_shared_prefix_a_path_must_bear_the_librarys_name(lab):
     assert found(lab, wheel, "--sysroot", root) == ["/usr/local/share/outer-1.2"]
 
 
-def test_a_packaged_library_owns_what_its_source_built(lab):
+def test_a_packaged_library_owns_what_its_source_built_or_a_package_put_under_its_name(lab):
     root = lab.folder / "root"
-    paths = ["/usr/share/words", "/usr/share/outer", "/usr/lib/jvm", "/usr/lib/dri", "/usr/share/unowned", "/usr/lib"]
+    paths = [
+        "/usr/share/words",
+        "/usr/share/outer",
+        "/usr/share/other",
+        "/usr/lib/jvm",
+        "/usr/lib/dri",
+        "/usr/share/unowned",
+        "/usr/lib",
+    ]
     library = naming(lab, "libouter.so.1", *paths)
     # The helper takes the control file's further fields with the version.
     ours = "1.0-1\nSource: outer (1.0)"
     install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "usr/lib/dri/a": ""}, ours)
     install_deb(lab, root, "words", {"usr/share/words/a": ""}, ours)
-    install_deb(lab, root, "stranger", {"usr/share/outer/a": "", "usr/lib/jvm/a": ""})
+    install_deb(lab, root, "stranger", {"usr/share/outer/a": "", "usr/share/other/a": "", "usr/lib/jvm/a": ""})
     write(root, {"usr/share/unowned/a": ""})
-    assert found(lab, lab.wheel(lab.extension("outer()", library)), "--sysroot", root) == ["/usr/share/words"]
+    wheel = lab.wheel(lab.extension("outer()", library))
+    assert found(lab, wheel, "--sysroot", root) == ["/usr/share/outer", "/usr/share/words"]
 
 
-#: A library, a string in it, a file on the machine, and the path that auto provides for.
+#: A library, a string in it, a file on the machine, and the path that ships or leads to the user's own.
 TABLE = [
     ("libproj.so.25", "/usr/share/proj", "usr/share/proj/proj.db", "/usr/share/proj"),
     ("libgdal.so.32", "/usr/share/gdal", "usr/share/gdal/header.dxf", "/usr/share/gdal"),
     ("libmagic.so.1", "/etc/magic:/usr/share/misc/magic", "usr/share/misc/magic.mgc", "/usr/share/misc/magic.mgc"),
     ("libgirepository-1.0.so.1", "/usr/lib", "usr/lib/girepository-1.0/a.typelib", "/usr/lib/girepository-1.0"),
     ("libsasl2.so.3", "/usr/lib64/sasl2", "usr/lib64/sasl2/a.so", "/usr/lib64/sasl2"),
-    ("libsasl2.so.2", "/usr/lib/sasl2", "usr/lib/sasl2/berkeley_db.txt", None),
+    ("libsasl2.so.2", "/usr/lib/sasl2", "usr/lib/sasl2/berkeley_db.txt", "/usr/lib/sasl2"),
     ("libkrb5.so.3", "/usr/lib/krb5/plugins", "usr/lib/krb5/plugins/preauth/a.so", "/usr/lib/krb5/plugins"),
     ("libmariadb.so.3", "/usr/lib/mariadb/plugin", "usr/lib/mariadb/plugin/a.so", "/usr/lib/mariadb/plugin"),
     ("libodbc.so.2", "/usr/lib/odbc", "usr/lib/odbc/a.so", "/usr/lib/odbc"),
@@ -122,8 +128,9 @@ def test_auto_takes_nothing_private_and_lists_it(lab):
 def test_a_file_that_a_library_names_in_a_closed_folder_is_private(lab):
     wheel, folder = with_data(lab, folder="share/outer/v1")
     folder.parent.chmod(0o700)
-    assert shipped_data(lab.repair(wheel, *AUTO, "--json")) == []
-    lab.assert_found("data-passed-over", naming=[f"in {folder.parent}, which is closed"])
+    lab.refuse_with("private-data", wheel, file=folder, naming=[f"in {folder.parent}, which is closed"])
+    assert shipped_data(lab.repair(wheel, "--exclude-data", folder)) == []
+    assert lab.answer(lab.repair(wheel, "--include-data", folder)) == "42"
 
 
 @pytest.mark.parametrize("how", ["auto", "named"])
@@ -170,6 +177,7 @@ def test_a_hard_link_into_etc_is_private(lab):
 def test_in_a_home_folder_only_a_prefix_of_its_own_counts(lab, prefix, ships):
     wheel, folder = with_data(lab, library=f"{prefix}lib/libouter.so.1", folder=f"{prefix}share/outer")
     assert found(lab, wheel, env={"HOME": lab.build}) == [str(folder)] * ships
+    assert bool(lab.found("private-data", severity="error")) != ships
 
 
 def test_a_named_folder_ships_without_its_secrets_until_they_are_named_too(lab):

@@ -19,13 +19,15 @@ def warnings(lab, wheel, *arguments):
     return lab.codes("show", wheel, *arguments, severity="warning")
 
 
-def test_a_data_path_is_warned_of_until_it_ships_or_is_left_out(lab):
+def test_data_ships_with_no_flag_unless_it_is_left_out(lab):
     wheel, folder = with_data(lab)
-    assert warnings(lab, wheel) == {"data-path"}
-    lab.assert_found("data-path", library="libouter.so.1", file=folder, hint=[f"--include-data {folder};"])
-    for cure in (AUTO, ["--include-data", folder], ["--include-data", folder.parent], ["--exclude-data", folder]):
-        assert warnings(lab, wheel, *cure) == set()
-    assert shipped_data(lab.repair(wheel)) == []
+    for options in (["--include-data", "none"], ["--exclude-data", folder]):
+        assert not any("redirect" in name or "table" in name for name in contents(lab.repair(wheel, *options)))
+    write(lab.build, {"pyproject.toml": '[tool.wheelfix]\ninclude-data = ["none"]\n'})
+    assert lab.report("show", wheel, "--config", lab.build / "pyproject.toml")["data"] == []
+    lab.misuse("repair", wheel, *AUTO, "--include-data", "none", naming=["none", "auto"])
+    assert warnings(lab, wheel) == set()
+    assert lab.answer(lab.repair(wheel)) == "42"
 
 
 @pytest.mark.parametrize("how", ["auto", "folder", "file", "link"])
@@ -71,10 +73,10 @@ print(one.native.value(), two.native.value())"""
     assert names[0] != names[1]
 
 
-@pytest.mark.parametrize("how", ["auto", "named"])
+@pytest.mark.parametrize("how", ["default", "auto", "named"])
 def test_the_result_is_reproducible_and_a_second_repair_changes_nothing(lab, old_root, how):
     wheel, folder = with_data(lab)
-    options = ["--include-data", folder if how == "named" else "auto", "--strip", *plat("2.17")]
+    options = [*{"default": [], "auto": AUTO, "named": ["--include-data", folder]}[how], "--strip", *plat("2.17")]
     first = lab.keep(lab.repair(wheel, *options))
     os.utime(folder / "table", (1, 1))
     assert lab.repair(wheel, *options).read_bytes() == first.read_bytes()
@@ -138,9 +140,7 @@ def test_a_plugin_that_cannot_load_is_passed_over_by_auto_and_refused_by_name(la
 @pytest.mark.parametrize("opened_as", ['"libouter_avx2.so.1"', 'beside("libouter_avx2.so.1")'])
 def test_a_sibling_that_is_opened_by_name(lab, opened_as):
     wheel, sibling = with_plugin(lab, "lib/libouter_avx2.so.1", opened_as)
-    assert warnings(lab, wheel) == {"plugin-path"}
-    lab.assert_found("plugin-path", file=sibling, hint=[f"--include {sibling};"])
-    cures = [AUTO, ["--include", sibling], ["--include-data", sibling], ["--include-data", sibling.parent]]
+    cures = [[], ["--include", sibling], ["--include-data", sibling], ["--include-data", sibling.parent]]
     for cure in cures:
         lab.install(lab.repair(wheel, *cure, "--json"))
         assert lab.found(severity="warning") == []
@@ -155,16 +155,13 @@ def test_a_vendored_library_that_is_opened_by_its_old_name_is_the_same_copy(lab,
     (inner.parent / "libinner.so").symlink_to(inner.name)
     source = "int run(void);\n" + LOADS % f"(run(), {opened_as})"
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", source, inner, runpath("$ORIGIN")))
-    assert lab.answer(lab.repair(wheel, *AUTO)) == "2"
+    assert lab.answer(lab.repair(wheel)) == "2"
 
 
-def test_a_library_that_is_opened_by_the_name_that_it_loses_is_warned_of(lab):
+def test_a_library_that_keeps_its_name_needs_no_redirector(lab):
     inner = lab.library("lib/libinner.so.2", "int run(void) { return 42; }")
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", LOADS % f'"{inner.name}"', inner, runpath("$ORIGIN")))
-    assert warnings(lab, wheel) == {"plugin-path"}
-    lab.assert_found("plugin-path", library="libouter.so.1", hint=[f"--include {inner};"])
-    assert warnings(lab, wheel, "--keep-name", inner.name) == warnings(lab, wheel, "--include", inner) == set()
-    assert lab.answer(lab.repair(wheel, "--include", inner)) == "42"
+    assert lab.answer(lab.repair(wheel, "--keep-name", inner.name, env={"CC": "no-such-cc"})) == "42"
 
 
 def test_a_program_in_the_data_does_not_lose_its_libpython_in_silence(lab):
@@ -188,8 +185,7 @@ def test_a_library_that_is_opened_by_name_along_its_openers_search_path(lab, ent
     plugin = lab.library("lib/plugins/libplug.so", "int run(void) { return 42; }")
     core = lab.library("lib/libouter.so.1", LOADS % '"libplug.so"', runpath(entry.format(plugin.parent)))
     wheel = wheel_of(lab, core)
-    assert warnings(lab, wheel) == {"plugin-path"}
-    assert lab.answer(lab.repair(wheel, *AUTO)) == "42"
+    assert lab.answer(lab.repair(wheel)) == "42"
 
 
 def test_a_plugin_that_is_named_alone_keeps_its_place(lab):
@@ -205,13 +201,11 @@ def test_dlopen_still_searches_by_its_callers_own_path(lab):
     assert lab.answer(lab.repair(wheel, "--include-data", data, env={"CC": "gcc -O0 -flto"})) == "42"
 
 
-def test_a_library_that_a_system_library_opens_files_for_gets_a_warning(lab):
+def test_a_file_that_libstdcxx_examines_for_a_library_is_found(lab):
     folder = write(lab.build / "share/outer", {"table": "42"})
     source = f'#include <filesystem>\nextern "C" int outer() {{ return std::filesystem::file_size("{folder}/table"); }}'
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", source, "-std=c++17", cc="g++"))
-    assert warnings(lab, wheel, *AUTO) == {"not-redirected"}
-    lab.assert_found("not-redirected", library="libouter.so.1", hint=["--vendor libstdc++.so.6"])
-    repaired = lab.repair(wheel, *AUTO, "--vendor", "libstdc++.so.6", "--json")
+    repaired = lab.repair(wheel, "--json")
     assert not lab.found("not-redirected")
     assert lab.answer(repaired) == "2"
 
@@ -284,9 +278,8 @@ def test_musl(lab):
 def test_a_certificate_path_leads_to_the_users_own_and_ships_nothing(lab, old_root):
     bundle = lab.build / "ssl/cert.pem"
     wheel = wheel_of(lab, lab.library("lib/libcurl.so.4", READS % f'"{bundle}"'))
-    assert warnings(lab, wheel) == {"certificate-path"}
-    assert warnings(lab, wheel, "--include-data", bundle) == set()
-    repaired = lab.repair(wheel, *AUTO, *plat("2.17"))
+    assert warnings(lab, wheel) == warnings(lab, wheel, "--include-data", bundle) == set()
+    repaired = lab.repair(wheel, *plat("2.17"))
     assert shipped_data(repaired) == []
     lab.deploy(repaired)
     users = write(lab.folder, {"users": "42"}) / "users"
@@ -316,7 +309,7 @@ def test_a_sibling_may_take_its_symbols_from_another_shipped_file(lab):
 
 
 @pytest.mark.parametrize("is_linked", [True, False])
-def test_a_module_that_opens_a_library_by_name_is_warned_of_and_cured(lab, is_linked):
+def test_a_module_that_opens_a_library_by_name_gets_it(lab, is_linked):
     library = lab.library("lib/libplug.so.1", "int plug(void) { return 42; }")
     prelude = """#include <dlfcn.h>
         static int outer(void) { void *h = dlopen("libplug.so.1", RTLD_NOW);
@@ -324,11 +317,4 @@ def test_a_module_that_opens_a_library_by_name_is_warned_of_and_cured(lab, is_li
     wheel = lab.wheel(lab.extension("outer()", *[library] * is_linked, runpath(library.parent), prelude=prelude))
     lab.install(wheel)
     assert lab.python() == "42"
-    lab.repair(wheel, "--json")
-    lab.assert_found("plugin-path", file=str(library), hint=[f"--include {library}"])
-    cured = []
-    for folder, option in [("named", ["--include", library]), ("auto", ["--include-data", "auto"])]:
-        entry = lab.report("repair", wheel, "-w", lab.folder / folder, *option)
-        assert not lab.found("plugin-path")
-        cured.append(entry["output"])
-    assert [lab.answer(repaired) for repaired in cured] == ["42", "42"]
+    assert lab.answer(lab.repair(wheel)) == "42"

@@ -8,6 +8,8 @@ from support.data_libraries import LOADS, READS, shipped_data, wheel_of, with_da
 from support.lab import ASK, MODULE, contents, runpath, vendored
 from support.packages import write
 
+ONLY_TRACED = ["--include-data", "none"]
+
 
 def tracing(code=ASK):
     return ["--trace", "--test-command", shlex.join(["python", "-c", code])]
@@ -25,8 +27,9 @@ def traced(lab, wheel, code=ASK, *options):
 
 def test_the_whole_of_an_own_folder_ships_without_what_is_private_or_written(lab):
     # No string holds the path.
-    folder = write(lab.build / "share/outer", {"v1/table": "42", "v2/table": "", "site.conf": "", "v1/server.key": ""})
-    path = f'({{ static char p[999]; sprintf(p, "%c%s", 47, "{str(folder)[1:]}/v1/table"); p; }})'
+    folder = write(lab.build / "share/tables", {"v1/table": "42", "v2/table": "", "site.conf": "", "v1/server.key": ""})
+    path = f'({{ static char p[] = "{str(folder / "v1/table").replace("/", "!")}"; UNESCAPE; p; }})'
+    path = path.replace("UNESCAPE", "for (char *c = p; *c; c++) *c = *c == '!' ? '/' : *c")
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", READS % path))
     assert shipped_data(lab.repair(wheel, "--include-data", "auto")) == []
     repaired, _ = traced(lab, wheel, f"open({str(folder / 'output')!r}, 'w'); {ASK}")
@@ -34,11 +37,10 @@ def test_the_whole_of_an_own_folder_ships_without_what_is_private_or_written(lab
     assert lab.answer(repaired) == "42"
 
 
-def test_what_the_run_does_not_open_does_not_ship(lab):
+def test_with_none_only_what_the_run_opens_ships(lab):
     wheel, folder = with_data(lab)
-    repaired, findings = traced(lab, wheel, f"import pkg.native; open({str(folder / 'table')!r})")
-    assert shipped_data(repaired) == []
-    assert "data-path" in {finding["code"] for finding in findings}
+    code = f"import pkg.native; open({str(folder / 'table')!r})"
+    assert shipped_data(lab.repair(wheel, *tracing(code), *ONLY_TRACED)) == []
 
 
 def test_private_files_and_the_tests_input_are_passed_over_even_when_a_shipped_binary_opens_them(lab):
@@ -99,7 +101,7 @@ def test_a_library_that_is_opened_by_name_is_found_through_lib_dir(lab):
 def test_requirements_are_installed_and_the_settings_are_printed(lab):
     wheel, folder = with_data(lab)
     helper = lab.wheel({"helper.py": ""}, name="helper", tag="py3-none-any", pure=True)
-    lab.repair(wheel, *tracing(f"import helper; {ASK}"), "--test-requires", helper)
+    lab.repair(wheel, *tracing(f"import helper; {ASK}"), "--test-requires", helper, *ONLY_TRACED)
     lab.assert_said(f'include-data = ["{folder}"]')
 
 

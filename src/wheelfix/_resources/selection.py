@@ -74,6 +74,8 @@ class Selection:
         self._as_resolved = graph
         self._vendors = any(binary.host_path for binary in graph.shipped())
         self._shipments: list[Shipment] = []
+        #: The folders that ship without their costly plugins.
+        self._trimmed: set[str] = set()
         self._siblings: list[tuple[Resource, Binary]] = []
         self.withheld: list[Resource] = []
         #: Maps each path of the user's to the places to try, and holds the keys of the binaries that name one.
@@ -234,9 +236,10 @@ class Selection:
         if weigh and (needs := system_delegates(self.graph, opener)) and self._has_plugins(opener):
             self.passed_over.append(optional(resource.path, opener, f"a copy of {needs[0]}"))
             return
-        if self._is_shipped(resource.resolved):
+        if self._is_shipped(resource.resolved) and (weigh or resource.resolved not in self._trimmed):
             self._withhold_needed(opener, [one for one in self.passed_over if is_under(one.path, resource.path)])
         else:
+            self._trimmed.discard(resource.resolved)
             shipment = self._gatherer.found(resource)
             self._withhold_needed(opener, self.passed_over[known:])
             if shipment:
@@ -251,6 +254,7 @@ class Selection:
         """Drop a deep library's costly plugins. Without any plugin, the rest of their folder is of no use."""
         costly = list(self._budget.too_costly(self.graph, shipment, opener))
         self.passed_over += costly
+        self._trimmed.update([shipment.resolved] if costly else ())
         paths = {path for path, _ in costly}
         files = tuple(file for file in shipment.files if shipment.path + file.suffix not in paths)
         is_plugin_folder = 2 * len(costly) >= len(shipment.files)

@@ -75,8 +75,8 @@ def _select_traced(calls: Sequence[Call], selection: Selection, finder: Finder) 
     selector.add_all()
 
     after = selection.data()
-    shipped = {shipment.path for shipment in before.shipments}
-    folders = sorted(shipment.path for shipment in after.shipments if shipment.path not in shipped)
+    shipped = {shipment.path: shipment.files for shipment in before.shipments}
+    folders = sorted(shipment.path for shipment in after.shipments if shipment.files != shipped.get(shipment.path))
     siblings = [sibling.path for sibling, _ in after.siblings[len(before.siblings) :]]
     # Without a redirector to map its old name to the vendored copy, a library must keep that name.
     renamed = [] if after.shipments or after.certificates or selection.searches else selector.reopened
