@@ -50,7 +50,7 @@ def test_private_files_and_the_tests_input_are_passed_over_even_when_a_shipped_b
     wheel = wheel_of(lab, lab.library("lib/libouter.so.1", source))
     opens = [str(path).encode() for path in paths]
     code = f"import ctypes, pkg.native as m; assert all(ctypes.CDLL(m.__file__).outer(p) == 2 for p in {opens})"
-    repaired = lab.repair(wheel, *tracing(code), "--json", env={"HOME": lab.folder / "home"})
+    repaired = lab.repair(wheel, *tracing(code), *ONLY_TRACED, "--json", env={"HOME": lab.folder / "home"})
     assert shipped_data(repaired) == []
     assert not any(b"secret" in content for content in contents(repaired).values())
     lab.assert_found("data-passed-over", naming=paths)
@@ -102,7 +102,7 @@ def test_requirements_are_installed_and_the_settings_are_printed(lab):
     wheel, folder = with_data(lab)
     helper = lab.wheel({"helper.py": ""}, name="helper", tag="py3-none-any", pure=True)
     lab.repair(wheel, *tracing(f"import helper; {ASK}"), "--test-requires", helper, *ONLY_TRACED)
-    lab.assert_said(f'include-data = ["{folder}"]')
+    lab.assert_said(f'include-data = ["none", "{folder}"]')
 
 
 @pytest.mark.parametrize(

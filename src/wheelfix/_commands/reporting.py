@@ -41,7 +41,7 @@ def vendored_libraries(graph: Graph) -> tuple[Library, ...]:
     shipped = graph.shipped()
     edges = [*graph.included, *(edge for binary in shipped for edge in graph.edges[binary.key])]
     rules = {edge.target: edge.step.reason for edge in reversed(edges) if edge.step and edge.target}
-    rules = dict.fromkeys(graph.plugins, "--include-data") | rules
+    rules = dict.fromkeys(graph.plugins, "opened at run time") | rules
     return tuple(
         Library(
             name=binary.label,

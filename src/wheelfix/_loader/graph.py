@@ -140,6 +140,8 @@ class Graph(NamedTuple):
     opened: tuple[str, ...] = ()
     #: The binaries among the data files, each with the key of the file that opens it.
     plugins: Mapping[str, str] = MappingProxyType({})
+    #: Those of `included` that a shipped binary is known to open by name, each with the key of that binary.
+    siblings: Mapping[str, str] = MappingProxyType({})
     data: tuple[DataFile, ...] = ()
     #: The key of a library that looks for the data beside itself, so that each copy of it needs a copy of the data.
     data_reader: str | None = None
@@ -177,16 +179,16 @@ class Graph(NamedTuple):
         """Return a function that gives the shortest chain from one of the wheel's own files to a file."""
         parents: dict[str, tuple[str, Edge | None] | None] = dict.fromkeys(self.own)
         for edge in self.included:
-            if edge.target:
+            if edge.target and edge.target not in self.siblings:
                 parents.setdefault(edge.target, ("", edge))
-        queue = deque(parents)
+        queue, openers = deque(parents), {**self.plugins, **self.siblings}
         while queue:
             key = queue.popleft()
             for edge in self.edges[key]:
                 if edge.target is not None and edge.target not in parents:
                     parents[edge.target] = key, edge
                     queue.append(edge.target)
-            for plugin in (plugin for plugin, opener in self.plugins.items() if opener == key):
+            for plugin in (plugin for plugin, opener in openers.items() if opener == key):
                 if plugin not in parents:
                     parents[plugin] = key, None
                     queue.append(plugin)

@@ -294,7 +294,8 @@ class Selection:
         elif reason := self._why_unloadable(edge.target):
             self.passed_over.append(SkippedPath(resource.path, reason))
         else:
-            self.graph = self.graph._replace(included=(*self.graph.included, edge))
+            siblings = {**self.graph.siblings, edge.target: resource.opener.key}
+            self.graph = self.graph._replace(included=(*self.graph.included, edge), siblings=siblings)
             self._siblings.append((resource, self.graph.binaries[edge.target]))
 
     def _why_private(self, key: str, opener: Binary) -> str | None:

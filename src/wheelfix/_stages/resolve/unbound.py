@@ -42,7 +42,8 @@ def review_symbols(graph: Graph, resolver: Resolver) -> list[Finding]:
                     item = item._replace(symbols=tuple(s for s in item.symbols if s not in theirs))
         if item.symbols and (unrelated := _unrelated_library(graph, item)):
             findings[unrelated] = None
-        elif item.symbols:
+        # A plugin may take symbols from its host, and is no worse off than on the build machine.
+        elif item.symbols and item.dependent.key not in graph.plugins:
             never.append(item)
     return [*findings, *_never_bound(graph, never)]
 
