@@ -61,11 +61,12 @@ def redirect(
         return predicted, [*refusals, *findings]
     build = partial(build_redirector, key, wrappers, size, graph, compiler, stager)
     try:
-        built, (redirected, staging) = stager.runtime.workers.both(
+        built, staged = stager.runtime.workers.both(
             lambda: compiler.once(key, build), lambda: stager.stage(pending, wheel)
         )
     except CompileError as cause:
         return graph, [_cannot_compile(graph, data, cause)]
+    redirected, staging = staged
     return redirected.replaced([built.binary], {key: tuple(built.edges)}), [*staging, *findings]
 
 

@@ -5,7 +5,7 @@
 #include <ftw.h>
 #include <pthread.h>
 
-#ifndef __GLIBC__
+#ifndef FTW_ACTIONRETVAL
 enum { FTW_ACTIONRETVAL = 0, FTW_SKIP_SUBTREE = 2, FTW_SKIP_SIBLINGS = 3 };
 #endif
 
