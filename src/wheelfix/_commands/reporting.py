@@ -16,6 +16,7 @@ from wheelfix._stages.plan.manifest import Manifest
 from wheelfix._stages.resolve.target import Target
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.layout import name_of
+from wheelfix._wheel.places import Place
 
 
 def explain_tagging(tagging: Tagging, verdict: Verdict, target: Target, retarget: bool, refused: bool) -> list[Finding]:
@@ -65,9 +66,14 @@ def added_files(wheel: Contents, manifest: Manifest, licences: Iterable[LicenceT
             source = file.binary.host_path or (file.binary.label if file.binary.place else None)
         elif isinstance(file, DataFile):
             source = file.source
-        elif isinstance(file, bytes) and place not in wheel.members:
+        elif isinstance(file, bytes) and not _is_in_input(place, wheel):
             source = texts.get(file)
         else:
             continue
         added.append(AddedFile(name=name_of(place, manifest.name.stem, manifest.root), source=source or "wheelfix"))
     return tuple(added)
+
+
+def _is_in_input(place: Place, wheel: Contents) -> bool:
+    """Tell whether the input has this file, there or in purelib, from which a repair may have moved it."""
+    return place in wheel.members or (place.in_site_packages and Place("purelib", place.path) in wheel.members)

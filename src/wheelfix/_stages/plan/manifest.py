@@ -46,11 +46,12 @@ def make_manifest(
     name: WheelName,
     moved: Relocation,
     placed: list[PlacedBinary],
+    edited: Mapping[Place, bytes],
     data: Mapping[Place, DataFile | bytes],
     provenance_files: Mapping[Place, bytes],
     epoch: int | None,
 ) -> tuple[Manifest, list[Finding]]:
-    """List the output's files. Only `provenance_files` may replace members; any other overlap is a collision."""
+    """List the output's files. Only `edited` and `provenance_files` may replace members; other overlaps collide."""
     stamp = _timestamp(wheel.members[_WHEEL]) if epoch is None else ZipTimestamp.at(epoch)
     entries: dict[Place, OutputFile] = {}
     origins: dict[Place, str] = {}
@@ -63,7 +64,8 @@ def make_manifest(
             findings.append(error(Code.FILE_COLLISION, message, file=str(place), remedy="remove or rename one"))
         origins.setdefault(place, origin)
 
-    changed = {item.binary.place: item for item in placed if item.changes and not item.vendored}
+    changed: dict[Place | None, Source] = {p.binary.place: p for p in placed if p.changes and not p.vendored}
+    changed.update(edited.items())
     for place, member in wheel.members.items():
         if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
             entry = OutputFile(

@@ -15,6 +15,7 @@ from wheelfix._provenance.sbom import Property
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.deferral import Deferrals, add_aliases, choose_deferrals
 from wheelfix._stages.plan.edits import LibraryPlaces, PlacedBinary, broken_checksums, plan_edits, replace_aliases
+from wheelfix._stages.plan.lookups import edit_lookups
 from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, Relocation, place_binaries, relocate
@@ -86,8 +87,10 @@ def make_plan(
     name, moved, placed = name.normalised, layout.moved, layout.placed
     copies = [item for item in placed if item.vendored]
     added, licences = provenance_files(wheel, name, graph, copies, layout.data, moved.root, inspection, record, history)
-    manifest, collisions = make_manifest(wheel, name, moved, placed, {**layout.data, **layout.generated}, added, epoch)
-    return Plan(manifest, layout, bool(added)), [*licences, *collisions]
+    edited, lookups = edit_lookups(graph, inspection.lookups, layout.homes)
+    data: dict[Place, DataFile | bytes] = {**layout.data, **layout.generated}
+    manifest, collisions = make_manifest(wheel, name, moved, placed, edited, data, added, epoch)
+    return Plan(manifest, layout, bool(added)), [*lookups, *licences, *collisions]
 
 
 def _where_to_load(graph: Graph, homes: LibraryPlaces) -> list[Finding]:
