@@ -98,9 +98,9 @@ def test_a_false_tag_fails_with_doctors_diagnosis(lab):
 
 def test_only_the_load_error_that_happened_is_diagnosed(lab):
     unused = lab.extension("outer()", prelude=STAT, name="unused.so")
-    files = {"pkg/__init__.py": "", MODULE: lab.chain(), f"pkg/unused/native{SUFFIX}": unused}
+    files = {"pkg/__init__.py": "", MODULE: lab.chain(), "pkg/libunused.so": unused}
     codes = lab.codes("test", lab.wheel(files, tag=OLD), *python(IS_42), env={"LD_LIBRARY_PATH": lab.build / "lib"})
-    assert codes == {"test-failed", "missing-library"}
+    assert codes == {"import-failed", "test-failed", "missing-library"}
     lab.assert_found("missing-library", library="libouter.so.1")
 
 
@@ -372,7 +372,10 @@ def test_only_a_test_downloads_anything(lab):
 def test_a_test_command_for_a_repair_is_not_passed_over_in_silence(lab, wheel):
     with pytest.raises(wheelfix.UsageError):
         wheelfix.repair(wheel, lab.out, test_command="false")
-    assert wheelfix.repair(wheel, lab.out, test_command="false", test=False).test is None
+    options = wheelfix.Options(test_command="false")
+    with pytest.raises(wheelfix.UsageError):
+        wheelfix.repair(wheel, lab.out, options)
+    assert wheelfix.repair(wheel, lab.out, options, test=False).test is None
 
 
 def test_without_a_root_the_hint_names_commands_that_take_one(lab):

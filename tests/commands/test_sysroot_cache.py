@@ -13,9 +13,10 @@ import time
 
 import pytest
 
+import wheelfix
 from wheelfix._roots.conda import Channel
 
-from support.lab import CP, WHEELFIX, environment
+from support.lab import CP, WHEELFIX, assert_found, environment
 
 PACKAGE = "sysroot_linux-64-2.17-0.tar.bz2"
 
@@ -49,19 +50,27 @@ def mirror(lab, old_root):
 
 @pytest.fixture
 def server(mirror):
-    """Serves the mirror. `requests` lists what was asked for."""
+    """Serves the mirror. `requests` lists what was asked for, and a path that ends in `stalls` gets no answer."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if server.stalls and self.path.endswith(server.stalls):
+                closing.wait()
+                return None
+            return super().send_head()
+
         def log_request(self, *_):
             server.requests.append(f"{self.command} {self.path}")
 
         def log_error(self, *_):
             pass
 
+    closing = threading.Event()
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=mirror)) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.requests, server.stalls, server.url = [], None, f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
+        closing.set()
         server.shutdown()
 
 
@@ -145,6 +154,33 @@ def test_what_a_killed_run_left_is_built_again(lab, wheel, mirror):
     (record.parent.with_name(f"{record.parent.name}.draft") / "files/lib64").mkdir(parents=True)
     assert check(lab, wheel, mirror)["loaded"]
     assert not list((lab.folder / "cache").glob("roots-*/*.draft"))
+
+
+def test_a_damaged_root_is_fetched_again_or_else_named(lab, wheel, mirror):
+    assert check(lab, wheel, mirror)["loaded"]
+    (libc,) = (lab.folder / "cache").glob("roots-*/*/files/lib64/libc.so.6")
+    sound, extra = libc.read_bytes(), libc.with_name("libextra.so")
+    for damage in (libc.unlink, lambda: libc.write_bytes(bytes(len(sound))), extra.touch):
+        damage()
+        assert check(lab, wheel, mirror)["status"] == "passed"
+        lab.assert_found("damaged-cache", naming=[lab.folder / "cache"])
+        assert libc.read_bytes() == sound and not extra.exists()
+    # A cache that is restored from an archive has new times, and is sound.
+    libc.touch()
+    (mirror / "noarch" / PACKAGE).unlink()
+    assert check(lab, wheel, mirror)["loaded"] and not lab.found("damaged-cache")
+    libc.unlink()
+    check(lab, wheel, mirror)
+    lab.assert_found("download-failed", naming=[libc.parents[2], "libc.so.6 is missing"])
+
+
+@pytest.mark.parametrize("stalls", [(".json", ".zst", ".bz2"), PACKAGE], ids=["index", "package"])
+def test_a_mirror_that_never_answers_is_given_up(lab, wheel, server, stalls, monkeypatch):
+    monkeypatch.setattr("wheelfix._roots.conda._STALL_SECONDS", 2)
+    monkeypatch.setenv("WHEELFIX_CACHE", str(lab.folder / "cache"))
+    server.stalls = stalls
+    findings = wheelfix.check(wheel, oldest=True, conda_mirror=server.url).findings
+    assert_found(findings, "download-failed", naming=[server.url, "has sent nothing"])
 
 
 def test_a_cache_that_cannot_be_made_names_its_variable(lab, wheel, mirror):

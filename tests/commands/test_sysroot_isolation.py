@@ -79,7 +79,7 @@ def test_the_wheel_runs_in_a_project_that_it_cannot_change(lab, wheel, machine):
     word = uuid.uuid4().hex
     command = f"""
         {leaving_a_daemon(word)}
-        (echo changed > kept; touch new /lib64/new) 2> /dev/null
+        (echo changed > kept; touch new /lib64/new) 2> /dev/null || true
         grep -q processor /proc/cpuinfo && test -r /sys/devices/system/cpu/possible &&
         test ! -e {lab.folder} && id -un > /dev/null && pwd &&
         python -c 'import os, pkg.native; print(pkg.native.value(), os.confstr("CS_GNU_LIBC_VERSION"))'

@@ -1,10 +1,15 @@
 """Requirements are installed with the user's index settings, in releases that the sysroot can run."""
 
 import os
+from contextlib import closing
 
 import pytest
 
-from support.lab import CP, INFO, need
+from wheelfix._platforms.tags import parse_tag
+from wheelfix._roots.virtualenv import InstallTarget, VirtualEnvironment, install_with_requirements
+from wheelfix._runtime.runtime import Runtime
+
+from support.lab import CP, INFO, environment, need
 
 OLD = "py3-none-manylinux_2_17_x86_64"
 ON_3_10 = "Requires-Python: >=3.10\n"
@@ -38,6 +43,26 @@ def test_releases_and_markers_are_the_roots_and_not_this_machines(lab, index):
     settings = 'test-command = "runner"\ntest-requires = ["runner>=1,<2", "pkg[more]"]'
     (lab.folder / "pyproject.toml").write_text(f"[tool.wheelfix]\n{settings}\n")
     assert lab.report("test", wheel, env=index).get("log") == "manylinux_2_12\ndata\n", lab.said
+
+
+@pytest.mark.parametrize(
+    ("abi", "platform"),
+    [("cp313t", "manylinux_2_28_x86_64"), ("cp313", "manylinux_2_27_x86_64"), ("cp313t", "manylinux_2_27_aarch64")],
+)
+def test_any_abi_and_glibc_gets_its_own_release(lab, index, abi, platform):
+    for one in ("cp313", "cp313t"):
+        for other in (
+            platform,
+            platform.replace("2_2", "2_1"),
+            platform.replace("2_27", "2_28"),
+            "manylinux_2_29_x86_64",
+        ):
+            lab.wheel({"dep.py": f"{one} {other}"}, "dep", f"cp313-{one}-{other}", folder="index")
+    wheel = lab.wheel({"pkg.py": ""}, tag=f"cp313-{abi}-{platform}", metadata="Requires-Dist: dep\n")
+    venv = VirtualEnvironment(lab.folder / "venv", "/venv", "python3.13")
+    with closing(Runtime(environment(index))) as runtime:
+        install_with_requirements(wheel, [], venv, InstallTarget(parse_tag(platform), abi, "3.13.1"), runtime)
+    assert (venv.site_packages / "dep.py").read_text() == f"{abi} {platform}"
 
 
 def test_a_requirement_that_the_root_cannot_run_is_named(lab, index):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.arch import Arch
-from wheelfix._elf.image import Section
+from wheelfix._elf.image import Section, Segment
 
-_DT_SYMENT = 11
+DT_SYMENT = 11
 #: The e_flags that each loader requires: hard-float EABI 5, ELFv1 and ELFv2, double-float.
 _FLAGS = {"armv7l": 0x5000400, "ppc64": 1, "ppc64le": 2, "riscv64": 0x5, "loongarch64": 0x43}
 #: The loader needs no sections, but strip, patchelf and linkers refuse a file without them.
@@ -40,14 +40,11 @@ def stub_library(arch: Arch, needed: Sequence[str] = (), soname: str | None = No
     names_at = strings_at + len(strings)
     padding = bytes(-(names_at + len(names)) % word_size)
     sections_at = names_at + len(names) + len(padding)
-    entries += [(elf.DT_HASH, hashes_at), (elf.DT_SYMTAB, symbols_at), (_DT_SYMENT, symbol_size)]
+    entries += [(elf.DT_HASH, hashes_at), (elf.DT_SYMTAB, symbols_at), (DT_SYMENT, symbol_size)]
     entries += [(elf.DT_STRTAB, strings_at), (elf.DT_STRSZ, len(strings)), (elf.DT_NULL, 0)]
 
     def segment(kind: int, at: int, size: int, align: int) -> bytes:
-        flags, extent = elf.PF_R | elf.PF_W, (at, at, at, size, size)
-        if arch.bits == 64:
-            return struct.pack(order + "II6Q", kind, flags, *extent, align)
-        return struct.pack(order + "8I", kind, *extent, flags, align)
+        return program_header(arch, Segment(kind, elf.PF_R | elf.PF_W, at, at, size, size, align))
 
     def loaded(name: bytes, kind: int, at: int, size: int, link: bytes = b"", entry_size: int = 0) -> Section:
         flags, align = elf.SHF_ALLOC | elf.SHF_WRITE * (kind == elf.SHT_DYNAMIC), word_size if entry_size else 1
@@ -65,11 +62,8 @@ def stub_library(arch: Arch, needed: Sequence[str] = (), soname: str | None = No
         Section(names.index(b".shstrtab"), elf.SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0),
     ]
     section_layout = struct.Struct(f"{order}II4{word}II2{word}")
-    ident = elf.MAGIC + bytes([arch.bits // 32, 2 if arch.big_endian else 1, 1])
-    header = (elf.ET_DYN, arch.machine, 1, 0, header_size, sections_at, _FLAGS.get(arch.name, 0), header_size)
-    tables = (segment_size, _SEGMENTS, section_layout.size, len(sections), _SECTIONS.index(b".shstrtab"))
     parts = [
-        struct.pack(f"{order}16sHHI3{word}I6H", ident, *header, *tables),
+        file_header(arch, _SEGMENTS, sections_at, len(sections)),
         segment(elf.PT_LOAD, 0, names_at, arch.largest_page),
         segment(elf.PT_DYNAMIC, dynamic_at, dynamic_size, word_size),
         segment(elf.PT_GNU_STACK, 0, 0, 16),
@@ -78,3 +72,20 @@ def stub_library(arch: Arch, needed: Sequence[str] = (), soname: str | None = No
         *(section_layout.pack(*section) for section in sections),
     ]
     return b"".join(parts)
+
+
+def file_header(arch: Arch, segments: int, sections_at: int = 0, sections: int = 0) -> bytes:
+    """Return a shared library's ELF header. The program headers follow it, and the last section has the names."""
+    word, header_size, segment_size, section_size = ("Q", 64, 56, 64) if arch.bits == 64 else ("I", 52, 32, 40)
+    ident = elf.MAGIC + bytes([arch.bits // 32, 2 if arch.big_endian else 1, 1])
+    header = (elf.ET_DYN, arch.machine, 1, 0, header_size, sections_at, _FLAGS.get(arch.name, 0), header_size)
+    tables = (segment_size, segments, section_size, sections, max(sections - 1, 0))
+    return struct.pack(f"{'>' if arch.big_endian else '<'}16sHHI3{word}I6H", ident, *header, *tables)
+
+
+def program_header(arch: Arch, segment: Segment) -> bytes:
+    order = ">" if arch.big_endian else "<"
+    extent = (segment.offset, segment.address, segment.address, segment.file_size, segment.memory_size)
+    if arch.bits == 64:
+        return struct.pack(order + "II6Q", segment.type, segment.flags, *extent, segment.align)
+    return struct.pack(order + "8I", segment.type, *extent, segment.flags, segment.align)

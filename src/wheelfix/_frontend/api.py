@@ -65,7 +65,8 @@ def _call(
     options = replace(options or Options(), **overrides)
     validate(options, {})
     if command == "repair":
-        refuse_idle_test_options(options, overrides)
+        changed = {name: value for name in SPECS if (value := getattr(options, name)) != getattr(Options, name)}
+        refuse_idle_test_options(options, changed | overrides)
     result = run_on_wheel(command, _path(wheel), options, {})
     assert isinstance(result, result_type)
     return result

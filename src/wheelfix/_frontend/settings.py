@@ -98,7 +98,8 @@ def refuse_idle_test_options(options: Options, given: Mapping[str, Any]) -> None
     """Refuse test options without --test, since the repair's success would be mistaken for a passed test."""
     if options.test or "test" in given:
         return
-    for name in ("cpu",) if options.trace else ("test_command", "test_requires", "test_timeout", "cpu"):
+    shared_with_trace = () if options.trace else ("test_command", "test_requires", "test_timeout")
+    for name in (*shared_with_trace, "skip_import", "lend", "cpu"):
         if given.get(name):
             raise usage(f"repair uses {flag(name)} only with --test", "add --test")
 
@@ -188,7 +189,7 @@ def _validated(label: str, spec: Spec, value: Any) -> Any:
 def _resolve_paths(name: str, value: Any, file: str) -> Any:
     """Resolve a setting's relative paths against the settings file's folder."""
     kind, folder = ALL_SPECS[name].kind, os.path.dirname(file)
-    if name in ("include", "exclude_data"):
+    if name in ("include", "exclude_data", "lend"):
         # These are patterns, so glob characters in the folder's name are escaped.
         folder = re.sub(r"[*?[]", r"[\g<0>]", folder)
 
@@ -201,7 +202,7 @@ def _resolve_paths(name: str, value: Any, file: str) -> Any:
         return tuple(text if text in ("auto", "none") else path(text) for text in value)
     if name == "exclude_data":
         return tuple(path(text) if "/" in text and text[0] != "*" else text for text in value)
-    if kind == "paths" or name == "include":
+    if kind == "paths" or name in ("include", "lend"):
         return tuple(path(text) if kind == "paths" or "/" in text else text for text in value)
     if kind == "search-path":
         entries = [path(text) for text in value.split(":") if text]

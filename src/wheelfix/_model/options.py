@@ -154,10 +154,16 @@ class Options:
     oldest: bool = _option(False, "flag", ("check",), "as --load, with the oldest glibc to be had for the tag")
     test: bool = _option(False, "flag", _REPAIR, "test each repaired wheel, and write only those that pass")
     test_command: str | None = _option(
-        None, "text", _TEST, "the shell command that tests a wheel; without one, its modules are imported", "CMD"
+        None, "text", _TEST, "the shell command that tests a wheel, after its extensions are imported", "CMD"
     )
     test_requires: Sequence[str] = _option((), "texts", _TEST, "also install this requirement for the test", "REQ")
     test_timeout: int = _option(3600, "number", _TEST, "stop a test after this long; 0 is never", "SECONDS")
+    skip_import: Sequence[str] = _option(
+        (), "texts", _TEST, "do not import these optional modules in the test", "PATTERN"
+    )
+    lend: Sequence[str] = _option(
+        (), "texts", _TEST, "let the test use these libraries, devices or folders of this machine", "PATTERN"
+    )
     cpu: str | None = _option(
         None,
         "text",

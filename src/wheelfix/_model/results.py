@@ -58,7 +58,7 @@ class TestResult:
     libc: str
     python: str
     cpu: str
-    #: None where the modules were imported instead.
+    #: None where the modules were only imported.
     command: str | None = None
     #: The command's exit status, or 128 plus a signal's number. None if no command ran, or it timed out.
     exit_status: int | None = None

@@ -49,9 +49,11 @@ class History(NamedTuple):
 def read_history(wheel: Wheel) -> History:
     """Parse the wheel's wheelfix SBOM. A wheel without one has an empty history."""
     data = wheel.read_metadata(SBOM_PATH)
-    if data is None:
-        return History()
-    name = f"{wheel.name.stem}.dist-info/{SBOM_PATH}"
+    return History() if data is None else parse_history(data, f"{wheel.name.stem}.dist-info/{SBOM_PATH}")
+
+
+def parse_history(data: bytes, name: str) -> History:
+    """Parse a wheelfix SBOM, which errors call `name`."""
     try:
         document = json.loads(data)
         properties = [(_text(p["name"]), _text(p["value"])) for p in document["metadata"]["properties"]]

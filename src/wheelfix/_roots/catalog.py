@@ -14,6 +14,8 @@ GLIBC_MINORS = (17, 28, 34, 39)
 _ARCHES = ("x86_64", "aarch64", "ppc64le")
 #: The mount points of the Python layer and the shell layer. Both have these paths written into their files.
 PYTHON, SHELL = "/python", "/shell"
+#: The folder beside a layer that holds its packages while it is built. Kept, they would be a cache that nothing checks.
+DOWNLOADS = "packages"
 #: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a sysroot.
 OWN_SYSROOT_REMEDY = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
 

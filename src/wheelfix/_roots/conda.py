@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -17,6 +18,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, usage
 from wheelfix._model.findings import error
 from wheelfix._roots.catalog import OWN_SYSROOT_REMEDY
+from wheelfix._runtime.paths import file_status, files_under
 
 Value = TypeVar("Value")
 CondaPackage = rattler.RepoDataRecord
@@ -24,6 +26,8 @@ CondaPackage = rattler.RepoDataRecord
 #: conda's name for each architecture that conda-forge has an old glibc for.
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
 _POLL_SECONDS = 0.2
+#: How long a mirror may send nothing. rattler's own timeout is for a whole download, so a slow link would reach it.
+_STALL_SECONDS = 60
 _FAILURES = (
     OSError,
     exceptions.CacheDirError,
@@ -68,7 +72,7 @@ class Channel:
             constraints=constraints,
         )
         try:
-            return self._run(solving)
+            return self._run(solving, self._index_bytes)
         except exceptions.SolverError:
             return None
 
@@ -79,28 +83,35 @@ class Channel:
         arch: str,
         *,
         seen_at: str | None = None,
+        downloads: Path | None = None,
         advance: Callable[[int], None] = lambda size: None,
     ) -> None:
         """Unpack packages into `folder`, checking each against the channel's SHA-256, and run none of their scripts.
 
         `seen_at` is the prefix to write into files that hard-code theirs. The files may be hard links into the
-        package cache, so copy one before changing it.
+        package cache, which `downloads` replaces, so copy one before changing it.
         """
         if unverifiable := [package.file_name for package in packages if not package.sha256]:
             raise self._failure(f"it gives no SHA-256 for {unverifiable[0]}")
+        reporter = _Reporter(packages, advance)  # type: ignore[abstract]
         installing = rattler.install(
             list(packages),
             folder,
-            cache_dir=self._cache / "packages",
+            cache_dir=downloads or self._cache / "packages",
             platform=rattler.Subdir(SUBDIRS[arch]),
             execute_link_scripts=False,
             client=self._client,
-            reporter=_Reporter(packages, advance),  # type: ignore[abstract]
+            reporter=reporter,
             alternative_target_prefix=seen_at,
         )
-        self._run(installing)
+        self._run(installing, reporter.received)
 
-    def _run(self, work: Coroutine[Any, Any, Value]) -> Value:
+    def _index_bytes(self) -> int:
+        """Measure the cached indexes. Their download reports no progress, but its file grows."""
+        return sum(status.st_size for path in files_under(self._cache / "repodata") if (status := file_status(path)))
+
+    def _run(self, work: Coroutine[Any, Any, Value], received: Callable[[], int]) -> Value:
+        watchdog = _Watchdog(received)
         # The caller's thread may be running an event loop already, as a notebook's is.
         loop = _Loop()
         task = loop.create_task(work)
@@ -110,6 +121,8 @@ class Channel:
                 try:
                     while not wait([future], _POLL_SECONDS).done:
                         self._check()
+                        if watchdog.has_stalled():
+                            raise self._failure(f"it has sent nothing for {_STALL_SECONDS} s")
                 finally:
                     loop.call_soon_threadsafe(task.cancel)
             return future.result()
@@ -123,6 +136,25 @@ class Channel:
         message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
         remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_SYSROOT_REMEDY}"
         return MachineError(error(Code.DOWNLOAD_FAILED, message, details=details, remedy=remedy))
+
+
+class _Watchdog:
+    """Notices that no byte arrives while the process is idle. Solving and unpacking receive nothing, but are busy."""
+
+    def __init__(self, received: Callable[[], int]) -> None:
+        self._received, self._bytes = received, received()
+        self._active_at = self._sampled_at = time.monotonic()
+        self._cpu_time = time.process_time()
+
+    def has_stalled(self) -> bool:
+        now = time.monotonic()
+        if (elapsed := now - self._sampled_at) < _STALL_SECONDS / 12:
+            return False
+        is_busy, received = time.process_time() - self._cpu_time > elapsed / 20, self._received()
+        if is_busy or received != self._bytes:
+            self._active_at = now
+        self._bytes, self._sampled_at, self._cpu_time = received, now, time.process_time()
+        return now - self._active_at >= _STALL_SECONDS
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -152,6 +184,9 @@ class _Reporter(InstallerReporter):
         self._names = [package.name.normalized for package in packages]
         self._sizes = [package.size or 0 for package in packages]
         self._done, self._advance = [0] * len(packages), advance
+
+    def received(self) -> int:
+        return sum(self._done)
 
     def on_populate_cache_start(self, operation: int, package_name: str) -> int:
         return self._names.index(package_name)

@@ -20,7 +20,7 @@ from wheelfix._model.errors import MachineError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libraries import is_glibc
 from wheelfix._platforms.tables import system_libraries
-from wheelfix._roots.catalog import GLIBC_MINORS, OWN_SYSROOT_REMEDY, PYTHON, SHELL, LayerContents
+from wheelfix._roots.catalog import DOWNLOADS, GLIBC_MINORS, OWN_SYSROOT_REMEDY, PYTHON, SHELL, LayerContents
 from wheelfix._roots.conda import SUBDIRS, Channel, CondaPackage
 from wheelfix._runtime.paths import exists, is_dir, is_symlink
 
@@ -140,7 +140,8 @@ class LayerBuilder:
         """Install packages into a temporary conda prefix beside the layer, to copy from."""
         advance = self._progress(sum(package.size or 0 for package in packages))
         with tempfile.TemporaryDirectory(dir=layer.parent, ignore_cleanup_errors=True) as prefix:
-            self._channel.install(packages, prefix, arch, seen_at=seen_at, advance=advance)
+            downloads = layer.with_name(DOWNLOADS)
+            self._channel.install(packages, prefix, arch, seen_at=seen_at, downloads=downloads, advance=advance)
             yield Path(prefix)
 
     def _lacking(self, what: str) -> MachineError:

@@ -1,4 +1,4 @@
-"""List the modules of a wheel, which a test imports when it has no --test-command."""
+"""List the modules of a wheel, and import one of them for a test."""
 
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,14 +20,20 @@ from importlib.machinery import EXTENSION_SUFFIXES
 name, *files = sys.argv[1:]
 report = os.dup(1)
 # A .py file of the same name would hide that the binary is never loaded.
+binaries = []
 for folder, filename in map(os.path.split, files):
     stem = os.path.join(folder, filename.partition(".")[0])
-    if not any(os.path.exists(stem + suffix) for suffix in EXTENSION_SUFFIXES):
+    binaries = [stem + suffix for suffix in EXTENSION_SUFFIXES if os.path.exists(stem + suffix)]
+    if not binaries:
         sys.exit("this Python passes over %s: its suffixes are %s" % (filename, ", ".join(EXTENSION_SUFFIXES)))
 try:
     __import__(name)
 except SystemExit as stop:
     sys.exit("%s exits with %r while it is imported" % (name, stop.code))
+# So would a fallback that the package has put in sys.modules.
+if binaries and getattr(sys.modules.get(name), "__file__", None) != binaries[0]:
+    import ctypes
+    ctypes.CDLL(binaries[0])
 os.write(report, {IMPORTED.encode()!r})
 """
 

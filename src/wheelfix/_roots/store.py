@@ -4,28 +4,31 @@ import fcntl
 import json
 import os
 import shutil
+import stat
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wheelfix._elf.patch import Patcher
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import MachineError, doing
-from wheelfix._model.findings import error
+from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.options import Options
-from wheelfix._roots.catalog import Layer, LayerContents
-from wheelfix._runtime.paths import if_present, is_dir
+from wheelfix._roots.catalog import DOWNLOADS, Layer, LayerContents
+from wheelfix._runtime.paths import files_under, if_present, is_dir
 from wheelfix._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from wheelfix._roots.layers import LayerBuilder
 
 #: Raise this when a layer's contents change, so that one wheelfix release never uses another's layers.
-_FORMAT = 1
+_FORMAT = 2
 _POLL_SECONDS = 0.2
 _CACHE_REMEDY = "free some space there, or point WHEELFIX_CACHE at another folder"
 
@@ -46,13 +49,15 @@ def cache_folder(environ: Mapping[str, str]) -> Path:
 
 
 class SysrootStore:
-    """Returns each layer from the cache, building it first if it is missing. Only building uses the network."""
+    """Returns each layer from the cache, building it first if it is missing or damaged, which needs the network."""
 
     def __init__(self, runtime: Runtime, options: Options, wheel: str) -> None:
         """`wheel` is the path that progress is reported under."""
         self.folder = cache_folder(runtime.environ)
         self._runtime, self._options, self._check = runtime, options, runtime.workers.check
         self._progress = partial(runtime.progress, wheel, "fetching")
+        #: A note for each layer that was damaged.
+        self.findings: list[Finding] = []
 
     def system(self, arch: str, minor: int) -> Layer:
         """A root file system with glibc 2.`minor` and the libraries that its tag allows."""
@@ -79,22 +84,20 @@ class SysrootStore:
 
     def _layer(self, name: str, build: Callable[[Path], LayerContents]) -> Layer:
         entry = self.folder / f"roots-{_FORMAT}" / name
-        if layer := _read(entry):
+        if isinstance(layer := _read(entry), Layer):
             return layer
         with doing("build a root in", os.fspath(entry), _CACHE_REMEDY), self._lock(entry.with_name(f"{name}.lock")):
-            if layer := _read(entry):
+            if isinstance(layer := _read(entry), Layer):
                 return layer
-            draft = entry.with_name(f"{name}.draft")
-            # A killed run leaves a draft, and a half-deleted cache leaves a layer without its record.
-            for leftover in (draft, entry):
-                shutil.rmtree(leftover, ignore_errors=True)
+            damage = f"the cached root {entry} was damaged: {layer}" if is_dir(entry) else None
             try:
-                (draft / "files").mkdir(parents=True)
-                contents = build(draft / "files")
-                (draft / "contents.json").write_text(json.dumps(contents._asdict(), indent=2))
-                draft.rename(entry)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
+                contents = _build(entry, build)
+            except MachineError as failure:
+                if damage is None:
+                    raise
+                first, *rest = failure.findings
+                raise MachineError(replace(first, details=(damage, *first.details)), *rest) from failure
+        self.findings += [note(Code.DAMAGED_CACHE, f"{damage}; it was fetched again")] if damage else []
         return Layer(entry / "files", contents)
 
     @contextmanager
@@ -112,9 +115,49 @@ class SysrootStore:
             yield
 
 
-def _read(entry: Path) -> Layer | None:
-    """Return a cached layer, or None if it is absent or its record is damaged, and so has to be built."""
-    with if_present("read", entry / "contents.json"), suppress(ValueError, TypeError):
-        if is_dir(entry / "files"):
-            return Layer(entry / "files", LayerContents(**json.loads((entry / "contents.json").read_text())))
-    return None
+def _build(entry: Path, build: Callable[[Path], LayerContents]) -> LayerContents:
+    draft = entry.with_name(f"{entry.name}.draft")
+    # A killed run leaves a draft.
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        (draft / "files").mkdir(parents=True)
+        contents = build(draft / "files")
+        shutil.rmtree(draft / DOWNLOADS, ignore_errors=True)
+        (draft / "contents.json").write_text(json.dumps(contents._asdict(), indent=2))
+        (draft / "files.json").write_text(json.dumps(_inventory(draft / "files", {})))
+        shutil.rmtree(entry, ignore_errors=True)
+        draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return contents
+
+
+def _read(entry: Path) -> Layer | str:
+    """Return a cached layer, or else why it has to be built."""
+    with if_present("read", entry), suppress(ValueError, TypeError, LookupError, AttributeError):
+        contents = LayerContents(**json.loads((entry / "contents.json").read_text()))
+        recorded = json.loads((entry / "files.json").read_text())
+        found = _inventory(entry / "files", recorded)
+        for name in sorted(recorded.keys() | found.keys()):
+            if name not in found or name not in recorded:
+                return f"{name} is missing" if name in recorded else f"{name} does not belong there"
+            if found[name][0] != recorded[name][0]:
+                return f"{name} has changed"
+        return Layer(entry / "files", contents)
+    return "its record cannot be read"
+
+
+def _inventory(folder: Path, recorded: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """Map each file to a summary of its content, and its ctime. A file with the recorded ctime is not read again."""
+    inventory: dict[str, list[Any]] = {}
+    start = len(os.fspath(folder)) + 1
+    for path in files_under(folder):
+        status, name = os.lstat(path), path[start:]
+        if name in recorded and recorded[name][1] == status.st_ctime_ns:
+            summary = recorded[name][0]
+        elif stat.S_ISREG(status.st_mode):
+            summary = f"{zlib.crc32(Path(path).read_bytes()):08x} {status.st_size} {status.st_mode & stat.S_IRWXU:o}"
+        else:
+            summary = os.readlink(path) if stat.S_ISLNK(status.st_mode) else "a special file"
+        inventory[name] = [summary, status.st_ctime_ns]
+    return inventory

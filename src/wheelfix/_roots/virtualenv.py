@@ -23,6 +23,7 @@ from wheelfix._model.errors import MachineError, RefusedError
 from wheelfix._model.findings import error
 from wheelfix._platforms.libc import GLIBC
 from wheelfix._platforms.tags import Tag
+from wheelfix._roots.catalog import GLIBC_MINORS
 from wheelfix._runtime.paths import files_under, read_if_present
 from wheelfix._runtime.process import execute, which
 from wheelfix._runtime.runtime import Runtime
@@ -30,28 +31,9 @@ from wheelfix._runtime.scratch import writing
 from wheelfix._wheel.names import parse_name
 from wheelfix._wheel.places import Place
 
-#: `python -m pytest` puts the project's folder first on sys.path, where the package's source may lie.
-_PREFER_INSTALLED = '''\
-"""Written by wheelfix: import the wheel under test from site-packages, even where its source comes first."""
-import os
-import sys
-from importlib.machinery import PathFinder
-
-
-class InstalledFirst:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        spec = PathFinder.find_spec(name, [os.path.dirname(__file__)]) if name in {names!a} else None
-        if spec and spec.submodule_search_locations is not None:
-            # A namespace package would search sys.path again.
-            spec.submodule_search_locations = list(spec.submodule_search_locations)
-        return spec
-
-
-sys.meta_path.insert(sys.meta_path.index(PathFinder), InstalledFirst)
-'''
-
-
+#: What import_hook.py is installed as. `warnings` takes a file with these two words in its name for part of the import
+#: system, so a module's DeprecationWarning still points at the line that imports it.
+_HOOK = "_wheelfix_importlib_bootstrap"
 #: pip chooses wheels by --python-version, but evaluates markers with its own `platform` module, so that is patched.
 _PIP = """
 import platform, runpy, sys
@@ -62,6 +44,16 @@ platform.machine = lambda: machine
 if sys.path[0] == "":
     del sys.path[0]
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+#: uv has no option for a free-threaded Python, nor for most glibc releases. It asks the interpreter, with `-c PROGRAM`.
+_UV_PYTHON = """
+import os, platform, sys, sysconfig
+free_threaded, glibc, machine = sys.argv[1:4]
+sysconfig.get_config_vars()["Py_GIL_DISABLED"] = int(free_threaded)
+sysconfig.get_platform = lambda: "linux-" + machine
+platform.machine = lambda: machine
+os.confstr = lambda name: glibc
+exec(sys.argv[-1])
 """
 _UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _REMEDY = "a requirement needs a wheel that this system takes; --test-requires accepts the path of one"
@@ -126,11 +118,16 @@ class VirtualEnvironment:
             message = f"{wheel.name} cannot be installed: {cause!r}"
             raise RefusedError(error(Code.INSTALL_FAILED, message, remedy="`wheelfix check` may say why")) from cause
 
-    def prefer_installed(self, names: Sequence[str]) -> None:
-        """Have these top-level modules come from this environment, whatever is earlier on sys.path."""
+    def prefer_installed(self, names: Sequence[str], code: Sequence[Place] = (), project: str | None = None) -> None:
+        """Have these top-level modules come from this environment, though `project` has their source.
+
+        The wheel's files in `code` cannot import the project's modules either. It is the current folder by default.
+        """
+        hook = Path(__file__).with_name("import_hook.py").read_text(encoding="utf-8")
+        arguments = (list(names), list(map(self.path_of, code)), project or os.getcwd())
         with writing(os.fspath(self.site_packages)):
-            (self.site_packages / "_wheelfix_test.py").write_text(_PREFER_INSTALLED.format(names=tuple(names)))
-            (self.site_packages / "_wheelfix_test.pth").write_text("import _wheelfix_test\n")
+            (self.site_packages / f"{_HOOK}.py").write_text(f"{hook}\n\ninstall{arguments!a}\n", encoding="utf-8")
+            (self.site_packages / f"{_HOOK}.pth").write_text(f"import {_HOOK}\n")
 
 
 class InstallTarget(NamedTuple):
@@ -183,9 +180,7 @@ def install_with_requirements(
     wanted = ["--only-binary", ":all:", "--constraint", (work / "pins.txt").as_uri(), "--", os.fspath(wheel)]
     wanted += requirements
     if uv := _preferred_uv(runtime.environ):
-        _run_installer(
-            "uv", [uv, "pip", "install", *_uv_options(destination, work / "prefix"), *wanted], destination, runtime
-        )
+        _run_installer("uv", [uv, "pip", "install", *_uv_options(destination, work), *wanted], destination, runtime)
         _move_from_prefix(work / "prefix", environment)
     else:
         pip = [sys.executable, "-c", _PIP, destination.python_version, destination.tag.arch, "download"]
@@ -251,13 +246,21 @@ def _pip_options(destination: InstallTarget, folder: Path) -> list[str]:
     return [*options, *(f"--platform={platform}" for platform in destination.platforms)]
 
 
-def _uv_options(destination: InstallTarget, prefix: Path) -> list[str]:
-    tag = destination.tag
-    # uv knows no glibc between 2.17 and 2.28, or between 2.28 and 2.31.
-    minor = min(tag.minor, 40) if tag.minor >= 31 else 28 if tag.minor >= 28 else 17
-    platform = f"{tag.arch}-manylinux_2_{minor}" if tag.libc is GLIBC else f"{tag.arch}-unknown-linux-musl"
-    options = ["--quiet", "--python", sys.executable, "--prefix", os.fspath(prefix), "--link-mode", "copy"]
-    return [*options, "--python-version", destination.python_version, "--python-platform", platform]
+def _uv_options(destination: InstallTarget, work: Path) -> list[str]:
+    """Return the options that install into `work`/prefix, with an interpreter there that describes the destination."""
+    tag, python = destination.tag, work / "python"
+    answers = [str(int(destination.abi.endswith("t"))), f"glibc 2.{tag.minor}", tag.arch]
+    with writing(os.fspath(python)):
+        start = shlex.join([sys.executable, "-I", "-B", "-c", _UV_PYTHON, *answers])
+        python.write_bytes(os.fsencode(f'#!/bin/sh\nexec {start} "$@"\n'))
+        python.chmod(0o755)
+    options = ["--quiet", "--python", os.fspath(python), "--python-version", destination.python_version]
+    options += ["--prefix", os.fspath(work / "prefix"), "--link-mode", "copy"]
+    if tag.libc is not GLIBC:
+        return [*options, "--python-platform", f"{tag.arch}-unknown-linux-musl"]
+    # On musl, uv never asks for glibc's version. The option knows all the roots from conda-forge.
+    is_known = tag.minor in GLIBC_MINORS
+    return [*options, "--python-platform", f"{tag.arch}-manylinux_2_{tag.minor}"] if is_known else options
 
 
 def _run_installer(name: str, command: Sequence[str], destination: InstallTarget, runtime: Runtime) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.test.guest import Guest
+from wheelfix._commands.test.sysroot import LIBRARIES
 from wheelfix._loader.definitions import Definitions
 from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Search
@@ -72,7 +73,8 @@ def _faults(path: str, definitions: Definitions, guest: Guest) -> Iterator[Findi
     if python is None or binary is None:
         return
     first = binary if binary.is_program else python
-    process = Process(Search(host, sysroot.arch, sysroot.libc, Options(), {}, lenient=False), first)
+    options = Options(lib_dir=[LIBRARIES] if host.listing(LIBRARIES) else [])
+    process = Process(Search(host, sysroot.arch, sysroot.libc, options, {}, lenient=False), first)
     file = program = process.start(host.resolve(path if binary.is_program else sysroot.python) or path, first, "")
     resident = set() if binary.is_program else set(process.files)
     if not binary.is_program:

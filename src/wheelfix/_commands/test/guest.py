@@ -7,10 +7,10 @@ from pathlib import Path
 
 from wheelfix._commands.test.isolation import PROJECT, Isolation
 from wheelfix._commands.test.processor import QEMU, Processor
-from wheelfix._commands.test.sysroot import MountedHost, Sysroot, python_name
+from wheelfix._commands.test.sysroot import CALLS, LIBRARIES, MountedHost, Sysroot, python_name
 from wheelfix._roots.processes import ProcessResult, remove_rootfs, run_with_timeout
 from wheelfix._roots.virtualenv import VirtualEnvironment
-from wheelfix._runtime.paths import exists
+from wheelfix._runtime.paths import exists, list_folder
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
 
@@ -26,7 +26,11 @@ class Guest:
         self.sysroot, self.processor, self.isolation = sysroot, processor, isolation
         self.rootfs, self._runtime = rootfs, runtime
         self.environment = VirtualEnvironment(rootfs / _VENV.lstrip("/"), _VENV, python_name(sysroot.abi))
-        self.files = MountedHost(rootfs, sysroot.mounts)
+        self.files = MountedHost(sysroot.mounts, rootfs)
+
+    def outside(self, path: str) -> Path:
+        """Return where a path in one of the folders that are made for this test lies on this machine."""
+        return self.rootfs / path.lstrip("/")
 
     def run(self, argv: Sequence[str], folder: str, seconds: int) -> ProcessResult:
         """Run a program inside, with none of the build machine's environment variables."""
@@ -40,6 +44,8 @@ class Guest:
             # pytest keeps its cache there, and not in the project, where it would warn that it cannot write.
             "TOX_ENV_DIR": "/tmp",
         }
+        if list_folder(self.outside(LIBRARIES)):
+            environ["LD_LIBRARY_PATH"] = LIBRARIES
         return run_with_timeout(
             self.isolation.command(self.rootfs, folder, argv), environ, seconds, self._runtime.workers.check
         )
@@ -58,22 +64,30 @@ class Guest:
 
     def allow_writing(self) -> None:
         """Let the test write to /tmp and to the environment as it is now."""
-        for folder in (self.rootfs / "tmp", self.environment.folder):
+        for folder in (self.outside("/tmp"), self.outside(CALLS), self.environment.folder):
             self.isolation.allow_writing(folder)
 
 
 @contextmanager
 def start_guest(
-    sysroot: Sysroot, processor: Processor, isolation: Isolation, project: Path | None, runtime: Runtime
+    sysroot: Sysroot,
+    processor: Processor,
+    isolation: Isolation,
+    project: Path | None,
+    devices: Sequence[Path],
+    runtime: Runtime,
 ) -> Iterator[Guest]:
     """Set up a guest with `project` mounted at /project. On exit, its processes are killed and its files removed."""
     rootfs = Path(runtime.scratch.path())
     extras = {path: source for path, source in ((PROJECT, project), (QEMU, processor.qemu)) if source}
     try:
         with writing(os.fspath(rootfs)):
-            (rootfs / "tmp").mkdir(parents=True)
-            (rootfs / "tmp").chmod(0o1777)
+            for name, mode in (("tmp", 0o1777), (CALLS[1:], 0o1777), (LIBRARIES[1:], 0o755)):
+                (rootfs / name).mkdir(parents=True)
+                (rootfs / name).chmod(mode)
             isolation.mount(rootfs, sysroot.mounts | extras)
+        for device in devices:
+            isolation.lend_device(rootfs, device)
         guest = Guest(sysroot, processor, isolation, rootfs, runtime)
         guest.environment.create(sysroot.python, processor.command, sysroot.shell)
         guest.allow_writing()

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Protocol
 
 from wheelfix._model.codes import Code
-from wheelfix._model.errors import MachineError
+from wheelfix._model.errors import MachineError, doing
 from wheelfix._model.findings import error
-from wheelfix._runtime.paths import if_present, is_dir, is_symlink
+from wheelfix._runtime.paths import files_under, if_present, is_dir, is_symlink
 from wheelfix._runtime.process import execute, which
 
 PROJECT = "/project"
@@ -60,7 +60,10 @@ class Isolation(Protocol):
     name: str
 
     def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
-        """Make each of these files and folders appear, read-only, at its top-level path."""
+        """Make each of these files and folders appear, read-only, at its path."""
+
+    def lend_device(self, rootfs: Path, device: Path) -> None:
+        """Let a test use a device of this machine, or a folder of them, at its path under /dev."""
 
     def allow_writing(self, folder: Path) -> None:
         """Let a test write to a top-level folder of `rootfs` and to its current contents."""
@@ -75,6 +78,7 @@ class Bubblewrap:
     def __init__(self, program: str, options: Sequence[str]) -> None:
         self._program, self._options = program, options
         self._mounts: list[str] = []
+        self._devices: list[str] = []
         self._writable: dict[Path, None] = {}
 
     def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
@@ -82,6 +86,7 @@ class Bubblewrap:
             (rootfs / name).mkdir(exist_ok=True)
         for path, source in mounts.items():
             target = rootfs / path.lstrip("/")
+            target.parent.mkdir(parents=True, exist_ok=True)
             if is_symlink(source):
                 target.symlink_to(os.readlink(source))
                 continue
@@ -91,13 +96,16 @@ class Bubblewrap:
                 target.touch()
             self._mounts += ["--ro-bind", os.fspath(source), path]
 
+    def lend_device(self, rootfs: Path, device: Path) -> None:
+        self._devices += ["--dev-bind", os.fspath(device), os.fspath(device)]
+
     def allow_writing(self, folder: Path) -> None:
         self._writable[folder] = None
 
     def command(self, rootfs: Path, folder: str, argv: Sequence[str]) -> list[str]:
         writable = [word for path in self._writable for word in ("--bind", os.fspath(path), f"/{path.name}")]
-        mounts = ["--ro-bind", os.fspath(rootfs), "/", *self._mounts, *writable]
-        return [self._program, *mounts, *self._options, "--chdir", folder, "--", *argv]
+        mounts = ["--ro-bind", os.fspath(rootfs), "/", *writable, *self._mounts]
+        return [self._program, *mounts, *self._options, *self._devices, "--chdir", folder, "--", *argv]
 
 
 class Chroot:
@@ -110,15 +118,27 @@ class Chroot:
 
     def mount(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
         for path, source in mounts.items():
+            _make_parents(rootfs, path)
             self._copy(source, rootfs / path.lstrip("/"), rootfs)
         _make_dev(rootfs / "dev")
         for name in _KERNEL_FILES:
-            (rootfs / name).parent.mkdir(parents=True, exist_ok=True)
+            _make_parents(rootfs, name)
             with if_present("copy", f"/{name}", skip_forbidden=True):
                 (rootfs / name).write_bytes(Path("/", name).read_bytes())
                 (rootfs / name).chmod(0o644)
-            for folder in Path(name).parents:
-                (rootfs / folder).chmod(0o755)
+
+    def lend_device(self, rootfs: Path, device: Path) -> None:
+        remedy = "a chroot needs CAP_MKNOD for that, and a TMPDIR that is not mounted with nodev"
+        for path in files_under(device) if is_dir(device) else [os.fspath(device)]:
+            with doing("lend", path, remedy):
+                status, node = os.stat(path), rootfs / path.lstrip("/")
+                if os.statvfs(rootfs).f_flag & os.ST_NODEV:
+                    raise OSError("the root's file system allows no devices")
+                if status.st_rdev and not node.exists():
+                    _make_parents(rootfs, path)
+                    os.mknod(node, status.st_mode, status.st_rdev)
+                    # The test runs as nobody. No other user can enter the temporary folder.
+                    node.chmod(0o666)
 
     def _copy(self, source: Path, target: Path, rootfs: Path) -> None:
         """Copy a tree so that every user can read it and only root can write to it."""
@@ -178,6 +198,13 @@ def install_command(package: str, environ: Mapping[str, str]) -> str:
     """Return the command that installs a package with this machine's package manager."""
     manager = next((name for name in _PACKAGE_MANAGERS if which(name, environ)), "apt-get")
     return f"{'sudo ' if os.geteuid() else ''}{manager} {_PACKAGE_MANAGERS[manager]} {package}"
+
+
+def _make_parents(rootfs: Path, path: str) -> None:
+    """Create the folders above a path so that every user can enter them, whatever the umask."""
+    for parent in reversed(Path(path.lstrip("/")).parents):
+        (rootfs / parent).mkdir(exist_ok=True)
+        (rootfs / parent).chmod((rootfs / parent).stat().st_mode | 0o755)
 
 
 def _make_dev(folder: Path) -> None:

@@ -8,10 +8,13 @@ from wheelfix._commands.test.diagnose import diagnose
 from wheelfix._commands.test.guest import Guest
 from wheelfix._commands.test.isolation import PROJECT
 from wheelfix._model.codes import Code
-from wheelfix._model.findings import Finding, error
+from wheelfix._model.findings import Finding, error, note
+from wheelfix._model.options import Options, matches
+from wheelfix._model.text import abbreviate
 from wheelfix._roots.modules import IMPORT, IMPORTED, Modules, parents
 from wheelfix._roots.processes import ProcessResult
 from wheelfix._runtime.runtime import Runtime
+from wheelfix._stages.resolve.policy import unmatched_pattern
 from wheelfix._wheel.wheel import Wheel
 
 #: How much of a failed import's output its finding shows. The result's log has all of it.
@@ -37,7 +40,7 @@ class RunResult(NamedTuple):
 
 def run_test_command(command: str, wheel: Wheel, guest: Guest, seconds: int, where: str) -> RunResult:
     """Run the command in the project's folder. `where` describes the system, for messages."""
-    finished = guest.run([guest.sysroot.shell, "-c", command], PROJECT, seconds)
+    finished = guest.run([guest.sysroot.shell, "-e", "-o", "pipefail", "-c", command], PROJECT, seconds)
     log = _log(finished)
     if finished.status == 0:
         return RunResult(log, [], exit_status=0)
@@ -48,6 +51,24 @@ def run_test_command(command: str, wheel: Wheel, guest: Guest, seconds: int, whe
     status = f" with status {finished.status}" if finished.status and not finished.signal else ""
     failed = error(Code.TEST_FAILED, f"the command failed{status} on {where}", details=_lines(log), remedy=remedy)
     return RunResult(log, [failed, *causes], exit_status=finished.status)
+
+
+def choose_imports(modules: Modules, options: Options) -> tuple[Modules, list[Finding]]:
+    """Leave out what --skip-import names. Beside a command, only the extension modules and their packages are left."""
+    names = sorted({*modules.outermost, *modules.extensions})
+    skipped: dict[str, None] = {}
+    findings = []
+    for pattern in options.skip_import:
+        matched = [name for name in names if any(matches(part, [pattern]) for part in (name, *parents(name)))]
+        skipped |= dict.fromkeys(matched)
+        findings += [] if matched else [unmatched_pattern("skip_import", pattern, names)]
+    if skipped:
+        message = f"--skip-import leaves {abbreviate(list(skipped))} untested"
+        findings.append(note(Code.IMPORT_SKIPPED, message, details=tuple(skipped)))
+    extensions = {name: place for name, place in modules.extensions.items() if name not in skipped}
+    wanted = modules.outermost if options.test_command is None else {p for name in extensions for p in parents(name)}
+    outermost = [name for name in modules.outermost if name in wanted and name not in skipped]
+    return modules._replace(outermost=outermost, extensions=extensions), findings
 
 
 def import_modules(
@@ -77,6 +98,7 @@ def import_modules(
         place, details = modules.extensions.get(name), _lines(_log(finished))[-_IMPORT_LINES:]
         message = f"{name} cannot be imported on {where}"
         file, remedy = str(place) if place else None, _hint(finished.output)
+        remedy = remedy or (f"if users can do without it, add --skip-import {name}" if place else None)
         findings.append(error(Code.IMPORT_FAILED, message, file=file, details=details, remedy=remedy))
         findings += _abnormal_exit(finished, f"the import of {name}", seconds)
     findings += diagnose("\n".join(finished.output for finished in failed.values()), wheel.binaries, guest)
@@ -97,6 +119,8 @@ def _abnormal_exit(finished: ProcessResult, subject: str, seconds: int) -> list[
     remedy = None
     if number is signal.SIGILL:
         remedy = "this processor lacks an instruction: build without -march=native, or choose the code at run time"
+    if number is signal.SIGPIPE:
+        remedy = "every command of a pipe must succeed, so its reader must read to the end, as head and grep -q do not"
     return [error(Code.TEST_CRASHED, f"{subject} died of {number.name} ({signal.strsignal(number)})", remedy=remedy)]
 
 

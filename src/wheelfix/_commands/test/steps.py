@@ -6,9 +6,11 @@ from pathlib import Path
 
 from wheelfix._commands.test.claims import claimed_abis, claimed_tags
 from wheelfix._commands.test.guest import Guest, start_guest
-from wheelfix._commands.test.isolation import Chroot, choose_isolation
+from wheelfix._commands.test.isolation import PROJECT, Chroot, choose_isolation
+from wheelfix._commands.test.lending import lend
 from wheelfix._commands.test.processor import choose_processor
-from wheelfix._commands.test.runs import import_modules, run_test_command
+from wheelfix._commands.test.runs import RunResult, choose_imports, import_modules, run_test_command
+from wheelfix._commands.test.standins import StandIns
 from wheelfix._commands.test.sysroot import given_sysroot, oldest_sysroot, python_name
 from wheelfix._loader.host import Host
 from wheelfix._model.codes import Code
@@ -18,7 +20,7 @@ from wheelfix._model.options import Options
 from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
-from wheelfix._roots.modules import modules_of, path_entries
+from wheelfix._roots.modules import Modules, modules_of, path_entries
 from wheelfix._roots.store import SysrootStore
 from wheelfix._roots.virtualenv import InstallTarget, install_with_requirements
 from wheelfix._runtime.runtime import Runtime
@@ -54,9 +56,9 @@ def test_wheel(
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
     # The `installer` package accepts some wheels that pip and uv reject.
     refuse_on_errors(list(installer_errors(wheel)))
-    modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
-    command, seconds = options.test_command, options.test_timeout
-    if command is None and not modules.top_level:
+    modules, skips = choose_imports(modules_of(wheel.members, wheel.binaries, path_entries(wheel)), options)
+    command = options.test_command
+    if command is None and not (modules.outermost or modules.extensions):
         message = f"the test could not run: {wheel.name} has no module to import"
         raise RefusedError(error(Code.TEST_IMPOSSIBLE, message, remedy="say what to run with --test-command"))
     with doing("find", "the current folder"):
@@ -68,20 +70,17 @@ def test_wheel(
         raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="run wheelfix in the project's folder"))
     sysroot = given_sysroot(given, tags, abis, store) if given else oldest_sysroot(tags, abis, store)
     processor = choose_processor(sysroot.arch, options.cpu, sysroot.conda_glibc, runtime.environ)
+    loan = lend(options.lend, sysroot, runtime.environ)
     runtime.progress(wheel.path, "testing", 1)
-    with start_guest(sysroot, processor, isolation, project, runtime) as guest:
-        python, system = _probe_versions(guest, given, store)
+    with start_guest(loan.sysroot, processor, isolation, project, loan.devices, runtime) as guest:
+        python, system = _probe_versions(guest, given)
         claim = _oldest_accepted_tag(tags, system, wheel)
         _install(wheel, file, siblings, options.test_requires, guest, system, python, runtime)
         guest.seed_setuptools()
-        guest.environment.prefer_installed(modules.top_level)
-        guest.allow_writing()
         libc = sysroot.libc.release(system.minor)
         where = f"{libc}, Python {python} and {processor.name}"
-        if command is None:
-            run = import_modules(modules, wheel, guest, seconds, where, runtime)
-        else:
-            run = run_test_command(command, wheel, guest, seconds, where)
+        run = _run(wheel, modules, guest, where, options, runtime)
+    limitations = _limitations(wheel, guest, claim, system, abis[0])
     return TestResult(
         input=Path(wheel.path),
         status="failed" if has_errors(run.findings) else "passed",
@@ -93,16 +92,33 @@ def test_wheel(
         exit_status=run.exit_status,
         imported=run.imported,
         log=run.log,
-        findings=(*run.findings, *processor.findings, *_limitations(wheel, guest, claim, system, abis[0])),
+        findings=(*run.findings, *skips, *loan.findings, *processor.findings, *limitations, *store.findings),
     )
 
 
-def _probe_versions(guest: Guest, given: Host | None, store: SysrootStore) -> tuple[str, Tag]:
+def _run(wheel: Wheel, modules: Modules, guest: Guest, where: str, options: Options, runtime: Runtime) -> RunResult:
+    """Import the modules, with nothing of the project in sight, and then run the command if there is one."""
+    stand_ins = StandIns(guest)
+    guest.allow_writing()
+    run = import_modules(modules, wheel, guest, options.test_timeout, where, runtime)
+    if options.test_command is not None:
+        code = [place for place in wheel.members if place.in_bin or place.name.endswith((".py", ".so"))]
+        guest.environment.prefer_installed(modules.top_level, code, PROJECT)
+        guest.allow_writing()
+        ran = run_test_command(options.test_command, wheel, guest, options.test_timeout, where)
+        run = ran._replace(findings=list(dict.fromkeys([*run.findings, *ran.findings])), imported=run.imported)
+    if calls := stand_ins.calls():
+        # A stand-in aborts the process, which is no crash of the wheel's.
+        run = run._replace(findings=[*(f for f in run.findings if f.code != Code.TEST_CRASHED), *calls])
+    return run._replace(findings=[*run.findings, *stand_ins.notes()])
+
+
+def _probe_versions(guest: Guest, given: Host | None) -> tuple[str, Tag]:
     """Start the sysroot's Python. Return its version, and the newest platform tag that the sysroot accepts."""
     sysroot = guest.sysroot
     finished = guest.run([guest.environment.python, "-c", _PROBE], "/tmp", _PROBE_SECONDS)
     if finished.status != 0:
-        remedy = f"TMPDIR must allow programs to run; if the cache is damaged, remove {store.folder}"
+        remedy = "TMPDIR must allow programs to run"
         raise MachineError(
             error(
                 Code.TEST_IMPOSSIBLE,

@@ -19,10 +19,10 @@ from wheelfix._roots.store import SysrootStore
 from wheelfix._runtime.paths import exists, is_file, is_symlink
 
 _MAX_SYMLINKS = 40
-
-
+#: Where the loader finds stand-ins and lent libraries, and where a stand-in records that it was called.
+LIBRARIES, CALLS = "/borrowed", "/called"
 #: The folders that are created for each test, and not taken from the sysroot.
-_FRESH_FOLDERS = {"dev", "proc", "sys", "tmp", "venv", "project"}
+FRESH_FOLDERS = {"dev", "proc", "sys", "tmp", "venv", "project", LIBRARIES[1:], CALLS[1:]}
 #: A wheel that sets no lower bound claims these too, but they are not tested.
 _BEFORE_PYTHON_3_7 = {f"cp3{minor}m" for minor in range(7)}
 _PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -32,7 +32,7 @@ _PYTHON_FOLDERS = (*_PROGRAM_FOLDERS, "/*/bin", "/opt/*/bin", "/opt/python/*/bin
 class Sysroot(NamedTuple):
     """A root file system with a Python and a shell. Paths that are strings are as a program inside sees them."""
 
-    #: Where each top-level file and folder comes from.
+    #: Where each file and folder comes from. None lies inside another.
     mounts: dict[str, Path]
     arch: str
     libc: Libc
@@ -46,11 +46,13 @@ class Sysroot(NamedTuple):
 
 
 class MountedHost(Host):
-    """The guest's files, read from outside: a top-level folder comes from `mounts`, or else from `rootfs`."""
+    """The guest's files, read from outside: a path comes from `mounts`, or else from `rootfs` if there is one yet."""
 
-    def __init__(self, rootfs: Path, mounts: Mapping[str, Path]) -> None:
+    def __init__(self, mounts: Mapping[str, Path], rootfs: Path | None = None) -> None:
         super().__init__(rootfs)
-        self._rootfs, self._mounts = rootfs, mounts
+        # No file lies under a device.
+        self._rootfs, self._mounts = rootfs or Path(os.devnull), mounts
+        self._mount_parents = {os.fspath(parent) for path in mounts for parent in Path(path).parents}
 
     def binary(self, path: str) -> Elf | None:
         real = self.real(path)
@@ -71,15 +73,17 @@ class MountedHost(Host):
                 target, hops = os.readlink(self._on_disk(step)), hops + 1
                 done = "/" if target.startswith("/") else done
                 todo += target.split("/")[::-1]
-            elif exists(self._on_disk(step)):
+            elif step in self._mount_parents or exists(self._on_disk(step)):
                 done = step
             else:
                 return None
         return None if todo else done
 
     def _on_disk(self, inside: str) -> Path:
-        top, _, rest = inside[1:].partition("/")
-        return self._mounts.get(f"/{top}", self._rootfs / top) / rest
+        mount = inside
+        while mount and mount not in self._mounts:
+            mount = mount.rpartition("/")[0]
+        return self._mounts.get(mount, self._rootfs) / inside[len(mount) + 1 :]
 
 
 def python_name(abi: str) -> str:
@@ -110,7 +114,11 @@ def given_sysroot(host: Host, tags: Sequence[Tag], abis: Sequence[str], store: S
             raise MachineError(error(Code.NO_ROOT, message, remedy="install it in that root's /usr or /usr/local"))
         mounts[PYTHON], python = store.python(arch, abi).folder, f"{PYTHON}/bin/python"
     if host.real("/bin/sh") and arch == os.uname().machine:
-        return Sysroot(mounts, arch, libc, abi, python, "/bin/sh", _PROGRAM_FOLDERS, None)
+        # A test needs pipefail, which dash lacks.
+        shell = "/bin/bash" if host.real("/bin/bash") else "/bin/sh"
+        if shell == "/bin/sh" and os.path.basename(host.real(shell) or "") not in ("bash", "busybox"):
+            mounts[SHELL], shell = store.shell().folder, f"{SHELL}/bin/sh"
+        return Sysroot(mounts, arch, libc, abi, python, shell, _PROGRAM_FOLDERS, None)
     mounts = _shell_mounts(store) | mounts | {SHELL: store.shell().folder}
     return Sysroot(mounts, arch, libc, abi, python, f"{SHELL}/bin/sh", (f"{SHELL}/bin", *_PROGRAM_FOLDERS), None)
 
@@ -138,4 +146,4 @@ def _shell_mounts(store: SysrootStore) -> dict[str, Path]:
 
 def _top_level(sysroot: Path) -> dict[str, Path]:
     with doing("read", os.fspath(sysroot)):
-        return {f"/{path.name}": path for path in sorted(sysroot.iterdir()) if path.name not in _FRESH_FOLDERS}
+        return {f"/{path.name}": path for path in sorted(sysroot.iterdir()) if path.name not in FRESH_FOLDERS}

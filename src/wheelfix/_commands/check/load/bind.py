@@ -49,7 +49,8 @@ def load_check(
     starts = [binary for binary in entry_points(graph) if binary.elf.needed or not binary.elf.is_program]
     if not starts:
         return False, [note(Code.NOTHING_TO_LOAD, "its programs are static, so a loader has nothing to bind")]
-    oldest = _oldest_sysroot(wheel, graph, claimed, run) if run.options.oldest else None
+    store = SysrootStore(run.runtime, run.options, wheel.path)
+    oldest = _oldest_sysroot(graph, claimed, store) if run.options.oldest else None
     system = run.cached((System, (graph.arch, graph.libc, oldest)), lambda: System(graph.arch, graph.libc, oldest, run))
     check = _LoadCheck(wheel, graph, preloads, system, run)
     processes = [plan_load(entry_point, graph, preloads, system, check.installation) for entry_point in starts]
@@ -57,14 +58,14 @@ def load_check(
     for process, transcript in zip(processes, transcripts, strict=True):
         check.review(process, transcript)
     ran = any(transcript.loaded for transcript in transcripts)
-    return ran, [*check.findings(), *([_loaded_by_note(system, claimed, len(starts))] if ran else [])]
+    return ran, [*check.findings(), *store.findings, *([_loaded_by_note(system, claimed, len(starts))] if ran else [])]
 
 
-def _oldest_sysroot(wheel: Wheel, graph: Graph, claimed: list[Tag], run: Run) -> str:
+def _oldest_sysroot(graph: Graph, claimed: list[Tag], store: SysrootStore) -> str:
     """Return the oldest available sysroot for the wheel's tags, after downloading it if need be."""
     fitting = [tag for tag in claimed if (tag.libc, tag.arch) == (graph.libc, graph.arch)]
     minor = glibc_for(min(fitting, key=lambda tag: tag.minor, default=Tag(None, 0, graph.arch)))
-    return str(SysrootStore(run.runtime, run.options, wheel.path).system(graph.arch, minor).folder)
+    return str(store.system(graph.arch, minor).folder)
 
 
 def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:
