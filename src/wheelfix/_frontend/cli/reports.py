@@ -105,8 +105,8 @@ def totals(outcomes: Sequence[Outcome]) -> tuple[str, str]:
 def additions(result: RepairResult) -> list[str]:
     """Describe what a repair adds to a wheel, in phrases that can share a line."""
     vendored = [f"vendored {_vendored(result.vendored)}"] if result.vendored else []
-    data = ", ".join(line.text for line in _data(result.data))
-    return [*vendored, f"data {data}"] if data else vendored
+    shipped = [path for path in result.data if path.files]
+    return [*vendored, f"data {_shipped(shipped)}"] if shipped else vendored
 
 
 def _vendored(libraries: Sequence[Library]) -> str:
@@ -137,17 +137,21 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
 
 
 def _data(paths: Sequence[DataPath], style: Style) -> Iterator[Line]:
-    """Say in a line what ships, the largest first, and in another what leads to the user's own. -v lists each path."""
-    shipped = sorted((path for path in paths if path.files), key=lambda path: -path.size)
-    texts = []
-    for group in [[path] for path in shipped] if style.verbose else [shipped] if shipped else []:
-        files, size = sum(path.files for path in group), size_text(sum(path.size for path in group))
-        amount = f"{count(files, 'file')}, {size}" if files > 1 else size
-        texts.append(f"{abbreviate([path.path for path in group])} ({amount})")
+    """Say in a line what ships, and in another what leads to the user's own. -v lists each path."""
+    shipped = [path for path in paths if path.files]
+    groups = [[path] for path in shipped] if style.verbose else [shipped]
+    texts = [_shipped(group) for group in groups if group]
     if users := [path.path for path in paths if not path.files]:
         texts.append(f"the user's own, for {abbreviate(users, len(users) if style.verbose else 2)}")
     for number, text in enumerate(texts):
         yield field("" if number else "data", text)
+
+
+def _shipped(paths: Sequence[DataPath]) -> str:
+    """Name shipped paths, the largest first, with their total."""
+    files, size = sum(path.files for path in paths), size_text(sum(path.size for path in paths))
+    names = abbreviate([path.path for path in sorted(paths, key=lambda path: -path.size)])
+    return f"{names} ({count(files, 'file')}, {size})" if files > 1 else f"{names} ({size})"
 
 
 def _source(library: Library) -> str:
