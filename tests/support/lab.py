@@ -190,7 +190,7 @@ class Lab:
         return self.extension("outer()", outer, runpath(outer.parent))
 
     def chain_and_program(self):
-        """The files of a package with the usual case, and with a program, whose new names only patchelf can add."""
+        """The files of a package with the usual case, and with a program that needs the same libraries."""
         module, outer = self.chain(), self.build / "lib/libouter.so.1"
         tool = self.compile("tool", "int outer(void); int main(void) { return outer(); }", outer, runpath(outer.parent))
         return {"pkg/__init__.py": "", MODULE: module, "pkg/tool": tool}

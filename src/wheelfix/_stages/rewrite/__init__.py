@@ -1,1 +1,1 @@
-"""Change the binaries themselves, on request: retargeting and private runtimes."""
+"""Edit the binaries before they are judged, and give the features a compiler and a place to record their edits."""
