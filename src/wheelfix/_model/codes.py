@@ -130,21 +130,21 @@ class Code(str, Enum):
         "A vendored MPI or fabric library will not match the cluster, and Open MPI cannot start at all. `--exclude`"
         " it"
     )
-    DATA_PATH = "data-path", "W", (
-        "A library reads [data](../guides/data.md) from the build machine. Use `--include-data` or `--exclude-data`"
+    DATA_PATH = "data-path", "", (
+        "Never reported, since a library's [data](../guides/data.md) ships. `--ignore` and `--fail-on` accept it"
     )
-    PLUGIN_PATH = "plugin-path", "W", "The same for its plugins, and for libraries that it, or a module, opens by name"
-    CERTIFICATE_PATH = "certificate-path", "W", (
-        "A library reads CA certificates from a path that other systems lack. Use `--include-data auto`"
+    PLUGIN_PATH = "plugin-path", "", "Never reported, since plugins ship. `--ignore` and `--fail-on` accept it"
+    CERTIFICATE_PATH = "certificate-path", "", (
+        "Never reported, since the user's CA certificates are found. `--ignore` and `--fail-on` accept it"
     )
     CANNOT_SHIP_DATA = "cannot-ship-data", "E", (
         "A named path is missing, empty, past a limit or holds only private files, or the wheel is repaired already"
     )
     CANNOT_REDIRECT = "cannot-redirect", "E", "There is no C compiler, or the processor or a file cannot be served"
     NOT_REDIRECTED = "not-redirected", "W", "A shipped path may be opened in a way that is not redirected"
-    PRIVATE_DATA = "private-data", "W", (
-        "A [private file](../guides/data.md#private-files) in a named folder, or a library's own CA bundle, does "
-        "not ship. Name it in `--include-data` or `--exclude-data`"
+    PRIVATE_DATA = "private-data", "E,W", (
+        "A library needs a [private file](../guides/data.md#private-files). A warning where one is left out of a "
+        "named folder. Name it in `--include-data` or `--exclude-data`"
     )
     TRACE_FAILED = "trace-failed", "E", "`--trace` cannot run, or its command fails"
     TRACED = "traced", "N", "The settings that stand for a trace"

@@ -89,11 +89,14 @@ class Options:
         (), "texts", _PLAN, "also ship these libraries, which are opened by name with dlopen", "PATTERN"
     )
     include_data: Sequence[StrPath] = _option(
-        (), "paths", _PLAN, "ship this file or folder that libraries open, or auto for all that is their own", "PATH"
+        (),
+        "paths",
+        _PLAN,
+        "ship this besides the libraries' own data and plugins, which ship by default; auto adds their optional "
+        "plugins, and none ships only what is named",
+        "PATH",
     )
-    exclude_data: Sequence[str] = _option(
-        (), "texts", _PLAN, "neither ship nor warn of the paths that match", "PATTERN"
-    )
+    exclude_data: Sequence[str] = _option((), "texts", _PLAN, "leave out the data and plugins that match", "PATTERN")
     trace: bool = _option(False, "flag", _REPAIR, "run --test-command on the input here, and ship what it opens")
     vendor: Sequence[str] = _option(
         (), "texts", _PLAN, "copy these although the system or another distribution has them", "PATTERN"

@@ -29,7 +29,7 @@ def needed_libraries(graph: Graph) -> set[str]:
     return {edge.name for binary in graph.shipped() for edge in graph.edges[binary.key]}
 
 
-class Budget:
+class PluginCosts:
     """Weighs plugins against what the wheel needs without any."""
 
     def __init__(self, graph: Graph, host: Host, packages: PackageIndex) -> None:

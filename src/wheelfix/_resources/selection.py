@@ -16,7 +16,7 @@ from wheelfix._resources.files import resolved_path
 from wheelfix._resources.finder import rules_for
 from wheelfix._resources.gather import Gatherer, lay_out
 from wheelfix._resources.openers import opened_by_name, system_delegates, with_delegates
-from wheelfix._resources.optional import Budget, needed_libraries, optional
+from wheelfix._resources.optional import PluginCosts, needed_libraries, optional
 from wheelfix._resources.parts import mentioned
 from wheelfix._resources.records import (
     AUTO,
@@ -129,14 +129,14 @@ class Selection:
             named = (path for binary in shipped for path in self.strings(binary).paths)
             data = data._replace(shipments=lay_out(self._shipments, libraries, named, self._host))
         # A library that the wheel links may hand its paths to any other. A deep one uses only its dependencies.
-        if self._requests or not all(self._budget.is_deep(graph.binaries[key]) for key in self._openers):
+        if self._requests or not all(self._costs.is_deep(graph.binaries[key]) for key in self._openers):
             return data
         readers = with_delegates(graph, [*self._readers, *(binary.key for binary, _, _ in by_name)])
         return data._replace(openers=frozenset({*readers, *graph.reach(self._openers), *graph.plugins}))
 
     @cached_property
-    def _budget(self) -> Budget:
-        return Budget(self._as_resolved, self._host, self._scanner.packages)
+    def _costs(self) -> PluginCosts:
+        return PluginCosts(self._as_resolved, self._host, self._scanner.packages)
 
     def data(self) -> Resources:
         """Return what has been chosen so far, not yet laid out."""
@@ -222,14 +222,14 @@ class Selection:
         elif resource.kind is ResourceKind.WITHHELD:
             self.withheld.append(resource)
         elif resource.kind is ResourceKind.SIBLING:
-            self._add_sibling(resource, weigh=weigh and self._budget.is_deep(resource.opener))
+            self._add_sibling(resource, weigh=weigh and self._costs.is_deep(resource.opener))
         elif resource.kind is ResourceKind.EXTRAS:
             verdict = self._finder.judge(resource.opener, resource.path, is_own=True)
             # A plugin folder without plugins contains at most their settings.
             if isinstance(verdict, Resource) and verdict.kind is ResourceKind.PLUGINS:
                 self._add_folder(verdict, weigh=False)
         else:
-            self._add_folder(resource, weigh=weigh and self._budget.is_deep(resource.opener))
+            self._add_folder(resource, weigh=weigh and self._costs.is_deep(resource.opener))
 
     def _add_folder(self, resource: Resource, *, weigh: bool) -> None:
         opener, known = resource.opener, len(self.passed_over)
@@ -252,7 +252,7 @@ class Selection:
 
     def _affordable(self, shipment: Shipment, opener: Binary) -> Shipment:
         """Drop a deep library's costly plugins. Without any plugin, the rest of their folder is of no use."""
-        costly = list(self._budget.too_costly(self.graph, shipment, opener))
+        costly = list(self._costs.too_costly(self.graph, shipment, opener))
         self.passed_over += costly
         self._trimmed.update([shipment.resolved] if costly else ())
         paths = {path for path, _ in costly}
@@ -283,7 +283,7 @@ class Selection:
         # A distribution keeps a part that is optional in a package of its own.
         if weigh and not self._finder.comes_with(resource.opener, resource.resolved):
             _, elf, _ = self._host.first_seen(self._host.root + resource.resolved)
-            if elf and (cost := self._budget.cost(elf, needed_libraries(self.graph))):
+            if elf and (cost := self._costs.cost(elf, needed_libraries(self.graph))):
                 self.passed_over.append(optional(resource.path, resource.opener, cost))
                 return
         edge = self.resolver.dlopen(resource.opener.key, resource.path)
