@@ -43,6 +43,8 @@ def test_every_library_that_a_tag_allows_has_a_table():
         (GLIBC, "x86_64", "libglib-2.0.so.0", "g_free", 0),
         (GLIBC, "x86_64", "libglib-2.0.so.0", "g_memdup2", 34),
         (GLIBC, "x86_64", "libglib-2.0.so.0", "g_source_set_static_name", 35),
+        (GLIBC, "x86_64", "libglib-2.0.so.0", "g_string_free_and_steal", 39),
+        (GLIBC, "x86_64", "libgio-2.0.so.0", "g_resolver_record_type_to_rrtype", 35),
         (GLIBC, "aarch64", "libexpat.so.1", "XML_SetReparseDeferralEnabled", 39),
         (GLIBC, "x86_64", "libexpat.so.1", "XML_SetAllocTrackerActivationThreshold", None),
         (GLIBC, "x86_64", "libX11.so.6", "XSetIOErrorExitHandler", 34),

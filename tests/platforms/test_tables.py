@@ -10,6 +10,7 @@ from wheelfix._elf.arch import ARCHES
 from wheelfix._platforms import tables
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.symbols import PROJECTS
 from wheelfix._platforms.tags import Tag, parse_tag
 
 from support.lab import need, sh
@@ -82,6 +83,31 @@ def test_a_symbol_is_dated_after_a_glibc_exactly_when_that_glibc_lacks_it(old_ro
     dated = {name: tables.version_of(v.removeprefix("GLIBC_")) for name, v in tables.first_versions("x86_64").items()}
     assert len(dated) > 1000
     assert sorted(name for name, version in dated.items() if (version <= (2, minor)) != (name in present)) == []
+
+
+def records(table):
+    heading, *body = tables.rows(table)
+    return [dict(zip(heading, row, strict=True)) for row in body]
+
+
+@pytest.mark.parametrize("project", sorted(set(PROJECTS.values())))
+def test_a_librarys_ceiling_is_its_oldest_version_among_the_tags_distributions(project):
+    releases = [(tables.version_of(row["glibc"])[1], row[project]) for row in records("library-versions")]
+    ceilings = {row["tag"]: row[project] for row in records("library-ceilings")}
+    expected, ceiling = {}, None
+    for tag in ceilings:
+        minor = int(tag.rpartition("_")[2])
+        # A release that could not be checked is trusted to have only what the tag before it promises.
+        if (minor, "-") not in releases:
+            covered = (version for glibc, version in releases if glibc >= minor and version != "-")
+            ceiling = min(covered, key=tables.version_of)
+        expected[tag] = ceiling
+    assert ceilings == expected
+
+
+def test_every_distribution_that_reports_name_has_its_library_versions_listed():
+    listed = [row[:3] for row in tables.rows("library-versions")]
+    assert [row for row in tables.rows("distributions") if row not in listed] == []
 
 
 @pytest.mark.parametrize("text", ["manylinux_2_17", "manylinux_3_0_x86_64", "manylinux2_x86_64", "any", "win_amd64"])

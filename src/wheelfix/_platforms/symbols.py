@@ -40,8 +40,7 @@ def first_providing(project: str, release: str) -> int | None:
     heading, *body = tables.rows("library-ceilings")
     column, wanted = heading.index(project), tables.version_of(release)
     for row in body:
-        # GLib's column leaves out the third number, since a stable series adds no symbols.
-        if wanted[: row[column].count(".") + 1] <= tables.version_of(row[column]):
+        if wanted <= tables.version_of(row[column]):
             return int(row[0].rpartition("_")[2])
     return None
 
