@@ -9,6 +9,7 @@ import pytest
 from support.lab import CP, MODULE, sh, vendored
 
 PORTABLE = f"{CP}-{CP}-manylinux_2_28_x86_64"
+LOWER = ("--retarget", "--plat", "manylinux2014_x86_64")
 
 
 def tree(folder):
@@ -120,3 +121,54 @@ def test_static_helpers_do_not_cost_a_wheel_its_tag_for_any_platform(lab):
     helper = lab.compile("helper", "void _start(void) {}", "-static", "-nostdlib")
     wheel = lab.wheel({"pkg/linux/helper": helper}, tag="py3-none-any", pure=True)
     assert lab.repair(wheel.parent).read_bytes() == wheel.read_bytes()
+
+
+def test_a_repair_of_the_originals_starts_from_the_latest_build(lab):
+    for value in ("1", "2"):
+        wheel = lab.wheel(lab.extension(value), folder="wheelhouse")
+        repair(lab)
+    assert [path.name for path in wheel.parent.glob(".originals/*.whl")] == [wheel.name]
+    assert lab.run("repair", "wheelhouse/.originals", "--strip").returncode == 0, lab.said
+    assert lab.answer(*wheel.parent.glob("*.whl")) == "2"
+
+
+def test_an_output_that_is_lowered_later_is_not_kept_among_the_originals(lab):
+    wheel = lab.wheel(lab.referring_to("pthread_create"), folder="wheelhouse")
+    first = set(repair(lab).values())
+    assert first <= set(repair(lab, *LOWER).values())
+    assert [path.name for path in wheel.parent.glob(".originals/*.whl")] == [wheel.name]
+    repair(lab, "--strip")
+    lab.assert_found("published-wheel", naming=["without --strip", "wheelhouse/.originals"])
+
+
+def test_an_output_beside_an_input_that_never_moved_gives_way_unless_it_is_anothers_work(lab):
+    wheel = lab.wheel(lab.chain(), folder="wheelhouse")
+    assert lab.run("repair", wheel, "--strip").returncode == 0
+    before = set(tree(wheel.parent).values())
+    assert before < set(repair(lab).values())
+    (output,) = wheel.parent.glob("*.whl")
+
+    shutil.rmtree(wheel.parent)
+    lab.wheel(lab.extension("1"), tag=output.stem.split("-", 2)[2], folder="wheelhouse")
+    lab.wheel(lab.chain(), folder="wheelhouse")
+    held = tree(wheel.parent)
+    assert lab.run("repair", "wheelhouse", "--json").returncode == 1 and tree(wheel.parent) == held
+    lab.assert_found("output-collision", hint=["out of the folder"])
+
+
+def test_an_earlier_output_that_outranks_the_new_one_gets_a_warning(lab):
+    wheel = lab.wheel(lab.referring_to("pthread_create"), folder="wheelhouse")
+    repair(lab)
+    (stale,) = wheel.parent.glob("*.whl")
+    lab.wheel(lab.extension("1"), folder="wheelhouse")
+    repair(lab)
+    lab.assert_found("outranked-output", file=f"wheelhouse/{stale.name}")
+
+
+def test_an_unrepaired_wheel_in_the_output_folder_gets_a_warning_and_a_portable_one_none(lab):
+    lab.wheel(lab.extension("1"), tag=PORTABLE, folder="wheelhouse")
+    wheel = lab.wheel(lab.extension("1"))
+    assert "outranked-output" not in lab.codes("repair", wheel)
+    shutil.copy(wheel, lab.folder / "wheelhouse")
+    lab.report("repair", wheel)
+    lab.assert_found("outranked-output", file=f"wheelhouse/{wheel.name}")

@@ -6,9 +6,11 @@ tag promises an older system than its binaries allow, or the options ask for an 
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from wheelfix._commands.as_it_stands import installed_resolver
+from wheelfix._commands.originals import ORIGINALS, is_earlier_output, lies_beside
 from wheelfix._commands.run import Run
 from wheelfix._loader.graph import Graph, LibrarySource
 from wheelfix._loader.needs import Need
@@ -63,7 +65,7 @@ def judge_published(wheel: Wheel, run: Run) -> Published | None:
     is_true = all(_is_true(tag, verdict) for tag in claimed)
     left_out = list(dict.fromkeys(_left_out(graph, run, is_audited=is_true)))
     denied = [finding for finding in review_libraries(graph, resolver.policy) if finding.code == Code.DENIED_LIBRARY]
-    findings = [*wheel.findings, *denied, _copied_note(run.options)]
+    findings = [*wheel.findings, *denied, _copied_note(wheel, run.options)]
     findings += [left_out_note(left_out)] if left_out else []
     try:
         wanted = select_target(wheel, options, run.origin("plat"), run.host)[0].wanted
@@ -83,11 +85,16 @@ def left_out_note(libraries: list[str]) -> Finding:
     return note(Code.PUBLISHED_WHEEL, message, library=libraries[0], details=tuple(libraries), remedy=remedy)
 
 
-def _copied_note(options: Options) -> Finding:
+def _copied_note(wheel: Wheel, options: Options) -> Finding:
     idle = [flag(name) for name in _EDITING_OPTIONS if getattr(options, name) != getattr(Options, name)]
     idle += ["-z"] if options.zip_compression_level is not None else []
     without = f", without {', '.join(idle)}" if idle else ""
-    message = f"its tag is portable, so it is copied as it is{without}; name it to repair it"
+    # A wheel that is named cannot be written over itself.
+    is_in_place = lies_beside(wheel.path, Path(options.wheel_dir, str(wheel.name)))
+    how = "name it, with another folder for -w" if is_in_place else "name it"
+    if idle and is_earlier_output(wheel.path):
+        how = f"name {os.path.join(os.path.dirname(wheel.path), ORIGINALS)}, which has its original"
+    message = f"its tag is portable, so it is copied as it is{without}; to repair it, {how}"
     return note(Code.PUBLISHED_WHEEL, message, details=tuple(idle))
 
 

@@ -24,7 +24,8 @@ _Concerns = tuple[Finding, list[str]]
 def result_line(result: RepairResult) -> Iterator[Line]:
     """Format a wheel that changed. One that did not gets no line."""
     if result.status == "repaired":
-        changes = "; ".join(additions(result))
+        is_lowered = any(finding.code == Code.RETARGETED for finding in result.findings)
+        changes = "; ".join([*["lowered"] * is_lowered, *additions(result)])
         lead = "would be  " if result.size is None else "repaired  "
         yield Line(lead, result.output.name + (f": {changes}" if changes else ""), "good")
 
@@ -84,7 +85,8 @@ def closing(outcomes: Sequence[Outcome], dry_run: bool) -> Iterator[Line]:
     results = [outcome for outcome in outcomes if isinstance(outcome, RepairResult)]
     if moved := [result for result in results if any(f.code == Code.INPUT_MOVED for f in result.findings)]:
         where = f"{count(len(moved), 'replaced input')} to {moved[0].output.parent / ORIGINALS}"
-        where += "; to try other options, repair from there"
+        # The outputs now count as published, so another run on their folder would not apply a new option to them.
+        where += "" if dry_run else "; to add an option, repair that folder"
         yield Line("would move " if dry_run else "moved     ", where, "note")
     if tested := sum(result.test is not None for result in results):
         yield Line("tested    ", count(tested, "wheel"), "good")
