@@ -306,9 +306,17 @@ def test_a_package_a_distribution_and_an_environment_lead_to_their_modules(lab, 
         assert examined(lab, name, "--python", venv) == {f"native{SUFFIX}": "failed"}
     assert examined(lab, "venv") == {f"native{SUFFIX}": "failed", f"sound/native{SUFFIX}": "passed"}
     assert lab.run("doctor", venv).returncode == 1
-    lab.assert_said("libinner.so.2 is missing", "1 of 2 extension modules", venv / "bin/python")
+    lab.assert_said("libinner.so.2 is missing", "1 of 2 binaries", venv / "bin/python")
     assert lab.run("doctor", "--json", "py-absent", "--python", venv).returncode == 1
     lab.assert_found("module-not-found", naming=["py-absent", "distribution"])
+
+
+def test_a_distribution_without_modules_leads_to_its_libraries(lab, venv):
+    library = lab.library("libsound.so", "", lab.library("libgone.so"))
+    wheel = lab.wheel({"player.py": "", "_data/libsound.so": library, "p.libs/libv.so": library}, name="py_player")
+    sh(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-index", wheel)
+    for name in ("player", "py-player"):
+        assert examined(lab, name, "--python", venv) == {"_data/libsound.so": "failed"}
 
 
 def test_an_environment_that_outlived_its_python(lab, venv):

@@ -36,7 +36,10 @@ def modules_of_environment(python: Python) -> list[str]:
 
 
 def modules_of_name(name: str, python: Python) -> list[str]:
-    """List the extension modules of a module, a package or a distribution. `python` has been asked for that module."""
+    """List the extension modules of a module, a package or a distribution or, if it has none, its libraries.
+
+    `python` has been asked for that module.
+    """
     installed = Environment([site for site in python.path if site])
     distribution = installed.get(canonicalize_name(name))
     if python.origin is None and distribution is None:
@@ -54,7 +57,10 @@ def modules_of_name(name: str, python: Python) -> list[str]:
     if not paths:
         if foreign := sorted(set(filter(TAGGED.search, map(os.path.basename, files)))):
             raise RefusedError(wrong_python(foreign, python))
-        what = "is built into the interpreter" if python.origin == "built-in" else "has no extension module"
+        owners = [distribution] if distribution else owners_of(python.origin, installed) if python.origin else []
+        paths = [path for owner in owners for path in _own_libraries(owner)]
+    if not paths:
+        what = "is built into the interpreter" if python.origin == "built-in" else "has no extension module or library"
         raise usage(f"{name} {what}, so there is no binary to examine", "name the module or file that fails")
     return list(dict.fromkeys(os.path.join(os.getcwd(), path) for path in paths))
 
@@ -113,6 +119,11 @@ def _stem(path: str) -> tuple[str, str]:
 
 def _binaries(distribution: Distribution) -> list[str]:
     return sorted(os.path.join(distribution.site, path) for paths in distribution.libraries.values() for path in paths)
+
+
+def _own_libraries(distribution: Distribution) -> list[str]:
+    """List the libraries that ctypes or cffi may open. A vendored one is examined with the file that needs it."""
+    return [path for path in _binaries(distribution) if not os.path.dirname(path).endswith(".libs")]
 
 
 def _is_module(path: str, python: Python) -> bool:

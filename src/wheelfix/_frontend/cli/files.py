@@ -58,7 +58,7 @@ def _diagnosis(reports: Sequence[Report], session: Session) -> Iterator[Line]:
         printed.update(map(_cause, report.findings))
     where = f"in {python}" if python else "on this machine"
     if len(reports) > 1:
-        where += f": {len(failed) or 'all'} of {count(len(reports), 'extension module')}"
+        where += f": {len(failed) or 'all'} of {count(len(reports), 'binary')}"
     if failed:
         yield field("fails", where, "error")
     else:
