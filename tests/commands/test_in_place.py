@@ -109,10 +109,14 @@ def test_a_publishers_wheel_that_is_lowered_still_leaves_its_libraries_out(lab):
     lab.assert_found("published-wheel", library="libouter.so.1")
 
 
-def test_under_a_false_tag_only_the_builds_own_libraries_are_vendored(lab):
+def test_under_a_false_tag_the_libraries_that_are_here_are_vendored_and_the_rest_left_out(lab):
     files = {MODULE: lab.chain(), "pkg/new.so": lab.library("new.so", "int statx(); void *p = statx;")}
     files["pkg/optional.so"] = lab.library("optional.so", "", lab.library("libgone.so"))
-    repaired = lab.repair(lab.wheel(files, tag=f"{CP}-{CP}-manylinux_2_17_x86_64").parent)
+    files["pkg/plain.so"] = lab.library("plain.so", "", found := lab.library("elsewhere/libfound.so"))
+    folder = lab.wheel(files, tag=f"{CP}-{CP}-manylinux_2_17_x86_64").parent
+    repaired = lab.repair(folder, env={"LD_LIBRARY_PATH": found.parent})
+    lab.assert_said("too new for manylinux_2_17_x86_64", "left to users by its publisher: libgone.so")
+    assert vendored(repaired) == ["libfound.so", "libinner.so.2", "libouter.so.1"]
     assert repaired.name.endswith("-manylinux_2_28_x86_64.whl")
     assert lab.answer(repaired) == "42"
 

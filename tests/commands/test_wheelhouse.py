@@ -65,6 +65,15 @@ def test_a_warning_is_given_once_with_the_wheels_that_it_concerns(lab):
     assert lab.said.count("warning:") == 1
 
 
+def test_a_hint_for_a_wheel_that_moved_says_which_folder_to_repair(lab):
+    library = lab.library("libouter.so.1", "int outer;")
+    lab.wheel({"a/libouter.so": library, "a/libouter.so.1": library}, name="a", folder="wheelhouse")
+    lab.wheel(lab.extension("42"), name="b", folder="wheelhouse")
+    lab.run("repair", "wheelhouse")
+    lab.assert_said("--dedupe", "wheelhouse/.originals; to follow a warning's hint, repair that folder")
+    assert lab.run("repair", "wheelhouse/.originals", "--dedupe", "--fail-on", "warning").returncode == 0, lab.said
+
+
 def test_a_verbose_run_ends_with_a_table(lab, mixed):
     table = lab.run("repair", mixed, "-w", lab.out, "-v").stdout.rpartition("\n\n")[2].splitlines()
     assert re.fullmatch(rf"repaired +manylinux_2_5_x86_64 +[\d.]+ kB +a-1\.0-{CP}-{CP}-linux_x86_64\.whl", table[1])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelfix._commands.batch import WheelInput
-from wheelfix._commands.published import judge_published, left_out_note
+from wheelfix._commands.published import false_tag_note, judge_published, left_out_note, missing_libraries
 from wheelfix._commands.repair import Proposal, propose
 from wheelfix._commands.run import Run
 from wheelfix._model.codes import Code
@@ -36,6 +36,12 @@ def choose_proposal(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
     if published and not published.needs_rewriting:
         return Proposal(published.verdict, Resources(), published.findings, hazards=[])
     left_out = [name for name in (published.left_out if published else ()) if not _is_named(name, run.options)]
+    false_tags = published.false_tags if published else []
+    if left_out and false_tags:
+        # No audit gave it that tag, so nothing says that it lacks a library on purpose. One that is here is vendored.
+        trial = propose(wheel, item.tolerance, run.with_options(trace=False).predicting())
+        absent = missing_libraries(trial.verdict.graph)
+        left_out = [name for name in left_out if name in absent]
     if left_out:
         run = run.with_options(exclude=(*run.options.exclude, *map(glob.escape, left_out)))
     proposal = _with_runtimes(wheel, item, run)
@@ -43,7 +49,7 @@ def choose_proposal(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:
     if left_out:
         findings = [f for f in findings if not (f.code == Code.LIBRARY_EXCLUDED and f.library in left_out)]
         findings.append(left_out_note(left_out))
-    return proposal._replace(findings=findings)
+    return proposal._replace(findings=[*findings, false_tag_note(false_tags)] if false_tags else findings)
 
 
 def choose_and_advise(wheel: Wheel, item: WheelInput, run: Run) -> Proposal:

@@ -5,7 +5,6 @@ tag promises an older system than its binaries allow, or the options ask for an 
 """
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,8 +44,10 @@ class Published(NamedTuple):
     """A publisher's wheel, as it stands."""
 
     verdict: Verdict
+    #: The tags that promise an older system than its binaries allow.
+    false_tags: list[Tag]
     needs_rewriting: bool
-    #: The libraries that it needs and does not hold. A rewrite leaves them out too.
+    #: The libraries that it needs and does not hold.
     left_out: list[str]
     #: What to report if it is copied.
     findings: list[Finding]
@@ -62,8 +63,7 @@ def judge_published(wheel: Wheel, run: Run) -> Published | None:
     resolver = installed_resolver(wheel, target, history, options, run.distributions, run.machine)
     graph, _ = resolver.resolve()
     verdict = judge(graph, wheel.name, target, options)
-    is_true = all(_is_true(tag, verdict) for tag in claimed)
-    left_out = list(dict.fromkeys(_left_out(graph, run, is_audited=is_true)))
+    false_tags, left_out = [tag for tag in claimed if not _is_true(tag, verdict)], missing_libraries(graph)
     denied = [finding for finding in review_libraries(graph, resolver.policy) if finding.code == Code.DENIED_LIBRARY]
     findings = [*wheel.findings, *denied, _copied_note(wheel, run.options)]
     findings += [left_out_note(left_out)] if left_out else []
@@ -75,7 +75,7 @@ def judge_published(wheel: Wheel, run: Run) -> Published | None:
     is_old_enough = not (wanted and wanted.libc) or any(
         t.libc is wanted.libc and t.minor <= wanted.minor for t in claimed
     )
-    return Published(verdict, not (is_true and is_old_enough), left_out, findings)
+    return Published(verdict, false_tags, bool(false_tags) or not is_old_enough, left_out, findings)
 
 
 def left_out_note(libraries: list[str]) -> Finding:
@@ -83,6 +83,14 @@ def left_out_note(libraries: list[str]) -> Finding:
     message = f"left to users by its publisher: {abbreviate(libraries)}"
     remedy = "to vendor such a library, name the wheel instead of its folder"
     return note(Code.PUBLISHED_WHEEL, message, library=libraries[0], details=tuple(libraries), remedy=remedy)
+
+
+def false_tag_note(tags: list[Tag]) -> Finding:
+    """Say why a publisher's wheel is not copied."""
+    names = tuple(map(str, tags))
+    return note(
+        Code.PUBLISHED_WHEEL, f"its binaries are too new for {abbreviate(names)}, so it is repaired", details=names
+    )
 
 
 def _copied_note(wheel: Wheel, options: Options) -> Finding:
@@ -109,14 +117,8 @@ def _dates_the_system(need: Need) -> bool:
     return need.minor is not None and (need.code in _DECLARED or is_libc(need.library or ""))
 
 
-def _left_out(graph: Graph, run: Run, is_audited: bool) -> Iterator[str]:
-    """Yield the missing libraries.
-
-    A false tag may have been set by hand on a local build, so there one that the build's search path finds is vendored.
-    """
-    for binary in graph.shipped():
-        folders = [] if is_audited else [entry for entry in binary.elf.search_path if entry.startswith("/")]
-        for edge in graph.edges[binary.key]:
-            is_here = any(run.host.library(os.path.join(folder, edge.name), graph.arch) for folder in folders)
-            if edge.kind is LibrarySource.MISSING and not (edge.optional or is_here):
-                yield os.path.basename(edge.name)
+def missing_libraries(graph: Graph) -> list[str]:
+    """List the libraries that a graph needs and lacks."""
+    edges = (edge for binary in graph.shipped() for edge in graph.edges[binary.key])
+    missing = (edge for edge in edges if edge.kind is LibrarySource.MISSING and not edge.optional)
+    return list(dict.fromkeys(os.path.basename(edge.name) for edge in missing))

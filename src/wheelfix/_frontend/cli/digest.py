@@ -36,7 +36,9 @@ def failure_lines(failure: Failure, style: Style) -> Iterator[Line]:
     libraries = list(dict.fromkeys(f.library for f in others if f.library and f.library != first.library))
     about = f", about {abbreviate(libraries)}" if libraries else ""
     rest = f"; and {count(len(others), 'more error')}{about}" if others else ""
-    yield Line("failed    ", f"{failure.input}: {style.headline(first)}{rest}", "error")
+    cause = style.headline(first)
+    lead = "" if cause.startswith(f"{failure.input} ") else f"{failure.input}: "
+    yield Line("failed    ", f"{lead}{cause}{rest}", "error")
     if first.code in _WITH_OUTPUT:
         yield from style.evidence(first, " " * 10)
 
@@ -86,7 +88,8 @@ def closing(outcomes: Sequence[Outcome], dry_run: bool) -> Iterator[Line]:
     if moved := [result for result in results if any(f.code == Code.INPUT_MOVED for f in result.findings)]:
         where = f"{count(len(moved), 'replaced input')} to {moved[0].output.parent / ORIGINALS}"
         # The outputs now count as published, so another run on their folder would not apply a new option to them.
-        where += "" if dry_run else "; to add an option, repair that folder"
+        has_hint = any(f.severity == "warning" and f.remedy for result in moved for f in result.findings)
+        where += "; to follow a warning's hint, repair that folder" if has_hint and not dry_run else ""
         yield Line("would move " if dry_run else "moved     ", where, "note")
     if tested := sum(result.test is not None for result in results):
         yield Line("tested    ", count(tested, "wheel"), "good")
