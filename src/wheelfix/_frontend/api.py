@@ -75,5 +75,6 @@ def _call(
 def _path(wheel: StrPath) -> str:
     path: str = checked("wheel", Spec("path", (), ""), wheel)
     if os.path.isdir(path):
-        raise usage(f"{path} is a folder, and a call takes one wheel", 'loop over Path(folder).glob("*.whl")')
+        remedy = 'loop over Path(folder).glob("*.whl"); or, for a wheelhouse, run `wheelfix repair FOLDER --json`'
+        raise usage(f"{path} is a folder, and a call takes one wheel", remedy)
     return path
