@@ -190,7 +190,7 @@ def test_a_program_opens_plugins_through_origin(lab):
     assert sh(lab.prefix / "bin/tool") == ""
 
 
-@pytest.mark.parametrize(("tag", "in_site"), [(ANY_PYTHON, False), (ANY_PYTHON, True), (ONE_PYTHON, True)])
+@pytest.mark.parametrize(("tag", "in_site_packages"), [(ANY_PYTHON, False), (ANY_PYTHON, True), (ONE_PYTHON, True)])
 def test_a_programs_library_finds_its_shipped_data(lab, tag, in_site_packages):
     data = lab.build / "share/outer"
     data.mkdir(parents=True)
