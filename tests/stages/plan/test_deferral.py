@@ -99,6 +99,16 @@ def test_options_make_the_copy_serve(lab, options, expected):
     assert deferring(lab) == expected
 
 
+def test_fontconfig_never_mixes_with_the_users_older_one(lab):
+    """A recent function of its copy would write past the end of the older library's objects."""
+    name, create = "libfontconfig.so.1", "int *FcConfigCreate(void) { static int size = %d; return &size; }"
+    library = lab.library(f"lib/{name}", create % 42 + "int FcRecent(int *config) { return *config; }")
+    prelude = "int *FcConfigCreate(void), FcRecent(int *);"
+    lab.deploy(lab.repair(wheel_of(lab, library, expression="FcRecent(FcConfigCreate())", prelude=prelude)))
+    users(lab, name, create % 1)
+    assert on_users_machine(lab) == "42"
+
+
 def test_a_copy_that_defers_has_another_name_than_one_that_does_not(lab):
     wheel = wheel_of(lab, lab.library(f"lib/{ALSA}", returning(1)))
     names = [set(contents(lab.repair(wheel, *options))) for options in ([], ["--vendor", ALSA])]
