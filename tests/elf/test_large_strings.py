@@ -59,6 +59,11 @@ def test_no_path_or_name_is_lost_between_the_pieces_of_a_binarys_data(lab, monke
         assert strings.read_strings(str(library), ["usr"], libraries=True) == (tuple(paths), tuple(names))
 
 
+def test_a_path_in_built_in_xml_ends_at_the_tag(lab):
+    library = lab.library("libdata.so", 'const char *text = "<dir>/usr/share/fonts</dir> <dir prefix=";')
+    assert strings.read_strings(str(library), ["usr"], libraries=False).paths == ("/usr/share/fonts",)
+
+
 def test_strings_are_added_to_a_table_that_stays_in_the_file(lab, monkeypatch):
     library = lab.library("libnames.so", "".join(f"int name_{n};" for n in range(50)))
     before, results = read_elf(str(library)), []

@@ -9,8 +9,8 @@ from wheelfix._elf import image as elf
 from wheelfix._elf.image import Image
 from wheelfix._runtime.files import reading
 
-#: A path ends with its string, or at a colon in a list, a quote in a message or a conversion in a format.
-_REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"%]{0,4000}"
+#: A path ends with its string, or at a colon in a list, a quote in a message, an XML tag or a format's conversion.
+_REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"<%]{0,4000}"
 #: After three such characters, a match is the tail of a URL, a relative path or a source file's name.
 _INSIDE_A_PATH = re.compile(rb"[\w.+~/-]{3}")
 _LIBRARY_SUFFIX = re.compile(rb"\.so(?:\.\d+)*(?=\x00)")
