@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.lab import MODULE, Lab, contents, runpath, sh
+from support.lab import CP, MODULE, Lab, contents, runpath, sh
 
 #: The extension's value() is 1 more than the calls before it, so it tells whether the state is shared.
 COUNTER = "static int calls; int count(void) { return ++calls; }"
@@ -111,10 +111,22 @@ def test_a_bare_word_that_cannot_reach_the_call_costs_nothing(lab):
     assert "opened-by-name" not in lab.codes("show", wheel_with(lab, files))
 
 
-def test_a_file_that_cannot_be_parsed_is_named_only_if_it_has_the_name(lab):
-    files = {"pkg/a.py": "print CDLL('libjit.so.11')", "pkg/b.py": "print CDLL(find_library('m'))"}
-    lab.report("show", wheel_with(lab, files))
-    assert [(found["severity"], found["file"]) for found in lab.found("opened-by-name")] == [("warning", "pkg/a.py")]
+@pytest.mark.parametrize(
+    ("tag", "options", "expected"),
+    [
+        (f"{CP}-{CP}", [], []),
+        (f"{CP}-abi3", [], [("warning", "opened-by-name")]),
+        ("cp329-cp329", [], [("error", "cannot-patch")]),
+        ("cp329-cp329", ["--keep-name", "libjit.so.11"], [("warning", "opened-by-name")]),
+    ],
+)
+def test_a_file_that_cannot_be_parsed_matters_only_where_a_newer_python_may_run_it(lab, tag, options, expected):
+    library = lab.library("lib/libjit.so.11", COUNTER)
+    files = {"pkg/a.py": "lib = CDLL('libjit.so.11')?", "pkg/b.py": "lib = CDLL(find_library('m'))?"}
+    files["pkg/libuser.so"] = lab.library("libuser.so", "", library, runpath(library.parent))
+    lab.report("show", lab.wheel(files, tag=f"{tag}-linux_x86_64"), *options)
+    assert [(found["severity"], found["code"]) for found in lab.found(file="pkg/a.py")] == expected
+    assert not lab.found(file="pkg/b.py")
 
 
 def test_an_included_library_is_found_by_its_bare_name(lab):

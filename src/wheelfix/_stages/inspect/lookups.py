@@ -1,11 +1,13 @@
 """Find where the wheel's Python code may open a vendored library by the name that it had on the build machine."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Graph
+from wheelfix._platforms.pythons import compatible_pythons
 from wheelfix._stages.inspect.originals import OriginalNames
 from wheelfix._wheel.loading_code import read_sources
 from wheelfix._wheel.places import Place
@@ -32,6 +34,8 @@ class Lookups(NamedTuple):
     sources: Mapping[Place, OpeningSource] = {}
     #: Those that seem to, but that cannot be parsed, each with the library's key.
     unparsed: Mapping[Place, str] = {}
+    #: Whether every Python that installs the wheel is newer than the one that failed to parse them.
+    needs_newer_python: bool = False
 
 
 def find_lookups(wheel: Wheel, graph: Graph) -> Lookups:
@@ -52,6 +56,7 @@ class _LookupSearch:
 
     def run(self) -> Lookups:
         sources, unparsed = {}, {}
+        minors = [python.minor for python in compatible_pythons(self._wheel.name.interpreters, self._wheel.name.abis)]
         for place, text in self._python_files():
             if not may_open_libraries(text):
                 continue
@@ -61,9 +66,10 @@ class _LookupSearch:
             if source := parse_source(text):
                 if opening := self._opening(source):
                     sources[place] = opening
-            elif quoted:
+            # What this Python cannot parse, it cannot run either.
+            elif quoted and minors != [sys.version_info.minor]:
                 unparsed[place] = self._keys[quoted[1].decode("utf-8", "surrogateescape")]
-        return Lookups(sources, unparsed)
+        return Lookups(sources, unparsed, all(minor and minor > sys.version_info.minor for minor in minors))
 
     def _opening(self, source: PythonSource) -> OpeningSource | None:
         libraries = {call.name: key for call in source.calls if call.name and (key := self._library(call.name))}

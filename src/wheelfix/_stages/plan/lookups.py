@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 
 from wheelfix._loader.graph import Graph
 from wheelfix._model.codes import Code
-from wheelfix._model.findings import Finding, note, warning
+from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.libraries import is_hashed
 from wheelfix._stages.inspect.lookups import Lookups, OpeningSource
 from wheelfix._stages.plan.edits import LibraryPlaces
 from wheelfix._wheel.places import Place
@@ -48,7 +49,7 @@ def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> tuple[
         if keys:
             edited[place] = _edited(place, opening, {name: homes[key, "site"].path for name, key in keys.items()})
             labels[str(place)] = sorted({graph.binaries[key].label for key in keys.values()})
-    return edited, list(_report(graph, labels, lookups.unparsed))
+    return edited, [*_report_edited(labels), *_report_unparsed(graph, lookups, homes)]
 
 
 def _edited(place: Place, opening: OpeningSource, copies: Mapping[str, str]) -> bytes:
@@ -65,7 +66,7 @@ def _edited(place: Place, opening: OpeningSource, copies: Mapping[str, str]) -> 
     return source.with_insertions(insertions)
 
 
-def _report(graph: Graph, edited: Mapping[str, list[str]], unparsed: Mapping[Place, str]) -> Iterator[Finding]:
+def _report_edited(edited: Mapping[str, list[str]]) -> Iterator[Finding]:
     if edited:
         names = list(dict.fromkeys(name for names in edited.values() for name in names))
         yield note(
@@ -75,12 +76,17 @@ def _report(graph: Graph, edited: Mapping[str, list[str]], unparsed: Mapping[Pla
             library=names[0],
             details=tuple(f"{file}: {', '.join(names)}" for file, names in edited.items() if len(edited) > 1),
         )
-    for place, key in unparsed.items():
-        name = graph.binaries[key].label
-        yield warning(
-            Code.OPENED_BY_NAME,
-            f"{place} may open {name} by its old name, but this Python cannot parse it, so it is not edited",
-            file=str(place),
-            library=name,
-            remedy="run wheelfix with the Python that the wheel is for",
-        )
+
+
+def _report_unparsed(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> Iterator[Finding]:
+    """Refuse a file that only a newer Python can edit. Where it may never run, or may still find the copy, warn."""
+    for place, key in lookups.unparsed.items():
+        if home := homes.get((key, "site")):
+            name = graph.binaries[key].label
+            message = f"{place} may open {name} by its old name, but this Python cannot parse it to edit the call"
+            remedy = "run wheelfix with the Python that the wheel is for"
+            if lookups.needs_newer_python and is_hashed(home.name) and not place.is_test_data:
+                remedy += f"; or pass --keep-name {name}, and import your extension before that call"
+                yield error(Code.CANNOT_PATCH, message, file=str(place), library=name, remedy=remedy)
+            else:
+                yield warning(Code.OPENED_BY_NAME, message, file=str(place), library=name, remedy=remedy)
