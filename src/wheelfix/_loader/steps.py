@@ -28,7 +28,7 @@ class SearchRule(Enum):
     WHEEL = "the wheel"
     RECORD = "an earlier repair"
     RETARGET = "--retarget"
-    REDIRECT = "--include-data"
+    REDIRECT = "redirection"
     # Where doctor looks for a better copy.
     BESIDE_DEPENDENT = "beside the file that needs it"
     DISTRIBUTION = "installed with {}"

@@ -38,8 +38,11 @@ def test_mpi_and_its_fabric_get_one_warning_whose_remedy_works(lab):
 @pytest.mark.parametrize(("name", "beneath"), [("libmpi.so.40", ["libopen-pal.so.40"]), ("libjvm.so", [])])
 def test_a_library_whose_copy_cannot_work_is_refused_and_both_ways_on_work(lab, name, beneath):
     wheel = wheel_with(lab, lab.library(name, "", *map(lab.library, beneath), runpath("$ORIGIN")))
-    lab.refuse_with("cannot-vendor", wheel, library=name, hint=[f"--exclude {name},", f"--vendor {name}"])
-    assert vendored(lab.repair(wheel, "--exclude", name)) == []
+    hint = [f"--exclude {name} (", f"--keep-rpath {lab.build})", f"--vendor {name}"]
+    lab.refuse_with("cannot-vendor", wheel, library=name, hint=hint)
+    excluded = lab.repair(wheel, "--exclude", name, "--keep-rpath", lab.build)
+    lab.install(excluded)
+    assert vendored(excluded) == [] and lab.python() == "1"
     repaired = lab.keep(lab.repair(wheel, "--vendor", name, "--fail-on", "unmatched-pattern"))
     assert vendored(repaired) == [name, *beneath] and lab.answer(repaired) == "1"
     assert vendored(lab.repair(repaired)) == [name, *beneath]

@@ -4,6 +4,7 @@ A library whose copy cannot work is refused. A second OpenMP runtime, vendored M
 processor draw warnings, since the harm depends on the user's machine. `wheelfix test --cpu` can prove the last.
 """
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from wheelfix._elf.facts import Elf
@@ -50,8 +51,8 @@ def refuse_unworkable_copies(graph: Graph, vendor: Sequence[str]) -> Iterator[Fi
             f"{name} is part of {product}, and a copy cannot start without the {parts} of its installation",
             library=name,
             chain=graph.chains()(key),
-            remedy=f"leave it to the user's installation with {_exclude_options(graph, family)}, "
-            f"or copy it anyway with --vendor {name}",
+            remedy=f"leave it to the user's installation with {_exclude_options(graph, family)}"
+            f"{_search_path_advice(graph, key)}, or copy it anyway with --vendor {name}",
         )
 
 
@@ -117,6 +118,13 @@ def _exclude_options(graph: Graph, family: Mapping[str, str]) -> str:
     others = (binary.key for binary in graph.shipped() if binary.key not in family and binary.key not in plugins)
     needed = {next(iter(family)), *(edge.target for key in others for edge in graph.edges[key])}
     return " ".join(f"--exclude {name}" for key, name in family.items() if key in needed)
+
+
+def _search_path_advice(graph: Graph, key: str) -> str:
+    """A library that only an RPATH entry finds is not found at all once it is excluded, since the entry is dropped."""
+    steps = (edge.step for binary in graph.shipped() for edge in graph.edges[binary.key] if edge.target == key)
+    folder = next((step.directory for step in steps if step and step.rule.is_from_dynamic_section), None)
+    return f" (and load it before your module, or add --keep-rpath {shlex.quote(folder)})" if folder else ""
 
 
 def _cluster_warnings(graph: Graph) -> Iterator[Finding]:
