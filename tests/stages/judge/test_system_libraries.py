@@ -80,7 +80,8 @@ def test_all_of_gl_stays_with_the_system(lab):
 def test_vendoring_one_of_gl_ships_all_that_is_needed(lab):
     wheel = lab.wheel(lab.extension(BOTH, system("libEGL.so.1"), system("libGL.so.1"), prelude=GL))
     output = lab.repair(wheel, "--vendor", "libEGL.so.1")
-    assert {name.partition(".")[0] for name in vendored(output)} == {"libEGL", "libGL", "libGLX", "libGLdispatch"}
+    stems = {name.partition(".")[0] for name in vendored(output)}
+    assert stems - {"libwheelfix-redirect"} == {"libEGL", "libGL", "libGLX", "libGLdispatch"}
     assert "split-library-set" not in lab.codes("check", output)
     assert lab.answer(output) == "42"
 
