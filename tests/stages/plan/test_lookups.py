@@ -30,6 +30,7 @@ OPENERS = {
     "decorated": "@(lambda f: f())\ndef lib():\n    import ctypes\n    return ctypes.CDLL('libjit.so.11')",
     "latin": "# coding: latin-1\r\nimport ctypes\r\né, lib = 'é\\d', ctypes.CDLL('libjit.so.11')\r\n"
     "assert é[0] == '\\xe9'",
+    "subclass": "import ctypes\nctypes.CDLL = type('Frozen', (ctypes.CDLL,), {})\nlib = ctypes.CDLL('libjit.so.11')",
     "namesake": "from . import loader\nlib = loader.dlopen('jit')",
 }
 UNTOUCHED = {

@@ -17,7 +17,8 @@ from wheelfix._stages.plan.edits import LibraryPlaces
 from wheelfix._wheel.places import Place
 
 #: sys.path serves a script, a purelib that is apart from platlib, and a frozen application. A function that only has
-#: the name of one of ctypes' or cffi's is left alone; the methods of cffi's C types have no module.
+#: the name of one of ctypes' or cffi's is left alone; the methods of cffi's C types have no module. PyInstaller
+#: replaces CDLL with a subclass.
 _FUNCTIONS = """
 # Added by wheelfix: the names below lead to the libraries that are vendored in this wheel.
 def {prefix}library(name):
@@ -31,11 +32,11 @@ def {prefix}library(name):
             return os.fsencode(path) if isinstance(name, bytes) else path
     return name
 def {prefix}wrap(function):
-    module = getattr(function, "__module__", None)
+    modules = [getattr(one, "__module__", None) for one in getattr(function, "__mro__", [function])]
     def call(name, *args, **kwargs):
         path = {prefix}library(name)
-        return path if module == "ctypes.util" and path is not name else function(path, *args, **kwargs)
-    return call if module in ("ctypes", "ctypes.util", "_ctypes", "cffi.api", None) else function
+        return path if modules == ["ctypes.util"] and path is not name else function(path, *args, **kwargs)
+    return call if {{"ctypes", "ctypes.util", "_ctypes", "cffi.api", None}}.intersection(modules) else function
 
 """
 
