@@ -59,6 +59,11 @@ def test_no_path_or_name_is_lost_between_the_pieces_of_a_binarys_data(lab, monke
         assert strings.read_strings(str(library), ["usr"], libraries=True) == (tuple(paths), tuple(names))
 
 
+def test_a_name_whose_version_is_added_at_run_time_is_found(lab):
+    library = lab.library("libdata.so", 'const char *texts[] = {"liba.so.%d", "libb.so.", "libc.so.{}", "libd.so.x"};')
+    assert strings.read_strings(str(library), [], libraries=True).libraries == ("liba.so.", "libb.so.", "libc.so.")
+
+
 def test_a_path_in_built_in_xml_ends_at_the_tag(lab):
     library = lab.library("libdata.so", 'const char *text = "<dir>/usr/share/fonts</dir> <dir prefix=";')
     assert strings.read_strings(str(library), ["usr"], libraries=False).paths == ("/usr/share/fonts",)

@@ -13,7 +13,7 @@ from wheelfix._runtime.files import reading
 _REST_OF_PATH = rb"[^\x00-\x1f\x7f:;\"<%]{0,4000}"
 #: After three such characters, a match is the tail of a URL, a relative path or a source file's name.
 _INSIDE_A_PATH = re.compile(rb"[\w.+~/-]{3}")
-_LIBRARY_SUFFIX = re.compile(rb"\.so(?:\.\d+)*(?=\x00)")
+_LIBRARY_SUFFIX = re.compile(rb"\.so(?:(?:\.\d+)*(?=\x00)|\.(?=[%{\x00]))")
 _LIBRARY_STEM = re.compile(rb"(?<![\w.+-])lib[\w.+-]+\Z")
 _UNPRINTABLE = re.compile(rb"[\x00-\x1f\x7f]")
 _LONGEST_NAME = 255
@@ -25,7 +25,7 @@ _PROGRAM_DATA = (b".rodata", b".lrodata", b".data")
 class Strings(NamedTuple):
     #: Absolute paths, normalised. Most of them do not exist.
     paths: tuple[str, ...] = ()
-    #: File names such as libfoo.so.1.
+    #: File names such as libfoo.so.1. One whose version is added at run time ends in a dot.
     libraries: tuple[str, ...] = ()
 
 
