@@ -1,5 +1,6 @@
 """In a test, the wheel's code sees what it would for a user, and the tests see their own helpers."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from wheelfix._roots.virtualenv import VirtualEnvironment
 from wheelfix._wheel.places import Place
 
-from support.lab import CP, MODULE, PYTHON, need, sh
+from support.lab import CP, INFO, MODULE, PYTHON, need, sh
 
 OLD = f"{CP}-{CP}-manylinux_2_17_x86_64"
 SOURCE = "raise RuntimeError('the source')"
@@ -27,7 +28,8 @@ def run(lab):
     def run(installed, project, *arguments):
         environment = VirtualEnvironment(lab.folder / "venv", str(lab.folder / "venv"), PYTHON)
         environment.create(sys._base_executable)
-        write(environment.site_packages, installed | {"tools.pth": str(Path(pytest.__file__).parents[1])})
+        # This name sorts before the hook's, so pytest counts as installed.
+        write(environment.site_packages, installed | {"0-tools.pth": str(Path(pytest.__file__).parents[1])})
         write(lab.folder / "project", project | {"pytest.ini": ""})
         names = {name.partition("/")[0].removesuffix(".py") for name in installed}
         environment.prefer_installed(names, [Place("platlib", name) for name in installed], str(lab.folder / "project"))
@@ -46,6 +48,13 @@ def test_the_project_does_not_supply_what_the_wheel_forgot(run, first, statement
     installed = {"pkg.py": f"import importlib\nNAME = 'forgotten'\ndef f(): {statement}"}
     code = f"{first}\nimport pkg\ntry: pkg.f()\nexcept ImportError as e: print(e)\nimport forgotten; print(forgotten.N)"
     assert run(installed, {"forgotten.py": "N = 42"}, "-c", code) == "No module named 'forgotten'\n42"
+
+
+@pytest.mark.parametrize("call", ["importlib.resources.files('data')", "pkgutil.get_data('data', '__init__.py')"])
+def test_nor_a_package_of_data(run, call):
+    installed = {"pkg.py": f"import importlib.resources, pkgutil\ndef f(): return {call}"}
+    code = "import pkg\ntry: print(pkg.f())\nexcept ImportError: print(None)"
+    assert run(installed, {"data/__init__.py": ""}, "-c", code) == "None"
 
 
 def test_nor_what_an_extension_imports(lab, run):
@@ -130,7 +139,66 @@ def test_a_fallback_hides_no_extension_unless_that_is_skipped(lab):
     assert lab.codes("test", wheel, "--skip-import", "pkg") == {"test-impossible"}
 
 
-@pytest.mark.parametrize("command", ["false\ntrue", "false; true", "false | cat"])
+@pytest.mark.parametrize(
+    "command", ["false\ntrue", "false; true", "false | cat", "false && true\ntrue", "set +e\nfalse"]
+)
 def test_every_part_of_the_command_must_succeed(lab, command):
     need("bwrap")
     assert lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD), "--test-command", command)["exit_status"] == 1
+
+
+def test_a_command_of_many_lines_is_still_one_script(lab):
+    need("bwrap")
+    command = "# a 'comment\nN=4\nf() {\necho $N\\\n$1\n}\ncat <<END\n$#\nEND\nif false; then\n:\nfi\ntrue &&\nf 2\n"
+    command += "set +e\n(exit 7)\necho $?"
+    report = lab.report("test", lab.wheel({"pkg.py": ""}, tag=OLD), "--test-command", command)
+    assert (report["status"], report["log"]) == ("passed", "0\n42\n7\n")
+
+
+def test_a_fallback_in_sys_modules_hides_no_failing_init_function(lab):
+    need("bwrap")
+    source = (
+        'void *PyImport_ImportModule(char *); void *PyInit_native(void) { return PyImport_ImportModule("absent"); }'
+    )
+    fallback = "import sys\ntry: from . import native\nexcept ImportError: sys.modules['pkg.native'] = sys"
+    lab.report("test", lab.wheel({"pkg/__init__.py": fallback, MODULE: lab.library("native.so", source)}, tag=OLD))
+    lab.assert_found("import-failed", file=MODULE, naming=["absent"])
+
+
+def test_an_extension_without_its_init_function_fails_and_a_plain_library_does_not(lab):
+    need("bwrap")
+    files = {"pkg/__init__.py": "", MODULE: lab.extension("1", "-DPyInit_native=PyInit_other")}
+    wheel = lab.wheel(files | {"pkg/plain.abi3.so": lab.library("plain.so")}, tag=OLD)
+    assert [finding["file"] for finding in lab.report("test", wheel)["findings"]] == [MODULE]
+
+
+def test_what_the_wheel_promises_is_no_helper(lab):
+    need("bwrap")
+    names = ["pkg", "listed", "plugin", "helper"]
+    write(lab.folder, {"pkg/__init__.py": "", "src/listed.py": "", "plugin.py": "", "helper.py": ""})
+    files = {"other.py": "", f"{INFO}/top_level.txt": "listed\n", f"{INFO}/entry_points.txt": "[group]\na = plugin:f"}
+    command = f'PYTHONPATH=src python -c "from importlib.util import *; print([n for n in {names} if find_spec(n)])"'
+    assert lab.report("test", lab.wheel(files, tag=OLD), "--test-command", command)["log"] == "['helper']\n"
+
+
+def test_the_tests_requirements_do_not_supply_an_undeclared_dependency(lab):
+    need("bwrap")
+    dep = lab.wheel({"dep.py": ""}, "dep", "py3-none-any")
+    options = ["--test-requires", dep, "--test-command", "python -c 'import dep, pkg'"]
+    report = lab.report("test", lab.wheel({"pkg.py": "import dep"}, tag=OLD), *options)
+    assert (report["status"], report["exit_status"]) == ("failed", 0)
+    lab.assert_found("import-failed", naming=["No module named 'dep'"], hint=["dependencies"])
+    runner = lab.wheel({"runner.py": ""}, "runner", "py3-none-any")
+    declared = lab.wheel({"pkg.py": "import dep"}, tag=OLD, metadata="Requires-Dist: dep\n")
+    assert lab.report("test", declared, *options, "--test-requires", runner)["status"] == "passed"
+
+
+def test_pytest_may_find_in_the_project_the_tests_that_the_wheel_ships(lab, cached):
+    need("bwrap")
+    tests = {"pkg/tests/__init__.py": "", "pkg/tests/conftest.py": "", "pkg/tests/test_a.py": "def test_it(): pass"}
+    write(lab.folder, tests | {"pkg/__init__.py": SOURCE})
+    wheel = lab.wheel(tests | {"pkg/__init__.py": ""}, tag=OLD)
+    index = cached(f"pytest-{CP}", lambda folder: sh(sys.executable, "-m", "pip", "download", "-d", folder, "pytest"))
+    env = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index}
+    report = lab.report("test", wheel, "--test-requires", "pytest", "--test-command", "pytest pkg", env=env)
+    assert "1 passed" in report["log"]

@@ -43,6 +43,8 @@ class Guest:
             "PYTHONUNBUFFERED": "1",
             # pytest keeps its cache there, and not in the project, where it would warn that it cannot write.
             "TOX_ENV_DIR": "/tmp",
+            # pytest finds a package's own tests in the project, and would object to getting the wheel's copies.
+            "PY_IGNORE_IMPORTMISMATCH": "1",
         }
         if list_folder(self.outside(LIBRARIES)):
             environ["LD_LIBRARY_PATH"] = LIBRARIES
@@ -50,10 +52,15 @@ class Guest:
             self.isolation.command(self.rootfs, folder, argv), environ, seconds, self._runtime.workers.check
         )
 
+    @property
+    def comes_with_setuptools(self) -> bool:
+        """`python -m venv` installed it until 3.12, and packages count on that."""
+        return int(python_name(self.sysroot.abi).removeprefix("python3.").removesuffix("t")) < 12
+
     def seed_setuptools(self) -> None:
-        """Add the setuptools that `python -m venv` would. It did until 3.12, and packages count on that."""
+        """Add the setuptools that `python -m venv` would."""
         site, name = self.environment.site_packages, python_name(self.sysroot.abi)
-        if int(name.removeprefix("python3.").removesuffix("t")) >= 12 or exists(site / "setuptools"):
+        if not self.comes_with_setuptools or exists(site / "setuptools"):
             return
         prefix = os.path.dirname(os.path.dirname(self.files.resolve(self.sysroot.python) or ""))
         # Debian and Fedora keep it apart from Python.

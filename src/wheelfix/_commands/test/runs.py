@@ -4,6 +4,7 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wheelfix._commands.test.dependencies import only_for_the_test, set_aside
 from wheelfix._commands.test.diagnose import diagnose
 from wheelfix._commands.test.guest import Guest
 from wheelfix._commands.test.isolation import PROJECT
@@ -23,10 +24,19 @@ _COMMAND_NOT_FOUND = 127
 #: Hints for the messages that come from a difference between the sysroot and a developer's machine.
 _HINTS = {
     "Read-only file system": "a test can write only under /tmp",
-    "import file mismatch": "tests inside the package run from its installed copy: use `pytest --pyargs PACKAGE`",
     "No module named": "the root has only what the wheel requires, and what --test-requires adds",
 }
 _TIMEOUT_REMEDY = "allow more with --test-timeout, or 0 for no limit"
+#: Runs its arguments as the lines of a script, with a check after each line that completes a statement. `-e` alone
+#: passes over `false && true` on any line but the last. The braces make an unfinished here-document a syntax error too.
+_LINE_BY_LINE = """
+script= statement=
+for line do
+    statement="$statement$line\n"
+    if "$0" -n -c "{ :\n$statement}" 2>/dev/null; then script="$script$statement(exit \\$?)\n" statement=; fi
+done
+exec "$0" -e -o pipefail -c "$script$statement"
+"""
 
 
 class RunResult(NamedTuple):
@@ -40,7 +50,9 @@ class RunResult(NamedTuple):
 
 def run_test_command(command: str, wheel: Wheel, guest: Guest, seconds: int, where: str) -> RunResult:
     """Run the command in the project's folder. `where` describes the system, for messages."""
-    finished = guest.run([guest.sysroot.shell, "-e", "-o", "pipefail", "-c", command], PROJECT, seconds)
+    shell, lines = guest.sysroot.shell, command.strip("\n").split("\n")
+    script = lines if len(lines) == 1 else [_LINE_BY_LINE, shell, *lines]
+    finished = guest.run([shell, "-e", "-o", "pipefail", "-c", *script], PROJECT, seconds)
     log = _log(finished)
     if finished.status == 0:
         return RunResult(log, [], exit_status=0)
@@ -53,8 +65,8 @@ def run_test_command(command: str, wheel: Wheel, guest: Guest, seconds: int, whe
     return RunResult(log, [failed, *causes], exit_status=finished.status)
 
 
-def choose_imports(modules: Modules, options: Options) -> tuple[Modules, list[Finding]]:
-    """Leave out what --skip-import names. Beside a command, only the extension modules and their packages are left."""
+def choose_imports(modules: Modules, main: str, options: Options) -> tuple[Modules, list[Finding]]:
+    """Leave out what --skip-import names. Beside a command, only `main`, the extensions and their packages are left."""
     names = sorted({*modules.outermost, *modules.extensions})
     skipped: dict[str, None] = {}
     findings = []
@@ -66,8 +78,10 @@ def choose_imports(modules: Modules, options: Options) -> tuple[Modules, list[Fi
         message = f"--skip-import leaves {abbreviate(list(skipped))} untested"
         findings.append(note(Code.IMPORT_SKIPPED, message, details=tuple(skipped)))
     extensions = {name: place for name, place in modules.extensions.items() if name not in skipped}
-    wanted = modules.outermost if options.test_command is None else {p for name in extensions for p in parents(name)}
-    outermost = [name for name in modules.outermost if name in wanted and name not in skipped]
+    outermost = [name for name in modules.outermost if name not in skipped]
+    if options.test_command is not None:
+        packages = {parent for name in extensions for parent in parents(name)}
+        outermost = [name for name in outermost if name in packages or name.lower() == main]
     return modules._replace(outermost=outermost, extensions=extensions), findings
 
 
@@ -104,6 +118,24 @@ def import_modules(
     findings += diagnose("\n".join(finished.output for finished in failed.values()), wheel.binaries, guest)
     log = "".join(dict.fromkeys(map(_log, runs.values())))
     return RunResult(log, findings, imported=tuple(sorted(runs.keys() - failed.keys())))
+
+
+def undeclared_dependencies(packages: Sequence[str], wheel: Wheel, guest: Guest, seconds: int) -> list[Finding]:
+    """Import these packages again, without what only the test requires. pytest alone brings `packaging` and more."""
+    if not (packages and (entries := only_for_the_test(wheel, guest))):
+        return []
+    with set_aside(entries, guest):
+        runs = {name: guest.run([guest.environment.python, "-c", IMPORT, name], "/tmp", seconds) for name in packages}
+    return [
+        error(
+            Code.IMPORT_FAILED,
+            f"{name} can be imported only with the test's requirements, which its users do not get",
+            details=_lines(_log(finished))[-_IMPORT_LINES:],
+            remedy=f"add what it imports to the project's dependencies; if it is optional, add --skip-import {name}",
+        )
+        for name, finished in runs.items()
+        if finished.status != 0 and "No module named" in finished.output
+    ]
 
 
 def _hint(output: str) -> str | None:

@@ -109,7 +109,9 @@ class StandIns:
     def notes(self) -> Iterator[Finding]:
         for name in self.names:
             message = f"calls into {name} were not tested: it is left out on purpose, and the root had a stand-in"
-            yield note(Code.STAND_IN, message, library=name, remedy=f"--lend {name} tests with this machine's")
+            symbols = tuple(sorted({symbol.name for symbol, owners in self._symbols.items() if name in owners}))
+            remedy = f"--lend {name} tests with this machine's"
+            yield note(Code.STAND_IN, message, library=name, symbols=symbols, remedy=remedy)
 
 
 def _left_out(site_packages: Path) -> Iterator[str]:

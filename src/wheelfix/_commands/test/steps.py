@@ -9,7 +9,13 @@ from wheelfix._commands.test.guest import Guest, start_guest
 from wheelfix._commands.test.isolation import PROJECT, Chroot, choose_isolation
 from wheelfix._commands.test.lending import lend
 from wheelfix._commands.test.processor import choose_processor
-from wheelfix._commands.test.runs import RunResult, choose_imports, import_modules, run_test_command
+from wheelfix._commands.test.runs import (
+    RunResult,
+    choose_imports,
+    import_modules,
+    run_test_command,
+    undeclared_dependencies,
+)
 from wheelfix._commands.test.standins import StandIns
 from wheelfix._commands.test.sysroot import given_sysroot, oldest_sysroot, python_name
 from wheelfix._loader.host import Host
@@ -20,7 +26,7 @@ from wheelfix._model.options import Options
 from wheelfix._model.results import TestResult
 from wheelfix._platforms.libc import MUSL
 from wheelfix._platforms.tags import Tag
-from wheelfix._roots.modules import Modules, modules_of, path_entries
+from wheelfix._roots.modules import Modules, main_module, modules_of, path_entries, promised_modules
 from wheelfix._roots.store import SysrootStore
 from wheelfix._roots.virtualenv import InstallTarget, install_with_requirements
 from wheelfix._runtime.runtime import Runtime
@@ -56,13 +62,16 @@ def test_wheel(
     tags, abis = claimed_tags(wheel.name, os.uname().machine), claimed_abis(wheel.name, wheel.metadata)
     # The `installer` package accepts some wheels that pip and uv reject.
     refuse_on_errors(list(installer_errors(wheel)))
-    modules, skips = choose_imports(modules_of(wheel.members, wheel.binaries, path_entries(wheel)), options)
+    modules = modules_of(wheel.members, wheel.binaries, path_entries(wheel))
+    modules, skips = choose_imports(modules, main_module(wheel), options)
     command = options.test_command
     if command is None and not (modules.outermost or modules.extensions):
         message = f"the test could not run: {wheel.name} has no module to import"
         raise RefusedError(error(Code.TEST_IMPOSSIBLE, message, remedy="say what to run with --test-command"))
     with doing("find", "the current folder"):
         project = None if command is None else Path.cwd()
+    if project:
+        modules = modules._replace(top_level=[*modules.top_level, *promised_modules(wheel, project)])
 
     isolation = choose_isolation(runtime.environ, runtime.workers.check)
     if isinstance(isolation, Chroot) and project == Path("/"):
@@ -102,11 +111,14 @@ def _run(wheel: Wheel, modules: Modules, guest: Guest, where: str, options: Opti
     guest.allow_writing()
     run = import_modules(modules, wheel, guest, options.test_timeout, where, runtime)
     if options.test_command is not None:
+        packages = [name for name in modules.outermost if name in run.imported]
+        undeclared = undeclared_dependencies(packages, wheel, guest, options.test_timeout)
         code = [place for place in wheel.members if place.in_bin or place.name.endswith((".py", ".so"))]
         guest.environment.prefer_installed(modules.top_level, code, PROJECT)
         guest.allow_writing()
         ran = run_test_command(options.test_command, wheel, guest, options.test_timeout, where)
-        run = ran._replace(findings=list(dict.fromkeys([*run.findings, *ran.findings])), imported=run.imported)
+        findings = dict.fromkeys([*run.findings, *undeclared, *ran.findings])
+        run = ran._replace(findings=list(findings), imported=run.imported)
     if calls := stand_ins.calls():
         # A stand-in aborts the process, which is no crash of the wheel's.
         run = run._replace(findings=[*(f for f in run.findings if f.code != Code.TEST_CRASHED), *calls])
