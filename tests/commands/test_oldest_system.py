@@ -324,9 +324,13 @@ def test_without_the_extra_the_hint_says_how_to_get_it(lab, wheel):
 
 def reading_the_build_machine(lab):
     (lab.folder / "table.dat").write_text("")
-    library = lab.library(
-        "lib/libouter.so.1", f'int outer(void) {{ return access("{lab.folder}/table.dat", 0) + 42; }}'
-    )
+    # A repair would notice the path if it were a string in the library.
+    codes = ", ".join(str(byte ^ 128) for byte in bytes(lab.folder / "table.dat"))
+    source = f"""int outer(void) {{
+        char path[] = {{{codes}, 0}};
+        for (char *p = path; *p; p++) *p ^= 128;
+        return access(path, 0) + 42; }}"""
+    library = lab.library("lib/libouter.so.1", source, "-O0")
     return lab.wheel(lab.extension("outer()", library, runpath(library.parent)))
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import signal
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +37,8 @@ def run_with_timeout(
     argv: Sequence[str], environ: Mapping[str, str], seconds: int, check: Callable[[], None]
 ) -> ProcessResult:
     """Run a command for at most `seconds`, or without a limit for 0. `check` is polled, and stops it by raising."""
-    done = execute(argv, environ, check=check, timeout=seconds or math.inf, new_session=True, log_bytes=_OUTPUT_BYTES)
+    timeout = seconds if 0 < seconds < sys.float_info.max else math.inf
+    done = execute(argv, environ, check=check, timeout=timeout, new_session=True, log_bytes=_OUTPUT_BYTES)
     status = done.status if done.status >= 0 else 128 - done.status
     # The output is shown, not used as paths, so bytes that are not UTF-8 need not survive.
     return ProcessResult(None if done.timed_out else status, os.fsencode(done.stdout).decode(errors="replace"))
