@@ -5,12 +5,17 @@ import posixpath
 from collections import defaultdict
 
 from wheelfix._loader.graph import Graph
+from wheelfix._loader.host import on_disk
 
 
 def _link_name(name: str) -> str | None:
     """Return the name that -l and find_library take, such as foo for libfoo.so.1."""
     stem, suffix, _ = name.partition(".so")
     return stem[3:] if suffix and stem.startswith("lib") and stem[3:] else None
+
+
+def _real_path(path: str) -> str:
+    return os.path.realpath(on_disk(path))
 
 
 class OriginalNames:
@@ -34,9 +39,7 @@ class OriginalNames:
                 self.by_name.setdefault(posixpath.basename(name), library.key)
         for name, key in list(self.by_name.items()):
             symlink = name.partition(".so")[0] + ".so"
-            if symlink not in self.by_name and any(
-                os.path.realpath(f"{f}/{symlink}") == key for f in self._folders[key]
-            ):
+            if symlink not in self.by_name and any(_real_path(f"{f}/{symlink}") == key for f in self._folders[key]):
                 self.by_name[symlink] = key
         #: By the name that -l and find_library take.
         self.by_link_name = {stem: key for name, key in reversed(self.by_name.items()) if (stem := _link_name(name))}
@@ -47,4 +50,4 @@ class OriginalNames:
         key = self.by_name.get(name) or self.by_link_name.get(_link_name(name) or "")
         if key is None or not path.startswith("/") or "\0" in path:
             return None
-        return key if (folder in self._folders[key] and name in self.by_name) or os.path.realpath(path) == key else None
+        return key if (folder in self._folders[key] and name in self.by_name) or _real_path(path) == key else None
