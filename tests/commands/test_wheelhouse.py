@@ -56,6 +56,13 @@ def test_the_report_has_a_line_for_each_wheel_that_changed_or_failed(lab, mixed)
     assert re.match("hint: for b, .*--lib-dir", hints[0]) and len(hints) <= 2
 
 
+def test_the_line_of_a_lowered_wheel_says_so_and_names_no_shim(lab):
+    for name in "ab":
+        lab.wheel(lab.referring_to("statx"), name=name)
+    lines = lab.run("repair", "in", "--retarget", "--plat", "manylinux2014_x86_64").stdout.splitlines()
+    assert [line.rpartition(".whl")[2] for line in lines[:2]] == [": lowered"] * 2
+
+
 def test_a_warning_is_given_once_with_the_wheels_that_it_concerns(lab):
     module = lab.extension("42", "-Wl,-z,execstack")
     for number in range(6):

@@ -103,8 +103,9 @@ def totals(outcomes: Sequence[Outcome]) -> tuple[str, str]:
 
 
 def additions(result: RepairResult) -> list[str]:
-    """Describe what a repair adds to a wheel, in phrases that can share a line."""
-    vendored = [f"vendored {_vendored(result.vendored)}"] if result.vendored else []
+    """Describe what a repair adds to a wheel, in phrases that can share a line. Our own shims are left out."""
+    libraries = [library for library in result.vendored if library.source != "wheelfix"]
+    vendored = [f"vendored {_vendored(libraries)}"] if libraries else []
     shipped = [path for path in result.data if path.files]
     return [*vendored, f"data {_shipped(shipped)}"] if shipped else vendored
 
