@@ -45,6 +45,39 @@ def test_a_folder_of_plugins_under_the_librarys_name_needs_no_string(lab):
     assert lab.answer(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source, "-D_GNU_SOURCE")))) == "42"
 
 
+def test_a_plugin_may_have_any_suffix(lab):
+    lab.library("lib/outer/model.cm", "int run(void) { return 42; }")
+    source = JOIN + LOADS % 'beside(join("%cuter/model.cm", 111))'
+    assert lab.answer(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source, "-D_GNU_SOURCE")))) == "42"
+
+
+def test_a_string_that_names_one_file_ships_the_librarys_whole_folder(lab):
+    folder = write(lab.build / "share/outer", {"index": "", "tables/first": ""})
+    wheel = wheel_of(lab, lab.library("lib/libouter.so.1", READS % f'"{folder}/index"'))
+    assert shipped_data(lab.repair(wheel)) == ["first", "index"]
+
+
+def test_a_folder_of_scripts_under_the_librarys_name_is_no_data(lab):
+    (write(lab.build / "share/libouter1", {"clean-up": "#!/bin/sh"}) / "clean-up").chmod(0o755)
+    assert paths(lab, wheel_of(lab, lab.library("lib/libouter.so.1", READS % '"file"'))) == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_needed"),
+    [("words ${datadir}/outer/words", True), ("words = /usr/share/outer", True), ("# /usr/share/outer", False)],
+)
+def test_settings_that_are_the_only_way_to_a_librarys_data_are_a_refusal(lab, line, is_needed):
+    root, library = lab.folder / "root", lab.library("libouter.so.1", READS % '"/etc/outerrc"')
+    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "etc/outerrc": line})
+    install_deb(lab, root, "outer-words", {"usr/share/outer/words": ""})
+    wheel = lab.wheel(lab.extension("outer()", library))
+    if is_needed:
+        lab.refuse_with("private-data", wheel, "--sysroot", root, hint=["--include-data /etc/outerrc"])
+        assert shipped_data(lab.repair(wheel, "--sysroot", root, "--include-data=/etc/outerrc")) == ["outerrc", "words"]
+    else:
+        assert shipped_data(lab.repair(wheel, "--sysroot", root)) == []
+
+
 @pytest.mark.parametrize(("file", "named"), [("words.db", "words"), ("words", "words.gz")])
 def test_a_suffix_that_the_library_adds_or_drops(lab, file, named):
     folder = write(lab.build / "share/lists", {file: "", "other": ""})
@@ -140,10 +173,10 @@ def test_a_private_file_that_the_library_names_is_a_refusal(lab, opened_as, othe
     assert lab.answer(lab.repair(wheel, "--include-data", folder / "tables.ini")) == "42"
 
 
-def test_a_file_outside_a_hand_built_librarys_prefix_is_a_refusal(lab):
-    table = write(lab.folder / "elsewhere", {"table": "42"}) / "table"
-    wheel = wheel_of(lab, lab.library("lib/libouter.so.1", READS % f'"{table}"'))
-    lab.refuse_with("private-data", wheel, file=table)
+def test_files_outside_a_hand_built_librarys_prefix_are_a_refusal_with_one_hint_for_all(lab):
+    folder = write(lab.folder / "elsewhere", {"words.a1": "42", "words.b2": ""})
+    wheel = wheel_of(lab, lab.library("lib/libouter.so.1", READS % f'"{folder}/words"'))
+    lab.refuse_with("private-data", wheel, hint=[f"--include-data {folder}/words.a1 --include-data {folder}/words.b2"])
 
 
 def test_a_packages_own_file_may_be_named_like_configuration(lab):

@@ -51,8 +51,8 @@ def test_a_packaged_library_owns_what_its_source_built_or_a_package_put_under_it
     root = lab.folder / "root"
     paths = [
         "/usr/share/words",
-        "/usr/share/outer",
-        "/usr/share/other",
+        "/usr/lib/outer",
+        "/usr/lib/other",
         "/usr/lib/jvm",
         "/usr/lib/dri",
         "/usr/share/unowned",
@@ -63,10 +63,30 @@ def test_a_packaged_library_owns_what_its_source_built_or_a_package_put_under_it
     ours = "1.0-1\nSource: outer (1.0)"
     install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "usr/lib/dri/a": ""}, ours)
     install_deb(lab, root, "words", {"usr/share/words/a": ""}, ours)
-    install_deb(lab, root, "stranger", {"usr/share/outer/a": "", "usr/share/other/a": "", "usr/lib/jvm/a": ""})
+    theirs = ["usr/lib/outer/a", "usr/lib/other/a", "usr/lib/jvm/a"]
+    install_deb(lab, root, "stranger", dict.fromkeys(theirs, ""))
     write(root, {"usr/share/unowned/a": ""})
     wheel = lab.wheel(lab.extension("outer()", library))
-    assert found(lab, wheel, "--sysroot", root) == ["/usr/share/outer", "/usr/share/words"]
+    assert found(lab, wheel, "--sysroot", root) == ["/usr/lib/outer", "/usr/share/words"]
+
+
+def test_another_projects_data_ships_for_a_library_that_the_wheel_links(lab):
+    root, inner = lab.folder / "root", naming(lab, "libinner.so.1", "/usr/share/deep")
+    outer = naming(lab, "libouter.so.1", "/usr/share/words", "/usr/share/themes", flags=[inner])
+    install_deb(lab, root, "libinner1", {"usr/lib/libinner.so.1": inner})
+    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": outer})
+    install_deb(lab, root, "stranger", {f"usr/share/{name}/a": "" for name in ("words", "themes", "deep")})
+    assert found(lab, lab.wheel(lab.extension("outer()", outer)), "--sysroot", root) == ["/usr/share/words"]
+    lab.assert_found("data-passed-over", naming=["/usr/share/deep"])
+
+
+def test_data_in_the_xdg_folders_under_the_name_of_a_needed_library(lab):
+    root, speller = lab.folder / "root", lab.library("libspeller.so.1", "void g_get_system_data_dirs(void) {}")
+    source = 'char *folders[] = {"speller", "other"}; int outer(void) { return g_get_system_data_dirs(); }'
+    outer = lab.library("libouter.so.1", "int g_get_system_data_dirs(void);" + source, speller)
+    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": outer, "usr/lib/libspeller.so.1": speller})
+    install_deb(lab, root, "words", {"usr/share/speller/a": "", "usr/share/other/a": ""})
+    assert found(lab, lab.wheel(lab.extension("outer()", outer)), "--sysroot", root) == ["/usr/share/speller"]
 
 
 #: A library, a string in it, a file on the machine, and the path that ships or leads to the user's own.

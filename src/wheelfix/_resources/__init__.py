@@ -4,7 +4,7 @@ No DT_NEEDED entry names these files, so the core does not see them. The steps, 
 
 1. `requests` reads --include-data and --exclude-data.
 2. `scan` reads the paths and library names in each shipped binary's strings, and `parts` finds the paths that a
-   library puts together.
+   library puts together. `settings` finds those that it learns from a file in /etc.
 3. `finder` decides which of them are the library's own, and which belong to the user's system or are private.
    `ownership` and `locations` are the general rule, and `rules` is the table of exceptions.
 4. `gather` lists the files under each path, with `files`, and then lays them out in the wheel. `optional` leaves out

@@ -20,6 +20,10 @@ class HostFile(NamedTuple):
     resolved: str
     status: os.stat_result
 
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.status.st_mode & stat.S_IXUSR)
+
 
 class TooLargeError(Exception):
     """A folder is past a limit. The message completes "PATH is ..."."""

@@ -19,10 +19,11 @@ from wheelfix._provenance.privacy import LibraryInstallation, PrivatePath, Skipp
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
 from wheelfix._resources.locations import Location, is_standard_folder, location_of
 from wheelfix._resources.ownership import Ownership, is_for_linking
-from wheelfix._resources.parts import assembled_paths, namesakes
+from wheelfix._resources.parts import assembled_paths, in_system_data, namesakes
 from wheelfix._resources.records import Resource, ResourceKind, is_excluded
 from wheelfix._resources.redirect.signatures import signature_of
 from wheelfix._resources.rules import WELL_KNOWN_CERTIFICATES, Rules, tries_each_system
+from wheelfix._resources.settings import data_behind
 from wheelfix._runtime.paths import is_dir, is_file
 
 #: How many of a folder's files are sampled to decide who owns it, and whether it contains plugins.
@@ -33,7 +34,7 @@ _STARTS_PROGRAMS = ("execl", "execv", "posix_spawn", "popen", "system", "g_spawn
 
 
 class Finder:
-    """Classifies paths on the build machine. It reads no file's contents, so every repair can afford it."""
+    """Classifies paths on the build machine. It reads no data file's contents, so every repair can afford it."""
 
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self.host, self.privacy, self._packages = host, packages.privacy, packages
@@ -75,7 +76,9 @@ class Finder:
         rules, library = rules_for(binary), self.location(binary)
         by_table = dict.fromkeys(rules.opened_beside(library.folder) if library else (), ResourceKind.DATA)
         for path in strings.paths:
-            if (users := self._users_own(binary, path, strings)) is not None:
+            if library and (needed := self._through_settings(binary, library, path, strings)):
+                yield from needed
+            elif (users := self._users_own(binary, path, strings)) is not None:
                 yield from users
             elif opened := rules.opened_through(path):
                 by_table |= opened
@@ -95,6 +98,7 @@ class Finder:
             path = resource.path
             if path not in strings.paths and path not in by_table and not rules.users_places(path, binary.elf.arch):
                 yield resource
+        yield from filter(None, (self._named_in_full(binary, path) for path in in_system_data(self.host, binary)))
         folders = [library.folder, *_search_folders(binary, library)]
         for name in strings.libraries:
             first = next(filter(self.host.real, (f"{folder}/{name}" for folder in folders)), None)
@@ -119,14 +123,32 @@ class Finder:
         yield from (one for path in assembled if isinstance(one := self.judge(binary, path), Resource))
         # A compiler may turn a string into instructions. What was installed for the library is evidence too.
         for path in namesakes(self.host, library, source):
-            is_known = any(is_under(other, path) for other in (*assembled, *strings.paths))
-            if is_known or not self._ownership.comes_with(library, [f.resolved for f in self._any_files(path)]):
+            is_data = is_under(path, posixpath.join(library.prefix, "share"))
+            known = [other for other in (*assembled, *strings.paths) if is_under(other, path)]
+            # One file of data leads to the next, so a string that names a part of the folder does not limit it.
+            if path in known or (known and not is_data):
+                continue
+            # Debian keeps a package's maintenance scripts in such a folder.
+            sample = [file.resolved for file in self._any_files(path) if not (is_data and file.is_executable)]
+            if not sample or not self._ownership.comes_with(library, sample):
                 continue
             if isinstance(resource := self.judge(binary, path), Resource):
                 if resource.kind is ResourceKind.PLUGINS:
                     yield from [resource] if opens_libraries(binary.elf) else ()
-                elif is_under(path, posixpath.join(library.prefix, "share")):
+                elif is_data:
                     yield from [resource] if any(signature_of(s.name) for s in binary.elf.symbols.imports) else ()
+
+    def _through_settings(self, binary: Binary, library: Location, path: str, strings: Strings) -> list[Resource]:
+        """If the library needs this file of settings to find its data, return both. The file cannot ship unasked."""
+        rules = rules_for(binary)
+        if "/etc/" not in path or rules.users_places(path, binary.elf.arch) or self.belongs_to_system(binary, path):
+            return []
+        behind = data_behind(self.host, path, library, self._ownership.source(library), strings)
+        verdicts = (self.judge(binary, other, is_own=True) for other in behind)
+        found = [self._withheld(binary, one) if isinstance(one, PrivatePath) else one for one in verdicts]
+        data = [one for one in found if isinstance(one, Resource)]
+        reason = f"configuration, which tells it where {data[0].path} is" if data else ""
+        return data and [self._withheld(binary, PrivatePath(path, reason)), *data]
 
     def _users_own(self, binary: Binary, path: str, strings: Strings) -> list[Resource] | None:
         """Classify a path of certificates, settings or extra plugins. Return None for any other."""
@@ -176,10 +198,14 @@ class Finder:
             return verdict
         if self.belongs_to_system(binary, path) or not (sample := self._any_files(path)):
             return verdict
-        if isinstance(verdict, PrivatePath) and self._ownership.is_own(library, path, [f.resolved for f in sample]):
+        files = [file.resolved for file in sample]
+        if isinstance(verdict, PrivatePath) and self._ownership.is_own(library, path, files):
             return self._withheld(binary, verdict)
         if sample[0].path == path and self._ownership.is_stray(library, sample[0]):
-            return self._withheld(binary, SkippedPath(path, f"outside {library.prefix}, and from no package"))
+            return self._withheld(binary, SkippedPath(path, f"from no package, and outside {library.prefix}"))
+        if self._ownership.is_shared_data(library, path, files):
+            borrowed = self.judge(binary, path, is_own=True)
+            return borrowed._replace(kind=ResourceKind.BORROWED) if isinstance(borrowed, Resource) else verdict
         return verdict
 
     def _withheld(self, binary: Binary, skipped: SkippedPath) -> Resource:
@@ -238,8 +264,15 @@ class Finder:
         files = [file.resolved for file in sample]
         if not is_own and not (library and self._ownership.is_own(library, resolved, files)):
             return SkippedPath(path, f"not {binary.label}'s own")
-        holds_plugins = any(".so" in posixpath.basename(file) for file in files)
+        holds_plugins = any(self._is_plugin(binary, file) for file in files)
         return Resource(ResourceKind.PLUGINS if holds_plugins else ResourceKind.DATA, path, resolved, binary)
+
+    def _is_plugin(self, binary: Binary, file: str) -> bool:
+        """Outside share, a plugin may have any suffix, as ngspice's analog.cm has."""
+        if ".so" in posixpath.basename(file):
+            return True
+        candidate = None if "/share/" in file else self.host.library(file, binary.elf.arch)
+        return bool(candidate and candidate.elf)
 
     def comes_with(self, binary: Binary, path: str) -> bool:
         """Tell whether a file is in the library's own package, or in that of its data."""

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 
 from wheelfix._elf.facts import read_elf
@@ -121,8 +120,8 @@ class Gatherer:
                 start = file.read(SEARCHED_BYTES)
             is_plugin = start.startswith(MAGIC) and self._is_plugin(entry, source)
             if is_plugin is not None:
-                size, is_executable = entry.status.st_size, bool(entry.status.st_mode & stat.S_IXUSR)
-                yield entry, ShipmentFile(entry.path[len(top) :], source, size, is_executable, is_plugin), start
+                suffix, size = entry.path[len(top) :], entry.status.st_size
+                yield entry, ShipmentFile(suffix, source, size, entry.is_executable, is_plugin), start
 
     def _is_plugin(self, file: HostFile, source: str) -> bool | None:
         """Tell a loadable binary from ELF data, such as GPU code. None means that the file is skipped."""

@@ -5,7 +5,6 @@ no package, the path must be under the library's prefix.
 """
 
 import posixpath
-import stat
 from collections.abc import Sequence
 
 from wheelfix._loader.host import Host
@@ -65,9 +64,14 @@ class Ownership:
         names = (one.name for one in others if one and one.source == ours.source)
         return any(n == ours.name or n.endswith("-data") or (n[:3], n[-7:]) == ("lib", "-common") for n in names)
 
+    def is_shared_data(self, library: Location, path: str, sample: Sequence[str]) -> bool:
+        """Tell whether some package installed these files under share, for whichever library reads them."""
+        folders = ("/usr/share", posixpath.join(library.prefix, "share"))
+        return any(is_under(path, folder) for folder in folders) and all(self._sources(sample))
+
     def is_stray(self, library: Location, file: HostFile) -> bool:
         """Tell whether a library needs a file that lies outside its prefix, and that no package vouches for."""
-        is_program = file.status.st_mode & stat.S_IXUSR and ".so" not in posixpath.basename(file.path)
+        is_program = file.is_executable and ".so" not in posixpath.basename(file.path)
         if is_program or _is_source(file.path) or is_for_linking(file.path) or is_under(file.path, library.prefix):
             return False
         source, owner = self._sources([library.file, file.resolved])

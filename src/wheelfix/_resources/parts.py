@@ -16,7 +16,7 @@ from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.locations import Location, is_named_after
+from wheelfix._resources.locations import Location, is_named_after, project_name
 from wheelfix._runtime.paths import is_dir
 
 _BASES = ("lib", "lib64", "libexec", "share")
@@ -62,6 +62,17 @@ def namesakes(host: Host, library: Location, source: str | None) -> Iterator[str
         base, name = posixpath.split(folder)
         if base != library.prefix and is_named_after(name, library, source):
             yield folder
+
+
+def in_system_data(host: Host, binary: Binary) -> list[str]:
+    """List the folders that a library finds through GLib's XDG folders, under the name of a library that it needs.
+
+    Enchant's plugin for libhunspell finds the system's dictionaries so, also from a conda environment.
+    """
+    if binary.host_path is None or all(s.name != "g_get_system_data_dirs" for s in binary.elf.symbols.imports):
+        return []
+    names = {project_name(entry.name) for entry in binary.elf.needed}.intersection(host.listing("/usr/share"))
+    return [f"/usr/share/{name}" for name in sorted(names & strings_with(binary.host_path, names))]
 
 
 def mentioned(host: Host, file: str, paths: Sequence[str]) -> Iterator[str]:

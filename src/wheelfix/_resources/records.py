@@ -16,6 +16,8 @@ class ResourceKind(Enum):
 
     DATA = "data"
     PLUGINS = "plugins"
+    #: Data from another project's package, such as the dictionaries of a spelling checker.
+    BORROWED = "borrowed"
     #: A library that is loaded with dlopen from the opener's folder or search path.
     SIBLING = "sibling"
     #: The user's certificates, settings or extra plugins, which are looked for where their distribution keeps them.

@@ -49,14 +49,17 @@ def review_withheld(data: Resources, withheld: Iterable[Resource]) -> Iterator[F
     }
     if missing:
         first, *others = missing.values()
-        path = shlex.quote(first.path)
+        include, exclude = (
+            shlex.join(word for path in missing for word in (flag, path))
+            for flag in ("--include-data", "--exclude-data")
+        )
         yield error(
             Code.PRIVATE_DATA,
             f"{first.opener.label} opens {first.path}, which does not ship unasked: it is {first.reason}",
             file=first.path,
             library=first.opener.label,
             details=tuple(f"{other.opener.label} also opens {other.path}, which is {other.reason}" for other in others),
-            remedy=f"if it is for everyone, pass --include-data {path}; if it is not needed, --exclude-data {path}",
+            remedy=f"if it is for everyone, pass {include}; if it is not needed, {exclude}",
         )
 
 

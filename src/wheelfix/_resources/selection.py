@@ -223,6 +223,11 @@ class Selection:
             self.withheld.append(resource)
         elif resource.kind is ResourceKind.SIBLING:
             self._add_sibling(resource, weigh=weigh and self._costs.is_deep(resource.opener))
+        elif resource.kind is ResourceKind.BORROWED:
+            if self._costs.is_deep(resource.opener):
+                self.passed_over.append(optional(resource.path, resource.opener, "another project's package"))
+            else:
+                self._add_folder(resource, weigh=False)
         elif resource.kind is ResourceKind.EXTRAS:
             verdict = self._finder.judge(resource.opener, resource.path, is_own=True)
             # A plugin folder without plugins contains at most their settings.
