@@ -64,12 +64,19 @@ def test_a_folder_of_scripts_under_the_librarys_name_is_no_data(lab):
 
 @pytest.mark.parametrize(
     ("line", "is_needed"),
-    [("words ${datadir}/outer/words", True), ("words = /usr/share/outer", True), ("# /usr/share/outer", False)],
+    [
+        ("words ${datadir}/outer/words", True),
+        ("words = /usr/share/outer", True),
+        ("# /usr/share/outer", False),
+        ("catalog /usr/share/outer/theirs", False),
+    ],
 )
 def test_settings_that_are_the_only_way_to_a_librarys_data_are_a_refusal(lab, line, is_needed):
     root, library = lab.folder / "root", lab.library("libouter.so.1", READS % '"/etc/outerrc"')
-    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "etc/outerrc": line})
+    install_deb(lab, root, "libouter1", {"usr/lib/libouter.so.1": library, "etc/outerrc": line}, "1\nSource: outer")
     install_deb(lab, root, "outer-words", {"usr/share/outer/words": ""})
+    if "theirs" in line:
+        install_deb(lab, root, "stranger", {"usr/share/outer/theirs": ""})
     wheel = lab.wheel(lab.extension("outer()", library))
     if is_needed:
         lab.refuse_with("private-data", wheel, "--sysroot", root, hint=["--include-data /etc/outerrc"])

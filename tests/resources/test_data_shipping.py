@@ -256,12 +256,14 @@ def test_a_named_path_that_cannot_ship_is_refused(lab):
     assert shipped_data(lab.repair(wheel, "--include-data", folder)) == ["table"]
 
 
-def test_without_a_compiler_or_on_another_processor_it_is_refused(lab):
+def test_without_a_compiler_for_the_target_it_is_refused(lab):
     wheel, folder = with_data(lab)
     lab.refuse_with("cannot-redirect", wheel, *AUTO, env={"CC": "no-such-cc"}, naming=["no-such-cc"])
-    program = lab.compile("program", "int main(void) { return 0; }", cc="s390x-linux-gnu-gcc")
+    program = lab.compile(
+        "program", READS % f'"{folder}/table"' + "int main() { return outer(); }", cc="s390x-linux-gnu-gcc"
+    )
     other = lab.wheel({"pkg/program": program}, tag="py3-none-linux_s390x")
-    lab.refuse_with("cannot-redirect", other, "--include-data", folder, naming=["s390x"])
+    lab.refuse_with("cannot-redirect", other, "--include-data", folder, env={"CC": "gcc"}, naming=["s390x"])
 
 
 def test_musl(lab):

@@ -128,15 +128,16 @@ class Finder:
             # One file of data leads to the next, so a string that names a part of the folder does not limit it.
             if path in known or (known and not is_data):
                 continue
+            # Asking for a file's package is slow, so the cheap tests come first.
+            can_open = _opens_files(binary) if is_data else opens_libraries(binary.elf)
+            is_users = self.belongs_to_system(binary, path) or rules_for(binary).users_places(path, binary.elf.arch)
+            if is_users or not can_open:
+                continue
             # Debian keeps a package's maintenance scripts in such a folder.
             sample = [file.resolved for file in self._any_files(path) if not (is_data and file.is_executable)]
-            if not sample or not self._ownership.comes_with(library, sample):
-                continue
-            if isinstance(resource := self.judge(binary, path), Resource):
-                if resource.kind is ResourceKind.PLUGINS:
-                    yield from [resource] if opens_libraries(binary.elf) else ()
-                elif is_data:
-                    yield from [resource] if any(signature_of(s.name) for s in binary.elf.symbols.imports) else ()
+            resource = self.judge(binary, path) if sample and self._ownership.comes_with(library, sample) else None
+            if isinstance(resource, Resource) and (is_data or resource.kind is ResourceKind.PLUGINS):
+                yield resource
 
     def _through_settings(self, binary: Binary, library: Location, path: str, strings: Strings) -> list[Resource]:
         """If the library needs this file of settings to find its data, return both. The file cannot ship unasked."""
@@ -144,7 +145,9 @@ class Finder:
         if "/etc/" not in path or rules.users_places(path, binary.elf.arch) or self.belongs_to_system(binary, path):
             return []
         behind = data_behind(self.host, path, library, self._ownership.source(library), strings)
-        verdicts = (self.judge(binary, other, is_own=True) for other in behind)
+        samples = {other: [file.resolved for file in self._any_files(other)] for other in behind}
+        own = (other for other in behind if self._ownership.is_from_its_project(library, samples[other]))
+        verdicts = (self.judge(binary, other, is_own=True) for other in own)
         found = [self._withheld(binary, one) if isinstance(one, PrivatePath) else one for one in verdicts]
         data = [one for one in found if isinstance(one, Resource)]
         reason = f"configuration, which tells it where {data[0].path} is" if data else ""
@@ -335,6 +338,10 @@ def rules_for(binary: Binary) -> Rules:
 @cache
 def _rules(name: str, is_member: bool) -> Rules:
     return Rules(unhashed(posixpath.basename(name)), linked_statically=is_member)
+
+
+def _opens_files(binary: Binary) -> bool:
+    return any(signature_of(symbol.name) for symbol in binary.elf.symbols.imports)
 
 
 def _starts_programs(binary: Binary) -> bool:

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from wheelfix._loader.host import Host
@@ -56,11 +58,18 @@ def is_standard_folder(path: str, library: Location | None) -> bool:
 
 def is_named_after(name: str, library: Location, source: str | None) -> bool:
     """Tell whether a folder is named after the library or its source: qt5 after libQt5Core, or vips-modules."""
-    project = project_name(name)
-    stem = posixpath.basename(library.file).lower().removeprefix("lib")
-    return len(project) > 1 and (stem.startswith(project) or (source or "").removeprefix("lib").startswith(project))
+    return bool(named_after([name], library, source))
 
 
+def named_after(names: Sequence[str], library: Location, source: str | None) -> list[str]:
+    """Select the names for which `is_named_after` holds."""
+    stem, source = posixpath.basename(library.file).lower().removeprefix("lib"), (source or "").removeprefix("lib")
+    projects = zip(names, map(project_name, names), strict=True)
+    return [name for name, start in projects if len(start) > 1 and (stem.startswith(start) or source.startswith(start))]
+
+
+# Each library is compared with the same thousand names of /usr/lib and /usr/share.
+@cache
 def project_name(name: str) -> str:
     """Return what libfoo.so.1, libfoo_avx2.so and foo-1.2 have in common."""
     return re.split(r"[-_.]", name.lower().removeprefix("lib"))[0].rstrip("0123456789")

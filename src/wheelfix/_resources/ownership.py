@@ -44,10 +44,10 @@ class Ownership:
         source, *sample_sources = self._sources([library.file, *sample])
         parts = path[len(library.prefix) :].strip("/").split("/") if is_under(path, library.prefix) else []
         project = project_name(posixpath.basename(library.file))
-        bears_name = bool(project) and project in map(project_name, parts)
+        bears_name = any(name and name in map(project_name, parts) for name in (project, project_name(source or "")))
         if source:
             # Other sources add to a library's folder, as tesseract-lang and libdbi-drivers do.
-            ours = [other for other in sample_sources if other and f"{other}-".startswith(f"{source}-")]
+            ours = [other for other in sample_sources if _is_part_of(other, source)]
             return 2 * len(ours) >= len(sample) or (bears_name and any(sample_sources))
         if any(sample_sources) or not parts:
             return False
@@ -63,6 +63,12 @@ class Ownership:
             return not any(others)
         names = (one.name for one in others if one and one.source == ours.source)
         return any(n == ours.name or n.endswith("-data") or (n[:3], n[-7:]) == ("lib", "-common") for n in names)
+
+    def is_from_its_project(self, library: Location, sample: Sequence[str]) -> bool:
+        """Tell whether the library's own project installed or generated some of these files, and not a namesake."""
+        source, *others = self._sources([library.file, *sample])
+        is_installed = source is not None and any(_is_part_of(other, source) for other in others)
+        return is_installed or any(self._is_generated(library, file) for file in sample)
 
     def is_shared_data(self, library: Location, path: str, sample: Sequence[str]) -> bool:
         """Tell whether some package installed these files under share, for whichever library reads them."""
@@ -103,6 +109,11 @@ class Ownership:
 def is_for_linking(path: str) -> bool:
     """Recognise what only a build uses. Under share, a name such as units.a is plain data."""
     return path.endswith(".pc") or (path.endswith((".a", ".o")) and "/share/" not in path)
+
+
+def _is_part_of(source: str | None, project: str) -> bool:
+    """Tell whether a source package is the project's own, or adds to it as tesseract-lang does."""
+    return f"{source}-".startswith(f"{project}-") if source else False
 
 
 def _is_source(name: str) -> bool:

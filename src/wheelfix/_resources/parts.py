@@ -16,7 +16,7 @@ from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.locations import Location, is_named_after, project_name
+from wheelfix._resources.locations import Location, is_named_after, named_after, project_name
 from wheelfix._runtime.paths import is_dir
 
 _BASES = ("lib", "lib64", "libexec", "share")
@@ -96,9 +96,8 @@ def _candidates(host: Host, library: Location, source: str | None) -> Iterator[s
     bases = [library.folder, *(posixpath.join(library.prefix, name) for name in _BASES)]
     bases += [] if library.is_in_system else [library.prefix]
     for base in dict.fromkeys(bases):
-        for name in host.listing(base):
-            if ".so" in name or name in _BASES or (library.is_in_system and not is_named_after(name, library, source)):
-                continue
+        names = [name for name in host.listing(base) if ".so" not in name and name not in _BASES]
+        for name in named_after(names, library, source) if library.is_in_system else names:
             if _is_folder(host, folder := posixpath.join(base, name)) and not is_under(library.folder, folder):
                 yield folder
 
