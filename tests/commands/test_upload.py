@@ -107,6 +107,11 @@ def test_metadata_that_installers_take_and_pypi_rejects(lab, fields, named):
     assert_found(findings(wheel, pypi=True), "pypi-metadata", severity="error", naming=[named])
 
 
+@pytest.mark.parametrize(("version", "expected"), [("2.5", set()), ("2.6", {"pypi-metadata"})])
+def test_pypi_has_its_own_list_of_metadata_versions(lab, version, expected):
+    assert errors(with_metadata(lab, HEAD.replace("2.4", version)), pypi=True) == expected
+
+
 def test_rich_metadata_passes_in_silence_as_it_passes_twine(lab):
     fields = (
         "License-Expression: MIT\nLicense-File: docs/LICENSE\nClassifier: Typing :: Typed\nRequires-Dist: a>=1\n"
@@ -202,7 +207,19 @@ def streamed(wheel):
     wheel.write_bytes(subprocess.run([sys.executable, "-c", code, wheel], capture_output=True, check=True).stdout)
 
 
+def with_a_wrong_count(wheel):
+    data = wheel.read_bytes()
+    wheel.write_bytes(data[:-14] + b"\0\0" + data[-12:])
+
+
+def with_a_header_as_comment(wheel):
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.comment = b"PK\3\4"
+
+
 FORMS = {
+    "a wrong count": with_a_wrong_count,
+    "a header as the comment": with_a_header_as_comment,
     "a blank line in RECORD": in_record(lambda data: data + b"\n"),
     "a BOM in RECORD": in_record(lambda data: b"\xef\xbb\xbf" + data),
     "a folder in RECORD": in_record(lambda data: data + b"pkg/,,\n"),

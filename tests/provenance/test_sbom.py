@@ -74,6 +74,12 @@ def test_with_a_package_it_is_valid_and_the_same_from_any_folder(lab):
     assert lab.repair(wheel, "--sysroot", "elsewhere", "-j1").read_bytes() == first.read_bytes()
 
 
+def test_the_serial_number_follows_the_content(lab):
+    wheel = lab.wheel(lab.chain())
+    first, again = (sbom(lab.repair(wheel))["serialNumber"] for _ in range(2))
+    assert first == again != sbom(lab.repair(wheel, "--exclude", "libinner.so.2"))["serialNumber"]
+
+
 def test_it_holds_no_build_path(lab):
     by_path = [lab.compile(f"lib/lib{name}.so", "", "-shared") for name in ("copied", "left")]
     plugin = lab.library("lib/libplugin.so")

@@ -1,6 +1,7 @@
 """Write the CycloneDX SBOM: what was vendored, and what was left out on purpose."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -105,6 +106,8 @@ def render_sbom(
         "components": [*kept, *map(_component, shipped)],
         "dependencies": [{"ref": ref, "dependsOn": sorted(edges[ref])} for ref in sorted(edges)],
     }
+    # GitHub's attestation action requires a serial number. One made from the content keeps the wheel reproducible.
+    document["serialNumber"] = uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(document)).urn
     return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 

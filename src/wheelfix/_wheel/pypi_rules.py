@@ -20,6 +20,7 @@ from wheelfix._wheel.zipread import OVERFLOW, UNICODE_PATH, ZIP64, LocalHeader, 
 
 CONTROL_CHARACTERS = "control characters in a name"
 _HEADER_DISAGREES = "a header that disagrees with the zip's directory"
+_SIGNATURE = re.compile(rb"PK(\x01\x02|\x03\x04|\x05\x06|\x06[\x06\x07]|\x07\x08)")
 _CONTROL = re.compile(rb"[\0-\x1f\x7f]")
 
 
@@ -64,6 +65,10 @@ def _zip_violations(reader: ZipReader) -> Iterator[tuple[str, str]]:
     yield from (("a name that appears twice", os.fsdecode(name)) for name, number in counts.items() if number > 1)
     if position not in (None, reader.directory_offset) or reader.trailing_bytes:
         yield "stray bytes around the zip's directory", ""
+    if not reader.counts_agree:
+        yield "an end record with two different counts of members", ""
+    if _SIGNATURE.search(reader.comment):
+        yield "an archive comment that could be read as a zip header", ""
     yield from (("a comment on a member", entry.name) for entry in reader.entries if entry.has_comment)
 
 

@@ -81,6 +81,8 @@ class ZipReader:
         self.renamed: set[int] = set()
         #: The members read so far whose local header differs from the central directory in CRC or size.
         self.stale_headers: set[str] = set()
+        #: The archive's comment, and whether its end record counts as many entries on this disk as in all.
+        self.comment, self.counts_agree = b"", True
         start, size, prefix_size = self._find_directory()
         self.directory_offset, self.trailing_bytes = start, self._outside
         self.entries = list(self._read_directory(self.read_at(start, size), prefix_size))
@@ -148,7 +150,8 @@ class ZipReader:
             if self.read_at(0, min(2, self.size)) == b"PK":
                 raise ZipError("is cut short: the zip's directory is missing from its end")
             raise ZipError("is not a zip file" if self.size else "is empty")
-        _, disk, _, _, number, size, start, comment_size = END.unpack_from(tail, at)
+        _, disk, _, on_this_disk, number, size, start, comment_size = END.unpack_from(tail, at)
+        self.comment, self.counts_agree = tail[at + END.size :][:comment_size], on_this_disk == number
         self._outside = max(0, length - at - END.size - comment_size)
         end = self.size - length + at
         if end >= LOCATOR_64.size + END_64.size and self.read_at(end - LOCATOR_64.size, 4) == b"PK\6\7":

@@ -35,10 +35,11 @@ _PLATFORM = re.compile(
 )
 #: PyPI keeps METADATA in a file of the wheel's name plus ".metadata".
 _LONGEST_NAME = 255 - len(".metadata")
-_SUMMARY_LENGTH, _URL_LABEL_LENGTH = 512, 32
+_SUMMARY_LENGTH, _URL_LABEL_LENGTH, _VERSION_LENGTH = 512, 32, 128
 _BEFORE_LICENCE_FILES = ("1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "2.3")
-#: PyPI accepts this metadata version, which the oldest `packaging` that wheelfix works with does not know.
+#: The newest metadata version that PyPI accepts. A newer `packaging` knows later ones, and an older one not this.
 _NEWEST_VERSION = "2.5"
+_ACCEPTED_VERSIONS = ("1.0", "1.1", "1.2", "2.1", "2.2", "2.3", "2.4", _NEWEST_VERSION)
 _ATOM, _DOMAIN_LABEL = r"[^\s@.\"(),:;<>\[\\\]]+", r"[^\W_](?:(?:[^\W_]|-){0,61}[^\W_])?"
 _EMAIL_ADDRESS = re.compile(rf"{_ATOM}(\.{_ATOM})*@({_DOMAIN_LABEL}\.)+{_DOMAIN_LABEL}(?<!\d)")
 _RESERVED_DOMAINS = (".arpa", ".invalid", ".local", ".localhost", ".onion", ".test")
@@ -92,6 +93,8 @@ def _name_errors(wheel: Wheel, rewrite_remedy: str) -> Iterator[Finding]:
         )
     if "+" in name.version:
         yield rejection(f"the local version {name.version}", "build a release whose version has no + part")
+    if len(name.version) > _VERSION_LENGTH:
+        yield rejection(f"a version of over {_VERSION_LENGTH} characters", "build a release with a shorter version")
     if name.variant:
         yield rejection(f"variant wheels, such as this one for {name.variant}", "use an index that takes variants")
     if len(filename) > _LONGEST_NAME:
@@ -163,6 +166,8 @@ def _core_metadata_problems(raw: RawMetadata) -> list[str]:
 
 
 def _pypi_field_problems(raw: RawMetadata) -> Iterator[str]:
+    if (version := raw.get("metadata_version")) and version not in _ACCEPTED_VERSIONS:
+        yield f"Metadata-Version {version} is not among those that it accepts: {', '.join(_ACCEPTED_VERSIONS)}"
     if len(raw.get("summary", "")) > _SUMMARY_LENGTH:
         yield f"Summary has over {_SUMMARY_LENGTH} characters"
     if raw.get("license") and raw.get("license_expression"):
