@@ -127,8 +127,7 @@ class Code(str, Enum):
         "A library with a `.hmac` or `.chk` file is copied or patched, and may abort in FIPS mode"
     )
     CLUSTER_LIBRARY = "cluster-library", "W", (
-        "A vendored MPI or fabric library will not match the cluster, and Open MPI cannot start at all. `--exclude`"
-        " it"
+        "A vendored MPI or fabric library will not match the cluster. `--exclude` it"
     )
     DATA_PATH = "data-path", "", (
         "Never reported, since a library's [data](../guides/data.md) ships. `--ignore` and `--fail-on` accept it"
@@ -171,7 +170,9 @@ class Code(str, Enum):
     )
     CANNOT_VENDOR = "cannot-vendor", "E", "A copy of the library cannot work, as with Open MPI and libjvm"
     DEFERS_TO_SYSTEM = "defers-to-system", "N", "The user's own library is used where there is one, else the copy"
-    OPENED_BY_NAME = "opened-by-name", "N", "Code opens a vendored library by its old name, and gets the same copy"
+    OPENED_BY_NAME = "opened-by-name", "N,W", (
+        "Code opens a vendored library by its old name, and gets the same copy. A warning where it cannot be parsed"
+    )
     BUILD_PATH_IN_TEXT = "build-path-in-text", "W", "A CMake or pkg-config file holds a vendored library's build path"
 
     # The tag
@@ -256,7 +257,8 @@ class Code(str, Enum):
     BAD_SEARCH_PATH = "bad-search-path", "E", "No search path can lead a file to the right library"
     CANNOT_PATCH = "cannot-patch", "E", (
         "A file cannot be changed safely, as when it has no section headers, is a program with an appended payload,"
-        " or [reads a dynamic section that must move](editing.md#what-an-edited-file-keeps)"
+        " [reads a dynamic section that must move](editing.md#what-an-edited-file-keeps), or is Python that only a"
+        " newer Python can parse"
     )
     WOULD_REPLACE_INPUT = "would-replace-input", "E", "The output would replace an input with other bytes"
     OUTPUT_COLLISION = "output-collision", "E,W", (

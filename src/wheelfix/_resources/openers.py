@@ -21,6 +21,8 @@ def opened_by_name(
     renamed -= {edge.target for edge in graph.included}
     libraries = [binary for binary in shipped if binary.key in renamed]
     keys = {name: library.key for library in libraries for name in (library.elf.soname, library.label)}
+    # The start of a name, as in "libfoo.so.%d". The redirector then maps the whole name, as it does every old one.
+    keys |= {library.label.partition(".so")[0] + ".so.": library.key for library in libraries}
     folders = dict.fromkeys(posixpath.dirname(library.key[len(host.root) :]) for library in libraries)
     for binary in shipped if libraries else ():
         for name in strings(binary).libraries:

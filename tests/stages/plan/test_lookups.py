@@ -130,6 +130,20 @@ def test_a_file_that_cannot_be_parsed_matters_only_where_a_newer_python_may_run_
     assert not lab.found(file="pkg/b.py")
 
 
+def test_c_code_that_adds_the_version_at_run_time_gets_the_copy(lab):
+    library = lab.library("lib/libjit.so.11", COUNTER)
+    prelude = """#include <dlfcn.h>
+        int count(void);
+        int opened(void) {
+            char name[99];
+            sprintf(name, "libjit.so.%d", 10 + count());
+            void *jit = dlopen(name, RTLD_NOW);
+            return jit ? ((int (*)(void))dlsym(jit, "count"))() : -1;
+        }"""
+    module = lab.extension("opened()", library, runpath(library.parent), prelude=prelude)
+    assert lab.answer(lab.repair(lab.wheel(module))) == "2"
+
+
 def test_an_included_library_is_found_by_its_bare_name(lab):
     library = lab.library("lib/libjit.so.11", COUNTER)
     wheel = lab.wheel({"pkg/__init__.py": OPENERS["found"]}, tag="py3-none-any", pure=True)
