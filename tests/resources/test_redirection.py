@@ -1,5 +1,6 @@
 """What a repair redirects, what it refuses, and what the redirector survives. test_redirector.py has each wrapper."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -29,6 +30,19 @@ def test_show_needs_no_compiler_and_agrees_with_the_repair(lab):
     shown, repaired = lab.report("show", wheel, env=NO_COMPILER), lab.report("repair", wheel)
     assert (shown["status"], shown["tag"], shown["data"]) == ("repairable", repaired["tag"], repaired["data"])
     assert len(shown["added"]) == len(repaired["added"])
+
+
+def test_a_compiled_file_never_looks_older_than_its_source(lab):
+    folder = write(lab.build / "share/outer", {"a.compiled": "", "a.source": ""})
+    source = f"""#include <sys/stat.h>
+        int outer(void) {{
+            struct stat compiled, source;
+            if (stat("{folder}/a.compiled", &compiled) || stat("{folder}/a.source", &source)) return -1;
+            return compiled.st_mtime >= source.st_mtime; }}"""
+    library = lab.library("lib/libouter.so.1", source)
+    lab.deploy(lab.repair(lab.wheel(lab.extension("outer()", library, runpath(library.parent)))))
+    os.utime(next(lab.platlib.rglob("a.compiled")), (0, 0))
+    assert lab.python() == "1"
 
 
 def test_without_a_compiler_the_refusal_names_the_path_and_both_ways_on(lab):

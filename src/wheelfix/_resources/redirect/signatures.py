@@ -35,9 +35,11 @@ _BY_SIGNATURE = {
     Signature(detail="STDIO_MODE"): "fopen fopen64 freopen freopen64 gzopen gzopen64",
     Signature(detail="ALWAYS"): "creat creat64 truncate truncate64",
     Signature(detail="ACCESS_MODE"): "access eaccess euidaccess",
-    Signature(): """stat stat64 __stat64_time64 __stat_time64 lstat lstat64 __lstat64_time64 __lstat_time64
-        statfs statfs64 statvfs statvfs64 pathconf chdir readlink __readlink_chk""",
-    Signature(position=1): "__xstat __xstat64 __lxstat __lxstat64 bindtextdomain",
+    Signature(call="call_stat"): """stat stat64 __stat64_time64 __stat_time64
+        lstat lstat64 __lstat64_time64 __lstat_time64""",
+    Signature(call="call_stat", position=1): "__xstat __xstat64 __lxstat __lxstat64",
+    Signature(): "statfs statfs64 statvfs statvfs64 pathconf chdir readlink __readlink_chk",
+    Signature(position=1): "bindtextdomain",
     Signature(call="call_realpath", detail="1"): "realpath __realpath_chk",
     Signature(call="call_realpath", detail="0"): "canonicalize_file_name",
     _at(1, "OPEN_FLAGS"): "openat openat64 __openat_2 __openat64_2",

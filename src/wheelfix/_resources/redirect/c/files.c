@@ -1,6 +1,8 @@
 /* The wrappers of calls on one file: swap the path, and call the real function. They are as safe in a signal handler
    as the real function is. */
 
+#include <sys/stat.h>
+
 /* How a call shows that it would write. All but the first two look at the argument after the path. */
 enum writes { NEVER, ALWAYS, OPEN_FLAGS, ACCESS_MODE, STDIO_MODE, STREAM_MODE };
 
@@ -56,6 +58,29 @@ SHARED long call_with_path(function *real, long *arguments, int position, enum w
     if ((path = substitute(path, buffer, writes, arguments[position + 1])))
         arguments[position] = (long)path;
     return finish(pass_on(real, arguments), path);
+}
+
+/* All shipped files have one time, that of the installation. Installers date each file as they write it, so a compiled
+   file could look older than its source, and Guile then compiles its whole library again. The layout of `struct stat`
+   is the same for all these functions only on a 64-bit processor. */
+SHARED long call_stat(function *real, long *arguments, int position, int unused)
+{
+    (void)unused;
+    const char *path = (const char *)arguments[position];
+    size_t room = room_for(path, FILES);
+    char buffer[room + 1];
+    enum place place = room ? redirect(path, FILES, buffer) : UNCHANGED;
+    if (place != UNCHANGED)
+        arguments[position] = (long)buffer;
+    long result = pass_on(real, arguments);
+    if (sizeof(long) == 8 && place == IN_WHEEL && !(int)result) {
+        struct stat *status = (struct stat *)arguments[position + 1], installed;
+        arguments[position] = (long)own_folder;
+        arguments[position + 1] = (long)&installed;
+        if (!(int)pass_on(real, arguments))
+            status->st_mtim = installed.st_mtim;
+    }
+    return result;
 }
 
 /* A shipped path resolves to itself, since the copy's own path would lead past the user's files in that folder. */

@@ -29,6 +29,8 @@ static char table_text[TABLE_SIZE] = TABLE_TEXT;
 /* The rows for LIBRARIES run on into those for FILES. */
 static struct row *rows[2];
 static size_t longest_target;
+/* The real folder of this library. */
+static const char *own_folder;
 
 /* Copy an absolute path without its "//", "." and "..". It never grows. Symlinks are not followed, since the folders
    of the build machine are not there to look at. A slash at the end stays, because it asks for a folder. */
@@ -189,8 +191,7 @@ __attribute__((constructor)) static void load_table(void)
         if (folder && is_moved)
             *strrchr(folder, '/') = 0;
         if (folder)
-            parse(text, folder, as_loaded);
-        free(folder);
+            parse(text, own_folder = folder, as_loaded);
     }
     errno = before;
 }
