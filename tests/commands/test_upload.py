@@ -90,7 +90,6 @@ def test_a_local_version_is_rejected(lab):
         ("Classifier: Natural Language :: Ukranian\n", "deprecated"),
         ("Requires-Dist: a @ https://example.org/a.whl\n", "example.org"),
         ("Provides-Dist: a b\n", "a b"),
-        ("Requires-Python: >=3.6.*\n", "3.6.*"),
         ("Author-email: Some One <nobody>\n", "nobody"),
         ("Maintainer-email: root@build.local\n", "build.local"),
         ("Home-page: example.org\n", "example.org"),
@@ -155,7 +154,8 @@ def installs(lab, wheel):
 @pytest.mark.parametrize(
     ("metadata", "installable"),
     [
-        (HEAD.replace("pkg", "PKG").replace("1.0", "1.0.0") + "Requires-Python: >=3.6.*\n", True),
+        (HEAD.replace("pkg", "PKG").replace("1.0", "1.0.0") + "Requires-Python: >=3.6,\n", True),
+        (HEAD + "Requires-Python: >=3.6.*\n", False),
         (HEAD.replace("pkg", "other"), False),
         (HEAD.replace("1.0", "2.0"), False),
         (HEAD.replace("1.0", "1.0+cpu"), False),

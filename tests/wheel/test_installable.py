@@ -25,11 +25,11 @@ def count_accepting_installers(lab, wheel):
 @pytest.mark.parametrize(
     ("member", "text", "severity"),
     [
-        (METADATA, HEAD + "Requires-Dist: a; os_name in 'nt,java'\nRequires-Python: >='3.6'\n", None),
+        (METADATA, HEAD + "Requires-Dist: a; os_name in 'nt,java'\nRequires-Python: >=3.6,\n", None),
         (METADATA, HEAD + "stray text\nRequires-Dist: ((\n", None),
         (METADATA, HEAD.replace("1.0", "2.0"), "warning"),
-        (METADATA, HEAD + "Requires-Dist: a>=1.*,!=3.0*; extra == 'x'\n", "warning"),
-        (METADATA, HEAD + "Requires-Dist: a>=1<2; extra == 'x'\n", "warning"),
+        (METADATA, HEAD + "Requires-Dist: a>=1.*,!=3.0*; extra == 'x'\n", "error"),
+        (METADATA, HEAD + "Requires-Dist: a>=1<2; extra == 'x'\n", "error"),
         (METADATA, HEAD + "Requires-Python: >=3.6 <4\n", "warning"),
         (METADATA, HEAD + "Requires-Dist: a (>=1.0.*.x; extra == 'x'\n", "error"),
         (METADATA, HEAD.replace("pkg", "other"), "error"),

@@ -283,8 +283,8 @@ class Code(str, Enum):
     )
     COPIED_ACROSS_SCHEMES = "copied-across-schemes", "N", "A library ships in two schemes"
     INPUT_MOVED = "input-moved", "N", "An input that its output replaces was moved to a subfolder"
-    OUTRANKED_OUTPUT = "outranked-output", "W", "An installer would take the input, which lies beside its output"
-    PUBLISHED_WHEEL = "published-wheel", "N", "A wheel in a folder has a portable tag, so it is copied unchanged"
+    OUTRANKED_OUTPUT = "outranked-output", "W", "An installer would take another wheel in the output's folder"
+    PUBLISHED_WHEEL = "published-wheel", "N", "What became of a wheel that came in a folder with a portable tag"
     SDIST_SKIPPED = "sdist-skipped", "N", "`check --pypi` does not check a source distribution"
 
     # check, doctor and lddtree

@@ -133,8 +133,9 @@ class Finder:
             is_users = self.belongs_to_system(binary, path) or rules_for(binary).users_places(path, binary.elf.arch)
             if is_users or not can_open:
                 continue
-            # Debian keeps a package's maintenance scripts in such a folder.
-            sample = [file.resolved for file in self._any_files(path) if not (is_data and file.is_executable)]
+            # Debian keeps maintenance scripts in such a folder, and libstdc++ its pretty-printers for gdb.
+            files = self._any_files(path)
+            sample = [f.resolved for f in files if not (is_data and (f.is_executable or f.path.endswith(".py")))]
             resource = self.judge(binary, path) if sample and self._ownership.comes_with(library, sample) else None
             if isinstance(resource, Resource) and (is_data or resource.kind is ResourceKind.PLUGINS):
                 yield resource

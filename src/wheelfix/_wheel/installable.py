@@ -20,15 +20,6 @@ if TYPE_CHECKING:
 
 SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _REMEDY = "correct the project's metadata, and build the wheel again"
-#: The invalid version specifiers that uv accepts, each as a pattern and its correction.
-_UV_FIXUPS = (
-    (r"""["']""", ""),
-    (r"(?<=\d)(?=[<>=~!])(?![~!]\d)", ","),
-    (r"!=~", "!="),
-    (r"(?<=\d)\.?\*", ""),
-    (r">dev", ">0.dev0"),
-    (r"(\d(?:a|b|rc)\d+)\.0", r"\1"),
-)
 _OBJECT_REFERENCE = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
 
 
@@ -96,22 +87,12 @@ def _encoding_problems(wheel: "Wheel") -> Iterator[_Problem]:
 def _requirement_problems(wheel: "Wheel") -> Iterator[_Problem]:
     for line in values(wheel.metadata, "Requires-Python"):
         try:
-            SpecifierSet(_apply_uv_fixups(line))
+            SpecifierSet(line)
         except InvalidSpecifier:
             yield _Problem(f"has Requires-Python: {line}, which is no version specifier", both_refuse=False)
     for line in values(wheel.metadata, "Requires-Dist"):
         if not parse_requirement(line):
-            text = f"has Requires-Dist: {line}, which is no valid requirement"
-            yield _Problem(text, both_refuse=not parse_requirement(_apply_uv_fixups(line)))
-
-
-def _apply_uv_fixups(line: str) -> str:
-    """Correct the version specifiers in a line as uv does. A name or marker is left as it is."""
-    name_and_versions, semicolon, marker = line.partition(";")
-    name, versions = re.split(r"(?![\w.\s-])", name_and_versions, maxsplit=1)
-    for pattern, correction in _UV_FIXUPS:
-        versions = re.sub(pattern, correction, versions)
-    return name + versions + semicolon + marker
+            yield _Problem(f"has Requires-Dist: {line}, which is no valid requirement", both_refuse=True)
 
 
 def _entry_point_problems(wheel: "Wheel") -> Iterator[_Problem]:
