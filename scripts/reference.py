@@ -6,8 +6,8 @@ import json
 import sys
 from pathlib import Path
 
-from wheelfix._frontend.cli.arguments import opposite
-from wheelfix._frontend.settings import HOOK_SPECS, OUTPUT_SPECS
+from wheelfix._frontend.cli.arguments import GROUPS, opposite
+from wheelfix._frontend.settings import ALL_SPECS, HOOK_SPECS, OUTPUT_SPECS
 from wheelfix._model.codes import Code
 from wheelfix._model.options import COMMANDS, KINDS, SPECS, Options, Spec, flag
 
@@ -21,17 +21,10 @@ An option has one name: `--only-plat` on the command line, `only-plat` in [`[too
 `only_plat` in the [API](api.md). Where the value is a list, repeat the flag. A `PATTERN` is a shell-style
 wildcard, such as `'libcuda*'`. A switch has an opposite that undoes a setting: `{strip}`, `{tags}`.
 
-## Work
-
-{work}
-
-## Output
-
-These are not in the API.
-
-{output}
+{groups}
 
 `--config FILE` reads the settings from that file. `-V` prints the version, and `-h` a command's options.
+The API has none of these three, nor {output}.
 
 ## Build hooks
 
@@ -102,8 +95,11 @@ def options_page() -> str:
     return OPTIONS_PAGE.format(
         strip=opposite("strip"),
         tags=opposite("no_update_tags"),
-        work=table(heading, [row(*item) for item in SPECS.items()]),
-        output=table(heading, [row(*item) for item in OUTPUT_SPECS.items()]),
+        groups="\n\n".join(
+            f"## {title.capitalize()}\n\n{table(heading, [row(name, ALL_SPECS[name]) for name in names.split()])}"
+            for title, names in GROUPS.items()
+        ),
+        output=", ".join(f"`{flag(name)}`" for name in OUTPUT_SPECS),
         hooks=table(["Setting", "Meaning", "Value"], hooks),
         variables=table(["Variable", "Stands for"], variables),
     )

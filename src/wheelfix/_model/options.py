@@ -92,8 +92,7 @@ class Options:
         (),
         "paths",
         _PLAN,
-        "ship this besides the libraries' own data and plugins, which ship by default; auto adds their optional "
-        "plugins, and none ships only what is named",
+        "also ship this file or folder; auto adds optional plugins, and none drops the data that ships by default",
         "PATH",
     )
     exclude_data: Sequence[str] = _option((), "texts", _PLAN, "leave out the data and plugins that match", "PATTERN")
@@ -101,7 +100,9 @@ class Options:
     vendor: Sequence[str] = _option(
         (), "texts", _PLAN, "copy these although the system or another distribution has them", "PATTERN"
     )
-    keep_name: Sequence[str] = _option((), "texts", _PLAN, "vendor these under their own names", "PATTERN")
+    keep_name: Sequence[str] = _option(
+        (), "texts", _PLAN, "vendor these under their own names, with public symbols", "PATTERN"
+    )
     deny: Sequence[str] = _option((), "texts", _WHEELS, "fail if one of these libraries is needed", "PATTERN")
     provided_by: Sequence[str] = _option(
         (),
