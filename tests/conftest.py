@@ -13,10 +13,31 @@ from wheelfix._runtime.runtime import Runtime
 
 pytest.register_assert_rewrite("support")
 
-from support.lab import CP, Lab  # noqa: E402
+from support.lab import CP, PROJECT, Lab  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+#: The files of `-m quick`. They need no network, no tool but gcc and binutils, and only the `quick` dependency group.
+QUICK = """
+    commands/test_repair commands/test_show frontend/test_api frontend/test_help frontend/test_text loader/test_ldcache
+    project/test_docs project/test_format_1 resources/test_data_defaults runtime/test_files runtime/test_process
+    runtime/test_workers stages/judge/test_verdict stages/plan/test_lookups stages/plan/test_manifest wheel/test_pieces
+    wheel/test_zip
+"""
+QUICK_FILES = {(PROJECT / f"tests/{name}.py").resolve(strict=True) for name in QUICK.split()}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Under `-m quick`, do not import the other files: some need packages that a free-threaded Python lacks."""
+    is_other = collection_path.name.startswith("test_") and collection_path.resolve() not in QUICK_FILES
+    return True if is_other and config.option.markexpr == "quick" else None
+
+
+def pytest_itemcollected(item):
+    # What is cached is downloaded the first time.
+    if item.path.resolve() in QUICK_FILES and "cached" not in item.fixturenames:
+        item.add_marker("quick")
 
 
 @pytest.fixture

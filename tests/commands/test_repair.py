@@ -6,9 +6,9 @@ import zipfile
 import pytest
 
 from support.lab import (
-    CP,
     INFO,
     MODULE,
+    PYTHON_TAGS,
     SUFFIX,
     contents,
     dynamic,
@@ -51,7 +51,9 @@ def test_the_result_works_in_a_bare_old_root(lab, old_root, glibc):
 def test_the_name_and_wheel_file_carry_the_tag_and_its_alias(lab):
     repaired = lab.repair(lab.wheel(lab.chain()))
     assert platforms(repaired) == OLDEST
-    assert re.findall("Tag: (.*)", contents(repaired)[f"{INFO}/WHEEL"].decode()) == [f"{CP}-{CP}-{p}" for p in OLDEST]
+    assert re.findall("Tag: (.*)", contents(repaired)[f"{INFO}/WHEEL"].decode()) == [
+        f"{PYTHON_TAGS}-{p}" for p in OLDEST
+    ]
     lab.assert_said("libouter.so.1 and 1 library that it needs", "manylinux_2_5_x86_64", repaired)
 
 
@@ -307,7 +309,7 @@ class TestAuditwheelCommandLines:
             assert repaired.name == wheel.name and len(vendored(repaired)) == 2
 
     def test_no_update_tags_never_keeps_a_false_tag(self, lab):
-        wheel = lab.wheel(lab.referring_to("statx"), tag=f"{CP}-{CP}-manylinux1_x86_64")
+        wheel = lab.wheel(lab.referring_to("statx"), tag=f"{PYTHON_TAGS}-manylinux1_x86_64")
         lab.refuse_with("tag-out-of-reach", wheel, "--no-update-tags", naming=["--no-update-tags"])
         lab.assert_found("too-new-version", file=MODULE, symbols=["statx"])
 

@@ -9,7 +9,10 @@ from wheelfix._model.codes import Code
 from support.lab import PROJECT
 
 SOURCE = PROJECT / "src/wheelfix"
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [
+    *(PROJECT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")),
+    *sorted((PROJECT / "docs").rglob("*.md")),
+]
 
 
 def nodes():

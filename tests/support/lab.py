@@ -24,6 +24,8 @@ PROJECT = Path(__file__).parents[2]
 WHEELFIX = [sys.executable, "-m", "wheelfix"]
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 CP = f"cp{sys.version_info.major}{sys.version_info.minor}"
+#: The Python and ABI tags of this interpreter, which may be free-threaded.
+PYTHON_TAGS = f"{CP}-{CP}{sys.abiflags}"
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 MODULE = f"pkg/native{SUFFIX}"
 INFO = "pkg-1.0.dist-info"
@@ -195,7 +197,7 @@ class Lab:
         tool = self.compile("tool", "int outer(void); int main(void) { return outer(); }", outer, runpath(outer.parent))
         return {"pkg/__init__.py": "", MODULE: module, "pkg/tool": tool}
 
-    def wheel(self, files, name="pkg", tag=f"{CP}-{CP}-linux_x86_64", pure=False, metadata="", folder="in"):
+    def wheel(self, files, name="pkg", tag=f"{PYTHON_TAGS}-linux_x86_64", pure=False, metadata="", folder="in"):
         """`files` maps member names to paths, bytes or text. A path alone is the package's module."""
         if isinstance(files, Path):
             files = {f"{name}/__init__.py": "", f"{name}/native{SUFFIX}": files}
