@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from wheelfix._loader.host import Host
-from wheelfix._provenance.licences import read_licence_texts
+from wheelfix._provenance.licences import LicenceReader
 from wheelfix._provenance.package import Package
 from wheelfix._provenance.privacy import LibraryInstallation, Privacy
 from wheelfix._provenance.secrets import private_by_content, secret_by_content, secret_by_name
@@ -220,7 +220,7 @@ def test_every_copyright_file_of_this_machine_may_ship():
     need("dpkg")
     texts = sorted({os.path.realpath(path) for path in Path("/usr/share/doc").glob("lib*/copyright") if path.exists()})
     package, host = Package("all", "1", "pkg:deb/all", texts=tuple(texts)), Host()
-    found = read_licence_texts(package, os.path.realpath("/bin/sh"), host, Privacy(host, os.environ))
+    found = LicenceReader(host, Privacy(host, os.environ)).read(package, os.path.realpath("/bin/sh"))
     assert ([text.source for text in found.own], found.passed_over) == (texts, ())
 
 

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -50,10 +50,11 @@ class Database:
         #: The owners found so far, spelt NAME or NAME:ARCH.
         self._packages: dict[str, Package | None] = {}
         self._paragraphs = cache(_paragraphs)
+        self._file_list = cache(lambda package: read_if_present(f"{self._info}/{package}.list") + b"\n")
 
     def owners(self, paths: Sequence[str], related: Iterable[str] = ()) -> dict[str, Package]:
         """Map each path that a dpkg package owns to that package. Packages named like `related` are searched early."""
-        found = self._search(self._info, paths, related) if self._info else {}
+        found = self._search(paths, related) if self._info else {}
         found = {
             path: one for path, one in found.items() if not _is_overwritten(self._host, f"{self._info}/{one}", path)
         }
@@ -65,9 +66,9 @@ class Database:
             if (package := self._packages[owner])
         }
 
-    def _search(self, info: str, paths: Sequence[str], related: Iterable[str]) -> dict[str, str]:
+    def _search(self, paths: Sequence[str], related: Iterable[str]) -> dict[str, str]:
         """Read the file lists, the likeliest first, until each path has its owner."""
-        search = _OwnerSearch(self._host, info, paths)
+        search = _OwnerSearch(self._host, self._file_list, paths)
         for path in paths:
             search.read(_likely_packages(path), [os.fsencode(os.path.basename(path))])
         lists = self._lists if search.wanted else []
@@ -76,8 +77,9 @@ class Database:
             named_after = path if name.startswith(b"lib") else os.path.dirname(path)
             at = bisect_left(lists, _stem(os.path.basename(named_after)))
             search.read([*lists[at : at + 1], *lists[max(at - 3, 0) : at][::-1], *lists[at + 1 : at + 6]], [name])
-        # Data and plugins are mostly in their library's package, or in one that is named after it.
-        related_starts = {owner[:_COMMON_PREFIX_LENGTH] for owner in (*related, *search.found.values())}
+        # Data and plugins are mostly in a package that is named after their library's, or after a part of their path.
+        parts = (part for path, *_ in search.wanted.values() for part in path.split("/"))
+        related_starts = {name[:_COMMON_PREFIX_LENGTH] for name in (*related, *search.found.values(), *parts)}
         rest = sorted(lists, key=lambda one: (one[:_COMMON_PREFIX_LENGTH] not in related_starts, "lib" not in one))
         search.read(rest, list(search.wanted))
         return search.found
@@ -129,8 +131,8 @@ def with_licences(package: Package, library: str, paragraphs: Sequence[Paragraph
 class _OwnerSearch:
     """A search of dpkg's file lists for the package, spelt NAME or NAME:ARCH, that owns each path."""
 
-    def __init__(self, host: Host, info: str, paths: Sequence[str]) -> None:
-        self._host, self._info = host, info
+    def __init__(self, host: Host, file_list: Callable[[str], bytes], paths: Sequence[str]) -> None:
+        self._host, self._file_list = host, file_list
         self.found: dict[str, str] = {}
         self.wanted: dict[bytes, list[str]] = {}
         for path in paths:
@@ -145,8 +147,8 @@ class _OwnerSearch:
             names = [name for name in names if name in self.wanted]
             if not names:
                 return
-            data = read_if_present(f"{self._info}/{package}.list")
-            if len(names) > _FEW_NAMES or any(name in data for name in names):
+            data = self._file_list(package)
+            if len(names) > _FEW_NAMES or any(b"/%b\n" % name in data for name in names):
                 for line in data.split(b"\n"):
                     if (name := line.rpartition(b"/")[2]) in self.wanted:
                         self._claim(package, os.fsdecode(line), name)

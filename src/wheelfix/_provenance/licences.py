@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,29 +46,39 @@ class LicenceTexts(NamedTuple):
     passed_over: tuple[SkippedPath, ...] = ()
 
 
-def read_licence_texts(package: Package, library: str | None, host: Host, privacy: Privacy) -> LicenceTexts:
-    """Read a package's licence files, and the common licences that they refer to.
+class LicenceReader:
+    """Reads packages' licence files. Many packages share a text, which is searched for secrets only once."""
 
-    `library` is one of the package's files on disk, or None where the package is part of wheelfix.
-    """
-    if library is None:
-        return LicenceTexts(tuple(LicenceText(path, read_if_present(path)) for path in package.texts))
-    passed_over: list[SkippedPath] = []
+    def __init__(self, host: Host, privacy: Privacy) -> None:
+        self._host, self._privacy = host, privacy
+        self._why_no_licence = cache(_why_no_licence)
 
-    def read(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
-        reason = _why_unread(source, package, library, host, privacy)
-        content = b"" if reason else read_if_present(source)
-        if reason := reason or _why_no_licence(os.path.basename(source), content, is_declared=is_declared):
-            passed_over.append(SkippedPath(source, reason))
-        elif content:
-            yield LicenceText(source, content)
+    def read(self, package: Package, library: str | None) -> LicenceTexts:
+        """Read a package's licence files, and the common licences that they refer to.
 
-    own = tuple(text for path in package.texts for text in read(path, is_declared=package.purl is not None))
-    referred = sorted({name for text in own for name in _references(text.content)})
-    paths = (host.real(f"{_COMMON}/{name}") or host.real(f"{_COMMON}/{name.removesuffix('.0')}") for name in referred)
-    common = tuple(text for path in paths if path for text in read(path, is_declared=True))
-    verdict = copyleft(package.licence, (text.content for text in own), package.other_licences)
-    return LicenceTexts(own, common, verdict, tuple(passed_over))
+        `library` is one of the package's files on disk, or None where the package is part of wheelfix.
+        """
+        if library is None:
+            return LicenceTexts(tuple(LicenceText(path, read_if_present(path)) for path in package.texts))
+        passed_over: list[SkippedPath] = []
+
+        def text_of(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
+            reason = _why_unread(source, package, library, self._host, self._privacy)
+            content = b"" if reason else read_if_present(source)
+            if reason := reason or self._why_no_licence(os.path.basename(source), content, is_declared=is_declared):
+                passed_over.append(SkippedPath(source, reason))
+            elif content:
+                yield LicenceText(source, content)
+
+        own = tuple(text for path in package.texts for text in text_of(path, is_declared=package.purl is not None))
+        referred = sorted({name for text in own for name in _references(text.content)})
+        paths = filter(None, map(self._common_licence, referred))
+        common = tuple(text for path in paths for text in text_of(path, is_declared=True))
+        verdict = copyleft(package.licence, (text.content for text in own), package.other_licences)
+        return LicenceTexts(own, common, verdict, tuple(passed_over))
+
+    def _common_licence(self, name: str) -> str | None:
+        return self._host.real(f"{_COMMON}/{name}") or self._host.real(f"{_COMMON}/{name.removesuffix('.0')}")
 
 
 def _why_unread(source: str, package: Package, library: str, host: Host, privacy: Privacy) -> str | None:

@@ -9,7 +9,7 @@ from wheelfix._loader.host import Host
 from wheelfix._provenance import apk, conda, rpm
 from wheelfix._provenance.dpkg import Database
 from wheelfix._provenance.environment import Distributions
-from wheelfix._provenance.licences import LicenceTexts, read_licence_texts
+from wheelfix._provenance.licences import LicenceReader, LicenceTexts
 from wheelfix._provenance.package import Package, files, licences_in, purl, with_runtime_licence
 from wheelfix._provenance.privacy import Privacy
 from wheelfix._provenance.unpackaged import LicenceSearch
@@ -28,6 +28,7 @@ class PackageIndex:
         self.privacy = Privacy(host, environ)
         self._owners: dict[str, Package | None] = {}
         self._installed: dict[str, Package | None] = {}
+        self._licence_reader = LicenceReader(host, self.privacy)
         self._licences: Memo[tuple[Package, int], LicenceTexts] = Memo()
         self._lock = threading.RLock()
 
@@ -46,16 +47,17 @@ class PackageIndex:
         with self._lock:
             if new := [path for path in paths if path not in self._installed]:
                 found = _in_conda(self._host, new)
-                related = [package.name for path in paths if (package := self._installed.get(path))]
+                known = filter(None, map(self._installed.get, paths))
+                related = [name for package in known for name in (package.name, package.source) if name]
                 found |= self._in_system([path for path in new if path not in found], related)
                 self._installed.update({path: found.get(path) for path in new})
         return {path: self._installed[path] for path in paths}
 
     def licence_texts(self, package: Package, library: str | None) -> LicenceTexts:
-        """Return a package's licence texts, which are read once. `library` is as for `read_licence_texts`."""
+        """Return a package's licence texts, which are read once. `library` is as for `LicenceReader.read`."""
         status = file_status(library) if library else None
         key = package, status.st_mode if status else 0
-        return self._licences.get(key, lambda: read_licence_texts(package, library, self._host, self.privacy))
+        return self._licences.get(key, lambda: self._licence_reader.read(package, library))
 
     def _in_system(self, paths: list[str], related: list[str]) -> dict[str, Package]:
         host = self._host

@@ -17,7 +17,7 @@ from wheelfix._platforms.libraries import unhashed
 from wheelfix._provenance.owners import PackageIndex
 from wheelfix._provenance.privacy import LibraryInstallation, PrivatePath, SkippedPath, is_under, why_machine_specific
 from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
-from wheelfix._resources.locations import Location, is_standard_folder, location_of
+from wheelfix._resources.locations import Location, NearbyFolders, is_standard_folder, location_of
 from wheelfix._resources.ownership import Ownership, is_for_linking
 from wheelfix._resources.parts import assembled_paths, in_system_data, namesakes
 from wheelfix._resources.records import Resource, ResourceKind, is_excluded
@@ -39,7 +39,7 @@ class Finder:
     def __init__(self, host: Host, packages: PackageIndex) -> None:
         self.host, self.privacy, self._packages = host, packages.privacy, packages
         self._locate = cache(lambda real: location_of(real, host, self.privacy))
-        self._ownership = Ownership(host, packages)
+        self._ownership, self._nearby = Ownership(host, packages), NearbyFolders(host)
 
     def location(self, binary: Binary) -> Location | None:
         """Return where a vendored library is installed, or None for a member of the input wheel."""
@@ -119,10 +119,11 @@ class Finder:
     def _unnamed(self, binary: Binary, library: Location, strings: Strings) -> Iterator[Resource]:
         """Yield the library's own paths that no string holds whole."""
         source = self._ownership.source(library)
-        assembled = assembled_paths(self.host, binary, library, source, strings)
+        nearby = list(self._nearby.of(library, source))
+        assembled = assembled_paths(self.host, binary, library, source, strings, nearby)
         yield from (one for path in assembled if isinstance(one := self.judge(binary, path), Resource))
         # A compiler may turn a string into instructions. What was installed for the library is evidence too.
-        for path in namesakes(self.host, library, source):
+        for path in namesakes(nearby, library, source):
             is_data = is_under(path, posixpath.join(library.prefix, "share"))
             known = [other for other in (*assembled, *strings.paths) if is_under(other, path)]
             # One file of data leads to the next, so a string that names a part of the folder does not limit it.
@@ -145,7 +146,7 @@ class Finder:
         rules = rules_for(binary)
         if "/etc/" not in path or rules.users_places(path, binary.elf.arch) or self.belongs_to_system(binary, path):
             return []
-        behind = data_behind(self.host, path, library, self._ownership.source(library), strings)
+        behind = data_behind(self.host, path, library, self._ownership.source(library), strings, self._nearby)
         samples = {other: [file.resolved for file in self._any_files(other)] for other in behind}
         own = (other for other in behind if self._ownership.is_from_its_project(library, samples[other]))
         verdicts = (self.judge(binary, other, is_own=True) for other in own)

@@ -4,10 +4,9 @@ vips has "%s/vips-modules-%d.%d", Qt has "lib/qt5/plugins", and gdk-pixbuf has o
 from the folders that are installed near the library, and asks whether its strings mention them.
 """
 
-import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
@@ -16,10 +15,8 @@ from wheelfix._loader.dlopen import opens_libraries
 from wheelfix._loader.graph import Binary
 from wheelfix._loader.host import Host
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.locations import Location, is_named_after, named_after, project_name
-from wheelfix._runtime.paths import is_dir
+from wheelfix._resources.locations import Location, is_folder, is_named_after, project_name
 
-_BASES = ("lib", "lib64", "libexec", "share")
 #: These serve whoever builds against a library.
 _DEVELOPMENT_FOLDERS = {"bin", "include", "src", "doc", "examples", "tests", "mkspecs", "cmake", "pkgconfig"}
 #: With these, a library learns a folder that none of its strings names.
@@ -27,9 +24,10 @@ _LOCATING_FUNCTIONS = {"dladdr", "dladdr1", "dlinfo", "dl_iterate_phdr", "g_get_
 _CONVERSION = re.compile(r"%[-\d.*]*[lz]*[sdiu]")
 
 
-def assembled_paths(host: Host, binary: Binary, library: Location, source: str | None, strings: Strings) -> list[str]:
-    """List the existing paths that the library may put together. `source` is the name of its source package."""
-    folders = list(_candidates(host, library, source))
+def assembled_paths(
+    host: Host, binary: Binary, library: Location, source: str | None, strings: Strings, folders: Sequence[str]
+) -> list[str]:
+    """List the paths in the nearby `folders` that the library may put together. `source` names its source package."""
     if not folders or binary.host_path is None:
         return []
     texts = strings_with(binary.host_path, {_literal_start(posixpath.basename(folder)) for folder in folders})
@@ -47,7 +45,7 @@ def assembled_paths(host: Host, binary: Binary, library: Location, source: str |
                 if knows_base and (base != library.folder or opens_libraries(binary.elf)):
                     found.add(folder)
     # A folder such as lib/qt5 is named only as the base of those in it.
-    inner = [path for path in found if _is_folder(host, path)]
+    inner = [path for path in found if is_folder(host, path)]
     return sorted(
         path
         for path in found
@@ -56,9 +54,9 @@ def assembled_paths(host: Host, binary: Binary, library: Location, source: str |
     )
 
 
-def namesakes(host: Host, library: Location, source: str | None) -> Iterator[str]:
-    """Yield the folders near a library that bear its name."""
-    for folder in _candidates(host, library, source):
+def namesakes(folders: Iterable[str], library: Location, source: str | None) -> Iterator[str]:
+    """Yield those of the folders near a library that bear its name."""
+    for folder in folders:
         base, name = posixpath.split(folder)
         if base != library.prefix and is_named_after(name, library, source):
             yield folder
@@ -83,23 +81,12 @@ def mentioned(host: Host, file: str, paths: Sequence[str]) -> Iterator[str]:
         for text in texts:
             parts = _components(text)
             # A bare word such as "private" says nothing about a folder of that name.
-            if name in parts and ("/" in text or not _is_folder(host, path)):
+            if name in parts and ("/" in text or not is_folder(host, path)):
                 at = parts.index(name) + 1
                 rest = takewhile(_is_literal, parts[at:])
                 if path.endswith("/" + "/".join(parts[:at])) and host.real(posixpath.join(path, *rest)):
                     yield path
                     break
-
-
-def _candidates(host: Host, library: Location, source: str | None) -> Iterator[str]:
-    """Yield the folders near a library. The system's prefix has too many, so there they must bear a related name."""
-    bases = [library.folder, *(posixpath.join(library.prefix, name) for name in _BASES)]
-    bases += [] if library.is_in_system else [library.prefix]
-    for base in dict.fromkeys(bases):
-        names = [name for name in host.listing(base) if ".so" not in name and name not in _BASES]
-        for name in named_after(names, library, source) if library.is_in_system else names:
-            if _is_folder(host, folder := posixpath.join(base, name)) and not is_under(library.folder, folder):
-                yield folder
 
 
 def _completed(host: Host, folder: str, parts: list[str]) -> Iterator[str]:
@@ -120,7 +107,8 @@ def _components(text: str) -> list[str]:
 
 
 def _is_named_by(name: str, part: str) -> bool:
-    return part.startswith(_literal_start(name)) and fnmatchcase(name, part)
+    # fnmatch compiles each pattern, and most parts are plain words.
+    return name == part or (not _is_literal(part) and part.startswith(_literal_start(name)) and fnmatchcase(name, part))
 
 
 def _is_literal(part: str) -> bool:
@@ -133,13 +121,9 @@ def _literal_start(name: str) -> str:
     return start if len(start) > 2 else name
 
 
-def _is_folder(host: Host, path: str) -> bool:
-    return is_dir(host.real(path) or os.devnull)
-
-
 def _is_mostly_folders(host: Host, path: str) -> bool:
     names = host.listing(path)
-    return 2 * sum(_is_folder(host, f"{path}/{name}") for name in names) > len(names)
+    return 2 * sum(is_folder(host, f"{path}/{name}") for name in names) > len(names)
 
 
 def _locates_folders(binary: Binary) -> bool:

@@ -11,7 +11,7 @@ import re
 from wheelfix._elf.strings import Strings
 from wheelfix._loader.host import Host
 from wheelfix._provenance.privacy import is_under
-from wheelfix._resources.locations import Location, is_named_after, project_name
+from wheelfix._resources.locations import Location, NearbyFolders, is_named_after, project_name
 from wheelfix._resources.parts import namesakes
 
 _COMMENT = re.compile(r"(?m)^[ \t]*(#|;|//).*")
@@ -19,14 +19,16 @@ _COMMENT = re.compile(r"(?m)^[ \t]*(#|;|//).*")
 _PATH = re.compile(r"(?:\$[{(]?\w+[})]?|(?<![\w/.]))(/[\w.+/-]+)")
 
 
-def data_behind(host: Host, settings: str, library: Location, source: str | None, strings: Strings) -> list[str]:
+def data_behind(
+    host: Host, settings: str, library: Location, source: str | None, strings: Strings, nearby: NearbyFolders
+) -> list[str]:
     """List the library's paths that a file of its settings names, and that none of its own strings leads to."""
     folders = ("/etc/", f"{library.prefix}/etc/")
     name = next((settings[len(folder) :] for folder in folders if settings.startswith(folder)), "")
     if not name.startswith(tuple(filter(None, map(project_name, (posixpath.basename(library.file), source or ""))))):
         return []
     text = _COMMENT.sub("", os.fsdecode(host.read(settings, skip_forbidden=True)))
-    own = list(namesakes(host, library, source)) if text else []
+    own = list(namesakes(nearby.of(library, source), library, source)) if text else []
     found = set()
     for match in _PATH.finditer(text):
         rest = posixpath.normpath(match[1])
