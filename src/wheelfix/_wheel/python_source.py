@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from wheelfix._wheel.places import Place
+
 #: The functions and classes whose first argument is a library's name.
 _FUNCTIONS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen", "find_library")
 #: The objects that open a library when they are indexed by its name.
@@ -45,15 +47,41 @@ class PythonSource(NamedTuple):
     labelled: frozenset[tuple[str, str]]
     #: The names by which another file's literals can reach it: its functions and classes, and what it imports.
     inlets: frozenset[str]
-    #: The first statement after the docstring and the __future__ imports.
+    #: The first statement after the docstring and the __future__ imports, or else the end of the file.
     body_start: Position
+
+    @property
+    def unused_prefix(self) -> str:
+        """A start for names that the file does not have. An earlier repair may have added its own."""
+        prefix = "_wheelfix_"
+        while prefix in self.text:
+            prefix += "_"
+        return prefix
 
     def with_insertions(self, insertions: Iterable[tuple[Position, str]]) -> bytes:
         """Return the file with this ASCII text inserted. Texts at one position keep their order."""
-        lines = self.text.encode().splitlines(keepends=True)
+        lines = [*self.text.encode().splitlines(keepends=True), b""]
         for (line, column), text in sorted(insertions, key=lambda insertion: insertion[0])[::-1]:
             lines[line - 1] = lines[line - 1][:column] + text.encode() + lines[line - 1][column:]
         return b"".join(lines).decode().encode(self.encoding)
+
+
+class SourceEdits:
+    """Collects the text to insert into a wheel's Python files, by their places in the input."""
+
+    def __init__(self) -> None:
+        self._files: dict[Place, tuple[PythonSource, list[tuple[Position, str]]]] = {}
+
+    def insert(self, place: Place, source: PythonSource, position: Position, text: str) -> None:
+        self._files.setdefault(place, (source, []))[1].append((position, text))
+
+    def prepend(self, place: Place, source: PythonSource, lines: str) -> None:
+        """Insert statements, which start with a line break, so that they run before the file's own."""
+        self.insert(place, source, source.body_start, lines)
+
+    def applied(self) -> dict[Place, bytes]:
+        """Return the new content of each file."""
+        return {place: source.with_insertions(insertions) for place, (source, insertions) in self._files.items()}
 
 
 def may_open_libraries(source: bytes) -> bool:
@@ -82,7 +110,7 @@ def parse_source(source: bytes) -> PythonSource | None:
         strings,
         frozenset(_labelled(nodes)),
         frozenset(_inlets(nodes)),
-        _body_start(module),
+        _body_start(module) or (len(text.encode().splitlines()) + 1, 0),
     )
 
 
@@ -146,13 +174,13 @@ def _inlets(nodes: list[ast.AST]) -> Iterator[str]:
             yield node.attr
 
 
-def _body_start(module: ast.Module) -> Position:
+def _body_start(module: ast.Module) -> Position | None:
     for index, statement in enumerate(module.body):
         is_docstring = index == 0 and isinstance(statement, ast.Expr) and _literal(statement.value) is not None
         if not (is_docstring or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__")):
             decorators = getattr(statement, "decorator_list", None)
             return (decorators[0].lineno, 0) if decorators else (statement.lineno, statement.col_offset)
-    return 1, 0
+    return None
 
 
 def _literal(node: ast.AST) -> str | None:

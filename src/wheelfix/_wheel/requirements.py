@@ -1,7 +1,7 @@
 """Requires-Dist and Requires-Python, as they apply on a wheel's platform and Pythons."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,6 +41,20 @@ def admitted_minors(metadata: Fields) -> list[int]:
         # Installers ignore an invalid specifier.
         return list(_MINORS)
     return [minor for minor in _MINORS if any(f"3.{minor}.{micro}" in specifier for micro in range(30))]
+
+
+def admitted_releases(requirement: Requirement, majors: Iterable[int]) -> list[tuple[int, int]]:
+    """List the major and minor versions, among these majors, of which a requirement admits some release."""
+    specifier = requirements.Requirement(requirement.text).specifier
+    # Between them, the ends of a series and the versions that the clauses name fall into any range that they leave.
+    named = [clause.version.removesuffix(".*") for clause in specifier if clause.operator != "==="]
+    return [
+        (major, minor)
+        for major in majors
+        for minor in range(40)
+        for start in [f"{major}.{minor}."]
+        if any(specifier.filter([f"{start}0", f"{start}99", *(v for v in named if f"{v}.".startswith(start))]))
+    ]
 
 
 def parse_requirement(line: str) -> requirements.Requirement | None:

@@ -161,3 +161,13 @@ def test_a_library_that_defers_to_the_users_is_theirs_for_python_too(lab):
     assert lab.python(code) == "1 2"
     theirs = lab.library("theirs/libasound.so.2", COUNTER.replace("calls;", "calls = 70;", 1))
     assert lab.python(code, env={"LD_LIBRARY_PATH": theirs.parent}) == "71 72"
+
+
+def test_an_included_library_is_found_by_a_name_that_no_literal_gives(lab):
+    library = lab.library("lib/libjit.so.11", COUNTER)
+    files = {"pkg/__init__.py": "from cffi import FFI\ndef load(name): return FFI().dlopen(name)"}
+    repaired = lab.repair(lab.wheel(files, tag="py3-none-any", pure=True), "--include", library, "--json")
+    assert not lab.found("load-from")
+    lab.deploy(repaired)
+    code = "import pkg; print(all(map(pkg.load, ['libjit.so.11', 'jit', 'libm.so.6'])))"
+    assert sh(sys.executable, "-Bc", code, env={"PYTHONPATH": lab.platlib}) == "True"

@@ -60,7 +60,7 @@ class Alternatives:
         first = needed.target.cause if needed.target and needed.target.cause else needed
         step, preload = first.step, f"run with LD_PRELOAD={path}"
         if step is None and better.step.rule is SearchRule.DISTRIBUTION:
-            return f"import {better.step.subject} first, or add {folder} to LD_LIBRARY_PATH"
+            return f"add {folder} to LD_LIBRARY_PATH, or import {better.step.subject} first if that loads the library"
         if "/" in needed.name:
             return f"make {needed.name} that copy, or {preload}"
         if step and step.rule is SearchRule.LD_LIBRARY_PATH:

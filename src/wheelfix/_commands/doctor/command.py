@@ -19,6 +19,7 @@ from wheelfix._commands.doctor.modules import (
     owners_of,
     wrong_python,
 )
+from wheelfix._commands.doctor.providers import ProviderLibraries, lacks_libraries, naming_provider
 from wheelfix._commands.doctor.python import Python, ask_python, start_python
 from wheelfix._commands.doctor.symptoms import Binder, missing_libraries
 from wheelfix._commands.doctor.tree import Report, report
@@ -120,6 +121,7 @@ class _LibraryExaminer:
 
     def __init__(self, python: Python) -> None:
         self._python, self._host = python, Host()
+        self._providers = ProviderLibraries(python)
         self._definitions: Definitions | None = None
 
     def examine(self, given: str, path: str, must_import: bool) -> Report:
@@ -131,12 +133,17 @@ class _LibraryExaminer:
         process, program = start_python(python, self._host)
         resident = {file.real for file in process.files}
         file = process.open(path, real_path(path), elf, os.path.dirname(path), program)
+        shared = self._providers.of(path) if lacks_libraries(file) else []
+        if shared and process.search.libc.matches_sonames:
+            process, program = start_python(python, self._host)
+            self._providers.load(shared, process, program)
+            file = process.open(path, real_path(path), elf, os.path.dirname(path), program)
         findings = list(self._platform_mismatches(path, elf, process))
         if not findings:
             alternatives = Alternatives(process, program, python.environ, python.path)
             self._definitions = self._definitions or Definitions(process.search.libc)
             binder = Binder(process, process.files, alternatives, self._definitions)
-            findings += missing_libraries(process, file, alternatives)
+            findings += (naming_provider(one, shared) for one in missing_libraries(process, file, alternatives))
             added = [member for member in lookup_scope(file) if member.real not in resident]
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]

@@ -41,15 +41,21 @@ class Lookups(NamedTuple):
 def find_lookups(wheel: Wheel, graph: Graph) -> Lookups:
     """Search the wheel's Python files. None is read unless a library is vendored, and few are parsed."""
     names = OriginalNames(graph)
-    return _LookupSearch(wheel, names).run() if names.by_name else Lookups()
+    return _LookupSearch(wheel, graph, names).run() if names.by_name else Lookups()
 
 
 class _LookupSearch:
     """Parsing is slow, so a text search picks the files that are worth it."""
 
-    def __init__(self, wheel: Wheel, names: OriginalNames) -> None:
+    def __init__(self, wheel: Wheel, graph: Graph, names: OriginalNames) -> None:
         self._wheel, self._names = wheel, names
         self._keys = {**names.by_link_name, **names.by_name}
+        #: Only Python code can open what --include adds to a pure wheel, so any name that it computes may mean that.
+        self._included = {
+            edge.library.rpartition("/")[2]: edge.target
+            for edge in (() if graph.own else graph.included)
+            if edge.target and edge.target not in graph.siblings
+        }
         self._stems = {_encode(name.partition(".so")[0] + ".so") for name in names.by_name}
         alternatives = b"|".join(re.escape(_encode(name)) for name in self._keys)
         self._quoted_name = re.compile(rb"""["'](?:lib)?(%s)["'.%%{]""" % alternatives)
@@ -61,7 +67,7 @@ class _LookupSearch:
             if not may_open_libraries(text):
                 continue
             quoted = self._quoted_name.search(text)
-            if not (quoted or b"find_library" in text or self._file_names_anywhere):
+            if not (quoted or b"find_library" in text or self._included or self._file_names_anywhere):
                 continue
             if source := parse_source(text):
                 if opening := self._opening(source):
@@ -83,7 +89,7 @@ class _LookupSearch:
 
     def _candidates(self, source: PythonSource, functions: set[str | None]) -> dict[str, str]:
         """Find the literals from which these functions' arguments may be computed, each with its library's key."""
-        named = {**self._file_names_anywhere, **dict(self._file_names(source.strings))}
+        named = {**self._included, **self._file_names_anywhere, **dict(self._file_names(source.strings))}
         # A bare word such as "png" is weak evidence. It counts only where something can make a file name of it.
         if functions & {"find_library", "dlopen"} or any(".so" in text for text in source.strings):
             named |= {name: self._keys[name] for name in source.strings if name in self._keys}

@@ -16,6 +16,7 @@ from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.inspect.instructions import Instructions, read_instructions
 from wheelfix._stages.inspect.lookups import Lookups, find_lookups
+from wheelfix._stages.inspect.providers import SharingBinary, find_sharing_binaries
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
@@ -36,6 +37,8 @@ class Inspection(NamedTuple):
     instructions: Mapping[str, Instructions | None] = {}
     #: Where the wheel's Python code may open a vendored library by its old name.
     lookups: Lookups = Lookups()
+    #: The binaries that need a provider's library, with the Python files that run before them.
+    sharing: Sequence[SharingBinary] = ()
     #: The warning about CMake and pkg-config files that point at the build machine's libraries, if any do.
     stale_build_paths: Sequence[Finding] = ()
 
@@ -61,6 +64,7 @@ def inspect(
         checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
         instructions=read_instructions(wheel, graph, packages, history),
         lookups=find_lookups(wheel, graph),
+        sharing=find_sharing_binaries(wheel, graph),
         stale_build_paths=find_stale_build_paths(wheel, graph),
     )
 

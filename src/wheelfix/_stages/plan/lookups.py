@@ -15,21 +15,24 @@ from wheelfix._platforms.libraries import is_hashed
 from wheelfix._stages.inspect.lookups import Lookups, OpeningSource
 from wheelfix._stages.plan.edits import LibraryPlaces
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.python_source import SourceEdits
 
 #: sys.path serves a script, a purelib that is apart from platlib, and a frozen application. A function that only has
 #: the name of one of ctypes' or cffi's is left alone; the methods of cffi's C types have no module. PyInstaller
-#: replaces CDLL with a subclass.
+#: replaces CDLL with a subclass. The functions run on Python 2.7 too, where bytes is str.
 _FUNCTIONS = """
 # Added by wheelfix: the names below lead to the libraries that are vendored in this wheel.
 def {prefix}library(name):
     import os, sys
     copies = {copies}
-    copy = copies.get(os.fsdecode(name)) if isinstance(name, (str, bytes, os.PathLike)) else None
+    key = name.__fspath__() if hasattr(name, "__fspath__") else name
+    is_bytes = bytes is not str and isinstance(key, bytes)
+    copy = copies.get(os.fsdecode(key) if is_bytes else key) if is_bytes or hasattr(key, "encode") else None
     here = os.path.join(globals().get("__file__") or "", {up})
     for folder in [here] + sys.path if copy else []:
         path = os.path.abspath(os.path.join(str(folder), copy))
         if os.path.exists(path):
-            return os.fsencode(path) if isinstance(name, bytes) else path
+            return os.fsencode(path) if is_bytes else path
     return name
 def {prefix}wrap(function):
     modules = [getattr(one, "__module__", None) for one in getattr(function, "__mro__", [function])]
@@ -41,30 +44,27 @@ def {prefix}wrap(function):
 """
 
 
-def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> tuple[dict[Place, bytes], list[Finding]]:
-    """Return the new text of each such file, by its place in the input."""
-    edited, labels = {}, {}
+def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces, edits: SourceEdits) -> list[Finding]:
+    """Add the changes to each such file to `edits`, and report them."""
+    labels = {}
     for place, opening in lookups.sources.items():
         # A library that only programs load has no copy in site-packages, so Python code gets theirs nowhere.
         keys = {name: key for name, key in opening.libraries.items() if (key, "site") in homes}
         if keys:
-            edited[place] = _edited(place, opening, {name: homes[key, "site"].path for name, key in keys.items()})
+            _edit(place, opening, {name: homes[key, "site"].path for name, key in keys.items()}, edits)
             labels[str(place)] = sorted({graph.binaries[key].label for key in keys.values()})
-    return edited, [*_report_edited(labels), *_report_unparsed(graph, lookups, homes)]
+    return [*_report_edited(labels), *_report_unparsed(graph, lookups, homes)]
 
 
-def _edited(place: Place, opening: OpeningSource, copies: Mapping[str, str]) -> bytes:
-    source, prefix = opening.source, "_wheelfix_"
-    # An earlier repair may have added its own functions.
-    while prefix in source.text:
-        prefix += "_"
+def _edit(place: Place, opening: OpeningSource, copies: Mapping[str, str], edits: SourceEdits) -> None:
+    source, prefix = opening.source, opening.source.unused_prefix
     up = posixpath.join(*[".."] * (place.path.count("/") + 1))
     functions = _FUNCTIONS.format(prefix=prefix, copies=ascii(dict(sorted(copies.items()))), up=ascii(up))
-    insertions = [(source.body_start, functions)]
+    edits.prepend(place, source, functions)
     # In CDLL(...).dlopen(...), two spans start at one place, and the longer must open first.
     for call in sorted(opening.calls, key=lambda call: call.end, reverse=True):
-        insertions += [(call.start, f"{prefix}{'wrap' if call.function else 'library'}("), (call.end, ")")]
-    return source.with_insertions(insertions)
+        edits.insert(place, source, call.start, f"{prefix}{'wrap' if call.function else 'library'}(")
+        edits.insert(place, source, call.end, ")")
 
 
 def _report_edited(edited: Mapping[str, list[str]]) -> Iterator[Finding]:

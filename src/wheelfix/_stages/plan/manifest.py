@@ -1,5 +1,6 @@
 """The manifest: every file of the finished wheel, by install location, and where its bytes come from."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from wheelfix._wheel.places import METADATA, Place
 from wheelfix._wheel.zipwrite import ZipTimestamp
 
 _WHEEL = Place(METADATA, "WHEEL")
+_BYTECODE = re.compile(r"(.*/|)([^/.]+)(?:\.[^/]+)?\.py[co]")
 Source = Member | PlacedBinary | DataFile | bytes
 
 
@@ -67,6 +69,9 @@ def make_manifest(
     changed: dict[Place | None, Source] = {p.binary.place: p for p in placed if p.changes and not p.vendored}
     changed.update(edited.items())
     for place, member in wheel.members.items():
+        # Python does not check all bytecode against its source, so it could run the file as it was.
+        if edited and _source_of(place) in edited:
+            continue
         if place.scheme != METADATA or place.path not in ("RECORD", *SIGNATURES):
             entry = OutputFile(
                 changed.get(place, member), _mode(place, member), _timestamp(member) if epoch is None else stamp
@@ -90,6 +95,12 @@ def make_manifest(
     # The wheel format recommends .dist-info last.
     ordered = dict(sorted(entries.items(), key=lambda pair: pair[0].scheme == METADATA))
     return Manifest(name, moved.root, ordered, stamp, same_files), findings
+
+
+def _source_of(place: Place) -> Place | None:
+    """Return the Python file that this one is compiled from, if it is bytecode."""
+    match = _BYTECODE.fullmatch(place.path)
+    return Place(place.scheme, f"{match[1].removesuffix('__pycache__/')}{match[2]}.py") if match else None
 
 
 def _timestamp(member: Member) -> ZipTimestamp:

@@ -1,6 +1,6 @@
 """The plan stage: from the judged graph to the manifest of the output."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from wheelfix._elf.strippable import StripLevel
@@ -20,9 +20,11 @@ from wheelfix._stages.plan.manifest import Manifest, make_manifest
 from wheelfix._stages.plan.naming import kept_names, vendored_names
 from wheelfix._stages.plan.placement import Placement, Relocation, place_binaries, relocate
 from wheelfix._stages.plan.provenance import provenance_files
+from wheelfix._stages.plan.providers import load_providers
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.python_source import SourceEdits
 
 
 class OutputLayout(NamedTuple):
@@ -68,7 +70,7 @@ def lay_out(
     homes, aliases = add_aliases(graph, homes, deferrals, deferrals.keys if graph.data_reader else opened)
     stubs |= {place: alias for place, alias in aliases.items() if place not in wheel.members}
     if not graph.own:
-        placement_findings += _where_to_load(graph, homes)
+        placement_findings += _where_to_load(graph, homes, opened)
     findings = [*placement_findings, *edit_findings, *notes, *broken_checksums(placed, inspection.checksums)]
     return OutputLayout(moved, placed, homes, folders, data, stubs), findings
 
@@ -87,15 +89,17 @@ def make_plan(
     name, moved, placed = name.normalised, layout.moved, layout.placed
     copies = [item for item in placed if item.vendored]
     added, licences = provenance_files(wheel, name, graph, copies, layout.data, moved.root, inspection, record, history)
-    edited, lookups = edit_lookups(graph, inspection.lookups, layout.homes)
-    data: dict[Place, DataFile | bytes] = {**layout.data, **layout.generated}
-    manifest, collisions = make_manifest(wheel, name, moved, placed, edited, data, added, epoch)
-    return Plan(manifest, layout, bool(added)), [*lookups, *licences, *collisions]
+    edits = SourceEdits()
+    loaders, sharing = load_providers(wheel, graph, inspection.sharing, moved, edits)
+    lookups = edit_lookups(graph, inspection.lookups, layout.homes, edits)
+    data: dict[Place, DataFile | bytes] = {**layout.data, **layout.generated, **loaders}
+    manifest, collisions = make_manifest(wheel, name, moved, placed, edits.applied(), data, added, epoch)
+    return Plan(manifest, layout, bool(added)), [*sharing, *lookups, *licences, *collisions]
 
 
-def _where_to_load(graph: Graph, homes: LibraryPlaces) -> list[Finding]:
-    """For a wheel that was pure, say where its Python code can load each --include library from."""
-    places = [homes[edge.target, "site"] for edge in graph.included if edge.target]
+def _where_to_load(graph: Graph, homes: LibraryPlaces, opened: Collection[str]) -> list[Finding]:
+    """For a wheel that was pure, give the path of each --include library that its code is not seen to open."""
+    places = [homes[edge.target, "site"] for edge in graph.included if edge.target and edge.target not in opened]
     return [
         note(
             Code.LOAD_FROM,

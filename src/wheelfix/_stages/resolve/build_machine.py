@@ -144,7 +144,8 @@ class BuildMachine:
         base = posixpath.basename(name)
         if hit:
             self._skip(name, dependent, copies, f"{hit.candidate.path} ({hit.step.reason})")
-        if edge := self._policy.shared(base, hit.candidate.real if hit else None, dependent.elf):
+        scope = dependent.scope if dependent.binary.place and base == name else None
+        if edge := self._policy.shared(base, hit.candidate.real if hit else None, dependent.elf, scope):
             return Resolution(needed_as(name, edge))
         if hit is None or hit.candidate.elf is None:
             problem = f"{hit.candidate.path} ({hit.step.reason}) {hit.candidate.problem}" if hit else None

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Edge, Graph, LibrarySource
+from wheelfix._loader.search import SearchScope
 from wheelfix._loader.steps import RECORDED
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import OptionError
@@ -43,11 +44,16 @@ class Policy:
             return Edge(name, LibrarySource.EXCLUDED)
         return self._known[name]
 
-    def shared(self, name: str, found: str | None, dependent: Elf) -> Edge | None:
-        """Return the edge for a library that another distribution installs. `found` is the build machine's copy."""
+    def shared(self, name: str, found: str | None, dependent: Elf, scope: SearchScope | None = None) -> Edge | None:
+        """Return the edge for a library that another distribution installs.
+
+        `found` is the build machine's copy. `scope` is the dependent's, where its search path counts as evidence.
+        """
         if matches(name, self.options.vendor):
             return None
-        provider = self.sharing.provider(name, found)
+        provider = self.sharing.provider(name, found) or self.sharing.torchs_openmp(name, dependent)
+        if provider is None and scope:
+            provider = self.sharing.on_search_path(name, found, scope)
         if provider and found and self.sharing.lacks_symbols(provider, name, found, dependent):
             return None
         return Edge(name, LibrarySource.SHARED, provider=provider) if provider else None

@@ -1,43 +1,39 @@
 """Find the libraries that another Python distribution installs, so that they are shared instead of vendored."""
 
 import os
-import re
-from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from wheelfix._elf.facts import Elf
 from wheelfix._loader.graph import Edge, Graph, Provider
 from wheelfix._loader.host import Host
+from wheelfix._loader.search import SearchScope
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error, note, warning
 from wheelfix._model.options import Options, matches
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.libraries import is_hashed
-from wheelfix._platforms.tables import rows
+from wheelfix._platforms.libc import MUSL, libc_of
 from wheelfix._provenance.environment import Distribution, Distributions, Environment, required
 from wheelfix._runtime.scratch import same_bytes
+from wheelfix._stages.resolve.cuda import review_cuda_runtime
+from wheelfix._stages.resolve.known_providers import (
+    FIRST_TORCH_WITH_GOMP,
+    GOMP,
+    distribution_loading,
+    known_providers,
+    must_share,
+    runs_on_torchs_gomp,
+    toolkit_parts,
+    unstable_part,
+)
+from wheelfix._stages.resolve.origin_paths import provider_on_search_path
 from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.metadata import values
-from wheelfix._wheel.requirements import Markers, Requirement
+from wheelfix._wheel.requirements import Markers, Requirement, admitted_releases
 
-
-class _KnownProvider(NamedTuple):
-    """A row of providers.tsv: a well-known distribution that installs a library."""
-
-    #: Patterns for the names under which it is published.
-    distributions: list[str]
-    #: The library's folder under site-packages.
-    folder: str
-    #: Whether a second copy in one process is fatal.
-    must_share: bool
-
-    def is_called(self, distribution: str) -> bool:
-        """Tell whether this row is for the distribution of that name."""
-        return any(fnmatchcase(distribution, pattern) for pattern in self.distributions)
+_TORCH_WITH_GOMP = "torch>={}.{}".format(*FIRST_TORCH_WITH_GOMP)
 
 
 class Sharing:
@@ -46,6 +42,7 @@ class Sharing:
     def __init__(self, wheel: Contents, arch: str, options: Options, installed: Distributions, machine: Host) -> None:
         self._wheel, self._arch, self._vendor = wheel, arch, options.vendor
         self._distributions, self._machine = installed, machine
+        self._kept = (*options.keep_name, *options.include)
         self._own = canonicalize_name(wheel.name.distribution)
         self._markers = Markers(wheel.name, wheel.metadata, arch)
         self._provided_by: list[tuple[str, str]] = [
@@ -54,6 +51,8 @@ class Sharing:
         self._may_share = bool(self._provided_by or values(wheel.metadata, "Requires-Dist"))
         self._answers: dict[tuple[str, str | None], Provider | None] = {}
         self._notes: dict[str, Finding] = {}
+        #: The missing libraries that only a search path ties to a provider, by the provider's name.
+        self._unseen: dict[str, set[str]] = {}
         #: The site-packages folders in which the library search has found a provider's file.
         self._build_environments: dict[str, Environment] = {}
 
@@ -71,6 +70,9 @@ class Sharing:
 
     def _required_in(self, environment: Environment) -> dict[str, tuple[Requirement, ...]]:
         chains = required(self._direct, environment, self._markers)
+        for requirement in sorted(self._direct, key=lambda one: bool(one.condition)):
+            for part in toolkit_parts(requirement):
+                chains.setdefault(part, (requirement, Requirement(part, part, frozenset(), False, "")))
         return {name: chain for name, chain in chains.items() if name != self._own}
 
     def provider(self, name: str, found: str | None) -> Provider | None:
@@ -95,7 +97,7 @@ class Sharing:
             installed = self._installed(distribution)
             if installed and (provider := self._provider_in(installed, name, folders.get(distribution))):
                 return provider if distribution in named or self._is_dependable(provider, name, found) else None
-        for row in _known_providers(name):
+        for row in known_providers(name):
             for distribution in [*named, *self._required]:
                 if not row.is_called(distribution):
                     continue
@@ -116,11 +118,39 @@ class Sharing:
 
     def loading_provider(self, name: str) -> Provider | None:
         """Find the provider that loads this library as a dependency, as torch's CUDA build loads CUDA's."""
-        distribution = _distribution_loading(name, self._needed)
+        distribution = distribution_loading(name, self._needed)
         if distribution is None or not (distribution in self._required or distribution in dict(self._provided_by)):
             return None
-        folders = tuple(dict.fromkeys(row.folder for row in _known_providers(name)))
+        folders = tuple(dict.fromkeys(row.folder for row in known_providers(name)))
         return Provider((distribution,), folders, self._required.get(distribution, ())) if folders else None
+
+    def torchs_openmp(self, name: str, dependent: Elf) -> Provider | None:
+        """Share libgomp with a torch that is required but not installed, where its copy is sure to serve."""
+        chain = self._required.get("torch") if name == GOMP and not matches(name, self._kept) else None
+        if not chain or any(one.condition for one in chain) or self._installed("torch") or libc_of(dependent) is MUSL:
+            return None
+        binaries = self._wheel.binaries
+        if not any(release >= FIRST_TORCH_WITH_GOMP for release in _torch_releases(chain)):
+            return None
+        # No Python code runs before a program, to find a torch that is in another site-packages.
+        if any(elf.is_program or not place.in_site_packages for place, elf in binaries.items()):
+            return None
+        if not all(map(runs_on_torchs_gomp, (dependent, *binaries.values()))):
+            message = f"{name} is not shared with torch, whose copy is too old for the wheel"
+            self._notes[name] = note(Code.NOT_SHARED, message, library=name)
+            return None
+        return Provider(("torch",), ("torch/lib",), chain)
+
+    def on_search_path(self, name: str, found: str | None, scope: SearchScope) -> Provider | None:
+        """Find the required distribution, not installed, that a member's own $ORIGIN entry leads into."""
+        absent = [one for one in self._direct if one.name != self._own and not self._installed(one.name)]
+        provider = provider_on_search_path(self._wheel, absent, name, found, scope) if absent else None
+        if provider and found:
+            provider = provider._replace(path=found, elf=self._elf(found))
+            return provider if self._is_dependable(provider, name, found) else None
+        if provider:
+            self._unseen.setdefault(str(provider), set()).add(name)
+        return provider
 
     def _assumed_provider(self, name: str, found: str | None) -> Provider | None:
         """Apply --provided-by DIST:DIR where DIST is not installed.
@@ -166,10 +196,10 @@ class Sharing:
 
         The build's copy is preferred to one that users may not have, unless two copies are fatal.
         """
-        if found is None or _must_share(name) or self.loading_provider(name):
+        if found is None or must_share(name) or self.loading_provider(name):
             return True
         chain = provider.requirements
-        if _unstable_part(name) and not chain[-1].pinned:
+        if unstable_part(name) and not chain[-1].pinned:
             reason = "under a name that changes between its releases"
         elif any(req.condition for req in chain) and provider.path and not same_bytes(found, provider.path):
             reason = "but may not be installed"
@@ -183,7 +213,7 @@ class Sharing:
     def lacks_symbols(self, provider: Provider, name: str, found: str, dependent: Elf) -> bool:
         """Tell whether the provider's library only shares the name: it lacks symbols that the dependent needs."""
         ours, theirs = self._elf(found), provider.elf
-        if ours is None or theirs is None or ours is theirs or _must_share(name):
+        if ours is None or theirs is None or ours is theirs or must_share(name):
             return False
         lacking = {symbol.name for symbol in ours.symbols.exports()}
         lacking -= {symbol.name for symbol in theirs.symbols.exports()}
@@ -199,7 +229,7 @@ class Sharing:
         owners = [
             d.name for d in self._distributions.environment.all() if d.name != self._own and self._provider_in(d, name)
         ]
-        owners = owners or [row.distributions[0] for row in _known_providers(name)]
+        owners = owners or [row.distributions[0] for row in known_providers(name)]
         return f"the distribution {owners[0]} ships it: {_remedy(owners[0], [name])}" if owners else None
 
     def review(self, graph: Graph) -> Iterator[Finding]:
@@ -220,6 +250,7 @@ class Sharing:
         for providers in shared.values():
             yield from self._review_provider(providers)
         yield from self._notes.values()
+        yield from review_cuda_runtime(graph, self._direct, self._vendor)
 
     def unused_options(self, graph: Graph) -> Iterator[Finding]:
         """Warn of each --provided-by that provides nothing."""
@@ -271,44 +302,28 @@ class Sharing:
             message = f"{distribution} may be absent, since `{conditional.text}` is conditional"
             remedy = f"require it always, or copy its libraries with --vendor {names[0]}"
             yield warning(Code.PROVIDER_OPTIONAL, message, library=names[0], remedy=remedy)
-        hashed = [name for name in names if _unstable_part(name)]
+        hashed = [name for name in names if unstable_part(name)]
         if hashed and not (chain and all(req.pinned for req in chain)):
             message = (
-                f"{hashed[0]} has {_unstable_part(hashed[0])}, which another release of {distribution} will not have"
+                f"{hashed[0]} has {unstable_part(hashed[0])}, which another release of {distribution} will not have"
             )
             remedy = f"pin {distribution} with ==, or copy the library with --vendor {hashed[0]}"
             yield warning(Code.PROVIDER_UNPINNED, message, library=hashed[0], remedy=remedy)
+        is_assumed = distribution == "torch" and GOMP in names and providers[GOMP].path is None and chain
+        if is_assumed and any(release < FIRST_TORCH_WITH_GOMP for release in _torch_releases(chain)):
+            message = f"`{chain[-1].text}` admits old releases, which have {GOMP} only under a hashed name"
+            remedy = f"require {_TORCH_WITH_GOMP}, or copy the library with --vendor {GOMP}"
+            yield warning(Code.PROVIDER_UNPINNED, message, library=GOMP, remedy=remedy)
+        # The path is there for some library, so one alone is not in doubt.
+        if len(names) > 1 and (unseen := sorted(self._unseen.get(distribution, set()).intersection(names))):
+            folder = providers[unseen[0]].directories[0]
+            message = f"only a search path into {folder} says that {distribution} has {abbreviate(unseen)}"
+            remedy = f"install {distribution} for the repair, or confirm it with --provided-by {distribution}:{folder}"
+            yield warning(Code.UNPROVEN_LIBRARY, message, library=unseen[0], remedy=remedy)
 
 
-def _matches_any(library: str, patterns: str) -> bool:
-    # Testing the literal prefix first avoids compiling most patterns.
-    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns.split())
-
-
-def _known_providers(library: str) -> Iterator[_KnownProvider]:
-    for distributions, patterns, folder, must_share in rows("providers")[1:]:
-        if _matches_any(library, patterns):
-            yield _KnownProvider(distributions.split(), folder, must_share == "yes")
-
-
-def _must_share(library: str) -> bool:
-    """Tell whether a second copy of this library in one process is fatal."""
-    return any(row.must_share for row in _known_providers(library))
-
-
-def _distribution_loading(library: str, needed: Collection[str]) -> str | None:
-    """Name the distribution that loads this library, in the build of it that the `needed` libraries identify."""
-    for distribution, markers, patterns in rows("companions")[1:]:
-        if any(marker in needed for marker in markers.split()) and _matches_any(library, patterns):
-            return distribution
-    return None
-
-
-def _unstable_part(name: str) -> str | None:
-    """Name the part of a library's name that will differ in its distribution's next release, if any."""
-    if is_hashed(name):
-        return "a hashed name"
-    return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
+def _torch_releases(chain: tuple[Requirement, ...]) -> list[tuple[int, int]]:
+    return admitted_releases(chain[-1], majors=range(1, 10))
 
 
 def _unrequired_provider(distribution: str, names: list[str]) -> Finding:
@@ -317,7 +332,7 @@ def _unrequired_provider(distribution: str, names: list[str]) -> Finding:
         f"{abbreviate(names)} {verb} to the installed distribution {distribution}, which the wheel does not require"
     )
     evidence = {"library": names[0], "remedy": _remedy(distribution, names)}
-    if any(map(_must_share, names)):
+    if any(map(must_share, names)):
         return error(Code.UNREQUIRED_PROVIDER, f"{message}, and a second copy in one process breaks it", **evidence)
     return warning(Code.UNREQUIRED_PROVIDER, f"{message}, so the wheel gets a copy", **evidence)
 
