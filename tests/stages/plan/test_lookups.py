@@ -167,7 +167,7 @@ def test_an_included_library_is_found_by_a_name_that_no_literal_gives(lab):
     library = lab.library("lib/libjit.so.11", COUNTER)
     files = {"pkg/__init__.py": "from cffi import FFI\ndef load(name): return FFI().dlopen(name)"}
     repaired = lab.repair(lab.wheel(files, tag="py3-none-any", pure=True), "--include", library, "--json")
-    assert not lab.found("load-from")
+    assert lab.assert_found("load-from")["remedy"] is None
     lab.deploy(repaired)
     code = "import pkg; print(all(map(pkg.load, ['libjit.so.11', 'jit', 'libm.so.6'])))"
     assert sh(sys.executable, "-Bc", code, env={"PYTHONPATH": lab.platlib}) == "True"

@@ -66,7 +66,7 @@ def split(tmp_path_factory):
     files |= {"shared/__init__.py": NAMESPACE, "outer/__init__.py": "", "wrapper.py": "import _native"}
     files[f"_native{SUFFIX}"] = lab.extension("outer()", library, "-DPyInit_native=PyInit__native", name="private.so")
     files["opener/__init__.py"] = "import ctypes\nlib = ctypes.CDLL(__path__[0] + '/lib/libuser.so')"
-    files["opener/lib/__init__.py"] = ""
+    files |= {"opener/lib/__init__.py": "", "native.pyi": "def value() -> int: ..."}
     files["opener/lib/libuser.so"] = lab.library("libuser.so", "", library)
     (lab.folder / "old.py").write_text("")
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
@@ -101,6 +101,7 @@ assert finders == sys.meta_path and not hasattr(ctypes.CDLL(None), "outer")
 print([name for name in vars(empty) if not name.startswith("__")], taken._wheelfix_load)"""
     assert lab.python(code, on_path(lab.platlib, site)) == "[] mine"
     assert contents(wheel)["shared/__init__.py"].decode() == NAMESPACE
+    assert contents(wheel)["native/__init__.pyi"] == contents(wheel)["native.pyi"]
 
 
 def test_nothing_is_loaded_where_the_usual_path_holds(split, lab):

@@ -89,7 +89,10 @@ class _LookupSearch:
 
     def _candidates(self, source: PythonSource, functions: set[str | None]) -> dict[str, str]:
         """Find the literals from which these functions' arguments may be computed, each with its library's key."""
-        named = {**self._included, **self._file_names_anywhere, **dict(self._file_names(source.strings))}
+        # Code that has the library's path needs no help.
+        by_path = {text.rpartition("/")[2] for text in source.strings if "/" in text}
+        named = {name: key for name, key in self._included.items() if name not in by_path}
+        named |= {**self._file_names_anywhere, **dict(self._file_names(source.strings))}
         # A bare word such as "png" is weak evidence. It counts only where something can make a file name of it.
         if functions & {"find_library", "dlopen"} or any(".so" in text for text in source.strings):
             named |= {name: self._keys[name] for name in source.strings if name in self._keys}

@@ -15,7 +15,7 @@ from wheelfix._provenance.environment import Distributions
 from wheelfix._stages.resolve.binding import entry_points
 from wheelfix._stages.resolve.known_providers import known_providers
 from wheelfix._wheel.contents import is_extension
-from wheelfix._wheel.loading_code import read_sources
+from wheelfix._wheel.loading_code import LARGEST_SOURCE, read_sources
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.provider_loading import SharedLibrary
 from wheelfix._wheel.python_source import PythonSource, parse_source
@@ -35,6 +35,8 @@ class SharingBinary(NamedTuple):
     loaders: Mapping[Place, PythonSource | None]
     #: Whether it is an extension module that users can import without running any of those.
     is_imported_directly: bool
+    #: The .pyi file beside such a module, if it has one.
+    type_stub: bytes | None
 
 
 def find_sharing_binaries(wheel: Wheel, graph: Graph) -> list[SharingBinary]:
@@ -49,8 +51,15 @@ def find_sharing_binaries(wheel: Wheel, graph: Graph) -> list[SharingBinary]:
         if shared:
             places, is_direct = files.before(binary)
             loaders = {place: files.parsed(place) for place in places}
-            found.append(SharingBinary(binary, distinct(shared), loaders, is_direct))
+            stub = _type_stub(wheel, binary.place) if is_direct and binary.place else None
+            found.append(SharingBinary(binary, distinct(shared), loaders, is_direct, stub))
     return found
+
+
+def _type_stub(wheel: Wheel, module: Place) -> bytes | None:
+    path = f"{module.path.removesuffix(module.name)}{module.name.partition('.')[0]}.pyi"
+    member = wheel.members.get(module._replace(path=path))
+    return wheel.reader.read(member.file.entry) if member and member.file.entry.size <= LARGEST_SOURCE else None
 
 
 def distinct(libraries: Sequence[SharedLibrary]) -> tuple[SharedLibrary, ...]:

@@ -60,7 +60,10 @@ def load_providers(
     if changed := [*changed, *map(str, added)]:
         message = f"lines in {abbreviate(changed)} find the shared libraries in any folder of sys.path"
         findings.append(note(Code.LIBRARY_SHARED, message, file=changed[0]))
-    return added, findings
+    # Type checkers prefer the package too, so it gets the module's stub.
+    stubs = {place._replace(path=f"{place.path}i"): items[0].type_stub for place, items in by_package.items()}
+    taken = {place.path for place in wheel.members} if stubs else ()
+    return added | {place: text for place, text in stubs.items() if text and place.path not in taken}, findings
 
 
 def _loader_package(wheel: Contents, item: SharingBinary) -> Place | None:

@@ -98,18 +98,15 @@ def make_plan(
 
 
 def _where_to_load(graph: Graph, homes: LibraryPlaces, opened: Collection[str]) -> list[Finding]:
-    """For a wheel that was pure, give the path of each --include library that its code is not seen to open."""
-    places = [homes[edge.target, "site"] for edge in graph.included if edge.target and edge.target not in opened]
-    return [
-        note(
-            Code.LOAD_FROM,
-            f"load {place.name} from {place.path}, under site-packages",
-            file=place.path,
-            library=place.name,
-            remedy=f"in a top-level package: ctypes.CDLL(str(Path(__file__).parent.parent / {place.path!r}))",
-        )
-        for place in places
-    ]
+    """For a wheel that was pure, say where each --include library is, and how to load one that no edited call opens."""
+    findings = []
+    for key in filter(None, (edge.target for edge in graph.included)):
+        place = homes[key, "site"]
+        call = f"in a top-level package: ctypes.CDLL(str(Path(__file__).parent.parent / {place.path!r}))"
+        message = f"{place.name} ships as {place.path}, under site-packages"
+        remedy = None if key in opened else call
+        findings.append(note(Code.LOAD_FROM, message, file=place.path, library=place.name, remedy=remedy))
+    return findings
 
 
 def _name_and_edit(
