@@ -80,7 +80,9 @@ class Code(str, Enum):
     )
     UNUSABLE_LIBRARY = "unusable-library", "E", "The first file of that name is no library, and the loader stops there"
     AMBIGUOUS_LIBRARY = "ambiguous-library", "E", "Different copies could each be the one meant"
-    MISSING_VERSION = "missing-version", "E", "The copy taken lacks a needed symbol version"
+    MISSING_VERSION = "missing-version", "E", (
+        "The copy taken lacks a needed symbol version, or the wheel requires another CUDA runtime than it links"
+    )
     DENIED_LIBRARY = "denied-library", "E", "A library matches `--deny`"
     EMBEDS_PYTHON = "embeds-python", "E", "A program needs libpython"
     UNREQUIRED_PROVIDER = "unrequired-provider", "W,E", (
@@ -152,10 +154,12 @@ class Code(str, Enum):
     DRIVER_LEFT_OUT = "driver-left-out", "N", "A driver is left to the user's machine"
     SYSTEM_LIBRARIES = "system-libraries", "N", "The system libraries that users must have installed"
     LIBRARY_EXCLUDED = "library-excluded", "N", "A library is left out on purpose"
-    LIBRARY_SHARED = "library-shared", "N", "A library is shared with its provider"
+    LIBRARY_SHARED = "library-shared", "N", (
+        "A library is shared with its provider; which files find it in another site-packages, or why none can"
+    )
     NOT_SHARED = "not-shared", "N", (
-        "The build's copy is vendored, since the provider's lacks symbols; or has an unpinned hashed name, or "
-        "differs and may be absent, where `--provided-by` shares it anyway"
+        "The build's copy is vendored, since the provider's lacks symbols or versions; or has an unpinned hashed name, "
+        "or differs and may be absent, where `--provided-by` shares it anyway"
     )
     LIBPYTHON_UNLINKED = "libpython-unlinked", "N", "The link to libpython is removed"
     LAST_RESORT = "last-resort", "N", "A library was found where the loader would not look"
@@ -264,7 +268,9 @@ class Code(str, Enum):
     OUTPUT_COLLISION = "output-collision", "E,W", (
         "Two different results get one name. A dry run cannot compare them, and warns"
     )
-    NO_FIXED_PATH = "no-fixed-path", "E,W", "A library is needed across install schemes"
+    NO_FIXED_PATH = "no-fixed-path", "E,W", (
+        "A library is needed across install schemes, or the Python file that would find its provider cannot be parsed"
+    )
     PAYLOAD_DISPLACED = "payload-displaced", "W", (
         "Bytes appended to a library still end it, but a signature among them no longer matches"
     )
