@@ -81,7 +81,7 @@ class Options:
         None,
         "path",
         (*_SEARCH, "check", "test"),
-        "take libraries from this root alone, or test in it; check needs --load",
+        "take libraries from this sysroot alone, or test in it; check needs --load",
         "DIR",
     )
     exclude: Sequence[str] = _option((), "texts", _WHEELS, "leave these libraries out on purpose", "PATTERN")
@@ -155,7 +155,7 @@ class Options:
     )
     dry_run: bool = _option(False, "flag", _REPAIR, "print the plan and write nothing")
     load: bool = _option(False, "flag", ("check",), "also let a real loader bind every symbol")
-    oldest: bool = _option(False, "flag", ("check",), "as --load, with the oldest glibc to be had for the tag")
+    oldest: bool = _option(False, "flag", ("check",), "as --load, with the oldest glibc available for the tag")
     test: bool = _option(False, "flag", _REPAIR, "test each repaired wheel, and write only those that pass")
     test_command: str | None = _option(
         None, "text", _TEST, "the shell command that tests a wheel, after its extensions are imported", "CMD"
@@ -180,7 +180,7 @@ class Options:
         None,
         "text",
         (*_TEST, "check"),
-        "fetch roots from this URL or folder, not from conda-forge",
+        "fetch sysroots from this URL or folder, not from conda-forge",
         "URL",
         variable="WHEELFIX_CONDA_MIRROR",
     )

@@ -54,14 +54,20 @@ class Distribution:
         return next(iter(values(self.metadata, key)), "")
 
     @cached_property
+    def files(self) -> list[importlib.metadata.PackagePath]:
+        """The files in its RECORD, relative to site-packages."""
+        # Any distribution's RECORD may be read in search of an owner. A malformed one proves no ownership.
+        with suppress(csv.Error, TypeError, ValueError):
+            return self._dist_info.files or []
+        return []
+
+    @cached_property
     def libraries(self) -> dict[str, list[str]]:
         """Its shared libraries under site-packages, by file name. No fixed RPATH could reach one outside."""
         found: dict[str, list[str]] = {}
-        # Any distribution's RECORD may be read in search of an owner. A malformed one proves no ownership.
-        with suppress(csv.Error, TypeError, ValueError):
-            for path in self._dist_info.files or ():
-                if ".so" in path.name and path.parts[0] not in ("..", "/"):
-                    found.setdefault(path.name, []).append(str(path))
+        for path in self.files:
+            if ".so" in path.name and path.parts[0] not in ("..", "/"):
+                found.setdefault(path.name, []).append(str(path))
         return found
 
 

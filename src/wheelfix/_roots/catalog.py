@@ -17,7 +17,7 @@ PYTHON, SHELL = "/python", "/shell"
 #: The folder beside a layer that holds its packages while it is built. Kept, they would be a cache that nothing checks.
 DOWNLOADS = "packages"
 #: Hints name these commands in full, since neither `check --oldest` nor `repair --test` takes such a sysroot.
-OWN_SYSROOT_REMEDY = "use your own root with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
+OWN_SYSROOT_REMEDY = "use your own sysroot with `wheelfix test --sysroot` or `wheelfix check --load --sysroot`"
 
 
 class LayerContents(NamedTuple):
@@ -42,7 +42,7 @@ def glibc_for(tag: Tag) -> int:
     if tag.libc is None:
         message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_SYSROOT_REMEDY}"
     elif tag.libc is not GLIBC or tag.arch not in _ARCHES:
-        message = f"conda-forge has no root with {tag.libc} for {tag.arch}, which {tag} needs"
+        message = f"conda-forge has no sysroot with {tag.libc} for {tag.arch}, which {tag} needs"
     elif tag.minor > GLIBC_MINORS[-1]:
         message = f"conda-forge has no glibc newer than 2.{GLIBC_MINORS[-1]}, and {tag} needs one"
         remedy = f"lower the tag with `wheelfix repair --retarget`, or {remedy}"

@@ -133,7 +133,7 @@ class Channel:
 
     def _failure(self, reason: str) -> MachineError:
         details = tuple(filter(None, map(str.strip, _redacted(reason).splitlines())))
-        message = f"cannot fetch a root's packages from {self.name} into {self._cache}"
+        message = f"cannot fetch a sysroot's packages from {self.name} into {self._cache}"
         remedy = f"check the network, name a mirror with --conda-mirror, or {OWN_SYSROOT_REMEDY}"
         return MachineError(error(Code.DOWNLOAD_FAILED, message, details=details, remedy=remedy))
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 #: Tests may lie inside a package, and a wheel may ship them by mistake. They are never the code under test.
 TEST_NAMES = ("test", "tests", "conftest")
 #: These import a name for their caller, as `importlib.resources.files("data")` does. The first is this module.
-GO_BETWEENS = (__name__, "importlib", "importlib_resources", "pkgutil", "pkg_resources", "runpy", "functools")
+IMPORT_MACHINERY = (__name__, "importlib", "importlib_resources", "pkgutil", "pkg_resources", "runpy", "functools")
 
 
 def install(names: "list[str]", files: "list[str]", project: str) -> None:
@@ -180,7 +180,7 @@ class Imports:
 
     def must_hide(self, name: object, caller: "FrameType | None", from_c: bool) -> bool:
         """Tell whether the wheel's code asks for this module by name, and would get the project's."""
-        while caller and not from_c and str(caller.f_globals.get("__name__")).partition(".")[0] in GO_BETWEENS:
+        while caller and not from_c and str(caller.f_globals.get("__name__")).partition(".")[0] in IMPORT_MACHINERY:
             caller = caller.f_back
         if not (caller and isinstance(name, str) and (from_c or caller.f_code.co_filename in self.files)):
             return False

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from wheelfix._elf.facts import Elf
 from wheelfix._model.errors import doing
+from wheelfix._platforms.pythons import Suffix, split_suffix
 from wheelfix._runtime.paths import is_file
 from wheelfix._wheel.contents import is_extension
 from wheelfix._wheel.installable import read_entry_points
@@ -46,7 +49,6 @@ if binaries and binaries[0] not in (*loaded, getattr(sys.modules.get(name), "__f
     spec.loader.exec_module(module_from_spec(spec))
 os.write(report, {IMPORTED.encode()!r})
 """
-_TAGGED_SUFFIX = re.compile(r"\.(?:cpython-[\w-]+|abi3t?)\.so$")
 _MODULE_CONSTRUCTORS = {"PyModule_Create2", "PyModuleDef_Init"}
 
 
@@ -96,7 +98,7 @@ def promised_modules(wheel: Wheel, project: Path) -> list[str]:
 
 def main_module(wheel: Wheel) -> str:
     """Return the module name that the distribution's name suggests. The wheel need not have one."""
-    return re.sub(r"[-_.]+", "_", wheel.name.distribution).lower()
+    return canonicalize_name(wheel.name.distribution).replace("-", "_")
 
 
 def parents(name: str) -> list[str]:
@@ -107,7 +109,8 @@ def parents(name: str) -> list[str]:
 
 def _is_meant_as_module(place: Place, elf: Elf) -> bool:
     """Tell whether a file is named as a module and creates one, though its init function may be hidden or misnamed."""
-    if not (place.in_site_packages and _TAGGED_SUFFIX.search(place.name)):
+    _, suffix = split_suffix(place.name) or ("", Suffix())
+    if not (place.in_site_packages and (suffix.python or suffix.stable_abi)):
         return False
     return any(symbol.name in _MODULE_CONSTRUCTORS for symbol in elf.symbols.imports)
 

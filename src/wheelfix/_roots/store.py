@@ -86,10 +86,10 @@ class SysrootStore:
         entry = self.folder / f"roots-{_FORMAT}" / name
         if isinstance(layer := _read(entry), Layer):
             return layer
-        with doing("build a root in", os.fspath(entry), _CACHE_REMEDY), self._lock(entry.with_name(f"{name}.lock")):
+        with doing("build a sysroot in", os.fspath(entry), _CACHE_REMEDY), self._lock(entry.with_name(f"{name}.lock")):
             if isinstance(layer := _read(entry), Layer):
                 return layer
-            damage = f"the cached root {entry} was damaged: {layer}" if is_dir(entry) else None
+            damage = f"the cached sysroot {entry} was damaged: {layer}" if is_dir(entry) else None
             try:
                 contents = _build(entry, build)
             except MachineError as failure:

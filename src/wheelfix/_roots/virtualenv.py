@@ -258,7 +258,7 @@ def _uv_options(destination: InstallTarget, work: Path) -> list[str]:
     options += ["--prefix", os.fspath(work / "prefix"), "--link-mode", "copy"]
     if tag.libc is not GLIBC:
         return [*options, "--python-platform", f"{tag.arch}-unknown-linux-musl"]
-    # On musl, uv never asks for glibc's version. The option knows all the roots from conda-forge.
+    # On musl, uv never asks for glibc's version. The option knows all the sysroots from conda-forge.
     is_known = tag.minor in GLIBC_MINORS
     return [*options, "--python-platform", f"{tag.arch}-manylinux_2_{tag.minor}"] if is_known else options
 

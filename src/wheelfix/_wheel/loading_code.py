@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from wheelfix._wheel.places import Place
+from wheelfix._wheel.python_source import LOADING_NAMES
 from wheelfix._wheel.wheel import Wheel
 
-_LOADS_LIBRARY = re.compile(rb"CDLL|LoadLibrary|dlopen|RTLD_GLOBAL")
+_LOADS_LIBRARY = re.compile("|".join([*LOADING_NAMES, "RTLD_GLOBAL"]).encode())
 _SETS_LD_LIBRARY_PATH = re.compile(rb"""LD_LIBRARY_PATH(?:=|["']\] *=(?!=)|["']:)""")
 LARGEST_SOURCE = 4 << 20
 

@@ -14,6 +14,8 @@ from wheelfix._wheel.places import Place
 _FUNCTIONS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen", "find_library")
 #: The objects that open a library when they are indexed by its name.
 _LOADERS = ("cdll", "pydll")
+#: The names through which a file loads a library, and does not only find it.
+LOADING_NAMES = tuple(name for name in (*_FUNCTIONS, *_LOADERS) if name != "find_library")
 #: A file without one of these words has no such call.
 _KEYWORDS = tuple(word.encode() for word in (*_FUNCTIONS, *_LOADERS))
 #: The warning filters belong to the whole process, and wheels are repaired on several threads.

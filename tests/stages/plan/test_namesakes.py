@@ -1,5 +1,7 @@
 """Two wheels whose libraries have the same name must each run their own code, even in one process."""
 
+import pytest
+
 from support.lab import MODULE, rpath, runpath, vendored
 
 NEEDS_DEP = "Requires-Dist: dep\n"
@@ -20,6 +22,17 @@ def test_a_providers_folder_never_hides_the_wheels_own_library(lab):
     dep, env = installed(lab, {"dep/lib/libdep.so": shared, "dep/lib/libcommon.so": theirs})
     files = {MODULE: lab.extension("outer()", shared, ours), "pkg/lib/libcommon.so": ours}
     assert lab.answer(dep, lab.repair(lab.wheel(files, metadata=NEEDS_DEP), env=env)) == "42"
+
+
+@pytest.mark.parametrize("load", ["ctypes.CDLL(path)", "ctypes.PyDLL(path)", "ctypes.cdll[path]"])
+def test_the_copy_that_python_loads_first_beats_the_build_machines(lab, load):
+    theirs = lab.library("lib/libouter.so.1", "int outer(void) { return 42; }")
+    files = {
+        "pkg/__init__.py": f"import ctypes\npath = __path__[0] + '/lib/libouter.so.1'\n{load}\n",
+        MODULE: lab.extension("outer()", theirs, runpath(theirs.parent)),
+        "pkg/lib/libouter.so.1": lab.library("own/libouter.so.1", "int outer(void) { return 7; }"),
+    }
+    assert lab.answer(lab.repair(lab.wheel(files))) == "7"
 
 
 def test_a_requirements_unrelated_library_of_the_same_name_is_not_shared(lab):

@@ -11,12 +11,12 @@ from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.modules import (
-    TAGGED,
     has_init_function,
     is_environment,
     modules_of_environment,
     modules_of_name,
     owners_of,
+    tagged_suffix,
     wrong_python,
 )
 from wheelfix._commands.doctor.providers import ProviderLibraries, lacks_libraries, naming_provider
@@ -165,5 +165,5 @@ class _LibraryExaminer:
         elif libc_of(elf) is MUSL and search.libc is not MUSL:
             message = f"{path} is built for musl, and {python.name} for {search.libc}"
             yield error(Code.WRONG_PLATFORM, message, file=path, remedy="install a manylinux build")
-        elif (match := TAGGED.search(path)) and match[0] not in python.suffixes:
+        elif tagged_suffix(path) not in (None, *python.suffixes):
             yield wrong_python([path], python)

@@ -1,8 +1,8 @@
 """Find the extension modules that a module's name, a distribution's name or an environment stands for."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
 
@@ -14,11 +14,15 @@ from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, usage
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
+from wheelfix._platforms.pythons import split_suffix
 from wheelfix._provenance.environment import Distribution, Environment
-from wheelfix._runtime.paths import exists, files_under, is_dir, is_file, list_folder, read_if_present, real_path
+from wheelfix._runtime.paths import exists, files_under, is_dir, is_file, list_folder, real_path
 
-#: The suffix of a module for one Python.
-TAGGED = re.compile(r"\.(?:cpython|pypy|graalpy)[\w-]*\.so$")
+
+def tagged_suffix(path: str) -> str | None:
+    """Return a file's suffix if it is that of a module for one Python."""
+    module, suffix = split_suffix(path) or (path, None)
+    return path.removeprefix(module) if suffix and suffix.python else None
 
 
 def is_environment(path: str) -> bool:
@@ -32,7 +36,7 @@ def modules_of_environment(python: Python) -> list[str]:
     files = [path for site in sites for path in _importable_files(site)]
     modules = [path for path in files if _is_module(path, python)]
     served = {_stem(path) for path in (*modules, *(path for path in files if path.endswith(".py")))}
-    return [*modules, *(path for path in files if TAGGED.search(path) and _stem(path) not in served)]
+    return [*modules, *(path for path in files if tagged_suffix(path) and _stem(path) not in served)]
 
 
 def modules_of_name(name: str, python: Python) -> list[str]:
@@ -55,7 +59,7 @@ def modules_of_name(name: str, python: Python) -> list[str]:
         files += _binaries(distribution)
         paths = [path for path in files if _is_module(path, python)]
     if not paths:
-        if foreign := sorted(set(filter(TAGGED.search, map(os.path.basename, files)))):
+        if foreign := sorted(set(filter(tagged_suffix, map(os.path.basename, files)))):
             raise RefusedError(wrong_python(foreign, python))
         owners = [distribution] if distribution else owners_of(python.origin, installed) if python.origin else []
         paths = [path for owner in owners for path in _own_libraries(owner)]
@@ -70,12 +74,7 @@ def owners_of(path: str, installed: Environment) -> list[Distribution]:
     folder, name = os.path.split(path)
     # Only the folder is resolved, since an installer may have made the file a link to its cache.
     real = os.path.join(os.path.realpath(folder), name)
-    return [
-        distribution
-        for distribution in installed.all()
-        if os.fsencode(f"\n{os.path.relpath(real, distribution.site)},")
-        in b"\n" + read_if_present(os.path.join(distribution.folder, "RECORD"))
-    ]
+    return [one for one in installed.all() if PurePosixPath(os.path.relpath(real, one.site)) in one.files]
 
 
 def has_init_function(path: str, elf: Elf) -> bool:

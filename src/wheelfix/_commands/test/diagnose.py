@@ -61,7 +61,7 @@ def _with_maintainer_remedy(fault: Finding, guest: Guest) -> Finding:
         fault.code == Code.MISSING_LIBRARY
         and sysroot.libc.first_allowing(sysroot.arch, fault.library or "") is not None
     ):
-        remedy = "a tag may allow it, but this root lacks it: give one that has it to `wheelfix test --sysroot`"
+        remedy = "a tag may allow it, but this sysroot lacks it: give one that has it to `wheelfix test --sysroot`"
         return replace(fault, remedy=remedy)
     return replace(fault, remedy=_REMEDIES.get(fault.code, fault.remedy))
 

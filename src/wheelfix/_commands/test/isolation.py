@@ -40,7 +40,7 @@ try:
     os.setgid({_NOBODY})
     os.setuid({_NOBODY})
 except OSError:
-    pass  # This container has one user. The root and the project are copies, so it can spoil neither.
+    pass  # This container has one user. The sysroot and the project are copies, so it can spoil neither.
 for number in (signal.SIGPIPE, signal.SIGXFSZ):
     signal.signal(number, signal.SIG_DFL)
 os.execv(command[0], command)
@@ -133,7 +133,7 @@ class Chroot:
             with doing("lend", path, remedy):
                 status, node = os.stat(path), rootfs / path.lstrip("/")
                 if os.statvfs(rootfs).f_flag & os.ST_NODEV:
-                    raise OSError("the root's file system allows no devices")
+                    raise OSError("the sysroot's file system allows no devices")
                 if status.st_rdev and not node.exists():
                     _make_parents(rootfs, path)
                     os.mknod(node, status.st_mode, status.st_rdev)
@@ -190,7 +190,7 @@ def choose_isolation(environ: Mapping[str, str], check: Callable[[], None]) -> I
             return Chroot(check)
         reasons.append(f"chroot fails: {(probe.stderr.splitlines() or [probe.reason])[-1]}")
         remedy = "start the container with `--cap-add SYS_CHROOT`"
-    message = "the test could not run: this machine gives no way into a root"
+    message = "the test could not run: this machine gives no way into a sysroot"
     raise MachineError(error(Code.TEST_IMPOSSIBLE, message, details=tuple(reasons), remedy=remedy))
 
 

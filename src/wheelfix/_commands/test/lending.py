@@ -33,7 +33,7 @@ class Loan(NamedTuple):
 
 
 def lend(patterns: Sequence[str], sysroot: Sysroot, environ: Mapping[str, str]) -> Loan:
-    """Find what the patterns name, and the libraries that it needs and the root lacks."""
+    """Find what the patterns name, and the libraries that it needs and the sysroot lacks."""
     if not patterns:
         return Loan(sysroot)
     lender = _Lender(sysroot, environ)
@@ -84,13 +84,15 @@ class _Lender:
         elf = self._binary(real)
         if elf and not elf.is_program:
             if any(is_libc(text) or is_libpython(text) for text in (name, elf.soname or "")):
-                raise _cannot_lend(name, "the root's own is what the test is about", "to test another, use --sysroot")
+                raise _cannot_lend(
+                    name, "the sysroot's own is what the test is about", "to test another, use --sysroot"
+                )
             self.libraries |= dict.fromkeys((name, posixpath.basename(elf.soname or name)), real)
             self._binaries.append((path, elf, True))
             return name
         top = path.split("/")[1]
         if self._root.resolve(path) or path == "/tmp" or (top != "tmp" and top in FRESH_FOLDERS):
-            raise _cannot_lend(path, "the root has its own", "name the libraries, devices or folders in it")
+            raise _cannot_lend(path, "the sysroot has its own", "name the libraries, devices or folders in it")
         self.files.add(path)
         for file in files_under(path) if is_dir(path) else [path]:
             if (status := file_status(file)) and (".so" in file or status.st_mode & 0o111):
@@ -103,7 +105,7 @@ class _Lender:
         return elf if elf and elf.arch == self._sysroot.arch else None
 
     def add_dependencies(self) -> list[str]:
-        """Lend the libraries that the lent binaries need, where the root has none. Return their names."""
+        """Lend the libraries that the lent binaries need, where the sysroot has none. Return their names."""
         named = set(self.libraries)
         for path, elf, must_load in self._binaries:
             start = Process(self._here, elf).open(path, real_path(path), elf, posixpath.dirname(path))
@@ -121,11 +123,11 @@ class _Lender:
         return is_libc(name) or self._there.find(name, SearchScope(), None) is not None
 
     def _check_versions(self, lent: str, file: Loaded, named: set[str]) -> None:
-        """Refuse a file that the root's libraries are too old for. Its failure would be blamed on the wheel."""
+        """Refuse a file that the sysroot's libraries are too old for. Its failure would be blamed on the wheel."""
         for library in dict.fromkeys(need.library for need in file.elf.version_needs if need.library not in named):
             if absent := list(self._absent_versions(file.elf, library)):
-                reason = f"{file.path} needs {newest_version(absent)}, which the root's {library} does not define"
-                remedy = "give a root as new as this machine to `wheelfix test --sysroot`, or test with the stand-in"
+                reason = f"{file.path} needs {newest_version(absent)}, which the sysroot's {library} does not define"
+                remedy = "pass `wheelfix test --sysroot` a system as new as this machine, or test with the stand-in"
                 raise _cannot_lend(lent, reason, remedy if is_libc(library) else f"add --lend {library}")
 
     def _absent_versions(self, elf: Elf, library: str) -> Iterator[str]:

@@ -67,7 +67,7 @@ def _x86_level(wanted: str, conda_glibc: int | None) -> tuple[str, tuple[Finding
     if levels.index(needed) <= levels.index(wanted):
         return wanted, ()
     reason = f"conda-forge's glibc 2.{conda_glibc} does not start on {wanted}"
-    remedy = "lower the tag with `wheelfix repair --retarget`, or give Debian's root to `wheelfix test --sysroot`"
+    remedy = "lower the tag with `wheelfix repair --retarget`, or give Debian's sysroot to `wheelfix test --sysroot`"
     # x86-64-v2 still lacks AVX, which is what nearly every such test is looking for.
     if needed == "x86-64-v2":
         return needed, (warning(Code.NEWER_PROCESSOR, f"{reason}, so the test ran on {needed}", remedy=remedy),)

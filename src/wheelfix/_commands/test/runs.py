@@ -24,7 +24,7 @@ _COMMAND_NOT_FOUND = 127
 #: Hints for the messages that come from a difference between the sysroot and a developer's machine.
 _HINTS = {
     "Read-only file system": "a test can write only under /tmp",
-    "No module named": "the root has only what the wheel requires, and what --test-requires adds",
+    "No module named": "the sysroot has only what the wheel requires, and what --test-requires adds",
 }
 _TIMEOUT_REMEDY = "allow more with --test-timeout, or 0 for no limit"
 #: Runs its arguments as the lines of a script, with a check after each line that completes a statement. `-e` alone
@@ -59,7 +59,7 @@ def run_test_command(command: str, wheel: Wheel, guest: Guest, seconds: int, whe
     causes = [*_abnormal_exit(finished, "the command", seconds), *diagnose(log, wheel.binaries, guest)]
     remedy = _hint(log)
     if finished.status == _COMMAND_NOT_FOUND and not causes:
-        remedy = "the root has only Python and a shell's small programs; --test-requires adds packages"
+        remedy = "the sysroot has only Python and a shell's small programs; --test-requires adds packages"
     status = f" with status {finished.status}" if finished.status and not finished.signal else ""
     failed = error(Code.TEST_FAILED, f"the command failed{status} on {where}", details=_lines(log), remedy=remedy)
     return RunResult(log, [failed, *causes], exit_status=finished.status)

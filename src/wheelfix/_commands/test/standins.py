@@ -1,4 +1,4 @@
-"""Give the root a stand-in for each library that is left out on purpose, and report the calls into them."""
+"""Give the sysroot a stand-in for each library that is left out on purpose, and report the calls into them."""
 
 import os
 import posixpath
@@ -98,7 +98,7 @@ class StandIns:
         return [
             error(
                 Code.STAND_IN_CALLED,
-                f"the test called into {' or '.join(libraries)}, of which the root has only a stand-in",
+                f"the test called into {' or '.join(libraries)}, of which the sysroot has only a stand-in",
                 library=libraries[0],
                 symbols=tuple(symbols),
                 remedy=f"on a machine that has it, add --lend {' --lend '.join(libraries)}; or leave that test out",
@@ -108,7 +108,7 @@ class StandIns:
 
     def notes(self) -> Iterator[Finding]:
         for name in self.names:
-            message = f"calls into {name} were not tested: it is left out on purpose, and the root had a stand-in"
+            message = f"calls into {name} were not tested: it is left out on purpose, and the sysroot had a stand-in"
             symbols = tuple(sorted({symbol.name for symbol, owners in self._symbols.items() if name in owners}))
             remedy = f"--lend {name} tests with this machine's"
             yield note(Code.STAND_IN, message, library=name, symbols=symbols, remedy=remedy)
@@ -124,7 +124,7 @@ def _left_out(site_packages: Path) -> Iterator[str]:
 
 
 def _installed_binaries(guest: Guest) -> Iterator[tuple[str, Elf]]:
-    """Yield each program and library of the virtual environment, under its path in the root."""
+    """Yield each program and library of the virtual environment, under its path in the sysroot."""
     for path in files_under(guest.environment.folder):
         if not path.endswith((".py", ".pyc", ".pyi", ".h")) and not Path(path).is_symlink() and is_file(path):
             with suppress(ElfError):

@@ -134,7 +134,7 @@ def _probe_versions(guest: Guest, given: Host | None) -> tuple[str, Tag]:
         raise MachineError(
             error(
                 Code.TEST_IMPOSSIBLE,
-                f"the test could not run: {sysroot.python} does not start in the root, under {guest.isolation.name}",
+                f"the test could not run: {sysroot.python} does not start in the sysroot, under {guest.isolation.name}",
                 details=tuple(finished.output.splitlines()[-5:]),
                 remedy="give --sysroot a whole root file system" if given else remedy,
             )
@@ -149,8 +149,8 @@ def _oldest_accepted_tag(tags: Sequence[Tag], system: Tag, wheel: Wheel) -> Tag 
     met = (t for t in tags if t.arch == system.arch and t.libc in (None, system.libc) and t.minor <= system.minor)
     if (claim := next(met, None)) or not tags:
         return claim
-    message = f"the test could not run: the root takes tags up to {system}, so it would not install {wheel.name}"
-    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="give a newer root to --sysroot, or lower the tag"))
+    message = f"the test could not run: the sysroot takes tags up to {system}, so it would not install {wheel.name}"
+    raise MachineError(error(Code.TEST_IMPOSSIBLE, message, remedy="pass a newer one with --sysroot, or lower the tag"))
 
 
 def _install(
@@ -175,12 +175,11 @@ def _limitations(wheel: Wheel, guest: Guest, claim: Tag | None, system: Tag, old
     """Report each way in which the test covers less than the wheel claims."""
     sysroot = guest.sysroot
     if claim and claim.libc and claim.minor < system.minor:
-        message = (
-            f"the tag claims {sysroot.libc.release(claim.minor)}, and the root has {sysroot.libc.release(system.minor)}"
-        )
-        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest to be had" if sysroot.conda_glibc else message)
+        claimed, tested = sysroot.libc.release(claim.minor), sysroot.libc.release(system.minor)
+        message = f"the tag claims {claimed}, and the sysroot has {tested}"
+        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest available" if sysroot.conda_glibc else message)
     if sysroot.abi != oldest_abi:
-        message = f"the wheel claims {python_name(oldest_abi)}, and the root has {python_name(sysroot.abi)}"
+        message = f"the wheel claims {python_name(oldest_abi)}, and the sysroot has {python_name(sysroot.abi)}"
         yield note(Code.NEWER_THAN_CLAIMED, message, remedy="set requires-python to the oldest Python that it supports")
     if not any(elf.is_program for elf in wheel.binaries.values()):
         return

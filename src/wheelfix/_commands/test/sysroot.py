@@ -111,7 +111,7 @@ def given_sysroot(host: Host, tags: Sequence[Tag], abis: Sequence[str], store: S
     if python is None:
         if libc is not GLIBC:
             message = f"{host.root} has no {python_name(abi)}, and conda-forge has none for {libc}"
-            raise MachineError(error(Code.NO_ROOT, message, remedy="install it in that root's /usr or /usr/local"))
+            raise MachineError(error(Code.NO_ROOT, message, remedy="install it in that sysroot's /usr or /usr/local"))
         mounts[PYTHON], python = store.python(arch, abi).folder, f"{PYTHON}/bin/python"
     if host.real("/bin/sh") and arch == os.uname().machine:
         # A test needs pipefail, which dash lacks.

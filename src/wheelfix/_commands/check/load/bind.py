@@ -74,7 +74,7 @@ def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Findi
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
     if oldest and system.minor and oldest.minor < system.minor:
-        remedy = f"{oldest} promises an older one; --oldest loads with the oldest to be had, and --sysroot with any"
+        remedy = f"{oldest} promises an older one; --oldest loads with the oldest available, and --sysroot with any"
     message = f"{count(processes, 'file')} loaded by the {release} of {system.name}"
     return note(Code.LOADED_BY, message, file=system.loader.real, remedy=remedy)
 

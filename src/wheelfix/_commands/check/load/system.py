@@ -36,7 +36,7 @@ class System:
         if libc is GLIBC:
             found = self.library("libc.so.6")
             if found is None:
-                raise _cannot_run(f"{self.name} has no libc.so.6 for {arch}", "give a whole root to --sysroot")
+                raise _cannot_run(f"{self.name} has no libc.so.6 for {arch}", "give --sysroot a whole root file system")
             # Prefer the banner to the symbol versions: RHEL 7's glibc 2.17 defines GLIBC_2.18 on aarch64.
             banner = re.search(rb"release version 2\.(\d{1,4})", self._host.read(found.path))
             self.minor = int(banner[1]) if banner else glibc_minor(found.elf.symbols.defined_versions.values())
