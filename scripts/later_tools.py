@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
@@ -28,10 +28,10 @@ from wheelfix._elf.image import ElfError
 from wheelfix._elf.symbols import Import
 from wheelfix._elf.tools import find_patchelf
 from wheelfix._model.errors import WheelfixError
-from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.libraries import FIRST_VERSION, is_libc
 from wheelfix._runtime.runtime import Runtime
 
-OUTPUTS = ("plain", "retargeted", "redirected", "appended")
+OUTPUTS = ("plain", "retargeted", "redirected", "private", "appended")
 NO_TOOL = "no later tool"
 #: Binds every symbol, looks one up, and finds the dynamic section through the ELF header, as unwinders do.
 LOADER = """
@@ -123,16 +123,35 @@ class LibraryTrial:
             needed_names=tuple(dict.fromkeys(needed)), rebind=tuple(rebind), plain_relocations=output == "retargeted"
         )
 
+    def private_versions(self) -> Edit:
+        """Return the edit that gives a library's exports private versions. Its imports keep theirs, made hidden."""
+        symbols, needed = self.elf.symbols, [entry.name for entry in self.elf.needed]
+        rows = defaultdict(list)
+        for name, row in zip(*symbols.definitions(), strict=True):
+            # A dependency may call back into the library by one of its old versions.
+            if not symbols.defined_versions or name.decode(errors="replace") in self.symbol:
+                rows[f"WHEELFIX_0123abcd_{symbols.version_numbers[row]}"].append(row)
+        return Edit(
+            needed_names=tuple(dict.fromkeys([*needed, "libc.so.6"])),
+            define=tuple((version, tuple(found)) for version, found in rows.items()),
+            require=(("libc.so.6", FIRST_VERSION[self.elf.arch]),),
+            hide=frozenset({*rows, *(need.version for need in self.elf.version_needs)}),
+        )
+
     def edited(self, output: str) -> Path:
         patcher, scratch = patch.Patcher(self.runtime), self.runtime.scratch
         source, elf, label = str(self.library), self.elf, self.library.name
         if output in ("retargeted", "redirected"):
             rewritten, elf = patcher.rewrite(source, label, elf, self.tables(output), scratch)
             source = rewritten.path
+        edit = self.names()
+        if output == "private":
+            versions = self.private_versions()
+            edit = edit.with_tables_of(versions)._replace(needed_names=versions.needed_names)
         largest = 0 if output == "appended" else patch.LARGEST_FOR_PATCHELF
         with (
             mock.patch.object(patch, "LARGEST_FOR_PATCHELF", largest),
-            patcher.patched(source, label, elf, self.names(), scratch) as (file, _),
+            patcher.patched(source, label, elf, edit, scratch) as (file, _),
         ):
             (result := self.folder / "edited.so").write_bytes(file.read_at(0, file.size))
         return result

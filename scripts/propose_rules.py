@@ -22,8 +22,8 @@ from conda_prefix import install
 from wheelfix._elf.image import DT_SYMTAB, Image
 from wheelfix._elf.symbols import Symbols
 from wheelfix._platforms import tables
-from wheelfix._platforms.libraries import is_libc
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST, rows, rules_for
+from wheelfix._platforms.libraries import FIRST_VERSION, is_libc
+from wheelfix._retarget.rules import OLDEST, rows, rules_for
 
 CONDA = {"x86_64": "64", "aarch64": "aarch64"}
 #: For each name and version, the libraries that define it and its address in each.

@@ -101,7 +101,7 @@ def elf_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def retable_target(folder: Path) -> Target:
-    """Fuzz the rewriting of dynamic tables, with edits like those of a lowered tag and of a private libstdc++."""
+    """Fuzz the rewriting of dynamic tables, with edits like those of a lowered tag and of private libraries."""
     from wheelfix._elf.dynamic_tables import rewrite_tables
     from wheelfix._elf.edit import Edit
     from wheelfix._elf.facts import Elf, parse
@@ -122,6 +122,13 @@ def retable_target(folder: Path) -> Target:
             undefine=tuple(Import(name, "libnew.so", "NEW_1", False) for name in exports[:1]),
             demote=frozenset(exports),
             version_prefix="NEW_" if elf.symbols.defined_versions else "",
+        )
+        yield Edit(
+            needed_names=needed,
+            rebind=tuple((old, old._replace(library="libnew.so", version="NEW_1")) for old in elf.symbols.imports[:1]),
+            define=(("NEW_2", tuple(elf.symbols.definitions()[1])),),
+            require=(("libnew.so", "NEW_1"),),
+            hide=frozenset({"NEW_1", "NEW_2"}),
         )
 
     def run(data: bytes) -> None:

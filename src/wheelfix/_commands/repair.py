@@ -21,6 +21,8 @@ from wheelfix._model.findings import Finding, Findings, has_errors, note
 from wheelfix._model.options import Options
 from wheelfix._model.results import AddedFile, RepairResult
 from wheelfix._platforms.tags import best_tag
+from wheelfix._private_symbols.isolate import make_symbols_private
+from wheelfix._private_symbols.siblings import with_siblings_redirected
 from wheelfix._provenance.history import History, read_history
 from wheelfix._provenance.sbom import decisions_to_record
 from wheelfix._resources.records import Resources
@@ -90,10 +92,15 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
 
     graph, resources, resolver = findings.collect(resolve_with_resources(wheel, options, resolver_for, run.scanner))
     findings += review_graph(wheel.name, graph, resolver)
+    resources = with_siblings_redirected(graph, resources)
 
     with unchanged_libraries(graph, run.host, run.digests):
         if not has_errors(findings):
             graph = findings.collect(_rewrite(wheel, graph, resources, target, options, run))
+        if not has_errors(findings):
+            graph = findings.collect(
+                make_symbols_private(graph, wheel, options, resolver.external_files, run.digests, run.runtime.workers)
+            )
         inspection = inspect(wheel, graph, history, run.digests, run.packages, run.runtime.workers)
         graph = with_opened_libraries(graph, wheel)
 

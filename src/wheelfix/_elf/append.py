@@ -19,7 +19,7 @@ from wheelfix._elf.notes import has_custom_notes
 from wheelfix._model.text import size_text
 
 _HEADER = struct.Struct("<II6Q")
-_E_PHNUM = 56
+_E_SHOFF, _E_PHNUM, _E_SHNUM = 40, 56, 60
 _FIRST_HEADER = 64
 #: The offset of vn_file in a Verneed entry.
 _VN_FILE = 4
@@ -141,6 +141,15 @@ class DynamicTables:
             self.sections[index] = self.sections[index]._replace(name=len(self._names))
             self._names += name + b"\0"
 
+    def add_section(self, name: bytes, kind: int, linked_tag: int, entry_size: int = 0) -> int:
+        """Add the header of a table that the file lacks, and return its index. Linkers and strip go by sections."""
+        link = self.section_at(self.image.tags.get(linked_tag))
+        if link is None or not self._names:
+            raise ElfError("lacks the section headers that the edit needs")
+        self.sections.append(Section(0, kind, elf.SHF_ALLOC, 0, 0, 0, link, 0, entry_size or 8, entry_size))
+        self.rename(len(self.sections) - 1, name)
+        return len(self.sections) - 1
+
     def move(self, tag: int, data: bytes | LazyBytes, index: int | None = None, info: int | None = None) -> None:
         """Replace the table that this dynamic entry points at. Tables are laid out in the order of these calls."""
         index = self.section_at(self.image.tags.get(tag)) if index is None else index
@@ -192,7 +201,7 @@ class DynamicTables:
             self._segments[index] = load
         else:
             self._segments.insert(index + 1, load)
-        self._write_headers()
+        self._write_headers(aligned(end + len(self._names), 8))
         if fitted is None:
             editor.restore_dynamic(old_dynamic)
         else:
@@ -339,14 +348,20 @@ class DynamicTables:
     def _replace_segment(self, new: Segment) -> None:
         self._segments = [new if segment.type == new.type else segment for segment in self._segments]
 
-    def _write_headers(self) -> None:
+    def _write_headers(self, end: int) -> None:
+        """Write the program and section headers. If there are more sections than before, theirs move to `end`."""
         image, editor = self.image, self._editor
         if headers := image.segment(elf.PT_PHDR):
             size = len(self._segments) * _HEADER.size
             self._replace_segment(headers._replace(file_size=size, memory_size=size))
         editor.write(image.phoff, b"".join(_HEADER.pack(*s[:4], s.address, *s[4:]) for s in self._segments))
         editor.write(_E_PHNUM, struct.pack("<H", len(self._segments)))
-        editor.write(image.shoff, b"".join(map(self._pack, self.sections)))
+        offset = image.shoff
+        if len(self.sections) > len(image.sections):
+            self._zero(offset, len(image.sections) * image.shentsize)
+            editor.write(_E_SHOFF, struct.pack("<Q", offset := end))
+            editor.write(_E_SHNUM, struct.pack("<H", len(self.sections)))
+        editor.write(offset, b"".join(map(self._pack, self.sections)))
 
     def _pack(self, section: Section) -> bytes:
         return struct.pack("<" + self.image.section_fields, *section)

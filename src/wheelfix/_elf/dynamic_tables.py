@@ -5,26 +5,20 @@ This is for 64-bit little-endian files. Tables that grow are written by the appe
 
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.append import DynamicTables
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf, read_elf
-from wheelfix._elf.image import ElfError, Image, NeedRecord, VersionNeed
-from wheelfix._elf.inplace import Editor, editing, encode_needs, version_hash
+from wheelfix._elf.image import ElfError, Image
+from wheelfix._elf.inplace import Editor, editing, version_hash
 from wheelfix._elf.layout import Layout
-from wheelfix._elf.symbols import (
-    STB_GLOBAL,
-    STB_GNU_UNIQUE,
-    STB_LOCAL,
-    STB_WEAK,
-    Import,
-    SymbolEntry,
-    Symbols,
-    symbol_entries,
-)
+from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, SYMBOL_SIZE, SymbolEntry, Symbols, symbol_entries
 from wheelfix._elf.verify import verify_tables
-from wheelfix._runtime.scratch import writing
+from wheelfix._elf.versions import VersionTables, rename_definitions
+from wheelfix._runtime.files import LazyCopy, reading
+from wheelfix._runtime.scratch import Scratch, writing
 
 #: The bits of st_other that hold the visibility.
 _VISIBILITY = 3
@@ -33,34 +27,50 @@ _RELATIVE = {elf.EM_X86_64: 8, elf.EM_AARCH64: 1027}
 _R_X86_64_JUMP_SLOT = 7
 _DT_RELAENT, _DT_RELRSZ, _DT_RELRENT = 9, 35, 37
 _DT_X86_64_PLT_TAGS = (0x70000000, 0x70000001, 0x70000003)
-_DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW = 0x70000005, 30, 8
+_DT_AARCH64_VARIANT_PCS, _DT_FLAGS, _DF_BIND_NOW, _DF_1_NODELETE = 0x70000005, 30, 8, 8
 
 
 def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
     """Edit a temporary file in place, verify it, and return it parsed anew. Raises ElfError where that fails."""
     with writing(path):
-        try:
-            with editing(path) as editor:
-                layout = Layout.of(editor.image, before)
-                editor.place_sections()
-                tables = DynamicTables(editor)
-                _set_needed(tables, edit.needed_names or ())
-                _edit_symbols(editor, tables, edit, Symbols(tables.image, before.is_program))
-                if edit.version_prefix:
-                    _rename_definitions(editor, tables, edit.version_prefix)
-                if edit.plain_relocations:
-                    _unmark_plt(editor, tables)
-                    _bind_vector_calls(tables)
-                    _unpack_relr(tables)
-                tables.append()
-                editor.repeat_payload(before)
-                layout.verify(editor.image)
-        except (struct.error, OverflowError) as cause:
-            raise ElfError("has addresses or version numbers too large to add to") from cause
+        with editing(path) as editor:
+            _rewrite(editor, before, edit)
         after = read_elf(path)
     if after is None or not verify_tables(after, before, edit):
         raise ElfError("does not read back as it was written")
     return after
+
+
+def rehearse(path: str, before: Elf, edit: Edit, scratch: Scratch) -> None:
+    """Raise ElfError unless a file's layout has room for this edit, and then for an RPATH. The file is not changed."""
+    with reading(path) as file, closing(LazyCopy(file, scratch)) as copy:
+        _rewrite(Editor(copy), before, edit, reserve_rpath=before.rpath is None and before.runpath is None)
+
+
+def _rewrite(editor: Editor, before: Elf, edit: Edit, reserve_rpath: bool = False) -> None:
+    try:
+        layout = Layout.of(editor.image, before)
+        editor.place_sections()
+        tables = DynamicTables(editor)
+        _set_needed(tables, edit.needed_names or ())
+        versions = VersionTables(tables, before.symbols, edit)
+        _edit_symbols(editor, tables, versions, edit, before.symbols)
+        versions.write(editor, before.soname)
+        if edit.version_prefix:
+            rename_definitions(editor, tables, edit.version_prefix)
+        if edit.demote:
+            tables.set(elf.DT_FLAGS_1, tables.image.tags.get(elf.DT_FLAGS_1, 0) | _DF_1_NODELETE)
+        if edit.plain_relocations:
+            _unmark_plt(editor, tables)
+            _bind_vector_calls(tables)
+            _unpack_relr(tables)
+        if reserve_rpath:
+            tables.set(elf.DT_RPATH, 0)
+        tables.append()
+        editor.repeat_payload(before)
+        layout.verify(editor.image)
+    except (struct.error, OverflowError) as cause:
+        raise ElfError("has addresses or version numbers too large to add to") from cause
 
 
 def read_relocations(image: Image, tag: int, size_tag: int) -> bytes:
@@ -77,74 +87,39 @@ def _set_needed(tables: DynamicTables, names: tuple[str, ...]) -> None:
     tables.dynamic = [*(old.get(name) or (elf.DT_NEEDED, tables.string(name)) for name in names), *others]
 
 
-class _VersionNeeds:
-    """The Verneed table of the new file. A version keeps its index, so most symbols need no edit."""
-
-    def __init__(self, tables: DynamicTables, edit: Edit) -> None:
-        image, moves = tables.image, dict(edit.versions)
-        self.before = {need.number: need for record in image.need_records for need in record.needs}
-        self._last = max([1, *self.before, *image.definitions])
-        self._needs: list[VersionNeed] = []
-        for need in self.before.values():
-            if moved := moves.get((need.library, need.version), (need.library, need.version)):
-                self._needs.append(VersionNeed(*moved, need.number, need.weak))
-
-    def number(self, symbol: Import) -> int:
-        if symbol.library is None or symbol.version is None:
-            return 1
-        for need in self._needs:
-            if (need.library, need.version) == (symbol.library, symbol.version):
-                return need.number
-        self._last += 1
-        self._needs.append(VersionNeed(symbol.library, symbol.version, self._last, False))
-        return self._last
-
-    def records(self, tables: DynamicTables) -> list[NeedRecord]:
-        records = []
-        for library in dict.fromkeys(need.library for need in self._needs):
-            needs = tuple(need for need in self._needs if need.library == library)
-            strings = tuple(map(tables.string, [library, *(need.version for need in needs)]))
-            records.append(NeedRecord(0, needs, library, strings))
-        return records
-
-
-def _edit_symbols(editor: Editor, tables: DynamicTables, edit: Edit, symbols: Symbols) -> None:
-    """Rewrite the symbol and version tables. Each symbol keeps its index, which relocations refer to."""
-    image, needs = tables.image, _VersionNeeds(tables, edit)
+def _edit_symbols(editor: Editor, tables: DynamicTables, versions: VersionTables, edit: Edit, symbols: Symbols) -> None:
+    """Rebind, undefine and demote symbols. Each keeps its index, which relocations refer to."""
+    image, start = tables.image, tables.image.table(elf.DT_SYMTAB, "symbol table")
     rebind, undefine = dict(edit.rebind), {symbol.name: symbol for symbol in edit.undefine}
-    numbers = list(symbols.version_numbers)
-    start = image.table(elf.DT_SYMTAB, "symbol table")
-    entries, rehash = symbol_entries(image, start, len(numbers)), False
-    for index, entry in enumerate(entries):
-        binding, need = entry.binding, needs.before.get(numbers[index] & 0x7FFF)
-        if binding == STB_LOCAL or (entry.section and not (need or undefine or edit.demote)):
-            continue
-        name = symbols.name(index)
-        if need or not entry.section:
-            old = Import(name, need.library if need else None, need.version if need else None, binding == STB_WEAK)
-            if new := rebind.get(old):
-                if new.name != name:
-                    entries[index] = entry._replace(name=tables.string(new.name))
-                    # The loader finds an import by its hash only where it has an address: a program's copy of a
-                    # variable, or the PLT entry that stands for a function's address in the whole process.
-                    rehash |= bool(entry.value)
-                numbers[index] = needs.number(new)
-        elif new := undefine.get(name):
-            binding, numbers[index] = STB_GLOBAL, needs.number(new)
-            entries[index] = SymbolEntry(entry.name, entry.info, entry.other & ~_VISIBILITY, 0, 0, 0)
-        if binding == STB_GNU_UNIQUE and name in edit.demote:
-            binding = STB_GLOBAL
-        if binding != entry.binding:
-            entries[index] = entries[index].with_binding(binding)
-    editor.write(start, b"".join(map(SymbolEntry.encode, entries)))
-    if rehash:
-        _rehash(tables, [tables.string_at(entry.name) for entry in entries])
-    if elf.DT_VERNEED in image.tags:
-        editor.write(image.table(elf.DT_VERSYM, "version table"), struct.pack(f"<{len(numbers)}H", *numbers))
-        if not (records := needs.records(tables)):
-            raise ElfError("would be left with an empty version table")
-        tables.move(elf.DT_VERNEED, encode_needs("<", records), info=len(records))
-        tables.set(elf.DT_VERNEEDNUM, len(records))
+    offsets = symbols.name_offsets
+    changed: dict[int, SymbolEntry] = {}
+
+    def entry_at(row: int) -> SymbolEntry:
+        return changed.get(row) or symbol_entries(image, start + row * SYMBOL_SIZE, 1)[0]
+
+    for row, old in zip(symbols.import_rows, symbols.imports, strict=True):
+        if new := rebind.get(old):
+            versions.bind(row, new)
+            if new.name != old.name:
+                changed[row] = entry_at(row)._replace(name=tables.string(new.name))
+        if symbols.infos[row] >> 4 == STB_GNU_UNIQUE and old.name in edit.demote:
+            changed[row] = entry_at(row).with_binding(STB_GLOBAL)
+    if wanted := {name.encode("utf-8", "surrogateescape") for name in (*undefine, *edit.demote)}:
+        for row in symbols.definitions(wanted)[1]:
+            entry = entry_at(row)
+            if new := undefine.get(symbols.name(row)):
+                versions.bind(row, new)
+                changed[row] = SymbolEntry(entry.name, entry.info, entry.other & ~_VISIBILITY, 0, 0, 0)
+            if new or entry.binding == STB_GNU_UNIQUE:
+                changed[row] = entry_at(row).with_binding(STB_GLOBAL)
+    for row, entry in changed.items():
+        editor.write(start + row * SYMBOL_SIZE, entry.encode())
+    # The loader finds an import by its hash only where it has an address: a program's copy of a variable, or the PLT
+    # entry that stands for a function's address in the whole process.
+    if any(entry.value and entry.name != offsets[row] for row, entry in changed.items()):
+        _rehash(
+            tables, [tables.string_at(changed[row].name if row in changed else at) for row, at in enumerate(offsets)]
+        )
 
 
 def _rehash(tables: DynamicTables, names: list[str]) -> None:
@@ -161,20 +136,6 @@ def _rehash(tables: DynamicTables, names: list[str]) -> None:
     tables.drop(elf.DT_GNU_HASH)
     words = [len(buckets), len(chains), *buckets, *chains]
     tables.move(elf.DT_HASH, struct.pack(f"<{len(words)}I", *words), section)
-
-
-def _rename_definitions(editor: Editor, tables: DynamicTables, prefix: str) -> None:
-    image = tables.image
-    for at, (_, flags, _, _, _, first, _) in image.chain("HHHHIII", image.table(elf.DT_VERDEF, "version table")):
-        if flags & 1:
-            # VER_FLG_BASE: this one is the file's own name.
-            continue
-        # The first name is the version's, and the others are those of its parents.
-        for place, (offset, _) in image.chain("II", at + first):
-            name = prefix + image.string(offset)
-            editor.write(place, struct.pack("<I", tables.string(name)))
-            if place == at + first:
-                editor.write(at + 8, struct.pack("<I", version_hash(name)))
 
 
 def _unmark_plt(editor: Editor, tables: DynamicTables) -> None:

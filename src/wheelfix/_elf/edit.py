@@ -36,12 +36,18 @@ class Edit(NamedTuple):
     rebind: tuple[tuple[Import, Import], ...] = ()
     #: Definitions that become undefined symbols, to be taken from another library.
     undefine: tuple[Import, ...] = ()
-    #: STB_GNU_UNIQUE definitions that become ordinary ones.
+    #: STB_GNU_UNIQUE definitions that become ordinary ones. As before, the file is never unloaded.
     demote: frozenset[str] = frozenset()
     #: Verneed entries that are replaced, along with their symbols' versions, or dropped.
     versions: tuple[tuple[LibraryVersion, LibraryVersion | None], ...] = ()
     #: A prefix for the name of each version that the file defines.
     version_prefix: str = ""
+    #: Versions that the file now defines, each with the indexes of the definitions that move to it.
+    define: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    #: Verneed entries to add, although no symbol has them.
+    require: tuple[LibraryVersion, ...] = ()
+    #: Versions, needed or defined, for whose symbols glibc must not accept an unversioned namesake.
+    hide: frozenset[str] = frozenset()
     #: Whether its relocations must suit a loader older than glibc 2.36.
     plain_relocations: bool = False
 
@@ -58,8 +64,15 @@ class Edit(NamedTuple):
             demote=self.demote | other.demote,
             versions=self.versions + other.versions,
             version_prefix=self.version_prefix or other.version_prefix,
+            define=self.define + other.define,
+            require=self.require + other.require,
+            hide=self.hide | other.hide,
             plain_relocations=self.plain_relocations or other.plain_relocations,
         )
+
+    def without_tables(self) -> "Edit":
+        """Return the changes that need no rewrite of the dynamic tables."""
+        return self._replace(**{name: getattr(NO_EDIT, name) for name in _TABLE_FIELDS})
 
     def needed_after(self, before: Elf) -> tuple[NeededEntry, ...]:
         """Return the file's DT_NEEDED entries once `renames`, `unlink` and `auxiliary` are applied."""
@@ -87,3 +100,4 @@ class Edit(NamedTuple):
 
 
 NO_EDIT = Edit()
+_TABLE_FIELDS = Edit._fields[Edit._fields.index("needed_names") :]

@@ -19,13 +19,15 @@ PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR, PT_TLS = 1, 2, 3, 4, 6, 7
 PT_GNU_EH_FRAME, PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E550, 0x6474E551, 0x6474E553
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 4, 5, 6, 7, 8
-SHT_DYNSYM, SHT_GNU_VERNEED = 11, 0x6FFFFFFE
+SHT_DYNSYM, SHT_GNU_VERDEF, SHT_GNU_VERNEED, SHT_GNU_VERSYM = 11, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS = 1, 2, 4, 0x400
 DT_NULL, DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 0, 1, 2, 4, 5, 6, 7, 8
 DT_STRSZ, DT_SONAME, DT_RPATH, DT_REL, DT_RELSZ, DT_PLTREL, DT_JMPREL = 10, 14, 15, 17, 18, 20, 23
 DT_RUNPATH, DT_RELR, DT_RELACOUNT, DT_RELCOUNT = 29, 36, 0x6FFFFFF9, 0x6FFFFFFA
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
-DT_VERDEF, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFC, 0x6FFFFFFE, 0x6FFFFFFF
+DT_VERDEF, DT_VERDEFNUM, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFC, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
+#: The top bit of a version's number. A symbol that has it is not the default, and a need takes no unversioned symbol.
+VERSYM_HIDDEN = 0x8000
 DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
 DT_CONFIG, DT_DEPAUDIT, DT_AUDIT = 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC
 DEPENDENCY_TAGS = frozenset({DT_NEEDED, DT_FILTER, DT_AUXILIARY})
@@ -95,6 +97,8 @@ class NeedRecord(NamedTuple):
     needs: tuple[VersionNeed, ...]
     library: str
     strings: tuple[int, ...]
+    #: The version numbers that further entries mark as hidden. `encode_needs` describes them.
+    hidden: tuple[int, ...] = ()
 
 
 class RelocationTable(NamedTuple):
@@ -327,12 +331,19 @@ class Image:
             return []
         records, seen = [], 0
         for offset, (_, _, file, first, _) in self.chain("HHIII", self.table(DT_VERNEED, "version table")):
-            library, needs, strings = self.string(file), [], [file]
-            for _, (_, flags, number, name, _) in self.chain("IHHII", offset + first):
-                needs.append(VersionNeed(library, self.string(name), number & 0x7FFF, bool(flags & 2)))
-                strings.append(name)
-            seen = self._bounded(seen + len(needs), "version entries")
-            records.append(NeedRecord(offset, tuple(needs), library, tuple(strings)))
+            library, strings, hidden = self.string(file), [file], []
+            needs: list[VersionNeed] = []
+            numbers: set[int] = set()
+            for _, (_, flags, other, name, _) in self.chain("IHHII", offset + first):
+                number = other & 0x7FFF
+                if other & VERSYM_HIDDEN and needs and (number in numbers or number in self.definitions):
+                    hidden.append(number)
+                else:
+                    needs.append(VersionNeed(library, self.string(name), number, bool(flags & 2)))
+                    strings.append(name)
+                    numbers.add(number)
+            seen = self._bounded(seen + len(needs) + len(hidden), "version entries")
+            records.append(NeedRecord(offset, tuple(needs), library, tuple(strings), tuple(hidden)))
         return records
 
     @cached_property

@@ -30,13 +30,23 @@ def version_hash(name: str) -> int:
 
 
 def encode_needs(order: str, records: Sequence[NeedRecord]) -> bytes:
-    """Encode a Verneed table. Each record's `strings` are the offsets of its library and its versions."""
+    """Encode a Verneed table. Each record's `strings` are the offsets of its library and its versions.
+
+    glibc takes the hidden bit only from this table. GNU ld does not find a need that has the bit, so it goes on a
+    second entry for the same number, which glibc reads last. A number that the file defines gets a copy of any entry:
+    glibc then takes the version's name from the definition, and keeps the bit.
+    """
     table = bytearray()
     for record in records:
-        following = 0 if record is records[-1] else 16 * (1 + len(record.needs))
-        table += struct.pack(order + "HHIII", 1, len(record.needs), record.strings[0], 16, following)
-        for index, (need, name) in enumerate(zip(record.needs, record.strings[1:], strict=True), 1):
-            step = 0 if index == len(record.needs) else 16
+        entries = list(zip(record.needs, record.strings[1:], strict=True))
+        by_number = {need.number: (need, name) for need, name in entries}
+        for number in record.hidden:
+            need, name = by_number.get(number, entries[0])
+            entries.append((need._replace(number=number | elf.VERSYM_HIDDEN), name))
+        following = 0 if record is records[-1] else 16 * (1 + len(entries))
+        table += struct.pack(order + "HHIII", 1, len(entries), record.strings[0], 16, following)
+        for index, (need, name) in enumerate(entries, 1):
+            step = 0 if index == len(entries) else 16
             table += struct.pack(order + "IHHII", version_hash(need.version), 2 * need.weak, need.number, name, step)
     return bytes(table)
 
@@ -229,6 +239,9 @@ class Editor:
         kept = [record for record in image.need_records if record.library not in libraries]
         if len(kept) == len(image.need_records):
             return
+        dropped = (record for record in image.need_records if record.library in libraries)
+        if kept and (own := [n for record in dropped for n in record.hidden if n in image.definitions]):
+            kept[0] = kept[0]._replace(hidden=(*kept[0].hidden, *own))
         start, table = image.need_records[0].offset, encode_needs(image.order, kept)
         if any(not start <= r.offset < start + len(encode_needs(image.order, image.need_records)) for r in kept):
             raise ElfError("has a scattered version table")

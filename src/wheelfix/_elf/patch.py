@@ -62,22 +62,26 @@ class Patcher:
 
     @contextmanager
     def patched(
-        self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch
+        self, source: str, label: str, before: Elf, edit: Edit, scratch: Scratch, is_spare: bool = False
     ) -> Iterator[tuple[OpenFile, Patched]]:
-        """Apply an edit of names, search path and flags, to a copy that is open until the block ends.
+        """Apply an edit, to a copy that is open until the block ends. A source that `is_spare` may be overwritten.
 
         Raises RefusedError where the edit would break the file, and MachineError where a tool fails.
         """
         # `before` already lacks the stack flag that this edit is about to clear.
         as_found = before._replace(executable_stack=True) if edit.clear_execstack else before
         stripped = self._strip(source, label, as_found, edit.strip, scratch)
-        edit = edit._replace(strip=None)
+        path, names = stripped.path, edit.without_tables()._replace(strip=None)
         with ExitStack() as stack:
-            if stripped.path != source:
-                stack.enter_context(removing(stripped.path))
-            file = stack.enter_context(reading(stripped.path))
-            if edit != NO_EDIT:
-                file = self._edit(_FileToEdit(stripped.path, label, file, before, scratch), edit, stack)
+            if path != source:
+                stack.enter_context(removing(path))
+            if edit.needed_names is not None:
+                if path == source and not is_spare:
+                    path = stack.enter_context(removing(scratch.copy(source)))
+                before = _with_new_tables(path, label, before, edit)
+            file = stack.enter_context(reading(path))
+            if names != NO_EDIT:
+                file = self._edit(_FileToEdit(path, label, file, before, scratch), names, stack)
             yield file, stripped
 
     def _rebind_with_patchelf(self, original: "_FileToEdit", edit: Edit, output: str) -> Elf:
@@ -165,6 +169,15 @@ class _FileToEdit(NamedTuple):
 
 class _NotAsPlannedError(Exception):
     """The edited file differs from the plan in the ways that the message lists."""
+
+
+def _with_new_tables(path: str, label: str, before: Elf, edit: Edit) -> Elf:
+    try:
+        return rewrite_tables(path, before, edit)._replace(executable_stack=before.executable_stack)
+    except ElfError as cause:
+        message = f"{label} cannot get its symbol versions: it {cause}"
+        remedy = "leave the vendored libraries that it uses public, with --keep-name"
+        raise RefusedError(error(Code.CANNOT_PATCH, message, file=label, remedy=remedy)) from cause
 
 
 def _edit_without_patchelf(original: _FileToEdit, old: Image, edit: Edit, stack: ExitStack) -> OpenFile:

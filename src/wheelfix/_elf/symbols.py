@@ -160,14 +160,26 @@ class Symbols:
         start = self.name_offsets[row]
         return self._strings[start : self._strings.find(b"\0", start)].decode("utf-8", "surrogateescape")
 
+    def definitions(self, only: Container[bytes] | None = None) -> tuple[list[bytes], list[int]]:
+        """List the encoded names of the file's definitions and their indexes, or just those with one of these names."""
+        copies = set(self.import_rows)
+        rows = [row for row in self._defined_rows(only) if self.infos[row] >> 4 != STB_LOCAL and row not in copies]
+        return list(self._names_at(map(self.name_offsets.__getitem__, rows))), rows
+
+    def _names_at(self, offsets: Iterable[int]) -> Iterator[bytes]:
+        starts, again = tee(offsets)
+        ends = map(self._strings.find, repeat(b"\0"), again)
+        return map(self._strings.__getitem__, map(slice, starts, ends))
+
+    def _defined_rows(self, only: Container[bytes] | None) -> Iterator[int]:
+        rows = compress(range(len(self._sections)), self._sections)
+        if only is None:
+            return rows
+        return compress(rows, map(only.__contains__, self._names_at(compress(self.name_offsets, self._sections))))
+
     def exports(self, only: Container[bytes] | None = None) -> Iterator[Export]:
         """Yield the file's definitions, or just those with one of these encoded names, which is much faster."""
-        rows: Iterable[int] = compress(range(len(self._sections)), self._sections)
-        if only is not None:
-            starts, again = tee(compress(self.name_offsets, self._sections))
-            ends = map(self._strings.find, repeat(b"\0"), again)
-            rows = compress(rows, map(only.__contains__, map(self._strings.__getitem__, map(slice, starts, ends))))
-        for row in rows:
+        for row in self._defined_rows(only):
             if (binding := self.infos[row] >> 4) != STB_LOCAL:
                 number = self.version_numbers[row]
                 version = self.defined_versions.get(number & 0x7FFF)

@@ -36,11 +36,13 @@ def verify_edit(old: Image, new: Image, before: Elf, edit: Edit, is_shared: IsSh
 
 
 def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
-    """Check that a file whose dynamic tables were rewritten has the planned DT_NEEDED entries and imports."""
+    """Check that a file whose dynamic tables were rewritten has the planned DT_NEEDED entries and symbols."""
+    names, numbers = after.symbols.defined_versions, after.symbols.version_numbers
     found, planned = set(after.symbols.imports), edit.imports_after(before)
     return (
         tuple(entry.name for entry in after.needed) == edit.needed_names
         and found <= planned
+        and all(names.get(n & 0x7FFF) == name for name, rows in edit.define for n in {numbers[row] for row in rows})
         # Without its version, a program's copy of a library's variable reads as its own definition.
         and all(after.symbols.defines(symbol.name) for symbol in planned - found)
     )

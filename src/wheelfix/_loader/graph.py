@@ -6,6 +6,7 @@ from enum import Enum
 from types import MappingProxyType
 from typing import NamedTuple
 
+from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.strippable import DebugFile
 from wheelfix._loader.steps import UNREACHABLE_IN_WHEEL, Step
@@ -23,6 +24,7 @@ class Rewrite(Enum):
     RETARGET = "retarget"
     REDIRECT = "redirect"
     PRIVATE_RUNTIME = "private-runtime"
+    PRIVATE_SYMBOLS = "private-symbols"
     CLEAR_EXECSTACK = "clear-execstack"
     DEDUPE = "dedupe"
 
@@ -47,6 +49,8 @@ class Binary(NamedTuple):
     rewrites: tuple[Rewrite, ...] = ()
     #: True where wheelfix built the file itself, so that no package owns it.
     generated: bool = False
+    #: Changes to its dynamic tables that wait until it is written. They do not affect the tag, and `elf` lacks them.
+    table_edit: Edit = NO_EDIT
 
     @property
     def host_path(self) -> str | None:

@@ -174,6 +174,7 @@ class Code(str, Enum):
     )
     CANNOT_VENDOR = "cannot-vendor", "E", "A copy of the library cannot work, as with Open MPI and libjvm"
     DEFERS_TO_SYSTEM = "defers-to-system", "N", "The user's own library is used where there is one, else the copy"
+    PUBLIC_SYMBOLS = "public-symbols", "N", "A vendored library's symbols stay public, so a namesake can replace them"
     OPENED_BY_NAME = "opened-by-name", "N,W", (
         "Code opens a vendored library by its old name, and gets the same copy. A warning where it cannot be parsed"
     )

@@ -16,6 +16,9 @@ _GLIBC = frozenset({
     "libanl.so.1", "libmvec.so.1", "libnsl.so.1", "libBrokenLocale.so.1", "libthread_db.so.1",
     "libc_malloc_debug.so.0", *(f"libnss_{name}.so.2" for name in ("compat", "db", "dns", "files", "hesiod")),
 })  # fmt: skip
+#: glibc's first symbol version, on each architecture whose version tables can be edited. On a port that came later
+#: than x86_64, every older symbol carries the port's first version.
+FIRST_VERSION = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
 #: Every CPython on glibc has loaded these, so a module can use them without linking them.
 LOADED_BY_PYTHON = ("libpthread.so.0", "libdl.so.2", "libutil.so.1", "libm.so.6", "libc.so.6")
 _LIBPYTHON = re.compile(r"lib(?:python\d(?:\.\d+)?[a-z]*|pypy[\d.]*-c)\.so(?:\..+)?")
@@ -114,6 +117,13 @@ def is_vendored_on_request(name: str, patterns: Sequence[str]) -> bool:
     # GIO and GModule are vendored in any case, so naming one says nothing about the rest.
     members = next((one.members for one in SETS if name in one.members), ())
     return matches(name, patterns) or any(matches(other, patterns) for other in members if other not in GLIB_EXTRAS)
+
+
+def is_meant_to_be_shared(name: str) -> bool:
+    """Tell whether a library is one that a process should hold once, or whose functions tools and drivers replace."""
+    stem = unhashed(name).partition(".so")[0]
+    is_listed = any(matches(stem, patterns.split()) for _, patterns in rows("public-libraries")[1:])
+    return is_listed or unhashed(name) in GLVND.members or bool(hazards_of(name) & {"openmp", "cluster", "java"})
 
 
 def hazards_of(name: str) -> set[str]:

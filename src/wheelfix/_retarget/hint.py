@@ -8,10 +8,10 @@ from wheelfix._loader.needs import Need
 from wheelfix._model.findings import has_errors
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC
-from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.libraries import FIRST_VERSION, is_libc
 from wheelfix._platforms.tags import Tag
 from wheelfix._retarget.obstacles import Obstacle, obstacles
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
+from wheelfix._retarget.rules import OLDEST
 from wheelfix._retarget.runtimes import RUNTIMES, possible_runtimes
 from wheelfix._stages.judge.verdict import Verdict
 

@@ -7,8 +7,9 @@ from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Edge, LibrarySource, Rewrite
 from wheelfix._loader.steps import SearchRule, Step
 from wheelfix._model.codes import Code
+from wheelfix._platforms.libraries import FIRST_VERSION
 from wheelfix._retarget.obstacles import LIBMVEC, Obstacle
-from wheelfix._retarget.rules import FIRST_VERSION, SHIM_PREFIX, Rule
+from wheelfix._retarget.rules import SHIM_PREFIX, Rule
 from wheelfix._stages.rewrite.pending import PendingFile
 
 SHIM = "libwheelfix-shim.so"

@@ -8,13 +8,14 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, Findings, error, has_errors
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL
+from wheelfix._platforms.libraries import FIRST_VERSION
 from wheelfix._platforms.tags import Tag, best_tag
 from wheelfix._retarget.borrow import supply_borrowed
 from wheelfix._retarget.lower import lower
 from wheelfix._retarget.nonshared import supply_nonshared
 from wheelfix._retarget.obstacles import ObstaclesByFile, blocked, chosen_rules, with_fixes
 from wheelfix._retarget.report import differences, refusals, summary
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
+from wheelfix._retarget.rules import OLDEST
 from wheelfix._retarget.runtimes import make_private
 from wheelfix._retarget.shim import build_shim
 from wheelfix._retarget.unversioned import unversioned_needs

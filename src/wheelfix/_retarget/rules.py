@@ -13,11 +13,9 @@ from typing import Literal, NamedTuple, cast
 
 from wheelfix._model.findings import Severity
 from wheelfix._platforms import tables
+from wheelfix._platforms.libraries import FIRST_VERSION
 
 OLDEST = 17
-#: glibc's first version on each supported architecture. The table is written for x86_64, and on a port that
-#: came later every older symbol carries the port's first version.
-FIRST_VERSION = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
 SHIM_PREFIX = "wheelfix_"
 
 #: docs/guides/retargeting.md explains the treatments in the tables. "weak" and "structural" are in neither table.

@@ -16,8 +16,8 @@ from wheelfix._model.findings import Finding, error, note
 from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms import tables
-from wheelfix._platforms.libraries import unhashed
-from wheelfix._retarget.rules import FIRST_VERSION, OLDEST
+from wheelfix._platforms.libraries import FIRST_VERSION, unhashed
+from wheelfix._retarget.rules import OLDEST
 from wheelfix._stages.rewrite.pending import PendingFiles
 
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"

@@ -1,6 +1,7 @@
 """Random library graphs, opened by the real loader before and after a repair: the same answer, or a refusal.
 
 Each graph has namesakes, cycles, symlinks, RPATHs and RUNPATHs, underlinked files and copies inside the wheel.
+On glibc, the answers must also hold where namesakes of the vendored libraries were loaded first, with RTLD_GLOBAL.
 WHEELFIX_GRAPHS=2000 runs more of them, and `pytest -s` prints what became of them.
 """
 
@@ -12,13 +13,14 @@ import subprocess
 import zipfile
 from collections import Counter
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 import wheelfix
 
-from support.lab import SUFFIX, need, sh
+from support.lab import SUFFIX, contents, need, sh
 
 GRAPHS = int(os.environ.get("WHEELFIX_GRAPHS", "120"))
 #: Each library's file name, by the function that it defines. The last is a private one with a system library's name.
@@ -31,9 +33,10 @@ OPENER = """#include <dlfcn.h>
 #include <stdio.h>
 int main(int count, char **paths) {
     for (int n = 1; n < count; n++) {
-        void *module = dlopen(paths[n], RTLD_NOW);
+        int is_namesake = paths[n][0] == '+';
+        void *module = dlopen(paths[n] + is_namesake, RTLD_NOW | (is_namesake ? RTLD_GLOBAL : 0));
         if (!module) return 1;
-        printf("%lu ", ((unsigned long (*)(int))dlsym(module, "run"))(4));
+        if (!is_namesake) printf("%lu ", ((unsigned long (*)(int))dlsym(module, "run"))(4));
     }
 }"""
 
@@ -56,6 +59,11 @@ class Machine:
         self.suffix = SUFFIX.replace("gnu", "musl") if cc == "musl-gcc" else SUFFIX
         self.opener = shutil.copy(lab.compile("opener", OPENER, cc=cc), lab.folder)
         self.template = cache(self._compile)
+        self.namesakes = {name: self._namesake(name) for name in NAMES} if cc == "gcc" else {}
+
+    def _namesake(self, name):
+        source = f"int puts(char *); void *uses_libc = puts; unsigned long {name}(int depth) {{ return 0; }}"
+        return shutil.copy(self.lab.library(f"libtheir{name}.so", source), self.lab.folder)
 
     def _compile(self, defines, calls):
         declared = "".join(f"unsigned long {name}(int);" for name in calls)
@@ -76,12 +84,13 @@ class Machine:
         if arguments:
             sh(need("patchelf"), *arguments, path)
 
-    def answers(self, modules, library_path=""):
+    def answers(self, modules, library_path="", namesakes=()):
         """What each module gives in a process of its own, then all in one process. None where the loader fails."""
         runs = [*([module] for module in modules), modules]
         env = {"LD_LIBRARY_PATH": library_path} if library_path else {}
+        first = [f"+{self.namesakes[name]}" for name in namesakes]
         done = (
-            subprocess.run([self.opener, *(self.site / module for module in run)], capture_output=True, env=env)
+            subprocess.run([self.opener, *first, *(self.site / module for module in run)], capture_output=True, env=env)
             for run in runs
         )
         return [None if one.returncode else one.stdout for one in done]
@@ -130,6 +139,15 @@ def make_graph(machine, chance):
     return modules, str(build / chance.choice(HOST_FOLDERS)) if chance.random() < 0.4 else ""
 
 
+def private_names(machine, wheel, result):
+    """The vendored libraries' functions, except those that the wheel's own files define or that a note calls public."""
+    public = {Path(name).name for name in contents(wheel)}
+    notes = (finding for finding in result.findings if finding.code == "public-symbols")
+    public |= {line.partition(":")[0] for finding in notes for line in finding.details}
+    vendored = {library.name for library in result.vendored}
+    return [name for name in machine.namesakes if NAMES[name] in vendored - public]
+
+
 def outcome(machine, seed, monkeypatch):
     lab = machine.lab
     for folder in (lab.build, lab.out, machine.site):
@@ -151,8 +169,13 @@ def outcome(machine, seed, monkeypatch):
     after = machine.answers(modules)
     changed = [n for n, (old, new) in enumerate(zip(before, after, strict=True)) if old and old != new]
     codes = {finding.code for finding in result.findings}
+    private = private_names(machine, wheel, result)
+    if private and any(
+        alone and alone != beside for alone, beside in zip(after, machine.answers(modules, "", private), strict=True)
+    ):
+        return "WRONG"
     if not changed:
-        return "the same answers"
+        return "the same answers" + (", also beside namesakes" if private else "")
     # These two changes are meant, and each has its warning.
     if changed == [len(modules)] and "split-library" in codes and after[-1]:
         return "each module has its own build"
@@ -171,4 +194,6 @@ def test_a_repair_keeps_the_answer_or_refuses(lab, monkeypatch, cc):
         print(f"{cc}: {number:5} {what}, such as seeds {seeds[:5]}")
     assert [seed for seed, what in outcomes.items() if what == "WRONG"] == []
     # Refusing everything would pass too. About half of the graphs work at all, and half of those are repaired.
-    assert counts["the same answers"] > 0.2 * GRAPHS
+    beside = counts["the same answers, also beside namesakes"]
+    assert counts["the same answers"] + beside > 0.2 * GRAPHS
+    assert beside > 0.1 * GRAPHS or not machine.namesakes

@@ -131,7 +131,8 @@ class _EditPlanner:
             interpreter=loader if elf.is_program and elf.interpreter not in (None, loader) else None,
             clear_execstack=Rewrite.CLEAR_EXECSTACK in binary.rewrites,
             strip=self._strip_level(binary),
-        )
+            needed_names=binary.table_edit.needed_names,
+        ).with_tables_of(binary.table_edit)
         path = self._search_path(item, edges, names)
         # A RUNPATH that works is left alone. It becomes an RPATH only if the file gets new names anyway, or has both.
         converts = elf.runpath is not None and (edit.adds_names or elf.rpath is not None)

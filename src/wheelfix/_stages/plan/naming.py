@@ -5,10 +5,12 @@ share a name. The hash in a name therefore covers the file, all of its shipped d
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
+from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._loader.graph import Graph
 from wheelfix._model.options import matches
 from wheelfix._stages.plan.placement import edges_of
@@ -43,22 +45,15 @@ def vendored_names(
     keys of the copies that defer to the user's libraries.
     """
 
-    @cache
-    def children(key: str) -> list[str]:
-        return [edge.target for edge in edges_of(graph, graph.binaries[key]) if edge.target]
-
     def identity(key: str) -> str:
+        binary = graph.binaries[key]
         needed = (f"{edge.library} {edge.kind.value}" for edge in graph.edges[key])
-        rewrites = (rewrite.value for rewrite in graph.binaries[key].rewrites)
+        rewrites = (rewrite.value for rewrite in binary.rewrites)
         defers = ["defers"] if key in deferring else []
-        return _hash([digests[key], *rewrites, *changes, *defers, *kept.get(key, ()), *needed])
+        tables = [_describe(binary.table_edit)] if binary.table_edit != NO_EDIT else []
+        return _hash([digests[key], *rewrites, *tables, *changes, *defers, *kept.get(key, ()), *needed])
 
-    hashes: dict[str, str] = {}
-    for component in _strong_components(keys, children):
-        members = {key: identity(key) for key in component}
-        dependencies = {hashes[child] for key in component for child in children(key) if child not in members}
-        closure = _hash([*sorted(members.values()), *sorted(dependencies)])
-        hashes |= {key: _hash([own, closure]) for key, own in members.items()}
+    hashes = closure_hashes(graph, keys, identity)
 
     def hashed(key: str) -> str:
         binary = graph.binaries[key]
@@ -67,6 +62,27 @@ def vendored_names(
         return f"{stem or 'lib'}-{hashes[key][:12]}{suffix}{version}"
 
     return {key: kept.get(key) or [hashed(key)] for key in keys}
+
+
+def closure_hashes(graph: Graph, keys: Iterable[str], identity: Callable[[str], str]) -> dict[str, str]:
+    """Hash each of these files' identity with those of all its dependencies, which come before it in the result."""
+
+    @cache
+    def children(key: str) -> list[str]:
+        return [edge.target for edge in edges_of(graph, graph.binaries[key]) if edge.target]
+
+    hashes: dict[str, str] = {}
+    for component in _strong_components(keys, children):
+        members = {key: identity(key) for key in component}
+        dependencies = {hashes[child] for key in component for child in children(key) if child not in members}
+        closure = _hash([*sorted(members.values()), *sorted(dependencies)])
+        hashes |= {key: _hash([own, closure]) for key, own in members.items()}
+    return hashes
+
+
+def _describe(edit: Edit) -> str:
+    """Spell out an edit in the same way in every run. The order of a set is not."""
+    return json.dumps(edit, default=sorted)
 
 
 def _hash(parts: Iterable[str]) -> str:

@@ -52,6 +52,17 @@ class PendingFiles(dict[str, PendingFile]):
     def __missing__(self, key: str) -> PendingFile:
         return self.setdefault(key, PendingFile(self.graph.binaries[key], self.graph.edges[key]))
 
+    def postponed(self) -> Graph:
+        """Return the graph with each edit left to the write stage, which saves a copy of each file.
+
+        Later stages see the old symbols, so this is for a last edit that changes nothing that they judge.
+        """
+        marked = (
+            file.binary._replace(rewrites=(*file.binary.rewrites, *file.rewrites), table_edit=file.edit)
+            for file in self.values()
+        )
+        return self.graph.replaced(marked, {key: tuple(file.edges) for key, file in self.items()})
+
 
 class Rewriter:
     """Writes the edited copies of one run. Wheels that make the same edit to a vendored library share its copy."""

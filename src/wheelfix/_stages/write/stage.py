@@ -135,17 +135,18 @@ class Writer:
             return self._libraries.get((binary.key, source.edit), partial(self._patch_library, binary.path, source))
         assert binary.place is not None
         with removing(wheel.extract(wheel.members[binary.place])) as path:
-            return self._patch(path, source, packer)
+            return self._patch(path, source, packer, is_spare=True)
 
     def _patch_library(self, library_path: str, item: PlacedBinary) -> _PackedMember:
         """Patch a private copy, since the build machine's file may change while the tools read it."""
         packer = self._library_packer
         with removing(self._digests.copy(library_path, item.binary.label, packer.scratch)) as path:
-            return self._patch(path, item, packer)
+            return self._patch(path, item, packer, is_spare=True)
 
-    def _patch(self, path: str, item: PlacedBinary, packer: Packer) -> _PackedMember:
+    def _patch(self, path: str, item: PlacedBinary, packer: Packer, is_spare: bool = False) -> _PackedMember:
         binary = item.binary
-        with self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch) as (file, patched):
+        patching = self._patcher.patched(path, binary.label, binary.elf, item.edit, packer.scratch, is_spare)
+        with patching as (file, patched):
             return _PackedMember(packer.pack_open_file(file), binary.debug_file or patched.debug_file, patched.warnings)
 
 

@@ -1,0 +1,103 @@
+"""Find who defines each of the vendored libraries' names, and which files are loaded together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from wheelfix._elf.image import VERSYM_HIDDEN
+from wheelfix._elf.symbols import Import
+from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
+from wheelfix._platforms.libraries import unhashed
+from wheelfix._platforms.symbols import system_symbols
+from wheelfix._stages.resolve.binding import ExternalFiles, entry_points
+from wheelfix._wheel.wheel import Wheel
+
+_ENCODING = "utf-8", "surrogateescape"
+
+
+class Definition(NamedTuple):
+    """One entry of one file's symbol table."""
+
+    key: str
+    row: int
+    binding: int
+    version: str | None
+    #: The entry's value in the symbol version table.
+    number: int
+
+    @property
+    def is_default(self) -> bool:
+        return not self.number & VERSYM_HIDDEN
+
+
+class Survey:
+    """What the shipped files, and the libraries outside the wheel, do with the names that `libraries` define."""
+
+    def __init__(self, graph: Graph, libraries: Sequence[Binary], external_files: ExternalFiles) -> None:
+        self.graph, self.shipped, self._external_files = graph, graph.shipped(), external_files
+        tables = {binary.key: binary.elf.symbols.definitions() for binary in libraries}
+        self._encoded = {name for names, _ in tables.values() for name in names}
+        self._stems = {_stem(binary.elf.soname or binary.label) for binary in libraries}
+        #: Every definition of each name in the wheel, and the names that each file defines.
+        self.definitions: dict[str, list[Definition]] = {}
+        self.names: dict[str, list[str]] = {}
+        for binary in self.shipped:
+            self._add(binary, *(tables.get(binary.key) or binary.elf.symbols.definitions(self._encoded)))
+        #: Each file's references to those names.
+        self.imports: dict[str, list[Import]] = {
+            binary.key: [symbol for symbol in binary.elf.symbols.imports if symbol.name in self.definitions]
+            for binary in self.shipped
+        }
+        #: The files that the loader searches for each entry point, in order.
+        self.scopes = [graph.reach([binary.key]) for binary in entry_points(graph)]
+        self._outside: dict[str, frozenset[str] | None] = {}
+
+    def defined_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
+        """Return the names that a library outside the wheel, or one that it needs, defines. None if it is not here."""
+        if edge.library not in self._outside:
+            self._outside[edge.library] = self._read_outside(dependent, edge)
+        return self._outside[edge.library]
+
+    def needs_unknown(self, key: str) -> bool:
+        """Tell whether a file needs a library that could not be read, and so may define anything."""
+        binary = self.graph.binaries[key]
+        return any(self.defined_outside(binary, edge) is None for edge in self.graph.edges[key] if not edge.target)
+
+    def outside_edges(self) -> Iterator[tuple[Binary, Edge]]:
+        return ((binary, edge) for binary in self.shipped for edge in self.graph.edges[binary.key] if not edge.target)
+
+    def _add(self, binary: Binary, encoded: list[bytes], rows: list[int]) -> None:
+        key, symbols, add = binary.key, binary.elf.symbols, self.definitions.setdefault
+        infos, numbers, versions = symbols.infos, symbols.version_numbers, symbols.defined_versions
+        self.names[key] = _decoded(encoded)
+        # This runs for every export of every library, and Definition's own constructor would double its time.
+        for name, row in zip(self.names[key], rows, strict=True):
+            fields = key, row, infos[row] >> 4, versions.get(numbers[row] & ~VERSYM_HIDDEN), numbers[row]
+            add(name, []).append(tuple.__new__(Definition, fields))
+
+    def _read_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
+        if edge.kind is LibrarySource.SYSTEM:
+            return frozenset(self.definitions.keys() & system_symbols(self.graph.libc, self.graph.arch, edge.library))
+        if edge.kind in (LibrarySource.PYTHON, LibrarySource.MISSING):
+            return frozenset()
+        if (files := self._external_files(dependent, edge)) is None:
+            # A driver has a C interface of its own.
+            return frozenset() if edge.kind is LibrarySource.DRIVER else None
+        # Another build of a vendored library is what that library must be kept apart from.
+        others = (elf for elf in files if elf is files[0] or _stem(elf.soname or "") not in self._stems)
+        return frozenset(name for elf in others for name in _decoded(elf.symbols.definitions(self._encoded)[0]))
+
+
+def on_disk(binary: Binary, wheel: Wheel) -> AbstractContextManager[str]:
+    """Give the path of a file with a binary's current bytes, to be read only."""
+    if binary.staged or binary.place is None:
+        return nullcontext(binary.staged or binary.path or "")
+    return wheel.on_disk(wheel.members[binary.place])
+
+
+def _decoded(names: list[bytes]) -> list[str]:
+    return b"\0".join(names).decode(*_ENCODING).split("\0") if names else []
+
+
+def _stem(soname: str) -> str:
+    return unhashed(soname).partition(".so")[0]
