@@ -303,3 +303,15 @@ def test_a_later_retargeting_keeps_a_library_private(lab):
     lowered = lab.repair(lab.keep(lab.repair(wheel_of(lab, ours))), *plat("2.17"))
     assert lab.answer(lowered, code=beside(theirs)) == "42"
     assert "libpthread.so.0" in dynamic(installed(lab), "NEEDED") and vendored(lowered) == ["libouter.so.1"]
+
+
+def test_a_copy_that_cannot_defer_is_still_shared_with_a_library_outside(lab):
+    """A vendored system library never defers. An excluded library that links it too must see the same state."""
+    counter = "int puts(char *); void *p = puts; int count(void) { static int n; return ++n; }"
+    shared = lab.library("../users/libexpat.so.1", counter, versions(lab, "V1 { global: *; };"))
+    source = "int count(void); int core(void) { return count(); }"
+    core = lab.library("../users/libcore.so", source, shared, runpath("$ORIGIN"))
+    module = lab.extension("(core(), count())", core, shared, runpath(core.parent), prelude="int core(), count();")
+    lab.deploy(lab.repair(lab.wheel(module), "--exclude", "libcore.so", "--vendor", "libexpat.so.1"))
+    assert "WHEELFIX" not in sh("readelf", "--version-info", installed(lab, "libexpat"))
+    assert lab.python(env={"LD_LIBRARY_PATH": core.parent.resolve()}) == "2"

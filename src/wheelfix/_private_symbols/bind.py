@@ -15,14 +15,14 @@ from wheelfix._private_symbols.names import (
     split_from_guard,
     taken_by_unversioned,
 )
-from wheelfix._private_symbols.survey import Definition, Survey
+from wheelfix._private_symbols.survey import DefinedSymbol, Survey
 from wheelfix._stages.rewrite.pending import PendingFiles
 from wheelfix._wheel.contents import is_extension
 
 _LIBC = "libc.so.6"
 
 
-class Binder:
+class VersionPlanner:
     """Plans the edits that make a set of libraries private.
 
     `prefixes` has the start of each one's version names, dependencies first. A name that several define takes the
@@ -48,6 +48,13 @@ class Binder:
         self._homes = {name: home for name in unique if (home := home_of_unique(survey, name, prefixes))}
         names -= unique - self._homes.keys()
         self._names = names - set(split_from_guard(survey, names))
+        self._homes = {name: home for name, home in self._homes.items() if name in self._names}
+        #: The old version that stands in for none, for each name that has several definitions or a version.
+        self._implied = {
+            name: taken.version
+            for name, found in survey.definitions.items()
+            if (len(found) > 1 or found[0].version) and (taken := taken_by_unversioned(found))
+        }
         self.pending = PendingFiles(survey.graph)
         #: The libraries that must stay public after all, with the reason. While there are any, the edits are void.
         self.blocked: dict[str, str] = {}
@@ -78,8 +85,7 @@ class Binder:
 
     def _version(self, name: str, old: str | None) -> str:
         """Return the private version of a definition or reference that had this one."""
-        if old is None and (taken := taken_by_unversioned(self._survey.definitions[name])):
-            old = taken.version
+        old = old or self._implied.get(name)
         return f"{self._prefixes[name]}_{old}" if old else self._prefixes[name]
 
     def _edge_to_home(self, name: str, key: str) -> Edge | None:
@@ -93,22 +99,20 @@ class Binder:
         key, survey = binary.key, self._survey
         rows: defaultdict[str, list[int]] = defaultdict(list)
         undefine = []
-        own = [name for name in dict.fromkeys(survey.names[key]) if name in self._names]
-        for name in own:
-            for one in survey.definitions[name]:
-                if one.key == key:
-                    version = self._version(name, one.version)
-                    if name in self._homes and (edge := self._edge_to_home(name, key)):
-                        undefine.append(Import(name, edge.name, version, False))
-                    else:
-                        rows[version].append(one.row)
+        for name, one in zip(survey.names[key], survey.entries[key], strict=True):
+            if name in self._names:
+                version = self._version(name, one.version)
+                if name in self._homes and (edge := self._edge_to_home(name, key)):
+                    undefine.append(Import(name, edge.name, version, False))
+                else:
+                    rows[version].append(one.row)
         imports = [symbol for symbol in survey.imports[key] if symbol.name in self._names]
         rebind = [(old, new) for old in imports if (new := self._rebound(binary, old))]
         needs = {symbol.version for symbol in (*undefine, *(new for _, new in rebind)) if symbol.version}
         edit = Edit(
             rebind=tuple(rebind),
             undefine=tuple(undefine),
-            demote=frozenset(self._homes.keys() & {*own, *(symbol.name for symbol in imports)}),
+            demote=frozenset(self._homes.keys() & [*survey.names[key], *(symbol.name for symbol in imports)]),
             define=tuple((version, tuple(found)) for version, found in rows.items()),
             hide=frozenset({*rows, *needs}),
         )
@@ -132,13 +136,17 @@ class Binder:
         edge = edge or self._link_definer(binary, symbol, found, definers)
         return symbol._replace(library=edge.name, version=version) if edge else None
 
-    def _link_definer(self, binary: Binary, symbol: Import, found: list[Definition], definers: set[str]) -> Edge | None:
+    def _link_definer(
+        self, binary: Binary, symbol: Import, found: list[DefinedSymbol], definers: set[str]
+    ) -> Edge | None:
         """Link a library that a file uses without a DT_NEEDED entry. If that would change anything, it stays public."""
         key, graph = binary.key, self._graph
         if symbol.version is None and self._survey.needs_unknown(key):
             return None
         libraries = [one.key for one in found if one.key in self._private]
-        scopes = [scope for scope in self._survey.scopes if key in scope]
+        if all(library in self.blocked for library in libraries):
+            return None
+        scopes = self._survey.scopes_with[key]
         # What a plugin finds depends on who opens it.
         is_opened = any(scope[0] in graph.plugins or scope[0] in graph.siblings for scope in scopes)
         reached = [other for other in libraries if is_opened or symbol.version or any(other in s for s in scopes)]

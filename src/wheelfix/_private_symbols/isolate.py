@@ -11,7 +11,7 @@ from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
-from wheelfix._private_symbols.bind import Binder
+from wheelfix._private_symbols.bind import VersionPlanner
 from wheelfix._private_symbols.libraries import looked_up_by_version, public_by_rule
 from wheelfix._private_symbols.names import always_public
 from wheelfix._private_symbols.survey import Survey, on_disk
@@ -39,16 +39,18 @@ def make_symbols_private(
     public_names = always_public(survey)
     obstacles: dict[str, str | None] = {}
     while True:
-        binder = Binder(survey, {key: prefix for key, prefix in prefixes.items() if key not in public}, public_names)
-        blocked = binder.blocked
+        planner = VersionPlanner(
+            survey, {key: prefix for key, prefix in prefixes.items() if key not in public}, public_names
+        )
+        blocked = planner.blocked
         if not blocked:
-            files = [file for key, file in binder.pending.items() if key not in obstacles]
+            files = [file for key, file in planner.pending.items() if key not in obstacles]
             found = workers.map(partial(_obstacle, wheel), files, lambda file: file.binary.elf.size)
             obstacles |= {file.binary.key: cause for file, cause in zip(files, found, strict=True)}
-            causes = {key: cause for key in binder.pending if (cause := obstacles[key])}
-            blocked = {library: cause for key, cause in causes.items() for library in binder.libraries_used_by(key)}
+            causes = {key: cause for key in planner.pending if (cause := obstacles[key])}
+            blocked = {library: cause for key, cause in causes.items() for library in planner.libraries_used_by(key)}
         if not blocked:
-            return binder.pending.postponed(), list(_note(graph, public))
+            return planner.pending.postponed(), list(_note(graph, public))
         public |= blocked
 
 

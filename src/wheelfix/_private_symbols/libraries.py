@@ -21,6 +21,8 @@ def public_by_rule(graph: Graph, copies: list[Binary], options: Options) -> set[
         filtees = {entry.name for entry in binary.elf.needed if entry.tag != DT_NEEDED}
         targets = {edge.name: edge.target for edge in graph.edges[binary.key] if edge.target}
         linked.update(targets.values())
+        # A library outside the wheel shared this one with the wheel on the build machine, and may rely on that.
+        public.update(e.target for e in graph.edges[binary.key] if e.target and e.step and e.step.also_loaded_by)
         if filtees:
             public |= {binary.key, *(target for name, target in targets.items() if name in filtees)}
     # Under its old name, a library can take the place of another in the process, or the other its place.

@@ -6,7 +6,7 @@ from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE
 from wheelfix._loader.definitions import is_python_symbol
 from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.symbols import system_symbols
-from wheelfix._private_symbols.survey import Definition, Survey
+from wheelfix._private_symbols.survey import DefinedSymbol, Survey
 
 #: Any process may hold these, whether or not the wheel links them.
 _RUNTIMES = ("libc.so.6", "libstdc++.so.6", "libgcc_s.so.1")
@@ -50,7 +50,7 @@ def always_public(survey: Survey) -> set[str]:
     return names
 
 
-def taken_by_unversioned(found: Sequence[Definition]) -> Definition | None:
+def taken_by_unversioned(found: Sequence[DefinedSymbol]) -> DefinedSymbol | None:
     """Return the definition whose version an unversioned symbol of this name gets, if one fits in every case."""
     if len(found) == 1 and found[0].is_default:
         return found[0]
@@ -88,7 +88,7 @@ def _shared_with_outside(survey: Survey) -> Iterator[str]:
                         yield name
 
 
-def _is_vague(name: str, definition: Definition) -> bool:
+def _is_vague(name: str, definition: DefinedSymbol) -> bool:
     """Tell whether a definition is C++ code or data that any file which uses it may also define."""
     return definition.binding != STB_GLOBAL and name.startswith("_Z")
 

@@ -15,7 +15,7 @@ from wheelfix._wheel.wheel import Wheel
 _ENCODING = "utf-8", "surrogateescape"
 
 
-class Definition(NamedTuple):
+class DefinedSymbol(NamedTuple):
     """One entry of one file's symbol table."""
 
     key: str
@@ -38,9 +38,10 @@ class Survey:
         tables = {binary.key: binary.elf.symbols.definitions() for binary in libraries}
         self._encoded = {name for names, _ in tables.values() for name in names}
         self._stems = {_stem(binary.elf.soname or binary.label) for binary in libraries}
-        #: Every definition of each name in the wheel, and the names that each file defines.
-        self.definitions: dict[str, list[Definition]] = {}
+        #: Every definition of each name in the wheel. For each file, the names that it defines and their definitions.
+        self.definitions: dict[str, list[DefinedSymbol]] = {}
         self.names: dict[str, list[str]] = {}
+        self.entries: dict[str, list[DefinedSymbol]] = {}
         for binary in self.shipped:
             self._add(binary, *(tables.get(binary.key) or binary.elf.symbols.definitions(self._encoded)))
         #: Each file's references to those names.
@@ -50,6 +51,10 @@ class Survey:
         }
         #: The files that the loader searches for each entry point, in order.
         self.scopes = [graph.reach([binary.key]) for binary in entry_points(graph)]
+        self.scopes_with: dict[str, list[list[str]]] = {binary.key: [] for binary in self.shipped}
+        for scope in self.scopes:
+            for key in scope:
+                self.scopes_with[key].append(scope)
         self._outside: dict[str, frozenset[str] | None] = {}
 
     def defined_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
@@ -70,10 +75,13 @@ class Survey:
         key, symbols, add = binary.key, binary.elf.symbols, self.definitions.setdefault
         infos, numbers, versions = symbols.infos, symbols.version_numbers, symbols.defined_versions
         self.names[key] = _decoded(encoded)
-        # This runs for every export of every library, and Definition's own constructor would double its time.
-        for name, row in zip(self.names[key], rows, strict=True):
-            fields = key, row, infos[row] >> 4, versions.get(numbers[row] & ~VERSYM_HIDDEN), numbers[row]
-            add(name, []).append(tuple.__new__(Definition, fields))
+        # This runs for every export of every library, and the usual constructor would double its time.
+        self.entries[key] = [
+            tuple.__new__(DefinedSymbol, (key, row, infos[row] >> 4, versions.get(numbers[row] & 0x7FFF), numbers[row]))
+            for row in rows
+        ]
+        for name, entry in zip(self.names[key], self.entries[key], strict=True):
+            add(name, []).append(entry)
 
     def _read_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
         if edge.kind is LibrarySource.SYSTEM:
