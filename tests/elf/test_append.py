@@ -56,8 +56,9 @@ def shipped_outer(output):
 
 
 def is_appended_to(original, result):
-    """patchelf sorts the section headers by their new offsets, and appending leaves them in their order."""
-    return mapped_sections(original) == mapped_sections(result)
+    """patchelf sorts the section headers by their new offsets, and appending only adds to their end."""
+    before = mapped_sections(original)
+    return mapped_sections(result)[: len(before)] == before
 
 
 @pytest.mark.parametrize(
