@@ -47,11 +47,11 @@ class LicenceTexts(NamedTuple):
 
 
 class LicenceReader:
-    """Reads packages' licence files. Many packages share a text, which is searched for secrets only once."""
+    """Reads packages' licence files. Many packages share a text, which is judged only once."""
 
     def __init__(self, host: Host, privacy: Privacy) -> None:
         self._host, self._privacy = host, privacy
-        self._why_no_licence = cache(_why_no_licence)
+        self._why_private, self._why_no_licence = cache(privacy.why_private), cache(_why_no_licence)
 
     def read(self, package: Package, library: str | None) -> LicenceTexts:
         """Read a package's licence files, and the common licences that they refer to.
@@ -63,7 +63,7 @@ class LicenceReader:
         passed_over: list[SkippedPath] = []
 
         def text_of(source: str, *, is_declared: bool) -> Iterator[LicenceText]:
-            reason = _why_unread(source, package, library, self._host, self._privacy)
+            reason = self._why_unread(source, package, library)
             content = b"" if reason else read_if_present(source)
             if reason := reason or self._why_no_licence(os.path.basename(source), content, is_declared=is_declared):
                 passed_over.append(SkippedPath(source, reason))
@@ -80,27 +80,27 @@ class LicenceReader:
     def _common_licence(self, name: str) -> str | None:
         return self._host.real(f"{_COMMON}/{name}") or self._host.real(f"{_COMMON}/{name.removesuffix('.0')}")
 
-
-def _why_unread(source: str, package: Package, library: str, host: Host, privacy: Privacy) -> str | None:
-    """Judge a licence file by all but its content."""
-    if file_status(source) is None and (folder := _first_closed_to_us(source)):
-        # As with another user's conda cache: there is nothing that this user could mend, so it is no error.
-        return f"in {folder}, which is closed to this user"
-    with doing("examine", source):
-        status = os.stat(source)
-    path, library_path = host.inside(source), host.inside(library)
-    prefix = next((prefix for prefix in package.prefixes if is_under(path, prefix)), "/")
-    # Only the folders of the library's own prefix show the umask that it was installed under.
-    own = next((prefix for prefix in package.prefixes if is_under(library_path, prefix)), None)
-    installation = privacy.installation(own or os.path.dirname(library_path), library)._replace(prefix=prefix)
-    if not is_under(library_path, prefix):
-        installation = installation._replace(built_in=prefix)
-    # Projects keep the licence of each part under that part's name, such as ssl/LICENSE or LICENSE.ini.
-    if reason := privacy.why_private(path, path, installation, may_configure=True):
-        return reason
-    if stat.S_ISDIR(status.st_mode):
-        return "a folder that this user may not list"
-    return f"larger than {size_text(_LARGEST_TEXT)}" if status.st_size > _LARGEST_TEXT else None
+    def _why_unread(self, source: str, package: Package, library: str) -> str | None:
+        """Judge a licence file by all but its content."""
+        if file_status(source) is None and (folder := _first_closed_to_us(source)):
+            # As with another user's conda cache: there is nothing that this user could mend, so it is no error.
+            return f"in {folder}, which is closed to this user"
+        with doing("examine", source):
+            status = os.stat(source)
+        path, library_path = self._host.inside(source), self._host.inside(library)
+        prefix = next((prefix for prefix in package.prefixes if is_under(path, prefix)), "/")
+        # Only the folders of the library's own prefix show the umask that it was installed under.
+        own = next((prefix for prefix in package.prefixes if is_under(library_path, prefix)), None)
+        installation = self._privacy.installation(own or os.path.dirname(library_path), library)
+        installation = installation._replace(prefix=prefix)
+        if not is_under(library_path, prefix):
+            installation = installation._replace(built_in=prefix)
+        # Projects keep the licence of each part under that part's name, such as ssl/LICENSE or LICENSE.ini.
+        if reason := self._why_private(path, path, installation, may_configure=True):
+            return reason
+        if stat.S_ISDIR(status.st_mode):
+            return "a folder that this user may not list"
+        return f"larger than {size_text(_LARGEST_TEXT)}" if status.st_size > _LARGEST_TEXT else None
 
 
 def _first_closed_to_us(path: str) -> str | None:
