@@ -49,6 +49,13 @@ def place(lab, module, name=f"pkg/sub/native{SUFFIX}"):
     return {"PYTHONPATH": lab.folder / "site"}
 
 
+def test_a_deleted_vendored_library_calls_for_reinstalling_the_wheel(lab):
+    lab.deploy(lab.repair(lab.wheel(lab.chain())))
+    next(lab.platlib.glob("pkg.libs/libinner*")).unlink()
+    assert not loads(lab, lab.platlib / MODULE)
+    lab.assert_found("missing-library", hint=["reinstall the wheel"])
+
+
 def test_a_missing_library_comes_with_its_chain_and_the_places_tried(lab):
     module = lab.chain()
     assert loads(lab, module)

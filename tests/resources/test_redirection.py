@@ -32,6 +32,11 @@ def test_show_needs_no_compiler_and_agrees_with_the_repair(lab):
     assert len(shown["added"]) == len(repaired["added"])
 
 
+def test_the_report_does_not_count_the_redirector_as_a_dependency(lab):
+    lab.repair(with_data(lab)[0])
+    lab.assert_said("vendored  libouter.so.1 (", "compiled  libwheelfix-redirect")
+
+
 def test_a_compiled_file_never_looks_older_than_its_source(lab):
     folder = write(lab.build / "share/outer", {"a.compiled": "", "a.source": ""})
     source = f"""#include <sys/stat.h>

@@ -337,18 +337,18 @@ class Code(str, Enum):
     IMPORT_FAILED = "import-failed", "E", "A module cannot be imported"
     TEST_CRASHED = "test-crashed", "E", "A signal ended the test"
     TEST_TIMEOUT = "test-timeout", "E", "The test ran past `--test-timeout`"
-    INSTALL_FAILED = "install-failed", "E", "The wheel or a requirement cannot be installed for the root"
+    INSTALL_FAILED = "install-failed", "E", "The wheel or a requirement cannot be installed for the sysroot"
     TEST_IMPOSSIBLE = "test-impossible", "E", (
-        "There is nothing to run, no way into a root, or no such processor or Python"
+        "There is nothing to run, no way into a sysroot, or no such processor or Python"
     )
-    NO_ROOT = "no-root", "E", "Neither conda-forge nor `--sysroot` has a root for the wheel"
-    DOWNLOAD_FAILED = "download-failed", "E", "A root's package cannot be fetched or verified"
-    NEWER_PROCESSOR = "newer-processor", "W", "The root's glibc needs a higher level than `--cpu`"
+    NO_ROOT = "no-root", "E", "Neither conda-forge nor `--sysroot` has a system for the wheel"
+    DOWNLOAD_FAILED = "download-failed", "E", "A sysroot's package cannot be fetched or verified"
+    NEWER_PROCESSOR = "newer-processor", "W", "The sysroot's glibc needs a higher level than `--cpu`"
     PROGRAMS_UNTESTED = "programs-untested", "W", (
         "The wheel's own programs are not emulated, or lack `$ORIGIN` in a chroot"
     )
     TESTED_IN_SYSROOT = "tested-in-sysroot", "W", "The test could see the build's files"
-    NEWER_THAN_CLAIMED = "newer-than-claimed", "N", "The root's glibc or Python is newer than the wheel's claim"
+    NEWER_THAN_CLAIMED = "newer-than-claimed", "N", "The sysroot's glibc or Python is newer than the wheel's claim"
     NOT_TESTED = "not-tested", "N", "`--test` met a dry run, or a wheel that is not for Linux"
     STAND_IN = "stand-in", "N", "A library that the wheel leaves out had a stand-in, so calls into it were not tested"
     STAND_IN_CALLED = "stand-in-called", "E", "The test called into a stand-in"

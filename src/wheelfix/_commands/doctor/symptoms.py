@@ -12,7 +12,7 @@ from wheelfix._loader.search import SearchResult
 from wheelfix._model.codes import Code
 from wheelfix._model.findings import Finding, error
 from wheelfix._model.text import abbreviate
-from wheelfix._platforms.libraries import is_libc
+from wheelfix._platforms.libraries import is_hashed, is_libc
 from wheelfix._platforms.tables import newest_version
 
 _OLD_GLIBC_REMEDY = (
@@ -40,6 +40,9 @@ def missing_libraries(process: Process, start: Loaded, alternatives: Alternative
             yield error(Code.UNUSABLE_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)
         else:
             details += [f"tried {step}" for step in process.search.tried(name, needed.dependent.scope)]
+            if is_hashed(name):
+                # Only a repair gives such a name, so no system package has it.
+                remedy = remedy or f"reinstall the wheel that vendors {name}"
             remedy = remedy or f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH"
             message = f"{name} is missing; it is needed by {dependents}"
             yield error(Code.MISSING_LIBRARY, message, details=tuple(details), remedy=remedy, **evidence)

@@ -104,10 +104,15 @@ def totals(outcomes: Sequence[Outcome]) -> tuple[str, str]:
 
 def additions(result: RepairResult) -> list[str]:
     """Describe what a repair adds to a wheel, in phrases that can share a line. Our own shims are left out."""
-    libraries = [library for library in result.vendored if library.source != "wheelfix"]
+    libraries = _copied(result.vendored)
     vendored = [f"vendored {_vendored(libraries)}"] if libraries else []
     shipped = [path for path in result.data if path.files]
     return [*vendored, f"data {_shipped(shipped)}"] if shipped else vendored
+
+
+def _copied(libraries: Sequence[Library]) -> list[Library]:
+    """Leave out the libraries that wheelfix compiles."""
+    return [library for library in libraries if library.source != "wheelfix"]
 
 
 def _vendored(libraries: Sequence[Library]) -> str:
@@ -124,14 +129,16 @@ def _changes(result: RepairResult | ShowResult, style: Style, future: bool) -> I
     if result.moved:
         moved = abbreviate(result.moved, len(result.moved) if style.verbose else 3)
         yield field("move" if future else "moved", f"{moved} from purelib to platlib")
-    if result.vendored:
-        yield field("vendor" if future else "vendored", _vendored(result.vendored))
+    if copied := _copied(result.vendored):
+        yield field("vendor" if future else "vendored", _vendored(copied))
+    if compiled := [library.name for library in result.vendored if library not in copied]:
+        yield field("compile" if future else "compiled", ", ".join(compiled))
     if style.verbose:
         for library in result.vendored:
             yield field("", f"{library.name} from {_source(library)}")
             yield from [field("", f"  needed by {library.chain[-2]}")] if len(library.chain) > 1 else ()
     elif future:
-        yield from _sources(result.vendored)
+        yield from _sources(copied)
     yield from _data(result.data, style)
     for number, file in enumerate(result.added if style.verbose else ()):
         yield field("" if number else "add" if future else "added", f"{file.name} from {file.source}")

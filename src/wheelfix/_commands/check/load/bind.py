@@ -58,7 +58,8 @@ def load_check(
     for process, transcript in zip(processes, transcripts, strict=True):
         check.review(process, transcript)
     ran = any(transcript.loaded for transcript in transcripts)
-    return ran, [*check.findings(), *store.findings, *([_loaded_by_note(system, claimed, len(starts))] if ran else [])]
+    notes = [_loaded_by_note(system, claimed, len(starts), run.options.oldest)] if ran else []
+    return ran, [*check.findings(), *store.findings, *notes]
 
 
 def _oldest_sysroot(graph: Graph, claimed: list[Tag], store: SysrootStore) -> str:
@@ -68,13 +69,14 @@ def _oldest_sysroot(graph: Graph, claimed: list[Tag], store: SysrootStore) -> st
     return str(store.system(graph.arch, minor).folder)
 
 
-def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:
+def _loaded_by_note(system: System, claimed: list[Tag], processes: int, is_oldest: bool) -> Finding:
     """Return the note that says which loader ran."""
     release = system.libc.release(system.minor) if system.minor else system.libc.name
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
     if oldest and system.minor and oldest.minor < system.minor:
-        remedy = f"{oldest} promises an older one; --oldest loads with the oldest available, and --sysroot with any"
+        ways = "only --sysroot can supply it" if is_oldest else "--oldest or --sysroot loads with it"
+        remedy = f"{oldest} promises an older one; {ways}"
     message = f"{count(processes, 'file')} loaded by the {release} of {system.name}"
     return note(Code.LOADED_BY, message, file=system.loader.real, remedy=remedy)
 
