@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import PYTHON, SUFFIX, environment, need, rpath, runpath, sh
+from support.lab import MODULE, PYTHON, SUFFIX, environment, need, rpath, runpath, sh
 
 OPEN = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
 
