@@ -1,10 +1,12 @@
 """The definition of every option. The command line, the settings and the reference page are generated from it."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from wheelfix._model.codes import ANY_WARNING, CODES
@@ -268,7 +270,13 @@ SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fie
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Tell whether a name matches any of an option's shell-style patterns."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(name.startswith(_literal_start(pattern)) and fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@lru_cache(maxsize=4096)
+def _literal_start(pattern: str) -> str:
+    """Return a pattern up to its first wildcard. The tables have hundreds, and fnmatch would compile each."""
+    return re.split(r"[*?[]", pattern)[0]
 
 
 def flag(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
@@ -93,10 +92,7 @@ def is_copy_of(name: str, original: str) -> bool:
 
 def driver_reason(name: str) -> str | None:
     """Return the kind of driver that a library is, or None if it is no driver."""
-    for start, pattern, reason in _drivers():
-        if name.startswith(start) and fnmatchcase(name, pattern):
-            return reason
-    return None
+    return next((reason for pattern, reason in rows("drivers")[1:] if matches(name, [pattern])), None)
 
 
 def defers_to_system(soname: str) -> bool:
@@ -133,12 +129,6 @@ def hazards_of(name: str) -> set[str]:
     if stem not in table and stem.startswith(prefixes):
         stem = next(start for start in prefixes if stem.startswith(start)) + "*"
     return table.get(stem, set())
-
-
-@cache
-def _drivers() -> list[tuple[str, str, str]]:
-    """Return each row with its pattern's literal prefix, which avoids compiling thirty patterns on every run."""
-    return [(re.split(r"[*?[]", pattern)[0], pattern, reason) for pattern, reason in rows("drivers")[1:]]
 
 
 @cache
