@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from wheelfix._loader.graph import Graph
@@ -57,19 +57,18 @@ class _LookupSearch:
             if edge.target and edge.target not in graph.siblings
         }
         self._stems = {_encode(name.partition(".so")[0] + ".so") for name in names.by_name}
-        alternatives = b"|".join(re.escape(_encode(name)) for name in self._keys)
-        self._quoted_name = re.compile(rb"""["'](?:lib)?(%s)["'.%%{]""" % alternatives)
+        self._parse = cache(parse_source)
 
     def run(self) -> Lookups:
         sources, unparsed = {}, {}
         minors = [python.minor for python in compatible_pythons(self._wheel.name.interpreters, self._wheel.name.abis)]
-        for place, text in self._python_files():
+        for place, text in self._notable_files:
             if not may_open_libraries(text):
                 continue
             quoted = self._quoted_name.search(text)
             if not (quoted or b"find_library" in text or self._included or self._file_names_anywhere):
                 continue
-            if source := parse_source(text):
+            if source := self._parse(text):
                 if opening := self._opening(source):
                     sources[place] = opening
             # What this Python cannot parse, it cannot run either.
@@ -111,12 +110,25 @@ class _LookupSearch:
                 yield match[1], key
 
     @cached_property
+    def _quoted_name(self) -> re.Pattern[bytes]:
+        alternatives = b"|".join(re.escape(_encode(name)) for name in self._keys)
+        return re.compile(rb"""["'](?:lib)?(%s)["'.%%{]""" % alternatives)
+
+    @cached_property
+    def _notable_files(self) -> list[tuple[Place, bytes]]:
+        """The few files that may open a library or name a vendored one, so that the others are inflated only once."""
+        return [
+            (place, text) for place, text in self._python_files() if may_open_libraries(text) or self._has_stem(text)
+        ]
+
+    def _has_stem(self, text: bytes) -> bool:
+        return b".so" in text and any(stem in text for stem in self._stems)
+
+    @cached_property
     def _file_names_anywhere(self) -> dict[str, str]:
         """The vendored libraries whose file name or path is a literal in some file, by that literal."""
-        texts = (text for _, text in self._python_files() if b".so" in text and any(s in text for s in self._stems))
-        strings = (
-            text for source in filter(None, map(parse_source, texts)) for text in source.strings if ".so" in text
-        )
+        texts = (text for _, text in self._notable_files if self._has_stem(text))
+        strings = (text for source in filter(None, map(self._parse, texts)) for text in source.strings if ".so" in text)
         return dict(self._file_names(strings))
 
     @cached_property
@@ -124,7 +136,7 @@ class _LookupSearch:
         """The entries of any file's `PythonSource.labelled` that give a vendored library's name for find_library."""
         names = self._names.by_link_name
         quoted = re.compile(rb"""["'](?:%s)["']""" % b"|".join(re.escape(_encode(name)) for name in names))
-        sources = filter(None, (parse_source(text) for _, text in self._python_files() if quoted.search(text)))
+        sources = filter(None, (self._parse(text) for _, text in self._python_files() if quoted.search(text)))
         return sorted((label, text) for source in sources for label, text in source.labelled if text in names)
 
     def _python_files(self) -> Iterator[tuple[Place, bytes]]:
