@@ -125,6 +125,16 @@ def test_an_input_is_never_replaced_with_other_bytes(lab):
     assert snapshot(wheel.parent) == before
 
 
+@pytest.mark.parametrize(("options", "status"), [([], 0), (["--max-size", "1"], 1)])
+def test_an_unchanged_wheel_in_its_own_folder_is_neither_copied_nor_removed(lab, options, status):
+    folder = lab.wheel({"c.py": ""}, tag="py3-none-any", pure=True).parent
+    before = snapshot(folder)
+    # A temporary file would give the folder a new time.
+    os.utime(folder, (0, 0))
+    assert lab.run("repair", folder, "-w", folder, *options).returncode == status
+    assert (snapshot(folder), folder.stat().st_mtime) == (before, 0)
+
+
 @pytest.mark.parametrize("second_tag", [f"{CP}-{CP}-linux_x86_64", "py3-none-any"])
 def test_two_results_under_one_name_fail_and_name_both(lab, second_tag):
     wheels = [lab.wheel(lab.extension("1"), folder="mkl"), lab.wheel(lab.extension("2"), tag=second_tag, folder="blas")]

@@ -31,6 +31,7 @@ from wheelfix._resources.redirect.table import add_redirection_tables, digest_wi
 from wheelfix._resources.review import data_paths
 from wheelfix._resources.selection import resolve_with_resources
 from wheelfix._retarget.retarget import retarget
+from wheelfix._runtime.paths import is_same_file
 from wheelfix._stages.inspect.digests import unchanged_input, unchanged_libraries
 from wheelfix._stages.inspect.stage import inspect, with_opened_libraries
 from wheelfix._stages.judge.stage import judge_output
@@ -44,7 +45,7 @@ from wheelfix._stages.resolve.sharing import Sharing
 from wheelfix._stages.resolve.target import Target, WrongPlatformError, select_target
 from wheelfix._stages.rewrite.dedupe import dedupe
 from wheelfix._stages.rewrite.execstack import clear_execstack
-from wheelfix._stages.write.draft import Draft
+from wheelfix._stages.write.draft import Draft, InputInPlace
 from wheelfix._wheel.wheel import Wheel, open_wheel
 
 
@@ -164,6 +165,8 @@ def _write(
         draft = Draft(str(output), run.runtime, run.options.debug_dir)
         if manifest:
             findings += run.writer.write(manifest, wheel, draft)
+        elif is_same_file(wheel.path, output):
+            draft = InputInPlace(str(output), run.runtime)
         else:
             run.writer.copy(wheel.path, draft)
         with doing("read", draft.path):

@@ -56,6 +56,11 @@ def is_symlink(path: StrPath) -> bool:
     return (status := file_status(path, follow_symlinks=False)) is not None and stat.S_ISLNK(status.st_mode)
 
 
+def is_same_file(one: StrPath, other: StrPath) -> bool:
+    first, second = file_status(one), file_status(other)
+    return first is not None and second is not None and os.path.samestat(first, second)
+
+
 def real_path(path: StrPath) -> str:
     """Resolve the symlinks in the path of a file that must exist."""
     with doing("examine", os.fspath(path)):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from wheelfix._model.errors import doing
+from wheelfix._runtime.paths import is_same_file
 
 _REMEDY = "free some space there, or point TMPDIR at another folder"
 
@@ -91,6 +92,8 @@ def fetch(kept: bytes | str) -> bytes:
 
 def same_bytes(one: str, other: str) -> bool:
     """Tell whether two files have the same content."""
+    if is_same_file(one, other):
+        return True
     # filecmp keeps a process-wide cache that trusts modification times.
     with doing("compare", f"{one} and {other}"), open(one, "rb") as left, open(other, "rb") as right:
         while (chunk := left.read(1 << 20)) == right.read(1 << 20):

@@ -64,6 +64,20 @@ class Draft:
             self.debug.discard()
 
 
+class InputInPlace(Draft):
+    """An unchanged input that is already the output's file. There is nothing to write, rename or remove."""
+
+    def __init__(self, destination: str, runtime: Runtime) -> None:
+        super().__init__(destination, runtime)
+        self.path = destination
+
+    def commit(self) -> None:
+        pass
+
+    def discard(self) -> None:
+        pass
+
+
 class _DebugDrafts:
     """Separate debug files under temporary names in --debug-dir, which `committing` renames into .build-id/."""
 
