@@ -35,7 +35,9 @@ def make_symbols_private(
     if not libraries:
         return graph, []
     public = dict(looked_up_by_version(graph, libraries, wheel))
-    survey, prefixes = Survey(graph, libraries, external_files), _prefixes(graph, libraries, wheel, digests, workers)
+    survey, prefixes = workers.both(
+        lambda: Survey(graph, libraries, external_files), lambda: _prefixes(graph, libraries, wheel, digests, workers)
+    )
     public_names = always_public(survey)
     obstacles: dict[str, str | None] = {}
     while True:
