@@ -3,6 +3,7 @@
 import base64
 import gzip
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -244,6 +245,9 @@ def test_every_added_file_is_listed_with_its_source(lab):
     assert added.keys() == contents(entry["output"]).keys() - contents(wheel).keys()
     assert added[f"{INFO}/licenses/vendored/outer/LICENSE"] == str(lab.build / "LICENSE")
     assert {str(folder / "table"), str(lab.build / "lib/libouter.so.1"), "wheelfix"} < set(added.values())
-    for command in (["repair"], ["repair", "--dry-run"], ["show"]):
+    for command in (["repair"], ["repair", "--dry-run"]):
         lab.run(*command, wheel, "-v", *options)
         lab.assert_said(*(f"{name} from {source}" for name, source in added.items()))
+    # A hash in a name covers the redirector, which `show` does not compile.
+    lab.run("show", wheel, "-v", *options)
+    lab.assert_said(*(f"{re.split('-[0-9a-f]{12}', name)[-1]} from {source}" for name, source in added.items()))

@@ -1,11 +1,11 @@
 """What well-known distributions install, so that a wheel can share their libraries where they are not installed."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
+from wheelfix._model.options import matches
 from wheelfix._platforms.libraries import is_hashed
 from wheelfix._platforms.tables import rows, version_of
 from wheelfix._wheel.requirements import Requirement, admitted_releases
@@ -37,7 +37,7 @@ class KnownProvider(NamedTuple):
 
     def is_called(self, distribution: str) -> bool:
         """Tell whether this row is for the distribution of that name."""
-        return any(fnmatchcase(distribution, pattern) for pattern in self.distributions)
+        return matches(distribution, self.distributions)
 
 
 def _table() -> Iterator[KnownProvider]:
@@ -46,14 +46,9 @@ def _table() -> Iterator[KnownProvider]:
         yield KnownProvider(names, libraries, folder, flag == ["yes"], extras, needs)
 
 
-def _matches_any(library: str, patterns: Iterable[str]) -> bool:
-    # Testing the literal prefix first avoids compiling most patterns.
-    return any(library.startswith(p.partition("*")[0]) and fnmatchcase(library, p) for p in patterns)
-
-
 def known_providers(library: str) -> list[KnownProvider]:
     """List the rows that have this library."""
-    return [row for row in _table() if _matches_any(library, row.libraries)]
+    return [row for row in _table() if matches(library, row.libraries)]
 
 
 def is_well_known(distribution: str) -> bool:
@@ -69,7 +64,7 @@ def must_share(library: str) -> bool:
 def distribution_loading(library: str, needed: Collection[str]) -> str | None:
     """Name the distribution that loads this library, in the build of it that the `needed` libraries identify."""
     for distribution, markers, patterns in rows("companions")[1:]:
-        if any(marker in needed for marker in markers.split()) and _matches_any(library, patterns.split()):
+        if any(marker in needed for marker in markers.split()) and matches(library, patterns.split()):
             return distribution
     return None
 
