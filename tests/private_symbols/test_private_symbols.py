@@ -315,3 +315,10 @@ def test_a_copy_that_cannot_defer_is_still_shared_with_a_library_outside(lab):
     lab.deploy(lab.repair(lab.wheel(module), "--exclude", "libcore.so", "--vendor", "libexpat.so.1"))
     assert "WHEELFIX" not in sh("readelf", "--version-info", installed(lab, "libexpat"))
     assert lab.python(env={"LD_LIBRARY_PATH": core.parent.resolve()}) == "2"
+
+
+def test_a_version_whose_name_ends_the_old_search_path(lab):
+    """TensorFlow's version is named as its folder is, and the linker stores the two strings as one."""
+    ours = library(lab, "tensorflow/libouter.so.1", 42, versions(lab, "tensorflow { global: *; };"))
+    output = lab.repair(wheel_of(lab, ours))
+    assert bytes(lab.build) not in contents(output)[MODULE] and lab.answer(output) == "42"

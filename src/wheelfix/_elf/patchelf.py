@@ -79,6 +79,10 @@ def _adds_stack_header(old: Image, edit: Edit) -> bool:
 def _search_tags_to_drop(before: Elf, edit: Edit) -> set[int]:
     if edit.search_path == ():
         return {elf.DT_RPATH, elf.DT_RUNPATH}
+    # patchelf erases the old path, although a linker may have merged the name of a needed version into its end.
+    versions = tuple(need.version for need in before.version_needs)
+    if edit.search_path and any(":".join(old or ()).endswith(versions) for old in (before.rpath, before.runpath)):
+        return {elf.DT_RPATH, elf.DT_RUNPATH}
     # Of a DT_RPATH and a DT_RUNPATH, patchelf would rewrite one and leave the other.
     return {elf.DT_RPATH} if edit.search_path and before.rpath is not None and before.runpath is not None else set()
 
