@@ -42,6 +42,7 @@ def verify_tables(after: Elf, before: Elf, edit: Edit) -> bool:
     return (
         tuple(entry.name for entry in after.needed) == edit.needed_names
         and found <= planned
+        and all(max(rows, default=-1) < len(numbers) for _, rows in edit.define)
         and all(names.get(n & 0x7FFF) == name for name, rows in edit.define for n in {numbers[row] for row in rows})
         # Without its version, a program's copy of a library's variable reads as its own definition.
         and all(after.symbols.defines(symbol.name) for symbol in planned - found)
