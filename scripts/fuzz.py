@@ -29,6 +29,8 @@ TARGETS = {
     "ldcache": (binaries.ldcache_target, binaries.ldcache_seeds, 0.03),
     "names": (texts.names_target, texts.names_seeds, 0.1),
     "copyright": (texts.copyright_target, texts.copyright_seeds, 0.03),
+    "python": (texts.python_target, texts.python_seeds, 0.07),
+    "secrets": (texts.secrets_target, texts.secrets_seeds, 0.03),
 }
 
 

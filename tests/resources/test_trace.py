@@ -84,7 +84,8 @@ def test_all_siblings_ship_when_one_is_opened(lab):
     lab.library("lib/libouter_sse.so")
     lab.library("lib/libouter_unnamed.so")
     repaired, _ = traced(lab, wheel)
-    assert vendored(repaired) == ["libouter.so.1", "libouter_avx2.so", "libouter_sse.so", "libtwo.so.1"]
+    libraries = ["libouter.so.1", "libouter_avx2.so", "libouter_sse.so", "libtwo.so.1", "libwheelfix-redirect.so"]
+    assert vendored(repaired) == libraries
     assert lab.answer(repaired) == "42"
 
 
