@@ -184,6 +184,16 @@ def test_a_singleton_of_two_libraries_that_no_module_loads_together(lab):
     assert lab.answer(lab.repair(lab.wheel(files)), code=code) == "1 2"
 
 
+@pytest.mark.parametrize("opened_first", [False, True])
+def test_a_singleton_of_two_libraries_where_the_second_finds_its_own_first(lab, opened_first):
+    source = 'inline int &count() { static int n; return n; } extern "C" int %s() { return ++count(); }'
+    first = lab.library("lib/liba.so.1", source % "a", cc="g++")
+    second = lab.library("lib/libb.so.1", source % "b", *["-Wl,-Bsymbolic"] * (not opened_first), cc="g++")
+    module = lab.extension("(b(), a())", first, second, runpath(first.parent), prelude="int a(), b();")
+    code = "import ctypes; b = ctypes.CDLL('libb.so.1', 2)" * opened_first
+    assert lab.answer(lab.repair(lab.wheel({MODULE: module, "pkg/__init__.py": code}))) == "2"
+
+
 PROGRAM = """#include <stdio.h>
     extern int data; int inner(void), outer(void); void *address(void);
     int main(void) { data = 41; printf("%d", outer() + (address() == inner)); }"""
@@ -227,6 +237,35 @@ def test_a_vendored_copy_captures_no_versioned_call_of_an_excluded_library(lab):
     wheel = lab.wheel(lab.extension("100 * outer() + core()", *flags, prelude="int outer(void), core(void);"))
     lab.deploy(lab.repair(wheel, "--exclude", "libcore.so"))
     assert lab.python(env={"LD_LIBRARY_PATH": core.parent.resolve()}) == "4207"
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("libcore.so", ["--exclude", "libcore.so"]), ("libpcsclite.so.1", [])])
+def test_a_library_outside_never_uses_parts_of_two_copies(lab, name, arguments):
+    """As in zlib, only some functions have a version. The second library's copy defers to the user's."""
+    source = "static int n; void put(int value) { n = value; } int get(void) { return n; }"
+    script = versions(lab, "V1 { global: get; };")
+    theirs = lab.library("../users/libstate-0123abcd.so.1", source, script)
+    caller = "void put(int); int get(void); int outer(void) { put(42); return get(); }"
+    core = lab.library(f"../users/{name}", caller, theirs, runpath("$ORIGIN"))
+    ours = lab.library("lib/libstate.so.1", source, script)
+    linked = core if arguments else lab.library(f"lib/{name}", caller, ours, runpath("$ORIGIN"))
+    wheel = lab.wheel(lab.extension("outer()", ours, linked, runpath(ours.parent, core.parent)))
+    lab.deploy(lab.repair(wheel, "--json", *arguments))
+    lab.assert_found("public-symbols", library="libstate.so.1", naming=[name])
+    assert lab.python(env={"LD_LIBRARY_PATH": core.parent.resolve()}) == "42"
+
+
+def test_a_users_plugin_still_calls_the_library_of_the_program_that_opens_it(lab):
+    source = """#include <dlfcn.h>
+        static int n; void enrol(int value) { n = value; } int load(char *path) { dlopen(path, RTLD_NOW); return n; }"""
+    host = lab.library("../users/libhost.so.1", source, versions(lab, "V1 { global: *; };"))
+    source = "void enrol(int); __attribute__((constructor)) static void start(void) { enrol(42); }"
+    plugin = lab.library("../users/plugin.so", source, host, runpath("$ORIGIN")).resolve()
+    source = '#include <stdio.h>\nint load(char *); int main(int count, char **paths) { printf("%d", load(paths[1])); }'
+    tool = lab.compile("tool", source, host, runpath(host.parent))
+    lab.deploy(lab.repair(lab.wheel({"pkg/tool": tool}), "--json"))
+    lab.assert_found("public-symbols", library="libhost.so.1", naming=["pkg/tool"])
+    assert sh(lab.platlib / "pkg/tool", plugin) == "42"
 
 
 def test_a_library_outside_that_came_first_still_does(lab):

@@ -12,7 +12,12 @@ from wheelfix._model.findings import Finding, note
 from wheelfix._model.options import Options
 from wheelfix._model.text import abbreviate
 from wheelfix._private_symbols.bind import VersionPlanner
-from wheelfix._private_symbols.libraries import looked_up_by_version, public_by_rule
+from wheelfix._private_symbols.libraries import (
+    looked_up_by_version,
+    partly_captured,
+    public_by_rule,
+    used_by_programs_plugins,
+)
 from wheelfix._private_symbols.names import always_public
 from wheelfix._private_symbols.survey import Survey, on_disk
 from wheelfix._runtime.workers import Workers
@@ -39,6 +44,8 @@ def make_symbols_private(
         lambda: Survey(graph, libraries, external_files), lambda: _prefixes(graph, libraries, wheel, digests, workers)
     )
     public_names = always_public(survey)
+    public.update((key, why) for key, why in partly_captured(survey, public_names, options) if key in prefixes)
+    public.update(used_by_programs_plugins(survey, libraries))
     obstacles: dict[str, str | None] = {}
     while True:
         planner = VersionPlanner(

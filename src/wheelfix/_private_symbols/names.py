@@ -97,7 +97,8 @@ def home_of_unique(survey: Survey, name: str, private: Collection[str]) -> str |
     """Return the library whose instance of an STB_GNU_UNIQUE variable can serve the whole wheel, if there is one.
 
     glibc joins such symbols by their name alone, so a private one must become an ordinary symbol. The wheel's files
-    still share it if all that define it link one library that does, or if one library comes first in every search.
+    still share it if all that define it link one library that does, and give up their own instances. The search order
+    is no substitute: ctypes may open any library first, and one that is linked with -Bsymbolic prefers its own.
     """
     graph = survey.graph
     # A program comes first in every search, and addresses its own instance directly.
@@ -110,8 +111,7 @@ def home_of_unique(survey: Survey, name: str, private: Collection[str]) -> str |
     for home in (key for key in definers if key in private):
         if all(key == home or any(edge.target == home for edge in graph.edges[key]) for key in definers):
             return home
-    firsts = {next((key for key in scope if key in definers), None) for scope in survey.scopes} - {None}
-    return firsts.pop() if len(firsts) == 1 and all(key in private for key in definers) else None
+    return None
 
 
 def split_from_guard(survey: Survey, names: set[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import VERSYM_HIDDEN
 from wheelfix._elf.symbols import Import
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
@@ -34,7 +35,7 @@ class Survey:
     """What the shipped files, and the libraries outside the wheel, do with the names that `libraries` define."""
 
     def __init__(self, graph: Graph, libraries: Sequence[Binary], external_files: ExternalFiles) -> None:
-        self.graph, self.shipped, self._external_files = graph, graph.shipped(), external_files
+        self.graph, self.shipped, self.external_files = graph, graph.shipped(), external_files
         tables = {binary.key: binary.elf.symbols.definitions() for binary in libraries}
         self._encoded = {name for names, _ in tables.values() for name in names}
         self._stems = {_stem(binary.elf.soname or binary.label) for binary in libraries}
@@ -63,6 +64,12 @@ class Survey:
             self._outside[edge.library] = self._read_outside(dependent, edge)
         return self._outside[edge.library]
 
+    def looked_up_by(self, files: Sequence[Elf]) -> Iterator[tuple[str, str | None]]:
+        """Yield the names that these files may look up, each with its version. That includes their own definitions."""
+        for symbols in (elf.symbols for elf in files):
+            yield from ((one.name, one.version) for one in symbols.imports if one.name in self.definitions)
+            yield from ((one.name, one.version) for one in symbols.exports(self._encoded))
+
     def needs_unknown(self, key: str) -> bool:
         """Tell whether a file needs a library that could not be read, and so may define anything."""
         binary = self.graph.binaries[key]
@@ -88,7 +95,7 @@ class Survey:
             return frozenset(self.definitions.keys() & system_symbols(self.graph.libc, self.graph.arch, edge.library))
         if edge.kind in (LibrarySource.PYTHON, LibrarySource.MISSING):
             return frozenset()
-        if (files := self._external_files(dependent, edge)) is None:
+        if (files := self.external_files(dependent, edge)) is None:
             # A driver has a C interface of its own.
             return frozenset() if edge.kind is LibrarySource.DRIVER else None
         # Another build of a vendored library is what that library must be kept apart from.

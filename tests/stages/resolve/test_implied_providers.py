@@ -122,3 +122,10 @@ def test_torchs_openmp_is_shared_where_it_is_sure_to_serve(lab, requirement, ver
     assert bool(lab.found("provider-unpinned")) == (requirement == "torch")
     torch = lab.wheel({"torch/lib/libgomp.so.1": library}, name="torch", tag=f"{CP}-{CP}-linux_x86_64")
     assert lab.answer(repaired, *[torch] * shared) == "42"
+
+
+@pytest.mark.parametrize(("tag", "copies"), [("cp39-cp39", ["libgomp.so.1"]), ("cp39-abi3", [])])
+def test_openmp_is_vendored_for_a_python_that_gets_only_old_releases_of_torch(lab, tag, copies):
+    library = lab.library("lib/libgomp.so.1", ANSWER)
+    files = {"pkg/native.so": lab.extension("outer()", library, runpath(library.parent))}
+    assert vendored(lab.repair(requiring(lab, files, "torch", tag=f"{tag}-linux_x86_64"))) == copies

@@ -7,12 +7,16 @@ from typing import NamedTuple
 from wheelfix._elf.facts import Elf
 from wheelfix._model.options import matches
 from wheelfix._platforms.libraries import is_hashed
+from wheelfix._platforms.pythons import compatible_pythons
 from wheelfix._platforms.tables import rows, version_of
+from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.requirements import Requirement, admitted_releases
 
 GOMP = "libgomp.so.1"
 #: From this release on, torch has GNU OpenMP under that name on every processor. Before, the name may have a hash.
 FIRST_TORCH_WITH_GOMP = (2, 10)
+#: The processors that those releases are published for, and the oldest Python 3 that installs one.
+_TORCH_ARCHES, _TORCH_OLDEST_MINOR = ("x86_64", "aarch64"), 10
 #: The newest symbol version of torch's copy, in every family.
 _TORCH_GOMP_VERSION = version_of("5.0")
 #: NVIDIA's wheels for this release of CUDA have no suffix, such as -cu12, in their names.
@@ -74,6 +78,12 @@ def unstable_part(name: str) -> str | None:
     if is_hashed(name):
         return "a hashed name"
     return "the release in its name" if re.search(r"^lib(?:arrow|parquet).*\.so\.\d{3,}", name) else None
+
+
+def can_get_torchs_gomp(name: WheelName, arch: str) -> bool:
+    """Tell whether a release of torch that has libgomp is published for this wheel's processor and Python."""
+    minors = (python.minor for python in compatible_pythons(name.interpreters, name.abis))
+    return arch in _TORCH_ARCHES and any(minor is None or minor >= _TORCH_OLDEST_MINOR for minor in minors)
 
 
 def runs_on_torchs_gomp(elf: Elf) -> bool:

@@ -21,6 +21,7 @@ from wheelfix._stages.resolve.cuda import review_cuda_runtime
 from wheelfix._stages.resolve.known_providers import (
     FIRST_TORCH_WITH_GOMP,
     GOMP,
+    can_get_torchs_gomp,
     distribution_loading,
     known_providers,
     must_share,
@@ -131,6 +132,8 @@ class Sharing:
             return None
         binaries = self._wheel.binaries
         if not any(release >= FIRST_TORCH_WITH_GOMP for release in _torch_releases(chain)):
+            return None
+        if not can_get_torchs_gomp(self._wheel.name, self._arch):
             return None
         # No Python code runs before a program, to find a torch that is in another site-packages.
         if any(elf.is_program or not place.in_site_packages for place, elf in binaries.items()):
