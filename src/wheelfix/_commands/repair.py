@@ -129,9 +129,9 @@ def _rewrite(
     # Only the copy that stays is worth rewriting, and the redirector is then lowered like any other file.
     if options.dedupe:
         graph = findings.collect(dedupe(graph, wheel))
-    graph = findings.collect(redirect(graph, resources, wheel, run.stager, run.compiler, run.compiles))
+    graph = findings.collect(redirect(graph, resources, wheel, run.rewriter, run.compiler, run.compiles))
     if not has_errors(findings):
-        graph = findings.collect(retarget(graph, wheel, target.wanted, options, run.stager, run.compiler))
+        graph = findings.collect(retarget(graph, wheel, target.wanted, options, run.rewriter, run.compiler))
     # This only marks files, and a rewritten copy is read afresh, so it comes last.
     if options.clear_execstack:
         graph = findings.collect(clear_execstack(graph))

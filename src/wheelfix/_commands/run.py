@@ -49,7 +49,7 @@ class Run:
         self.digests = DigestStore(self.runtime.workers)
         self.compiler = Compiler(self.runtime)
         patcher = Patcher(self.runtime, options.patchelf, keep_debug=options.debug_dir is not None)
-        self.stager = Rewriter(patcher, StripLevel.chosen(options.strip, options.strip_debug))
+        self.rewriter = Rewriter(patcher, StripLevel.chosen(options.strip, options.strip_debug))
         self.writer = Writer(self.runtime, patcher, self.digests, options.zip_compression_level)
         #: False where a repair is only predicted, which needs no compiler.
         self.compiles = True

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from wheelfix._elf.strings import Strings
@@ -337,7 +337,7 @@ def rules_for(binary: Binary) -> Rules:
     return _rules(binary.place.name if binary.place else binary.elf.soname or binary.label, binary.place is not None)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _rules(name: str, is_member: bool) -> Rules:
     return Rules(unhashed(posixpath.basename(name)), linked_statically=is_member)
 

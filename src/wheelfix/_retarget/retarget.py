@@ -20,12 +20,14 @@ from wheelfix._retarget.runtimes import make_private
 from wheelfix._retarget.shim import build_shim
 from wheelfix._retarget.unversioned import unversioned_needs
 from wheelfix._stages.rewrite.compiler import Compiler
-from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Rewriter
+from wheelfix._stages.rewrite.pending import PendingFile, PendingFiles, Refusal, Rewriter
 from wheelfix._wheel.wheel import Wheel
+
+_REFUSAL = Refusal(Code.CANNOT_RETARGET, "rebuild it on the older system")
 
 
 def retarget(
-    graph: Graph, wheel: Wheel, tag: Tag | None, options: Options, stager: Rewriter, compiler: Compiler
+    graph: Graph, wheel: Wheel, tag: Tag | None, options: Options, rewriter: Rewriter, compiler: Compiler
 ) -> tuple[Graph, list[Finding]]:
     """Make vendored GCC runtimes private and, under --retarget, lower the binaries to `tag`.
 
@@ -37,7 +39,7 @@ def retarget(
     if options.retarget and tag:
         findings += _lower_all(pending, wheel, tag, compiler, [*options.exclude, *options.deny])
     if not has_errors(findings):
-        graph = findings.collect(stager.stage(pending, wheel))
+        graph = findings.collect(rewriter.stage(pending, wheel, _REFUSAL))
     return graph, [finding for finding in findings if finding.severity == "error"] or findings
 
 

@@ -48,7 +48,7 @@ class Wrapper(NamedTuple):
 
 
 def build_redirector(
-    key: str, wrappers: Mapping[Import, Wrapper], table_size: int, graph: Graph, compiler: Compiler, stager: Rewriter
+    key: str, wrappers: Mapping[Import, Wrapper], table_size: int, graph: Graph, compiler: Compiler, rewriter: Rewriter
 ) -> PendingFile:
     """Compile a wrapper for each import, which calls the same symbol and version as the import did."""
     placeholders = {symbol: f"wheelfix_real_{number}" for number, symbol in enumerate(wrappers)}
@@ -76,7 +76,7 @@ def build_redirector(
     if is_ours:
         file.add(Rewrite.REDIRECT, _for_any_loader(elf))
     try:
-        return stager.rewrite_generated(file)
+        return rewriter.rewrite_generated(file)
     except ElfError as cause:
         raise CompileError(f"the C compiler's output {cause}") from None
 

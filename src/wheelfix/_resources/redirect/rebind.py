@@ -19,7 +19,7 @@ from wheelfix._resources.redirect.build import Wrapper, build_redirector, stand_
 from wheelfix._resources.redirect.signatures import Signature, library_that_opens, signature_of
 from wheelfix._resources.redirect.table import table_size
 from wheelfix._stages.rewrite.compiler import CompileError, Compiler
-from wheelfix._stages.rewrite.pending import PendingFiles, Rewriter
+from wheelfix._stages.rewrite.pending import PendingFiles, Refusal, Rewriter
 from wheelfix._wheel.wheel import Wheel
 
 #: The imports of one binary that get a wrapper, each with the libraries that may define it.
@@ -28,9 +28,13 @@ _Imports = Mapping[Import, list[Edge]]
 #: is known to open a shipped path, and an optional module's GLib does not become a need of the whole wheel.
 _ALWAYS_WRAPPED = (None, "libz.", "libstdc++.")
 
+_REFUSAL = Refusal(
+    Code.CANNOT_REDIRECT, "if the wheel works without its libraries' data and plugins, pass --include-data none"
+)
+
 
 def redirect(
-    graph: Graph, data: Resources, wheel: Wheel, stager: Rewriter, compiler: Compiler, compile: bool = True
+    graph: Graph, data: Resources, wheel: Wheel, rewriter: Rewriter, compiler: Compiler, compile: bool = True
 ) -> tuple[Graph, list[Finding]]:
     """Add the redirector to the graph, and rebind each file that opens anything.
 
@@ -57,12 +61,12 @@ def redirect(
         rebind = tuple((symbol, Import(wrappers[symbol].name, None, None, symbol.weak)) for symbol in found)
         pending[dependent].add(Rewrite.REDIRECT, Edit(rebind=rebind))
     if not compile:
-        predicted, refusals = stager.predict(pending)
+        predicted, refusals = rewriter.predict(pending, _REFUSAL)
         return predicted, [*refusals, *findings]
-    build = partial(build_redirector, key, wrappers, size, graph, compiler, stager)
+    build = partial(build_redirector, key, wrappers, size, graph, compiler, rewriter)
     try:
-        built, staged = stager.runtime.workers.both(
-            lambda: compiler.once(key, build), lambda: stager.stage(pending, wheel)
+        built, staged = rewriter.runtime.workers.both(
+            lambda: compiler.once(key, build), lambda: rewriter.stage(pending, wheel, _REFUSAL)
         )
     except CompileError as cause:
         return graph, [_cannot_compile(graph, data, cause)]

@@ -1,6 +1,7 @@
 """Collect the symbol table edits that features make to a graph's files, and write each edited copy once."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.facts import Elf
@@ -14,6 +15,17 @@ from wheelfix._platforms.libraries import is_libc
 from wheelfix._runtime.scratch import Scratch, discard
 from wheelfix._runtime.workers import Memo
 from wheelfix._wheel.wheel import Wheel
+
+
+class Refusal(NamedTuple):
+    """How a feature reports a file that cannot be rewritten."""
+
+    code: Code
+    remedy: str
+
+    def of(self, binary: Binary, cause: str) -> Finding:
+        message = f"{binary.label} cannot be rewritten: it {cause}"
+        return error(self.code, message, file=binary.label, remedy=self.remedy)
 
 
 class PendingFile:
@@ -71,21 +83,23 @@ class Rewriter:
         self._patcher, self._strip, self.runtime = patcher, strip, patcher.runtime
         self._libraries: Memo[tuple[str, Edit], tuple[Patched, Elf]] = Memo()
 
-    def stage(self, pending: PendingFiles, wheel: Wheel) -> tuple[Graph, list[Finding]]:
+    def stage(self, pending: PendingFiles, wheel: Wheel, refusal: Refusal) -> tuple[Graph, list[Finding]]:
         """Return the graph with every edit applied, and the warnings. After an error, the graph is unchanged."""
         graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
         due = [pending[b.key] for b in graph.shipped() if b.key in pending and pending[b.key].rewrites]
-        results = self.runtime.workers.map(lambda file: self._stage(file, wheel), due, lambda f: f.binary.elf.size)
+        results = self.runtime.workers.map(
+            lambda file: self._stage(file, wheel, refusal), due, lambda f: f.binary.elf.size
+        )
         if refusals := [result for result in results if isinstance(result, Finding)]:
             return pending.graph, refusals
         staged = [result for result in results if not isinstance(result, Finding)]
         findings = [finding for _, warnings in staged for finding in warnings]
         return graph.replaced([binary for binary, _ in staged], {}), findings
 
-    def predict(self, pending: PendingFiles) -> tuple[Graph, list[Finding]]:
+    def predict(self, pending: PendingFiles, refusal: Refusal) -> tuple[Graph, list[Finding]]:
         """As `stage`, but nothing is written: the files get their new edges, and keep their symbols."""
         graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
-        if refusals := [_refusal(file, cause) for file in pending.values() if (cause := _obstacle(file.binary))]:
+        if refusals := [refusal.of(f.binary, cause) for f in pending.values() if (cause := _obstacle(f.binary))]:
             return pending.graph, refusals
         marked = (file.binary._replace(rewrites=(*file.binary.rewrites, *file.rewrites)) for file in pending.values())
         return graph.replaced(marked, {}), []
@@ -96,14 +110,14 @@ class Rewriter:
         patched, elf = self._write(binary.path or "", binary, file.edit, self.runtime.scratch)
         return PendingFile(binary._replace(path=patched.path, elf=elf), file.edges)
 
-    def _stage(self, file: PendingFile, wheel: Wheel) -> tuple[Binary, Sequence[Finding]] | Finding:
+    def _stage(self, file: PendingFile, wheel: Wheel, refusal: Refusal) -> tuple[Binary, Sequence[Finding]] | Finding:
         """Return the rewritten file with the warnings about it, or an error."""
         binary = file.binary
         # A file that is rewritten twice was stripped the first time, if it could be.
         strips = not binary.staged and any(binary.elf.strippable.at(self._strip))
         edit = file.edit._replace(strip=self._strip if strips else None)
         if obstacle := _obstacle(binary):
-            return _refusal(file, obstacle)
+            return refusal.of(binary, obstacle)
         try:
             if binary.staged:
                 patched, elf = self._write(binary.staged, binary, edit, wheel.scratch)
@@ -116,7 +130,7 @@ class Rewriter:
                     (binary.key, edit), lambda: self._write(binary.path or "", binary, edit, self.runtime.scratch)
                 )
         except ElfError as cause:
-            return _refusal(file, str(cause))
+            return refusal.of(binary, str(cause))
         rewrites, debug_file = (*binary.rewrites, *file.rewrites), binary.debug_file or patched.debug_file
         return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
 
@@ -129,12 +143,3 @@ def _obstacle(binary: Binary) -> str | None:
     if binary.elf.payload and binary.elf.is_program:
         return f"has {binary.elf.payload:,} bytes appended, whose offset it may depend on"
     return None
-
-
-def _refusal(file: PendingFile, cause: str) -> Finding:
-    label = file.binary.label
-    message = f"{label} cannot be rewritten: it {cause}"
-    if file.rewrites == [Rewrite.REDIRECT]:
-        remedy = "if the wheel works without its libraries' data and plugins, pass --include-data none"
-        return error(Code.CANNOT_REDIRECT, message, file=label, remedy=remedy)
-    return error(Code.CANNOT_RETARGET, message, file=label, remedy="rebuild it on the older system")
