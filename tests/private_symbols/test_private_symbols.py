@@ -173,6 +173,20 @@ def test_singletons_and_exceptions_join_one_wheels_files_and_no_others(lab):
         assert lab.python(f"import os, sys; sys.setdlopenflags(os.RTLD_NOW | os.{flag}); {code}") == "102 104 202"
 
 
+@pytest.mark.parametrize(("metadata", "answer"), [("Requires-Dist: one==1.0\n", "102 104"), ("", "102 102")])
+def test_a_wheel_that_links_anothers_private_library_shares_its_singletons(lab, metadata, answer):
+    """Without the requirement, it gets a copy of that copy."""
+    lab.install(one := cxx_wheel(lab, "one", 100))
+    (theirs,) = lab.platlib.glob("one.libs/libouter*")
+    prelude = HEADER + "static long run() { depth = 0; try { fail(); } catch (Failure &) { return count() += depth; } }"
+    flags = [theirs, library(lab, "lib/libmore.so.1", 1), runpath(theirs.parent, lab.build / "lib"), "-DN=100"]
+    module = lab.extension("run() + data - 1", *flags, prelude=prelude + "extern int data;", cc="g++")
+    two = lab.keep(lab.repair(lab.wheel(module, name="two", metadata=metadata)))
+    code = "import one.a.native as a, two.native as b; print(a.value(), b.value())"
+    assert lab.answer(one, two, code=code) == answer
+    assert lab.repair(two).read_bytes() == two.read_bytes()
+
+
 def test_a_singleton_of_two_libraries_that_no_module_loads_together(lab):
     source = "inline int &count() { static int n; return n; } int outer() { return ++count(); }"
     files = {}

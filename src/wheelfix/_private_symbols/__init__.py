@@ -13,5 +13,7 @@ order as before, so each reference binds where it did when the wheel was loaded 
 
 Where a file cannot take its edit, the libraries that it uses stay public too, and the last two steps run again.
 
+`singletons` then joins the wheel's C++ singletons to those of another wheel's private library that it links.
+
 `siblings` does the like for the libraries that a vendored one opens by name.
 """

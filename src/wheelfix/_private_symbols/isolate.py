@@ -18,7 +18,8 @@ from wheelfix._private_symbols.libraries import (
     public_by_rule,
     used_by_programs_plugins,
 )
-from wheelfix._private_symbols.names import always_public
+from wheelfix._private_symbols.names import VERSION_PREFIX, always_public
+from wheelfix._private_symbols.singletons import join_singletons
 from wheelfix._private_symbols.survey import Survey, on_disk
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.digests import DigestStore
@@ -32,8 +33,17 @@ def make_symbols_private(
     graph: Graph, wheel: Wheel, options: Options, external_files: ExternalFiles, digests: DigestStore, workers: Workers
 ) -> tuple[Graph, list[Finding]]:
     """Return the graph with the edits that keep its vendored libraries private. No file is written yet."""
+    if not (graph.libc.has_symbol_versions and graph.arch in APPENDABLE):
+        return graph, []
+    graph, findings = _isolate(graph, wheel, options, external_files, digests, workers)
+    return join_singletons(graph, external_files, lambda file: _obstacle(wheel, file) is None), findings
+
+
+def _isolate(
+    graph: Graph, wheel: Wheel, options: Options, external_files: ExternalFiles, digests: DigestStore, workers: Workers
+) -> tuple[Graph, list[Finding]]:
     copies = [binary for binary in graph.shipped() if binary.host_path and not binary.elf.is_program]
-    if not (copies and graph.libc.has_symbol_versions and graph.arch in APPENDABLE):
+    if not copies:
         return graph, []
     intended = public_by_rule(graph, copies, options)
     libraries = [binary for binary in copies if binary.key not in intended]
@@ -78,7 +88,7 @@ def _prefixes(
 
     keys = dict.fromkeys(binary.key for binary in libraries)
     hashes = closure_hashes(graph, keys, identity)
-    return {key: f"WHEELFIX_{digest[:12]}" for key, digest in hashes.items() if key in keys}
+    return {key: VERSION_PREFIX + digest[:12] for key, digest in hashes.items() if key in keys}
 
 
 def _obstacle(wheel: Wheel, file: PendingFile) -> str | None:

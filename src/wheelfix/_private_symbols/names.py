@@ -8,6 +8,8 @@ from wheelfix._platforms.libraries import is_libc
 from wheelfix._platforms.symbols import system_symbols
 from wheelfix._private_symbols.survey import DefinedSymbol, Survey
 
+#: How the name of each private version starts.
+VERSION_PREFIX = "WHEELFIX_"
 #: Any process may hold these, whether or not the wheel links them.
 _RUNTIMES = ("libc.so.6", "libstdc++.so.6", "libgcc_s.so.1")
 MADE_BY_LINKERS = {
