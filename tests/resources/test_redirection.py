@@ -9,7 +9,7 @@ import pytest
 from wheelfix._resources.redirect.build import Wrapper, redirector_source
 from wheelfix._resources.redirect.signatures import C_FUNCTIONS
 
-from support.data_libraries import READS, wheel_of, with_data
+from support.data_libraries import READS, wheel_of, with_data, with_plugin
 from support.lab import PROJECT, contents, need, platforms, runpath, sh
 from support.packages import write
 from support.toolchains import under_qemu
@@ -55,6 +55,12 @@ def test_without_a_compiler_the_refusal_names_the_path_and_both_ways_on(lab):
     hint = ["C compiler", "--include-data none"]
     lab.refuse_with("cannot-redirect", wheel, env=NO_COMPILER, naming=[str(folder)], hint=hint)
     lab.repair(wheel, "--include-data", "none", env=NO_COMPILER)
+
+
+def test_without_a_compiler_a_sibling_can_be_included(lab):
+    wheel, _ = with_plugin(lab, "lib/libouter_fast.so", '"libouter_fast.so"')
+    lab.refuse_with("cannot-redirect", wheel, env=NO_COMPILER, naming=["libouter_fast.so"], hint=["--include with"])
+    assert lab.answer(lab.repair(wheel, "--include", "libouter_fast.so", env=NO_COMPILER)) == "42"
 
 
 @pytest.mark.parametrize("arch", ["x86_64", "i686"])

@@ -143,12 +143,15 @@ def _redirector_finds(binary: Binary, edge: Edge) -> bool:
 
 
 def _cannot_compile(graph: Graph, data: Resources, cause: CompileError) -> Finding:
-    paths = [*(shipment.path for shipment in data.shipments), *data.certificates, *data.opened_by_name]
+    paths = [*(shipment.path for shipment in data.shipments), *data.certificates]
+    remedy = f"install a C compiler for {graph.arch} with {graph.libc}'s headers, or name one in CC; "
+    if not paths:
+        # An included library keeps its name, so dlopen finds it without help.
+        remedy += "or pass --include with each library's name; "
     return error(
         Code.CANNOT_REDIRECT,
-        f"{cause}; a small library is compiled so that the wheel finds {abbreviate(paths)}",
-        remedy=f"install a C compiler for {graph.arch} with {graph.libc}'s headers, or name one in CC; "
-        "if the wheel works without these paths, pass --include-data none",
+        f"{cause}; a small library is compiled so that the wheel finds {abbreviate([*paths, *data.opened_by_name])}",
+        remedy=f"{remedy}if the wheel works without these paths, pass --include-data none",
     )
 
 
