@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, Import
@@ -15,7 +15,7 @@ from wheelfix._private_symbols.names import (
     split_from_guard,
     taken_by_unversioned,
 )
-from wheelfix._private_symbols.survey import DefinedSymbol, Survey
+from wheelfix._private_symbols.survey import Survey
 from wheelfix._stages.rewrite.pending import PendingFiles
 from wheelfix._wheel.contents import is_extension
 
@@ -58,6 +58,11 @@ class VersionPlanner:
         self.pending = PendingFiles(survey.graph)
         #: The libraries that must stay public after all, with the reason. While there are any, the edits are void.
         self.blocked: dict[str, str] = {}
+        #: For each file that has gained DT_NEEDED entries for libraries of the wheel: those, and all its edges now.
+        self._gained: dict[str, tuple[str, ...]] = {}
+        self._relinked: dict[str, tuple[Edge, ...]] = {}
+        # A file takes many symbols from one library, and the answer is the same for each.
+        self._linked_definer = cache(self._link_definer)
         for binary in survey.shipped:
             self._edit(binary)
 
@@ -78,10 +83,11 @@ class VersionPlanner:
         return {e.target: e for binary in self._survey.shipped for e in self._graph.edges[binary.key] if e.target}
 
     @cached_property
-    def _in_other_libraries(self) -> set[str]:
-        """The names that a library outside the wheel also defines, apart from the C and C++ runtimes."""
+    def _with_other_libraries_names(self) -> set[str]:
+        """The files with a name that a library outside the wheel also defines, apart from the C and C++ runtimes."""
         edges = (pair for pair in self._survey.outside_edges() if not is_runtime(pair[1].library))
-        return {name for pair in edges for name in self._survey.defined_outside(*pair) or ()} - MADE_BY_LINKERS
+        names = {name for pair in edges for name in self._survey.defined_outside(*pair) or ()} - MADE_BY_LINKERS
+        return {one.key for name in names for one in self._survey.definitions[name]}
 
     def _version(self, name: str, old: str | None) -> str:
         """Return the private version of a definition or reference that had this one."""
@@ -133,31 +139,39 @@ class VersionPlanner:
         # Before 2.30, glibc ends its search at the library that the version's entry names, so that must define it.
         definers = {one.key for one in found if not self._edge_to_home(name, one.key)}
         edge = next((edge for edge in edges if edge.target in definers), None)
-        edge = edge or self._link_definer(binary, symbol, found, definers)
+        if edge is None:
+            libraries = tuple(one.key for one in found if one.key in self._private)
+            edge = self._linked_definer(binary.key, symbol.version is not None, libraries, frozenset(definers))
         return symbol._replace(library=edge.name, version=version) if edge else None
 
     def _link_definer(
-        self, binary: Binary, symbol: Import, found: list[DefinedSymbol], definers: set[str]
+        self, key: str, is_versioned: bool, libraries: tuple[str, ...], definers: frozenset[str]
     ) -> Edge | None:
         """Link a library that a file uses without a DT_NEEDED entry. If that would change anything, it stays public."""
-        key, graph = binary.key, self._graph
-        if symbol.version is None and self._survey.needs_unknown(key):
+        graph = self._graph
+        if not is_versioned and self._survey.needs_unknown(key):
             return None
-        libraries = [one.key for one in found if one.key in self._private]
         if all(library in self.blocked for library in libraries):
             return None
-        scopes = self._survey.scopes_with[key]
+        scopes = self._distinct_scopes(key)
         # What a plugin finds depends on who opens it.
         is_opened = any(scope[0] in graph.plugins or scope[0] in graph.siblings for scope in scopes)
-        reached = [other for other in libraries if is_opened or symbol.version or any(other in s for s in scopes)]
+        reached = [other for other in libraries if is_opened or is_versioned or any(other in s for s in scopes)]
         for library in (other for other in reached if other in definers):
             edge = self._edges_to.get(library)
             if edge and (edge in self._edges_now(key) or self._can_link(key, edge, scopes)):
                 if edge not in self.pending[key].edges:
                     self.pending[key].edges.append(edge)
+                    self._relinked[key] = tuple(self.pending[key].edges)
+                    self._gained[key] = (*self._gained.get(key, ()), library)
                 return edge
-        self.blocked |= dict.fromkeys(reached, f"{binary.label} uses it without linking it")
+        self.blocked |= dict.fromkeys(reached, f"{graph.binaries[key].label} uses it without linking it")
         return None
+
+    def _distinct_scopes(self, key: str) -> list[list[str]]:
+        """List the scopes that hold a file, with one for all the modules that load the same files in the same way."""
+        kinds, gained = self._survey.scope_kinds, self._gained
+        return list({(kinds[s[0]], gained.get(s[0])): s for s in self._survey.scopes_with[key]}.values())
 
     def _edges_now(self, key: str) -> tuple[Edge, ...]:
         return tuple(self.pending[key].edges) if key in self.pending else self._graph.edges[key]
@@ -166,10 +180,9 @@ class VersionPlanner:
         """Tell whether one more DT_NEEDED entry loads the same files, makes no cycle, and changes no binding."""
         if any(other.name == edge.name for other in self._edges_now(key)):
             return False
-        edges = {other: self._edges_now(other) for other in self.pending}
-        graph = self._graph.replaced([], {**edges, key: (*self._edges_now(key), edge)})
+        graph = self._graph._replace(edges={**self._graph.edges, **self._relinked, key: (*self._edges_now(key), edge)})
         added = graph.reach([edge.target or ""])
-        if key in added or any(not self._in_other_libraries.isdisjoint(self._survey.names[other]) for other in added):
+        if key in added or not self._with_other_libraries_names.isdisjoint(added):
             return False
         return all(self._binds_alike(scope, graph.reach(scope[:1])) for scope in scopes)
 

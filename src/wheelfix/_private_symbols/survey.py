@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
@@ -57,6 +58,16 @@ class Survey:
             for key in scope:
                 self.scopes_with[key].append(scope)
         self._outside: dict[str, frozenset[str] | None] = {}
+
+    @cached_property
+    def scope_kinds(self) -> dict[str, int]:
+        """Number the entry points, alike where they link the same files, search the same, and are plugins or not."""
+        graph, numbers, kinds = self.graph, dict[object, int](), {}
+        for start, *rest in self.scopes:
+            is_opened = start in graph.plugins or start in graph.siblings
+            linked = tuple(edge.target for edge in graph.edges[start])
+            kinds[start] = numbers.setdefault((is_opened, linked, *rest), len(numbers))
+        return kinds
 
     def defined_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
         """Return the names that a library outside the wheel, or one that it needs, defines. None if it is not here."""
