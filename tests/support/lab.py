@@ -20,6 +20,8 @@ import pytest
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
+from support import fork_server
+
 PROJECT = Path(__file__).parents[2]
 WHEELFIX = [sys.executable, "-m", "wheelfix"]
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -223,10 +225,12 @@ class Lab:
 
     def run(self, *arguments, env=None, cwd=None, **popen):
         """Run the command line. Whatever the input, it must not crash."""
-        command = [*WHEELFIX, *map(str, arguments)]
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=environment(env), cwd=cwd or self.folder, timeout=600, **popen
-        )
+        arguments, env, cwd = list(map(str, arguments)), environment(env), cwd or self.folder
+        if not popen and fork_server.can_run(env):
+            done = fork_server.run([*WHEELFIX[1:], *arguments], env, cwd)
+        else:
+            popen |= {"capture_output": True, "text": True, "timeout": fork_server.TIMEOUT}
+            done = subprocess.run([*WHEELFIX, *arguments], env=env, cwd=cwd, **popen)
         self.said, self._stdout = done.stdout + done.stderr, done.stdout
         assert "Traceback" not in self.said and "wheelfix failed on" not in self.said, self.said
         return done
