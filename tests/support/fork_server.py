@@ -4,6 +4,7 @@ Each run is still a process of its own, with its own environment, folder and exi
 """
 
 import atexit
+import gc
 import json
 import os
 import runpy
@@ -54,6 +55,8 @@ def _serve():
     del sys.path[0]
     for name in ("_frontend.cli.main", "_frontend.cli.wheels", "_commands.wheelhouse", "_commands.check.command"):
         __import__(f"wheelfix.{name}")
+    # Otherwise each fork's garbage collector would visit, and so copy, all that was imported.
+    gc.freeze()
     for line in sys.stdin:
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
