@@ -10,6 +10,11 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from wheelfix._elf.dynamic_tables import rewrite_tables
+from wheelfix._elf.edit import Edit
+from wheelfix._elf.facts import read_elf
+from wheelfix._elf.image import ElfError
+
 from support.lab import MODULE, contents, dynamic, need, runpath, sh
 
 pytestmark = pytest.mark.usefixtures("appending")
@@ -184,3 +189,16 @@ def test_a_large_module_keeps_its_own_search_path(lab, level):
     assert dynamic(lab.platlib / MODULE, "RPATH", "RUNPATH") == ["$ORIGIN/own:$ORIGIN/../pkg.libs"]
     with zipfile.ZipFile(output) as archive:
         assert archive.getinfo(MODULE).compress_type == (zipfile.ZIP_STORED if level else zipfile.ZIP_DEFLATED)
+
+
+def test_a_segment_of_absurd_size_does_not_make_the_file_grow_to_match(lab):
+    note = '__asm__(".pushsection .note.own, \\"a\\", @note; .long 4, 0, 1; .asciz \\"own\\"; .popsection");'
+    library = lab.library("libodd.so", note, "-Wl,--build-id,-z,noseparate-code")
+    data = bytearray(library.read_bytes())
+    # p_memsz of the first program header, which is a PT_LOAD.
+    data[64 + 40 : 64 + 48] = (1 << 40).to_bytes(8, "little")
+    library.write_bytes(data)
+    elf = read_elf(str(library))
+    with pytest.raises(ElfError, match="far past"):
+        rewrite_tables(str(library), elf, Edit(needed_names=("libnew.so",)))
+    assert library.stat().st_size == len(data)

@@ -178,6 +178,8 @@ class DynamicTables:
         address = aligned(max(load.address + load.memory_size for load in image.loads), page)
         displaced = self._make_header_room(last)
         if displaced is None:
+            if address - (last.address + last.memory_size) > _MAX_PADDING:
+                raise ElfError("has a segment that reaches far past its last one")
             load = self._extensible_segment(last, page)
             offset = max(load.offset + address - load.address, aligned(image.size, 8))
         else:
