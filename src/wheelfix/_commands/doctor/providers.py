@@ -12,7 +12,6 @@ from wheelfix._model.findings import Finding
 from wheelfix._provenance.environment import Environment
 from wheelfix._runtime.paths import read_if_present
 from wheelfix._wheel.provider_loading import SharedLibrary, libraries_loaded_by
-from wheelfix._wheel.record import parse_record
 
 
 class ProviderLibraries:
@@ -27,8 +26,7 @@ class ProviderLibraries:
         """List the libraries that the distribution of this binary loads."""
         owners = owners_of(path, self._installed)
         for owner in (owner for owner in owners if owner.folder not in self._known):
-            rows = parse_record(read_if_present(os.path.join(owner.folder, "RECORD")))
-            files = (os.path.join(owner.site, row[0]) for row in rows if row and row[0].endswith(".py"))
+            files = (os.path.join(owner.site, file) for file in owner.files if file.name.endswith(".py"))
             sources = (read_if_present(file, skip_forbidden=True) for file in files)
             self._known[owner.folder] = [library for source in sources for library in libraries_loaded_by(source)]
         return [library for owner in owners for library in self._known[owner.folder]]

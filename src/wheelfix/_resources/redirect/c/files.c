@@ -60,6 +60,15 @@ SHARED long call_with_path(function *real, long *arguments, int position, enum w
     return finish(pass_on(real, arguments), path);
 }
 
+/* For a call that only reads: swap a path argument for the one in `buffer`, which has `room_for` it. */
+SHARED enum place redirect_argument(long *argument, size_t room, char *buffer)
+{
+    enum place place = room ? redirect((const char *)*argument, FILES, buffer) : UNCHANGED;
+    if (place != UNCHANGED)
+        *argument = (long)buffer;
+    return place;
+}
+
 /* All shipped files have one time, that of the installation. Installers date each file as they write it, so a compiled
    file could look older than its source, and Guile then compiles its whole library again. The layout of `struct stat`
    is the same for all these functions only on a 64-bit processor. */
@@ -69,9 +78,7 @@ SHARED long call_stat(function *real, long *arguments, int position, int unused)
     const char *path = (const char *)arguments[position];
     size_t room = room_for(path, FILES);
     char buffer[room + 1];
-    enum place place = room ? redirect(path, FILES, buffer) : UNCHANGED;
-    if (place != UNCHANGED)
-        arguments[position] = (long)buffer;
+    enum place place = redirect_argument(&arguments[position], room, buffer);
     long result = pass_on(real, arguments);
     if (sizeof(long) == 8 && place == IN_WHEEL && !(int)result) {
         struct stat *status = (struct stat *)arguments[position + 1], installed;
@@ -89,9 +96,7 @@ SHARED long call_realpath(function *real, long *arguments, int position, int tak
     const char *path = (const char *)arguments[position];
     size_t room = room_for(path, FILES);
     char buffer[room + 1];
-    enum place place = room ? redirect(path, FILES, buffer) : UNCHANGED;
-    if (place != UNCHANGED)
-        arguments[position] = (long)buffer;
+    enum place place = redirect_argument(&arguments[position], room, buffer);
     char *resolved = (char *)pass_on(real, arguments);
     if (!resolved || place == UNCHANGED || place == ON_SYSTEM)
         return (long)resolved;
