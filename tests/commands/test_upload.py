@@ -106,9 +106,17 @@ def test_metadata_that_installers_take_and_pypi_rejects(lab, fields, named):
     assert_found(findings(wheel, pypi=True), "pypi-metadata", severity="error", naming=[named])
 
 
-@pytest.mark.parametrize(("version", "expected"), [("2.5", set()), ("2.6", {"pypi-metadata"})])
-def test_pypi_has_its_own_list_of_metadata_versions(lab, version, expected):
-    assert errors(with_metadata(lab, HEAD.replace("2.4", version)), pypi=True) == expected
+@pytest.mark.parametrize(
+    ("version", "fields", "expected"),
+    [
+        ("2.5", "Import-Name: pkg\n", []),
+        ("2.5", "Classifier: Private :: Do Not Upload\n", ["pypi-metadata"]),
+        ("2.6", "", ["pypi-metadata"]),
+    ],
+)
+def test_the_newest_metadata_version_that_pypi_takes_is_checked_like_any_other(lab, version, fields, expected):
+    wheel = with_metadata(lab, HEAD.replace("2.4", version) + fields)
+    assert [finding.code for finding in findings(wheel, pypi=True)] == expected
 
 
 def test_rich_metadata_passes_in_silence_as_it_passes_twine(lab):

@@ -83,7 +83,7 @@ class Options:
         None,
         "path",
         (*_SEARCH, "check", "test"),
-        "take libraries from this sysroot alone, or test in it; check needs --load",
+        "use this folder as the system's /, to take libraries from or to load in",
         "DIR",
     )
     exclude: Sequence[str] = _option((), "texts", _WHEELS, "leave these libraries out on purpose", "PATTERN")
@@ -130,7 +130,7 @@ class Options:
     clear_execstack: bool = _option(False, "flag", _PLAN, "clear a library's request for an executable stack")
     allow_execstack: bool = _option(False, "flag", _WHEELS, "accept libraries with an executable stack")
     disable_isa_ext_check: bool = _option(
-        False, "flag", _WHEELS, "accept binaries that need a newer processor than any x86-64"
+        False, "flag", _WHEELS, "accept binaries that need more than baseline x86-64"
     )
     allow_pure_python_wheel: bool = _option(False, "flag", _PLAN, "copy a wheel without binaries through")
     zip_compression_level: int | None = _option(

@@ -125,7 +125,7 @@ def _metadata_errors(wheel: Wheel) -> Iterator[Finding]:
     if raw.get("metadata_version") in _BEFORE_LICENCE_FILES:
         # setuptools wrote this field before it was standard, and twine does not send it then.
         raw.pop("license_files", None)
-    if raw.get("metadata_version") == _NEWEST_VERSION and not hasattr(Metadata, "import_names"):
+    if raw.get("metadata_version") == _NEWEST_VERSION and "import_names" not in RawMetadata.__annotations__:
         message = f"METADATA was not checked: the installed packaging does not know version {_NEWEST_VERSION}"
         yield warning(Code.CHECK_SKIPPED, message, file=member, remedy="pip install --upgrade packaging")
         return

@@ -20,12 +20,14 @@ SUMMARIES = {
 }
 #: The options under each heading of --help and of the reference page. Most people need only the first.
 GROUPS = {
-    "common options": "wheel_dir plat retarget exclude lib_dir strip test test_command pypi load oldest verbose",
+    "common options": (
+        "wheel_dir plat retarget exclude lib_dir strip test test_command test_requires pypi load oldest verbose"
+    ),
     "tags": "only_plat no_update_tags disable_isa_ext_check allow_pure_python_wheel allow_execstack clear_execstack",
     "libraries": "include vendor keep_name deny provided_by python ldpaths sysroot keep_rpath lib_sdir",
     "data and plugins": "include_data exclude_data trace",
     "size": "strip_debug debug_dir dedupe max_size zip_compression_level",
-    "testing": "test_requires test_timeout skip_import lend cpu conda_mirror",
+    "testing": "test_timeout skip_import lend cpu conda_mirror",
     "reports": "dry_run json quiet fail_on ignore",
     "other options": "jobs patchelf patcher",
 }
