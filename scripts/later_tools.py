@@ -129,7 +129,7 @@ class LibraryTrial:
         rows = defaultdict(list)
         for name, row in zip(*symbols.definitions(), strict=True):
             # A dependency may call back into the library by one of its old versions.
-            if not symbols.defined_versions or name.decode(errors="replace") in self.symbol:
+            if not symbols.defined_versions or name in self.symbol:
                 rows[f"WHEELFIX_0123abcd_{symbols.version_numbers[row]}"].append(row)
         return Edit(
             needed_names=tuple(dict.fromkeys([*needed, "libc.so.6"])),

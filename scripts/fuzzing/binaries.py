@@ -34,6 +34,7 @@ def elf_target(folder: Path) -> Target:
     from wheelfix._elf.layout import APPENDABLE
     from wheelfix._elf.strings import read_strings
     from wheelfix._elf.strip import read_build_id
+    from wheelfix._elf.symbols import SymbolNames
     from wheelfix._elf.verify import verify_edit
     from wheelfix._runtime.files import DiskFile, LazyCopy
     from wheelfix._runtime.scratch import Scratch
@@ -63,7 +64,7 @@ def elf_target(folder: Path) -> Target:
                 return
             list(elf.symbols.exports())
             elf.symbols.defines("f")
-            list(elf.symbols.exports({b"f"}))
+            list(elf.symbols.exports(SymbolNames(["f"])))
             read_build_id(Image.of_bytes(data))
             if sample := sample_avx_code(Image.of_bytes(data)):
                 disassemble(sample)

@@ -33,6 +33,7 @@ from wheelfix._resources.selection import resolve_with_resources
 from wheelfix._retarget.retarget import retarget
 from wheelfix._runtime.paths import is_same_file
 from wheelfix._stages.inspect.digests import unchanged_input, unchanged_libraries
+from wheelfix._stages.inspect.origins import find_origins
 from wheelfix._stages.inspect.stage import inspect, with_opened_libraries
 from wheelfix._stages.judge.stage import judge_output
 from wheelfix._stages.judge.verdict import Verdict
@@ -82,7 +83,7 @@ def repair(
 def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     """Resolve, rewrite, inspect, judge and plan a wheel that has binaries. `show` stops here."""
     findings, history = Findings(wheel.findings), read_history(wheel)
-    options = history.applied_to(run.options)
+    options, workers = history.applied_to(run.options), run.runtime.workers
     target = findings.collect(_select_target(wheel, tolerance, run))
     resolver_for = partial(_resolver, wheel, target, history, run)
     if options.trace:
@@ -96,13 +97,16 @@ def propose(wheel: Wheel, tolerance: Tolerance, run: Run) -> Proposal:
     resources = with_siblings_redirected(graph, resources)
 
     with unchanged_libraries(graph, run.host, run.digests):
-        if not has_errors(findings):
-            graph = findings.collect(_rewrite(wheel, graph, resources, target, options, run))
+        rewritten, origins = workers.both(
+            lambda: (graph, []) if has_errors(findings) else _rewrite(wheel, graph, resources, target, options, run),
+            lambda: find_origins(graph.shipped(), graph.data, run.digests, run.packages, workers),
+        )
+        graph = findings.collect(rewritten)
         if not has_errors(findings):
             graph = findings.collect(
-                make_symbols_private(graph, wheel, options, resolver.external_files, run.digests, run.runtime.workers)
+                make_symbols_private(graph, wheel, options, resolver.external_files, run.digests, workers)
             )
-        inspection = inspect(wheel, graph, history, run.digests, run.packages, run.runtime.workers)
+        inspection = inspect(wheel, graph, history, origins, run.digests, run.packages, workers)
         graph = with_opened_libraries(graph, wheel)
 
     verdict, tagging, corrections, hazards = judge_output(wheel, graph, target, inspection, options)

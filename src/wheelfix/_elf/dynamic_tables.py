@@ -14,7 +14,15 @@ from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError, Image
 from wheelfix._elf.inplace import Editor, editing, version_hash
 from wheelfix._elf.layout import Layout
-from wheelfix._elf.symbols import STB_GLOBAL, STB_GNU_UNIQUE, SYMBOL_SIZE, SymbolEntry, Symbols, symbol_entries
+from wheelfix._elf.symbols import (
+    STB_GLOBAL,
+    STB_GNU_UNIQUE,
+    SYMBOL_SIZE,
+    SymbolEntry,
+    SymbolNames,
+    Symbols,
+    symbol_entries,
+)
 from wheelfix._elf.verify import verify_tables
 from wheelfix._elf.versions import VersionTables, rename_definitions
 from wheelfix._runtime.files import LazyCopy, reading
@@ -43,8 +51,19 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
 
 def rehearse(path: str, before: Elf, edit: Edit, scratch: Scratch) -> None:
     """Raise ElfError unless a file's layout has room for this edit, and then for an RPATH. The file is not changed."""
+    needs_rpath = before.rpath is None and before.runpath is None
     with reading(path) as file, closing(LazyCopy(file, scratch)) as copy:
-        _rewrite(Editor(copy), before, edit, reserve_rpath=before.rpath is None and before.runpath is None)
+        editor = Editor(copy)
+        if not DynamicTables(editor).has_ample_room(_new_entries(editor.image, before, edit) + needs_rpath):
+            _rewrite(editor, before, edit, reserve_rpath=needs_rpath)
+
+
+def _new_entries(image: Image, before: Elf, edit: Edit) -> int:
+    """Count the dynamic entries that an edit of versions may add."""
+    tags = {elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_VERNEEDNUM}
+    tags |= {elf.DT_VERDEF, elf.DT_VERDEFNUM} if edit.define else set()
+    tags |= {elf.DT_FLAGS_1} if edit.demote else set()
+    return len(tags - image.tags.keys()) + len(edit.needed_names or ()) - len(before.needed)
 
 
 def _rewrite(editor: Editor, before: Elf, edit: Edit, reserve_rpath: bool = False) -> None:
@@ -104,7 +123,7 @@ def _edit_symbols(editor: Editor, tables: DynamicTables, versions: VersionTables
                 changed[row] = entry_at(row)._replace(name=tables.string(new.name))
         if symbols.infos[row] >> 4 == STB_GNU_UNIQUE and old.name in edit.demote:
             changed[row] = entry_at(row).with_binding(STB_GLOBAL)
-    if wanted := {name.encode("utf-8", "surrogateescape") for name in (*undefine, *edit.demote)}:
+    if wanted := SymbolNames([*undefine, *edit.demote]):
         for row in symbols.definitions(wanted)[1]:
             entry = entry_at(row)
             if new := undefine.get(symbols.name(row)):

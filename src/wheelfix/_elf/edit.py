@@ -96,7 +96,8 @@ class Edit(NamedTuple):
             moved = versions.get((symbol.library or "", symbol.version or ""))
             return rebind.get(symbol) or (Import(symbol.name, *moved, symbol.weak) if moved else symbol)
 
-        return {*map(after, before.symbols.imports), *self.undefine}
+        imports = before.symbols.imports
+        return {*(map(after, imports) if versions else map(rebind.get, imports, imports)), *self.undefine}
 
 
 NO_EDIT = Edit()

@@ -7,7 +7,9 @@ import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 from wheelfix._model import limits
 from wheelfix._runtime.files import OpenFile
@@ -39,11 +41,19 @@ SMALLEST_PAGE, LARGEST_PAGE = 1 << 12, 1 << 16
 #: A larger string table is not held in memory.
 _SMALL_TABLE = 4 << 20
 _FIRST_STEP, _LARGEST_STEP = 1 << 9, 1 << 20
+#: By the ELF class: a program header's format, and which of its fields a Segment has.
+_SEGMENT_FORMATS = {64: ("II6Q", itemgetter(0, 1, 2, 3, 5, 6, 7)), 32: ("8I", itemgetter(0, 6, 1, 2, 4, 5, 7))}
+Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
 def aligned(offset: int, step: int) -> int:
     """Round an offset up to a multiple of `step`."""
     return offset + -offset % step
+
+
+def records(kind: type[Record], rows: Iterable[tuple[Any, ...]]) -> Iterator[Record]:
+    """Turn rows that have the right fields into named tuples, in half the time of their own constructor."""
+    return map(tuple.__new__, repeat(kind), rows)
 
 
 class ElfError(Exception):
@@ -193,11 +203,8 @@ class Image:
             raise ElfError("has program headers of the wrong size")
         if self.phnum > limits.ELF_SEGMENTS and self.phoff + self.phnum * self.phentsize <= self.size:
             raise ElfLimitError(f"has over {limits.ELF_SEGMENTS:,} program headers, the limit")
-        if self.bits == 64:
-            rows = self.rows("II6Q", self.phoff, self.phnum, "program header table")
-            return [Segment(*row[:4], *row[5:]) for row in rows]
-        rows = self.rows("8I", self.phoff, self.phnum, "program header table")
-        return [Segment(row[0], row[6], row[1], row[2], row[4], row[5], row[7]) for row in rows]
+        fields, pick = _SEGMENT_FORMATS[self.bits]
+        return list(records(Segment, map(pick, self.rows(fields, self.phoff, self.phnum, "program header table"))))
 
     @cached_property
     def loads(self) -> list[Segment]:
@@ -217,7 +224,7 @@ class Image:
         if not self.shoff or self.shentsize != (64 if self.bits == 64 else 40):
             return []
         rows = self.rows(self.section_fields, self.shoff, self.shnum, "section header table")
-        return list(map(Section._make, rows))
+        return list(records(Section, rows))
 
     @cached_property
     def section_names(self) -> bytes:
@@ -303,17 +310,16 @@ class Image:
     def strings_at(self, offsets: Iterable[int]) -> list[str]:
         """Decode the dynamic strings at these offsets, within the limit on their total length."""
         strings, budget, found = self.string_table, self._string_budget, []
+        find = strings.find
         for offset in offsets:
-            end = strings.find(b"\0", offset) if offset < len(strings) else -1
-            if end < 0:
+            if (end := find(b"\0", offset)) < 0:
                 raise ElfError("has a name outside its string table")
             # Names may overlap, so a small table can decode to far more text than it holds.
-            budget -= end - offset
-            if budget < 0:
+            if (budget := budget - end + offset) < 0:
                 raise ElfLimitError(f"has names that add up to over {limits.ELF_TABLE_BYTES:,} bytes, the limit")
-            found.append(strings[offset:end].decode("utf-8", "surrogateescape"))
+            found.append(strings[offset:end])
         self._string_budget = budget
-        return found
+        return b"\0".join(found).decode("utf-8", "surrogateescape").split("\0") if found else []
 
     @property
     def decoded_bytes(self) -> int:

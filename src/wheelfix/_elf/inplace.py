@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from wheelfix._elf import image as elf
 from wheelfix._elf.facts import Elf
@@ -20,6 +21,7 @@ _IRELATIVE = {3: (42,), 21: (247, 248), 22: (61,), 40: (160,), 62: (37,), 183: (
 Dynamic = list[tuple[int, int]]
 
 
+@lru_cache(maxsize=1024)
 def version_hash(name: str) -> int:
     """Compute the System V ELF hash of a symbol's or a version's name."""
     value = 0

@@ -3,22 +3,23 @@
 import struct
 import sys
 from array import array
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import compress, repeat, tee
+from functools import cached_property
+from itertools import compress
 from math import isqrt
-from operator import not_
+from operator import itemgetter, not_
 from typing import NamedTuple
 
 from wheelfix._elf import image as elf
-from wheelfix._elf.image import ElfError, ElfLimitError, Image, LazyBytes, RelocationTable
+from wheelfix._elf.image import ElfError, ElfLimitError, Image, LazyBytes, RelocationTable, records
 from wheelfix._model import limits
 
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 _ELF64_SYM = struct.Struct("<IBBHQQ")
 SYMBOL_SIZE = _ELF64_SYM.size
 #: About how much memory a symbol takes in the arrays, and as a Python record with its name.
-_ROW_BYTES, _RECORD_BYTES = 9, 150
+_ROW_BYTES, _RECORD_BYTES = 17, 150
 _COMPARED_BYTES = 256
 _ROWS_AT_ONCE = 1 << 14
 
@@ -61,6 +62,17 @@ class SymbolEntry(NamedTuple):
 
     def encode(self) -> bytes:
         return _ELF64_SYM.pack(*self)
+
+
+class SymbolNames:
+    """A set of names to look for in many symbol tables."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.encoded = {name.encode("utf-8", "surrogateescape") for name in set(names)}
+        self.hashes = set(map(hash, self.encoded))
+
+    def __bool__(self) -> bool:
+        return bool(self.encoded)
 
 
 def numbers(code: str, data: bytes, image: Image) -> "array[int]":
@@ -133,10 +145,10 @@ class Symbols:
         #: The index of each of `imports` in the table.
         self.import_rows = array("I")
         self.imports = tuple(self._imports(image, is_program)) if with_imports else ()
-        records = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
-        records += sum(len(record.needs) for record in image.need_records)
+        objects = len(self.imports) + len(self.defined_versions) + len(image.dynamic)
+        objects += sum(len(record.needs) for record in image.need_records)
         #: About how much memory the file's facts take.
-        self.weight = len(self._strings) + image.decoded_bytes + _ROW_BYTES * number + _RECORD_BYTES * records
+        self.weight = len(self._strings) + image.decoded_bytes + _ROW_BYTES * number + _RECORD_BYTES * objects
 
     def _imports(self, image: Image, is_program: bool) -> Iterator[Import]:
         needs = {need.number: need[:2] for record in image.need_records for need in record.needs}
@@ -150,40 +162,50 @@ class Symbols:
         rows = [row for row in rows if infos[row] >> 4 != STB_LOCAL and offsets[row]]
         self.import_rows.extend(rows)
         names = image.strings_at([offsets[row] for row in rows])
-        # This is the hottest loop of `show`, and Import's own constructor would double its time.
-        for row, name in zip(rows, names, strict=True):
-            library, version = needs.get(versions[row] & 0x7FFF, (None, None))
-            yield tuple.__new__(Import, (name, library, version, infos[row] >> 4 == STB_WEAK))
+        origins = [needs.get(versions[row] & 0x7FFF, (None, None)) for row in rows]
+        libraries, needed = map(itemgetter(0), origins), map(itemgetter(1), origins)
+        is_weak = [infos[row] >> 4 == STB_WEAK for row in rows]
+        return records(Import, zip(names, libraries, needed, is_weak, strict=True))
 
     def name(self, row: int) -> str:
         """Return the name of the symbol with this index."""
         start = self.name_offsets[row]
         return self._strings[start : self._strings.find(b"\0", start)].decode("utf-8", "surrogateescape")
 
-    def definitions(self, only: Container[bytes] | None = None) -> tuple[list[bytes], list[int]]:
-        """List the encoded names of the file's definitions and their indexes, or just those with one of these names."""
-        copies = set(self.import_rows)
-        rows = [row for row in self._defined_rows(only) if self.infos[row] >> 4 != STB_LOCAL and row not in copies]
-        return list(self._names_at(map(self.name_offsets.__getitem__, rows))), rows
+    def version(self, row: int) -> str | None:
+        """Return the version of the definition with this index."""
+        return self.defined_versions.get(self.version_numbers[row] & 0x7FFF)
 
-    def _names_at(self, offsets: Iterable[int]) -> Iterator[bytes]:
-        starts, again = tee(offsets)
-        ends = map(self._strings.find, repeat(b"\0"), again)
-        return map(self._strings.__getitem__, map(slice, starts, ends))
+    def definitions(self, only: SymbolNames | None = None) -> tuple[list[str], list[int]]:
+        """List the names of the file's definitions and their indexes, or just those with one of these names."""
+        infos, copies = self.infos, set(self.import_rows)
+        rows = [row for row in self._defined_rows(only) if infos[row] >> 4 != STB_LOCAL and row not in copies]
+        return self._names(rows), rows
 
-    def _defined_rows(self, only: Container[bytes] | None) -> Iterator[int]:
+    def exports(self, only: SymbolNames | None = None) -> Iterator[Export]:
+        """Yield the file's definitions, or just those with one of these names, which is much faster."""
+        for row in self._defined_rows(only):
+            if (binding := self.infos[row] >> 4) != STB_LOCAL:
+                yield Export(self.name(row), self.version(row), not self.version_numbers[row] & 0x8000, binding)
+
+    def _defined_rows(self, only: SymbolNames | None) -> Iterable[int]:
         rows = compress(range(len(self._sections)), self._sections)
         if only is None:
             return rows
-        return compress(rows, map(only.__contains__, self._names_at(compress(self.name_offsets, self._sections))))
+        likely = list(compress(rows, map(only.hashes.__contains__, self._defined_hashes))) if only else []
+        return compress(likely, map(only.encoded.__contains__, self._encoded(likely)))
 
-    def exports(self, only: Container[bytes] | None = None) -> Iterator[Export]:
-        """Yield the file's definitions, or just those with one of these encoded names, which is much faster."""
-        for row in self._defined_rows(only):
-            if (binding := self.infos[row] >> 4) != STB_LOCAL:
-                number = self.version_numbers[row]
-                version = self.defined_versions.get(number & 0x7FFF)
-                yield Export(self.name(row), version, not number & 0x8000, binding)
+    @cached_property
+    def _defined_hashes(self) -> "array[int]":
+        """A hash of each definition's name. Several stages search a table, and its names are too large to keep."""
+        return array("q", map(hash, self._encoded(self._defined_rows(None))))
+
+    def _encoded(self, rows: Iterable[int]) -> Iterator[bytes]:
+        strings, find = self._strings, self._strings.find
+        return (strings[start : find(b"\0", start)] for start in map(self.name_offsets.__getitem__, rows))
+
+    def _names(self, rows: list[int]) -> list[str]:
+        return b"\0".join(self._encoded(rows)).decode("utf-8", "surrogateescape").split("\0") if rows else []
 
     def defines(self, name: str) -> bool:
         """Tell whether the file exports a name, without decoding the table."""

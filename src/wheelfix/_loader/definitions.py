@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.symbols import Export, Import, Symbols
+from wheelfix._elf.symbols import Export, Import, SymbolNames, Symbols
 from wheelfix._platforms.libc import Libc
 
 #: The index of a file's first version definition. Index 1 is the base entry, which holds its SONAME.
@@ -20,7 +20,7 @@ class Definitions:
 
     def __init__(self, libc: Libc, names: Iterable[str] | None = None) -> None:
         self._has_versions = libc.has_symbol_versions
-        self._names = None if names is None else {name.encode("utf-8", "surrogateescape") for name in names}
+        self._names = None if names is None else SymbolNames(names)
         self._tables: dict[Symbols, dict[str, list[Export]]] = {}
 
     def of(self, elf: Elf) -> dict[str, list[Export]]:

@@ -129,9 +129,7 @@ class Options:
     max_size: int | str | None = _option(None, "size", _WHEELS, "fail if the wheel is larger", "SIZE")
     clear_execstack: bool = _option(False, "flag", _PLAN, "clear a library's request for an executable stack")
     allow_execstack: bool = _option(False, "flag", _WHEELS, "accept libraries with an executable stack")
-    disable_isa_ext_check: bool = _option(
-        False, "flag", _WHEELS, "accept binaries that need more than baseline x86-64"
-    )
+    disable_isa_ext_check: bool = _option(False, "flag", _WHEELS, "accept binaries that need more than baseline x86-64")
     allow_pure_python_wheel: bool = _option(False, "flag", _PLAN, "copy a wheel without binaries through")
     zip_compression_level: int | None = _option(
         None,
@@ -270,13 +268,24 @@ SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fie
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Tell whether a name matches any of an option's shell-style patterns."""
-    return any(name.startswith(_literal_start(pattern)) and fnmatchcase(name, pattern) for pattern in patterns)
+    names, prefixes, others = _by_kind(tuple(patterns))
+    if name in names or name.startswith(prefixes):
+        return True
+    return any(name.startswith(start) and fnmatchcase(name, pattern) for start, pattern in others) if others else False
 
 
 @lru_cache(maxsize=4096)
-def _literal_start(pattern: str) -> str:
-    """Return a pattern up to its first wildcard. The tables have hundreds, and fnmatch would compile each."""
-    return re.split(r"[*?[]", pattern)[0]
+def _by_kind(patterns: tuple[str, ...]) -> tuple[frozenset[str], tuple[str, ...], tuple[tuple[str, str], ...]]:
+    """Sort patterns into plain names, prefixes before a last *, and the others with what precedes their wildcard.
+
+    The tables have hundreds of patterns, and fnmatch would compile each.
+    """
+    pairs = [(re.split(r"[*?[]", pattern)[0], pattern) for pattern in patterns]
+    return (
+        frozenset(start for start, pattern in pairs if pattern == start),
+        tuple(start for start, pattern in pairs if pattern == f"{start}*"),
+        tuple((start, pattern) for start, pattern in pairs if pattern not in (start, f"{start}*")),
+    )
 
 
 def flag(name: str) -> str:

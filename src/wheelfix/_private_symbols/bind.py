@@ -1,8 +1,9 @@
 """Give each private name's definitions and references their version."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from wheelfix._elf.edit import NO_EDIT, Edit
 from wheelfix._elf.symbols import STB_GNU_UNIQUE, Import
@@ -20,6 +21,15 @@ from wheelfix._stages.rewrite.pending import PendingFiles
 from wheelfix._wheel.contents import is_extension
 
 _LIBC = "libc.so.6"
+
+
+class _Answer(NamedTuple):
+    """What answers a reference once it is private."""
+
+    version: str
+    #: The private libraries that define it in that version, and all files that still will after their edits.
+    libraries: tuple[str, ...]
+    definers: frozenset[str]
 
 
 class VersionPlanner:
@@ -49,12 +59,6 @@ class VersionPlanner:
         names -= unique - self._homes.keys()
         self._names = names - set(split_from_guard(survey, names))
         self._homes = {name: home for name, home in self._homes.items() if name in self._names}
-        #: The old version that stands in for none, for each name that has several definitions or a version.
-        self._implied = {
-            name: taken.version
-            for name, found in survey.definitions.items()
-            if (len(found) > 1 or found[0].version) and (taken := taken_by_unversioned(found))
-        }
         self.pending = PendingFiles(survey.graph)
         #: The libraries that must stay public after all, with the reason. While there are any, the edits are void.
         self.blocked: dict[str, str] = {}
@@ -63,6 +67,8 @@ class VersionPlanner:
         self._relinked: dict[str, tuple[Edge, ...]] = {}
         # A file takes many symbols from one library, and the answer is the same for each.
         self._linked_definer = cache(self._link_definer)
+        # Many files take the same symbols.
+        self._answer = cache(self._find_answer)
         for binary in survey.shipped:
             self._edit(binary)
 
@@ -91,7 +97,11 @@ class VersionPlanner:
 
     def _version(self, name: str, old: str | None) -> str:
         """Return the private version of a definition or reference that had this one."""
-        old = old or self._implied.get(name)
+        if old is None and (taken := taken_by_unversioned(self._survey.definitions[name])):
+            old = taken.version
+        return self._prefixed(name, old)
+
+    def _prefixed(self, name: str, old: str | None) -> str:
         return f"{self._prefixes[name]}_{old}" if old else self._prefixes[name]
 
     def _edge_to_home(self, name: str, key: str) -> Edge | None:
@@ -103,17 +113,18 @@ class VersionPlanner:
 
     def _edit(self, binary: Binary) -> None:
         key, survey = binary.key, self._survey
+        repeated, old_version = survey.definitions.repeated, binary.elf.symbols.version
         rows: defaultdict[str, list[int]] = defaultdict(list)
         undefine = []
-        for name, one in zip(survey.names[key], survey.entries[key], strict=True):
+        for name, row in zip(survey.names[key], survey.rows[key], strict=True):
             if name in self._names:
-                version = self._version(name, one.version)
+                version = (self._version if name in repeated else self._prefixed)(name, old_version(row))
                 if name in self._homes and (edge := self._edge_to_home(name, key)):
                     undefine.append(Import(name, edge.name, version, False))
                 else:
-                    rows[version].append(one.row)
+                    rows[version].append(row)
         imports = [symbol for symbol in survey.imports[key] if symbol.name in self._names]
-        rebind = [(old, new) for old in imports if (new := self._rebound(binary, old))]
+        rebind = list(self._rebound(key, imports))
         needs = {symbol.version for symbol in (*undefine, *(new for _, new in rebind)) if symbol.version}
         edit = Edit(
             rebind=tuple(rebind),
@@ -129,20 +140,24 @@ class VersionPlanner:
         if edit != NO_EDIT:
             self.pending[key].add(Rewrite.PRIVATE_SYMBOLS, edit)
 
-    def _rebound(self, binary: Binary, symbol: Import) -> Import | None:
-        """Return a reference with its private version, or None where it stays as it is."""
-        name, edges = symbol.name, self._graph.edges[binary.key]
-        if symbol.library and any(edge.name == symbol.library and not edge.target for edge in edges):
-            return None
-        version = self._version(name, symbol.version)
-        found = [one for one in self._survey.definitions[name] if self._version(name, one.version) == version]
-        # Before 2.30, glibc ends its search at the library that the version's entry names, so that must define it.
-        definers = {one.key for one in found if not self._edge_to_home(name, one.key)}
-        edge = next((edge for edge in edges if edge.target in definers), None)
-        if edge is None:
-            libraries = tuple(one.key for one in found if one.key in self._private)
-            edge = self._linked_definer(binary.key, symbol.version is not None, libraries, frozenset(definers))
-        return symbol._replace(library=edge.name, version=version) if edge else None
+    def _rebound(self, key: str, imports: list[Import]) -> Iterator[tuple[Import, Import]]:
+        """Pair each of a file's references with its private form, apart from those that stay as they are."""
+        edges = self._graph.edges[key]
+        outside = {edge.name for edge in edges if not edge.target}
+        linked = cache(lambda definers: next((edge for edge in edges if edge.target in definers), None))
+        for symbol in imports:
+            if symbol.library not in outside:
+                version, libraries, definers = self._answer(symbol.name, symbol.version)
+                # Before 2.30, glibc ends its search at the library that the version's entry names.
+                edge = linked(definers) or self._linked_definer(key, symbol.version is not None, libraries, definers)
+                if edge:
+                    yield symbol, Import(symbol.name, edge.name, version, symbol.weak)
+
+    def _find_answer(self, name: str, old: str | None) -> _Answer:
+        version = self._version(name, old)
+        found = [one.key for one in self._survey.definitions[name] if self._version(name, one.version) == version]
+        libraries = tuple(key for key in found if key in self._private)
+        return _Answer(version, libraries, frozenset(key for key in found if not self._edge_to_home(name, key)))
 
     def _link_definer(
         self, key: str, is_versioned: bool, libraries: tuple[str, ...], definers: frozenset[str]

@@ -51,7 +51,7 @@ def _isolate(
         return graph, []
     public = dict(looked_up_by_version(graph, libraries, wheel))
     survey, prefixes = workers.both(
-        lambda: Survey(graph, libraries, external_files), lambda: _prefixes(graph, libraries, wheel, digests, workers)
+        lambda: Survey(graph, libraries, external_files), lambda: _prefixes(graph, libraries, wheel, digests)
     )
     public_names = always_public(survey)
     public.update((key, why) for key, why in partly_captured(survey, public_names, options) if key in prefixes)
@@ -73,12 +73,9 @@ def _isolate(
         public |= blocked
 
 
-def _prefixes(
-    graph: Graph, libraries: Sequence[Binary], wheel: Wheel, digests: DigestStore, workers: Workers
-) -> dict[str, str]:
+def _prefixes(graph: Graph, libraries: Sequence[Binary], wheel: Wheel, digests: DigestStore) -> dict[str, str]:
     """Name each library's private versions after its content and that of all it needs. Dependencies come first."""
-    sizes = {path: binary.elf.size for binary in graph.shipped() if (path := binary.staged or binary.path)}
-    by_path = dict(zip(sizes, workers.map(digests.sha256, list(sizes), sizes.__getitem__), strict=True))
+    by_path = digests.of_all({path: one.elf.size for one in graph.shipped() if (path := one.staged or one.path)})
 
     def identity(key: str) -> str:
         binary = graph.binaries[key]

@@ -30,24 +30,24 @@ def is_runtime(library: str) -> bool:
 def always_public(survey: Survey) -> set[str]:
     """Collect the names that the wheel shares with the rest of the process, or that no one version can stand for."""
     graph, definitions = survey.graph, survey.definitions
-    names = {*MADE_BY_LINKERS, *filter(is_python_symbol, definitions), *_shared_with_outside(survey)}
+    names = {*MADE_BY_LINKERS, *filter(is_python_symbol, survey.defined), *_shared_with_outside(survey)}
     for library in _RUNTIMES:
-        names |= definitions.keys() & system_symbols(graph.libc, graph.arch, library)
+        names |= survey.defined & system_symbols(graph.libc, graph.arch, library)
     for binary in survey.shipped:
         # A linker defines a symbol with the name of each version.
         names.update(binary.elf.symbols.defined_versions.values())
-        for symbol in survey.imports[binary.key]:
-            found = definitions[symbol.name]
-            if symbol.version is None:
-                is_lost = taken_by_unversioned(found) is None
-            else:
-                # An unversioned definition answers a reference of any version.
-                versions = {one.version for one in found}
-                is_lost = None in versions and symbol.version not in versions
-            if is_lost:
-                names.add(symbol.name)
-    for name, found in definitions.items():
-        if len(found) > 1 and any(one.version is None for one in found) and taken_by_unversioned(found) is None:
+    for name, _, version, _ in set().union(*survey.imports.values()):
+        if version is None:
+            is_lost = taken_by_unversioned(definitions[name]) is None
+        else:
+            # An unversioned definition answers a reference of any version.
+            versions = {one.version for one in definitions[name]}
+            is_lost = None in versions and version not in versions
+        if is_lost:
+            names.add(name)
+    for name in definitions.repeated:
+        found = definitions[name]
+        if any(one.version is None for one in found) and taken_by_unversioned(found) is None:
             names.add(name)
     return names
 
@@ -118,7 +118,7 @@ def home_of_unique(survey: Survey, name: str, private: Collection[str]) -> str |
 
 def split_from_guard(survey: Survey, names: set[str]) -> Iterator[str]:
     """Yield each variable of these whose guard is not, and the reverse. Such a variable may never be initialised."""
-    for guard in (name for name in survey.definitions if name.startswith(_GUARD)):
+    for guard in (name for name in survey.defined if name.startswith(_GUARD)):
         variable = "_Z" + guard.removeprefix(_GUARD)
-        if variable in survey.definitions and (guard in names) != (variable in names):
+        if variable in survey.defined and (guard in names) != (variable in names):
             yield from (guard, variable)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from wheelfix._elf.edit import Edit
 from wheelfix._elf.facts import Elf
-from wheelfix._elf.symbols import STB_GNU_UNIQUE, Import
+from wheelfix._elf.symbols import STB_GNU_UNIQUE, Import, SymbolNames
 from wheelfix._loader.graph import Binary, Graph, Rewrite
 from wheelfix._platforms.libraries import is_hashed
 from wheelfix._private_symbols.names import VERSION_PREFIX
@@ -21,7 +21,7 @@ def join_singletons(graph: Graph, external_files: ExternalFiles, can_edit: Calla
     """Return the graph with those edits added to the ones that are left to the write stage."""
     shipped = graph.shipped()
     taken = {binary.key: _offered_to(binary, graph, external_files) for binary in shipped}
-    wanted = {name.encode("utf-8", "surrogateescape") for offers in taken.values() for name in offers}
+    wanted = SymbolNames(name for offers in taken.values() for name in offers)
     definers: defaultdict[str, list[str]] = defaultdict(list)
     for binary in shipped if wanted else ():
         for symbol in binary.elf.symbols.exports(wanted):
@@ -46,7 +46,7 @@ def _offered_to(binary: Binary, graph: Graph, external_files: ExternalFiles) -> 
     if not libraries or binary.elf.is_program:
         return {}
     unique = (one.name for one in binary.elf.symbols.exports() if one.binding == STB_GNU_UNIQUE and not one.version)
-    names = {name.encode("utf-8", "surrogateescape") for name in unique}
+    names = SymbolNames(unique)
     offers: dict[str, Import] = {}
     for library, elf in libraries.items() if names else ():
         for one in elf.symbols.exports(names):

@@ -1,20 +1,20 @@
 """Find who defines each of the vendored libraries' names, and which files are loaded together."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from itertools import compress, count
 from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf
 from wheelfix._elf.image import VERSYM_HIDDEN
-from wheelfix._elf.symbols import Import
+from wheelfix._elf.symbols import Import, SymbolNames
 from wheelfix._loader.graph import Binary, Edge, Graph, LibrarySource
 from wheelfix._platforms.libraries import unhashed
 from wheelfix._platforms.symbols import system_symbols
 from wheelfix._stages.resolve.binding import ExternalFiles, entry_points
 from wheelfix._wheel.wheel import Wheel
-
-_ENCODING = "utf-8", "surrogateescape"
 
 
 class DefinedSymbol(NamedTuple):
@@ -32,23 +32,49 @@ class DefinedSymbol(NamedTuple):
         return not self.number & VERSYM_HIDDEN
 
 
+class DefinitionsByName(dict[str, list[DefinedSymbol]]):
+    """Every definition of a name in the wheel. Most names are never asked for, so a list is made on first use."""
+
+    def __init__(self, graph: Graph, names: Mapping[str, list[str]], rows: Mapping[str, list[int]]) -> None:
+        self._graph = graph
+        self._keys = [key for key in rows for _ in rows[key]]
+        self._rows = [row for key in rows for row in rows[key]]
+        every = [name for key in rows for name in names[key]]
+        self._positions = dict(zip(every, count()))
+        #: All the names, and those that have several definitions.
+        self.names = self._positions.keys()
+        self.repeated = {name for name, number in Counter(every).items() if number > 1}
+        for position in compress(count(), map(self.repeated.__contains__, every)):
+            self.setdefault(every[position], []).append(self._at(position))
+
+    def __missing__(self, name: str) -> list[DefinedSymbol]:
+        return self.setdefault(name, [self._at(self._positions[name])])
+
+    def _at(self, position: int) -> DefinedSymbol:
+        key, row = self._keys[position], self._rows[position]
+        symbols = self._graph.binaries[key].elf.symbols
+        return DefinedSymbol(key, row, symbols.infos[row] >> 4, symbols.version(row), symbols.version_numbers[row])
+
+
 class Survey:
     """What the shipped files, and the libraries outside the wheel, do with the names that `libraries` define."""
 
     def __init__(self, graph: Graph, libraries: Sequence[Binary], external_files: ExternalFiles) -> None:
         self.graph, self.shipped, self.external_files = graph, graph.shipped(), external_files
         tables = {binary.key: binary.elf.symbols.definitions() for binary in libraries}
-        self._encoded = {name for names, _ in tables.values() for name in names}
+        self._wanted = SymbolNames(name for names, _ in tables.values() for name in names)
         self._stems = {_stem(binary.elf.soname or binary.label) for binary in libraries}
-        #: Every definition of each name in the wheel. For each file, the names that it defines and their definitions.
-        self.definitions: dict[str, list[DefinedSymbol]] = {}
+        #: For each file, those of the names that it defines, and their indexes in its symbol table.
         self.names: dict[str, list[str]] = {}
-        self.entries: dict[str, list[DefinedSymbol]] = {}
+        self.rows: dict[str, list[int]] = {}
         for binary in self.shipped:
-            self._add(binary, *(tables.get(binary.key) or binary.elf.symbols.definitions(self._encoded)))
+            table = tables.get(binary.key) or binary.elf.symbols.definitions(self._wanted)
+            self.names[binary.key], self.rows[binary.key] = table
+        self.definitions = DefinitionsByName(graph, self.names, self.rows)
+        self.defined = defined = self.definitions.names
         #: Each file's references to those names.
         self.imports: dict[str, list[Import]] = {
-            binary.key: [symbol for symbol in binary.elf.symbols.imports if symbol.name in self.definitions]
+            binary.key: [symbol for symbol in binary.elf.symbols.imports if symbol.name in defined]
             for binary in self.shipped
         }
         #: The files that the loader searches for each entry point, in order.
@@ -78,8 +104,8 @@ class Survey:
     def looked_up_by(self, files: Sequence[Elf]) -> Iterator[tuple[str, str | None]]:
         """Yield the names that these files may look up, each with its version. That includes their own definitions."""
         for symbols in (elf.symbols for elf in files):
-            yield from ((one.name, one.version) for one in symbols.imports if one.name in self.definitions)
-            yield from ((one.name, one.version) for one in symbols.exports(self._encoded))
+            yield from ((one.name, one.version) for one in symbols.imports if one.name in self.defined)
+            yield from ((one.name, one.version) for one in symbols.exports(self._wanted))
 
     def needs_unknown(self, key: str) -> bool:
         """Tell whether a file needs a library that could not be read, and so may define anything."""
@@ -89,21 +115,9 @@ class Survey:
     def outside_edges(self) -> Iterator[tuple[Binary, Edge]]:
         return ((binary, edge) for binary in self.shipped for edge in self.graph.edges[binary.key] if not edge.target)
 
-    def _add(self, binary: Binary, encoded: list[bytes], rows: list[int]) -> None:
-        key, symbols, add = binary.key, binary.elf.symbols, self.definitions.setdefault
-        infos, numbers, versions = symbols.infos, symbols.version_numbers, symbols.defined_versions
-        self.names[key] = _decoded(encoded)
-        # This runs for every export of every library, and the usual constructor would double its time.
-        self.entries[key] = [
-            tuple.__new__(DefinedSymbol, (key, row, infos[row] >> 4, versions.get(numbers[row] & 0x7FFF), numbers[row]))
-            for row in rows
-        ]
-        for name, entry in zip(self.names[key], self.entries[key], strict=True):
-            add(name, []).append(entry)
-
     def _read_outside(self, dependent: Binary, edge: Edge) -> frozenset[str] | None:
         if edge.kind is LibrarySource.SYSTEM:
-            return frozenset(self.definitions.keys() & system_symbols(self.graph.libc, self.graph.arch, edge.library))
+            return frozenset(self.defined & system_symbols(self.graph.libc, self.graph.arch, edge.library))
         if edge.kind in (LibrarySource.PYTHON, LibrarySource.MISSING):
             return frozenset()
         if (files := self.external_files(dependent, edge)) is None:
@@ -111,7 +125,7 @@ class Survey:
             return frozenset() if edge.kind is LibrarySource.DRIVER else None
         # Another build of a vendored library is what that library must be kept apart from.
         others = (elf for elf in files if elf is files[0] or _stem(elf.soname or "") not in self._stems)
-        return frozenset(name for elf in others for name in _decoded(elf.symbols.definitions(self._encoded)[0]))
+        return frozenset(name for elf in others for name in elf.symbols.definitions(self._wanted)[0])
 
 
 def on_disk(binary: Binary, wheel: Wheel) -> AbstractContextManager[str]:
@@ -119,10 +133,6 @@ def on_disk(binary: Binary, wheel: Wheel) -> AbstractContextManager[str]:
     if binary.staged or binary.place is None:
         return nullcontext(binary.staged or binary.path or "")
     return wheel.on_disk(wheel.members[binary.place])
-
-
-def _decoded(names: list[bytes]) -> list[str]:
-    return b"\0".join(names).decode(*_ENCODING).split("\0") if names else []
 
 
 def _stem(soname: str) -> str:

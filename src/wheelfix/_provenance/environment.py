@@ -61,6 +61,14 @@ class Distribution:
             return self._dist_info.files or []
         return []
 
+    def copies_of(self, library: str) -> list[str]:
+        """List its shared libraries of this name. Most RECORDs do not mention it, and so need not be parsed."""
+        return self.libraries.get(library, []) if library.replace('"', '""') in self._record else []
+
+    @cached_property
+    def _record(self) -> str:
+        return self._dist_info.read_text("RECORD")
+
     @cached_property
     def libraries(self) -> dict[str, list[str]]:
         """Its shared libraries under site-packages, by file name. No fixed RPATH could reach one outside."""
@@ -120,7 +128,7 @@ class Distributions:
             # Most distributions are named after their top-level package, which avoids reading every RECORD.
             top = canonicalize_name(relative.partition("/")[0].removesuffix(".libs"))
             for distribution in sorted(here.all(), key=lambda d: not d.name.startswith(top)):
-                if relative in distribution.libraries.get(os.path.basename(path), ()):
+                if relative in distribution.copies_of(os.path.basename(path)):
                     return distribution
         return None
 

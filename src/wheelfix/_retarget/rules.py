@@ -49,10 +49,11 @@ class Row(NamedTuple):
     rule: Rule
     #: The replacement's name for each symbol that is listed by name.
     names: dict[str, str]
-    pattern: re.Pattern[str] | None
+    #: A regular expression for any other symbols.
+    pattern: str
 
     def rule_for(self, name: str) -> Rule | None:
-        if name in self.names or (self.pattern and self.pattern.fullmatch(name)):
+        if name in self.names or (self.pattern and re.fullmatch(self.pattern, name)):
             return self.rule._replace(name=self.names.get(name, name))
         return None
 
@@ -133,4 +134,4 @@ def _row(rule: Rule, symbols: str, severity: str, remark: str) -> Row:
         else:
             patterns.append(word)
     rule = rule._replace(remark=remark, severity="warning" if severity == "warning" else "note")
-    return Row(rule, names, re.compile("|".join(patterns)) if patterns else None)
+    return Row(rule, names, "|".join(patterns))

@@ -2,11 +2,13 @@
 
 import ast
 import io
+import re
 import threading
 import tokenize
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from wheelfix._wheel.places import Place
 
@@ -16,13 +18,18 @@ _FUNCTIONS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen", "find_library")
 _LOADERS = ("cdll", "pydll")
 #: The names through which a file loads a library, and does not only find it.
 LOADING_NAMES = tuple(name for name in (*_FUNCTIONS, *_LOADERS) if name != "find_library")
-#: A file without one of these words has no such call.
-_KEYWORDS = tuple(word.encode() for word in (*_FUNCTIONS, *_LOADERS))
+#: A file without one of these names has no such call.
+_ENCODED_NAMES = tuple(name.encode() for name in (*_FUNCTIONS, *_LOADERS))
+#: Each of those names holds a match. One pattern for both would be ten times slower, as it has no literal start.
+_KEYWORDS = (re.compile(rb"DLL"), re.compile(rb"d(?:ll|lopen|Library|_library)"))
 #: The warning filters belong to the whole process, and wheels are repaired on several threads.
 _PARSING = threading.Lock()
 
 #: A line, from 1, and an offset into that line's UTF-8, as the ast module counts them.
 Position = tuple[int, int]
+
+
+Node = TypeVar("Node", bound=ast.AST)
 
 
 class LibraryCall(NamedTuple):
@@ -88,7 +95,7 @@ class SourceEdits:
 
 def may_open_libraries(source: bytes) -> bool:
     """Tell, without parsing it, whether a file can have a `LibraryCall`."""
-    return any(word in source for word in _KEYWORDS)
+    return any(pattern.search(source) for pattern in _KEYWORDS) and any(name in source for name in _ENCODED_NAMES)
 
 
 def parse_source(source: bytes) -> PythonSource | None:
@@ -102,9 +109,9 @@ def parse_source(source: bytes) -> PythonSource | None:
             module = ast.parse(text)
     except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
         return None
-    nodes = list(ast.walk(module))
-    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and _literal(node.value) is not None}
-    strings = frozenset(filter(None, (_literal(node) for node in nodes if node not in docstrings)))
+    nodes = _Nodes(module)
+    docstrings = {node.value for node in nodes.of(ast.Expr)}
+    strings = frozenset(filter(None, (_literal(node) for node in nodes.of(ast.Constant) if node not in docstrings)))
     return PythonSource(
         text,
         encoding,
@@ -116,17 +123,30 @@ def parse_source(source: bytes) -> PythonSource | None:
     )
 
 
-def _calls(nodes: list[ast.AST]) -> Iterator[LibraryCall]:
+class _Nodes:
+    """A module's nodes by their type, so that the tree is walked once."""
+
+    def __init__(self, module: ast.Module) -> None:
+        self._by_type: defaultdict[type, list[Any]] = defaultdict(list)
+        for node in ast.walk(module):
+            self._by_type[type(node)].append(node)
+
+    def of(self, kind: type[Node]) -> list[Node]:
+        return self._by_type[kind]
+
+
+def _calls(nodes: _Nodes) -> Iterator[LibraryCall]:
     functions = _function_names(nodes)
-    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined = {node.name for node in nodes.of(ast.FunctionDef)}
+    assigned = {node.id for node in nodes.of(ast.Name) if isinstance(node.ctx, ast.Store)}
     # Before Python 3.12, the positions inside an f-string are unreliable.
-    formatted = {inner for node in nodes if isinstance(node, ast.JoinedStr) for inner in ast.walk(node)}
-    for node in (node for node in nodes if node not in formatted):
-        if isinstance(node, ast.Subscript) and (loader := _last_name(node.value)) in _LOADERS:
-            if loader not in assigned and not isinstance(node.slice, ast.Slice | ast.Tuple):
-                yield from _call(None, node.slice, node.slice)
-        elif isinstance(node, ast.Call) and (function := functions.get(_last_name(node.func))):
+    formatted = {inner for node in nodes.of(ast.JoinedStr) for inner in ast.walk(node)}
+    for index in nodes.of(ast.Subscript):
+        is_loader = (loader := _last_name(index.value)) in _LOADERS and loader not in assigned
+        if is_loader and index not in formatted and not isinstance(index.slice, ast.Slice | ast.Tuple):
+            yield from _call(None, index.slice, index.slice)
+    for node in nodes.of(ast.Call):
+        if (function := functions.get(_last_name(node.func))) and node not in formatted:
             arguments = node.args or [keyword.value for keyword in node.keywords if keyword.arg in ("name", None)]
             if arguments and not (isinstance(node.func, ast.Name) and node.func.id in defined):
                 yield from _call(function, node.func, arguments[0])
@@ -139,41 +159,34 @@ def _call(function: str | None, span: ast.expr, argument: ast.expr) -> Iterator[
         yield LibraryCall(function, (span.lineno, span.col_offset), end, name)
 
 
-def _function_names(nodes: list[ast.AST]) -> dict[str | None, str]:
+def _function_names(nodes: _Nodes) -> dict[str | None, str]:
     """Map each name that the file has for one of the functions, by an import or an assignment, to the function's."""
     names: dict[str | None, str] = {name: name for name in _FUNCTIONS}
-    for node in nodes:
-        if isinstance(node, ast.alias) and node.asname and node.name in _FUNCTIONS:
-            names[node.asname] = node.name
-    for node in nodes:
-        if isinstance(node, ast.Assign):
-            for value in (node.value.body, node.value.orelse) if isinstance(node.value, ast.IfExp) else (node.value,):
-                if function := names.get(_last_name(value)):
-                    names |= dict.fromkeys(filter(None, map(_last_name, node.targets)), function)
+    names |= {alias.asname: alias.name for alias in nodes.of(ast.alias) if alias.asname and alias.name in _FUNCTIONS}
+    for node in nodes.of(ast.Assign):
+        for value in (node.value.body, node.value.orelse) if isinstance(node.value, ast.IfExp) else (node.value,):
+            if function := names.get(_last_name(value)):
+                names |= dict.fromkeys(filter(None, map(_last_name, node.targets)), function)
     return names
 
 
-def _labelled(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
-    for node in nodes:
-        if isinstance(node, ast.Call):
-            label, values = _last_name(node.func), [*node.args, *(keyword.value for keyword in node.keywords)]
-        elif isinstance(node, ast.Assign):
-            label, values = _last_name(node.targets[0]), [node.value]
-        elif isinstance(node, ast.AnnAssign) and node.value:
-            label, values = _last_name(node.target), [node.value]
-        else:
-            continue
-        items = (item for value in values for item in getattr(value, "elts", [value]))
-        yield from ((label, text) for item in items if label and (text := _literal(item)))
+def _labelled(nodes: _Nodes) -> Iterator[tuple[str, str]]:
+    pairs = [(node.func, value) for node in nodes.of(ast.Call) for value in node.args]
+    pairs += [(node.func, keyword.value) for node in nodes.of(ast.Call) for keyword in node.keywords]
+    pairs += [(node.targets[0], node.value) for node in nodes.of(ast.Assign)]
+    pairs += [(node.target, node.value) for node in nodes.of(ast.AnnAssign) if node.value]
+    for target, value in pairs:
+        for item in getattr(value, "elts", [value]):
+            if (text := _literal(item)) and (label := _last_name(target)):
+                yield label, text
 
 
-def _inlets(nodes: list[ast.AST]) -> Iterator[str]:
-    imported = {(node.asname or node.name) for node in nodes if isinstance(node, ast.alias)}
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.alias):
-            yield node.name
-        elif isinstance(node, ast.Attribute) and _last_name(node.value) in imported:
-            yield node.attr
+def _inlets(nodes: _Nodes) -> Iterator[str]:
+    imported = {(node.asname or node.name) for node in nodes.of(ast.alias)}
+    yield from (node.name for node in nodes.of(ast.FunctionDef))
+    yield from (node.name for node in nodes.of(ast.ClassDef))
+    yield from (node.name for node in nodes.of(ast.alias))
+    yield from (node.attr for node in nodes.of(ast.Attribute) if _last_name(node.value) in imported)
 
 
 def _body_start(module: ast.Module) -> Position | None:

@@ -23,6 +23,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._runtime.paths import NO_SUCH_FILE
 from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import Scratch, discard, writing
+from wheelfix._runtime.workers import Allowance
 from wheelfix._wheel import layout, metadata
 from wheelfix._wheel.codec import Bytes
 from wheelfix._wheel.contents import Contents, Member, content_of
@@ -37,7 +38,7 @@ from wheelfix._wheel.zipwrite import CompressedMember
 
 #: Small members are scanned in batches of about this many bytes, counting a fixed overhead for each member.
 _BATCH_BYTES, _MEMBER_OVERHEAD = 2 << 20, 4 << 10
-#: A large binary is parsed from a temporary file. Up to this total, the files are kept in case they must be patched.
+#: Up to this total, the temporary copies of binaries are kept, in case they must be searched or patched.
 _MAX_SPOOLED_BYTES = 2 << 30
 _EXTENSION_MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
 _LIBRARY_OR_PROGRAM = re.compile(r"\.so(?:\.\d+)*$|(?:^|/)(?:s?bin|libexec)/[^/]+$")
@@ -57,6 +58,7 @@ class Wheel(Contents):
         self._runtime = runtime
         self._table_bytes, self._lock = 0, threading.Lock()
         self._spooled: dict[ZipEntry, str] = {}
+        self._spool_room = Allowance(_MAX_SPOOLED_BYTES)
         self.name, self.findings = parse_name(os.path.basename(path))
         files, name_findings = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
@@ -105,13 +107,21 @@ class Wheel(Contents):
     @contextmanager
     def on_disk(self, member: Member) -> Iterator[str]:
         """Yield the path of a temporary copy of a member, which must not be modified."""
-        spooled = self._spooled.get(member.file.entry)
-        path = spooled or self.extract(member)
+        entry = member.file.entry
+        path = self._spooled.get(entry) or self.extract(member)
         try:
             yield path
         finally:
-            if not spooled:
-                discard(path)
+            self._keep_or_discard(entry, path)
+
+    def _keep_or_discard(self, entry: ZipEntry, path: str) -> None:
+        """Keep a member's temporary copy for the next stage that needs it, if there is room."""
+        with self._lock:
+            if entry not in self._spooled and self._spool_room.take(entry.size):
+                self._spooled[entry] = path
+            if self._spooled.get(entry) == path:
+                return
+        discard(path)
 
     def _bounded_entry(self, path: str, limit: int) -> ZipEntry | None:
         entry = self._entries.get(self.dist_info_path(path))
@@ -175,7 +185,7 @@ class Wheel(Contents):
         if first[:4] != MAGIC:
             self._runtime.workers.pipe(pieces, consume)
             return _NOT_ELF
-        path = self.scratch.path()
+        path, parsed = self.scratch.path(), _NOT_ELF
         try:
             with writing(path), open(path, "w+b") as spool:
 
@@ -186,12 +196,11 @@ class Wheel(Contents):
                 self._runtime.workers.pipe(pieces, consume_and_write)
                 spool.flush()
                 parsed = _parse(Image.of_descriptor, spool.fileno())
-            with self._lock:
-                if parsed[0] and sum(kept.size for kept in self._spooled) + entry.size <= _MAX_SPOOLED_BYTES:
-                    self._spooled[entry] = path
             return parsed
         finally:
-            if entry not in self._spooled:
+            if parsed[0]:
+                self._keep_or_discard(entry, path)
+            else:
                 discard(path)
 
     def _charge_tables(self, size: int) -> None:

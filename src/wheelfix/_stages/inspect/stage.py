@@ -3,21 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from wheelfix._loader.graph import Binary, DataFile, Graph
+from wheelfix._loader.graph import Graph
 from wheelfix._loader.rejections import dlopen_rejections, file_rejections
 from wheelfix._model.findings import Finding
 from wheelfix._provenance.history import History
 from wheelfix._provenance.licences import LicenceTexts
 from wheelfix._provenance.owners import PackageIndex
-from wheelfix._provenance.package import NONSHARED, NONSHARED_LIBRARY, SHIM, Package
+from wheelfix._provenance.package import Package
 from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.build_paths import find_stale_build_paths
 from wheelfix._stages.inspect.checksums import checksum_file
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.inspect.instructions import Instructions, read_instructions
 from wheelfix._stages.inspect.lookups import Lookups, find_lookups
+from wheelfix._stages.inspect.origins import Origins, find_origins
 from wheelfix._stages.inspect.providers import SharingBinary, find_sharing_binaries
-from wheelfix._wheel.contents import Contents
 from wheelfix._wheel.loading_code import LoadingCode
 from wheelfix._wheel.wheel import Wheel
 
@@ -44,23 +44,29 @@ class Inspection(NamedTuple):
 
 
 def inspect(
-    wheel: Wheel, graph: Graph, history: History, store: DigestStore, index: PackageIndex, workers: Workers
+    wheel: Wheel,
+    graph: Graph,
+    history: History,
+    origins: Origins,
+    store: DigestStore,
+    index: PackageIndex,
+    workers: Workers,
 ) -> Inspection:
-    """Hash the shipped files, find the packages that own the vendored ones, sample their code, and search the text."""
+    """Hash the rewritten files, sample the shipped ones' code, and search the text.
+
+    `origins` are those of the files as they were resolved. A rewrite may have added some libraries since.
+    """
     shipped = graph.shipped()
-    packages, hashed = workers.both(lambda: _packages(shipped, index), lambda: _digests(wheel, shipped, store, workers))
-    source_digests, digests = hashed
-    if sizes := {file.source: file.size for file in graph.data if not file.is_plugin}:
-        source_digests |= zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True)
-    packages |= _packages_of_data(graph.data, packages, index)
-    # The search for a package's licence texts starts from its first file, which is a library where it has any.
-    paths = {binary.key: binary.host_path for binary in shipped}
-    first_files = {package: paths.get(key, key) for key, package in reversed(packages.items()) if package}
+    added = find_origins([binary for binary in shipped if binary.key not in origins.digests], (), store, index, workers)
+    members = {binary.key: wheel.members[binary.place].packed.sha256.hex() for binary in shipped if binary.place}
+    source_digests = {**origins.digests, **added.digests, **members}
+    staged = store.of_all({binary.staged: binary.elf.size for binary in shipped if binary.staged})
+    packages = {**origins.packages, **added.packages}
     return Inspection(
         source_digests=source_digests,
-        digests=digests,
+        digests=source_digests | {binary.key: staged[binary.staged] for binary in shipped if binary.staged},
         packages=packages,
-        licences={package: index.licence_texts(package, path) for package, path in first_files.items()},
+        licences={**added.licences, **origins.licences},
         checksums={binary.key: path for binary in shipped if (path := checksum_file(binary, wheel))},
         instructions=read_instructions(wheel, graph, packages, history),
         lookups=find_lookups(wheel, graph),
@@ -82,34 +88,3 @@ def with_opened_libraries(graph: Graph, wheel: Wheel) -> Graph:
     code = LoadingCode(wheel)
     places = ((key, graph.binaries[key].place) for key in libraries)
     return graph._replace(opened=tuple(key for key, place in places if place and any(code.openers(place))))
-
-
-def _packages(shipped: list[Binary], index: PackageIndex) -> dict[str, Package | None]:
-    owners = index.owners(binary.host_path for binary in shipped if binary.host_path)
-    built = {b.key: NONSHARED if b.label == NONSHARED_LIBRARY else SHIM for b in shipped if b.generated}
-    return {binary.key: built.get(binary.key) or owners[binary.path] for binary in shipped if binary.path}
-
-
-def _packages_of_data(
-    data: Sequence[DataFile], known: Mapping[str, Package | None], index: PackageIndex
-) -> dict[str, Package | None]:
-    """Find each data file's package. An unowned file joins the library that opens it, if that is unpackaged too."""
-    owners = index.installed_by(file.source for file in data)
-    found: dict[str, Package | None] = {}
-    for file in data:
-        library = known.get(file.opener) if file.opener else None
-        unpackaged = library if library and not library.source else None
-        found[file.source] = owners[file.source] or known.get(file.source) or unpackaged
-    return found
-
-
-def _digests(
-    wheel: Contents, shipped: list[Binary], store: DigestStore, workers: Workers
-) -> tuple[dict[str, str], dict[str, str]]:
-    sizes = {path: binary.elf.size for binary in shipped for path in (binary.path, binary.staged) if path}
-    by_path = dict(zip(sizes, workers.map(store.sha256, list(sizes), sizes.__getitem__), strict=True))
-    sources = {
-        binary.key: wheel.members[binary.place].packed.sha256.hex() if binary.place else by_path[binary.path or ""]
-        for binary in shipped
-    }
-    return sources, sources | {binary.key: by_path[binary.staged] for binary in shipped if binary.staged}

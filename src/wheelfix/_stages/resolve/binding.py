@@ -80,6 +80,8 @@ class _SymbolBinder:
         self._shipped = graph.shipped()
         wanted = {binary.key: self._wanted(binary) for binary in self._shipped}
         self._definitions = Definitions(graph.libc, (s.name for symbols in wanted.values() for s in symbols))
+        #: The imports that are known to be defined by one of these libraries.
+        self._bound_by: dict[tuple[str, ...], set[Import]] = {}
         #: The imports that no direct dependency defines. Few files have any, and only those need a process.
         self._unresolved = {
             key: rest for key, symbols in wanted.items() if (rest := self._not_in_direct_dependencies(key, symbols))
@@ -122,17 +124,23 @@ class _SymbolBinder:
         return [symbol for symbol in symbols if symbol.library is None or symbol.library in others]
 
     def _not_in_direct_dependencies(self, key: str, symbols: list[Import]) -> list[Import]:
-        rest, edges = set(symbols), self._graph.edges[key]
+        edges = self._graph.edges[key]
+        dependencies = tuple(edge.target for edge in edges if edge.target)
+        # Modules that link the same libraries mostly take the same symbols from them.
+        bound = self._bound_by.setdefault(dependencies, set())
+        unknown = set(symbols) - bound
+        rest = set(unknown)
         by_name: defaultdict[str, list[Import]] = defaultdict(list)
-        for symbol in symbols:
+        for symbol in rest:
             by_name[symbol.name].append(symbol)
-        for elf in (self._graph.binaries[edge.target].elf for edge in edges if edge.target):
+        for elf in (self._graph.binaries[target].elf for target in dependencies):
             if not rest:
                 break
-            for name in self._definitions.of(elf).keys() & by_name.keys():
-                rest.difference_update(symbol for symbol in by_name[name] if self._definitions.defines(elf, symbol))
+            named = (symbol for name in self._definitions.of(elf).keys() & by_name.keys() for symbol in by_name[name])
+            rest.difference_update(symbol for symbol in named if self._definitions.defines(elf, symbol))
+        bound |= unknown - rest
         system = {edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
-        return self._not_in_system([symbol for symbol in symbols if symbol in rest], system)
+        return self._not_in_system([symbol for symbol in symbols if symbol in rest] if rest else [], system)
 
     def _not_in_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
         libc, arch = self._graph.libc, self._graph.arch

@@ -86,7 +86,7 @@ class Sharing:
         owner = self._distributions.owner_of(found) if found else None
         named, folders = [given for given, _ in self._provided_by], dict(self._provided_by)
         # A symlink outside the distribution may have supplied the name, and users will not have that.
-        if owner and found and name in owner.libraries:
+        if owner and found and owner.copies_of(name):
             environment = self._build_environments.get(owner.site) or owner.environment
             chains = self._required_in(environment)
             if owner.name in (*chains, *self._required, *named):
@@ -104,7 +104,7 @@ class Sharing:
                     continue
                 # An installed distribution overrides the table. In a cross build it has the name, for another CPU.
                 installed = self._installed(distribution)
-                if installed is None or name in installed.libraries:
+                if installed is None or installed.copies_of(name):
                     folder = folders.get(distribution) or row.folder
                     provider = Provider((distribution,), (folder,), self._required.get(distribution, ()))
                     return provider if distribution in named or self._is_dependable(provider, name, found) else None
@@ -173,7 +173,7 @@ class Sharing:
     def _provider_in(self, distribution: Distribution, name: str, folder: str | None = None) -> Provider | None:
         """Find the library in an installed distribution, preferring the copy in `folder`."""
         preferred = os.path.normpath(os.path.join(folder or "", name))
-        for relative in sorted(distribution.libraries.get(name, ()), key=lambda path: path != preferred):
+        for relative in sorted(distribution.copies_of(name), key=lambda path: path != preferred):
             path = os.path.join(distribution.site, relative)
             if elf := self._elf(path):
                 chain = self._required.get(distribution.name, ())
@@ -186,7 +186,7 @@ class Sharing:
         for file in files:
             elf = self._elf(os.path.join(distribution.site, file))
             for entry in elf.needed if elf and not elf.search_path else ():
-                copies = distribution.libraries.get(entry.name, ())
+                copies = distribution.copies_of(entry.name)
                 files += [path for path in copies if len(copies) == 1 and path not in files]
         return tuple(dict.fromkeys(map(os.path.dirname, files)))
 
