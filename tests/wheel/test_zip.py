@@ -18,7 +18,7 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.workers import Workers
 from wheelfix._wheel import codec, pack
 from wheelfix._wheel.zipread import DEFLATED, STORED, ZipError, ZipReader
-from wheelfix._wheel.zipwrite import CompressedMember, ZipMember, ZipTimestamp, verify_zip, write_zip
+from wheelfix._wheel.zipwrite import CompressedMember, ZipMember, ZipTimestamp, read_timestamp, verify_zip, write_zip
 
 from support.lab import contents, need, sh
 from support.zips import simple_wheel
@@ -59,7 +59,7 @@ def test_zipfile_reads_what_was_written(codecs, files, level):
             found = [(i.filename, archive.read(i), i.external_attr >> 16) for i in archive.infolist()]
     assert found == [(name, data, 0o100000 | mode) for name, (data, mode, _) in files.items()]
     for item, (data, _, _) in zip(items, files.values(), strict=True):
-        assert item.stamp.valid and item.packed.sha256 == hashlib.sha256(data).digest()
+        assert read_timestamp(*item.stamp) and item.packed.sha256 == hashlib.sha256(data).digest()
         assert item.packed.compressed_size <= len(data)
 
 

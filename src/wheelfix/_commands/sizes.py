@@ -23,7 +23,7 @@ from wheelfix._wheel import codec
 from wheelfix._wheel.contents import Member
 from wheelfix._wheel.layout import name_of
 from wheelfix._wheel.wheel import Wheel
-from wheelfix._wheel.zipread import STORED, ZipReader
+from wheelfix._wheel.zipread import STORED
 
 #: The compressed size of a byte of each kind, relative to code or data. Measured on C, C++ and Rust libraries.
 _DEBUG_WEIGHT, _COMPRESSED_DEBUG_WEIGHT, _SYMBOL_WEIGHT = 0.7, 2.6, 0.55
@@ -90,9 +90,7 @@ def break_down(
     if graph is None or manifest is None:
         return break_down_input(wheel, graph)
     return (
-        _measure_output(wheel, graph, manifest, draft.path)
-        if draft
-        else _estimate_output(wheel, graph, manifest, workers)
+        _measure_output(wheel, graph, manifest, draft) if draft else _estimate_output(wheel, graph, manifest, workers)
     )
 
 
@@ -149,11 +147,10 @@ def _estimate_output(wheel: Wheel, graph: Graph, manifest: Manifest, workers: Wo
     return Breakdown(sum(file.size + _MEMBER_OVERHEAD + 2 * len(file.name) for file in files), files, is_estimate=True)
 
 
-def _measure_output(wheel: Wheel, graph: Graph, manifest: Manifest, path: str) -> Breakdown:
-    with doing("read", path), open(path, "rb") as file:
-        reader = ZipReader(file.fileno())
-    sizes = {entry.name: entry.compressed_size for entry in reader.entries}
-    return Breakdown(reader.size, _zipped_files(wheel, graph, _by_name(manifest), sizes))
+def _measure_output(wheel: Wheel, graph: Graph, manifest: Manifest, draft: Draft) -> Breakdown:
+    with doing("read", draft.path):
+        size = os.path.getsize(draft.path)
+    return Breakdown(size, _zipped_files(wheel, graph, _by_name(manifest), draft.member_sizes))
 
 
 def _by_name(manifest: Manifest) -> dict[str, OutputFile]:

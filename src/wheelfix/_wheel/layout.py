@@ -18,7 +18,7 @@ from wheelfix._wheel import zipread
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, SCHEMES, Place
 from wheelfix._wheel.zipread import ZipEntry, ZipLimitError, ZipReader
-from wheelfix._wheel.zipwrite import ZipTimestamp
+from wheelfix._wheel.zipwrite import read_timestamp
 
 #: A name that may need to be normalised or refused.
 _IRREGULAR_NAME = re.compile(r"[\\\0-\x1f\x7f-\x9f\u2028\u2029]|//|(?:^|/)\.\.?(?:/|$)|^/|^\w:/")
@@ -49,7 +49,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[MemberFile], l
     """List the regular files, with .dist-info and .data spelt as in the file name. Names may still repeat."""
     irregular: defaultdict[Code, list[str]] = defaultdict(list)
     symlinks: dict[str, str] = {}
-    files, stamps = [], {}
+    files = []
     for entry in reader.entries:
         if len(entry.name) > limits.NAME_DEPTH:
             _check_length(entry.name)
@@ -68,9 +68,7 @@ def list_files(reader: ZipReader, wheel: WheelName) -> tuple[list[MemberFile], l
             irregular[Code.UNICODE_PATH].append(name)
         elif not entry.flags & zipread.UTF8 and not name.isascii() and entry.name.encode() == entry.raw_name:
             irregular[Code.NAME_ENCODING].append(name)
-        if (stamp := (entry.time, entry.date)) not in stamps:
-            stamps[stamp] = ZipTimestamp(*stamp).valid
-        if not stamps[stamp]:
+        if not read_timestamp(entry.time, entry.date):
             irregular[Code.BAD_DATES].append(name)
         if stat.S_ISLNK(entry.mode) and entry.size <= 4096:
             target = reader.read(entry).decode("utf-8", "replace")

@@ -5,6 +5,7 @@ import struct
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from wheelfix._runtime.scratch import fetch
@@ -32,15 +33,16 @@ class ZipTimestamp(NamedTuple):
         year, month, day, hour, minute, second = time.gmtime(min(max(epoch, _EARLIEST), _LATEST))[:6]
         return cls(hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
 
-    @property
-    def valid(self) -> bool:
-        """Whether the fields name a real date and time."""
-        year, month, day = 1980 + (self.date >> 9), self.date >> 5 & 15, self.date & 31
-        try:
-            datetime(year, month, day, self.time >> 11, self.time >> 5 & 63, 2 * (self.time & 31), tzinfo=timezone.utc)
-        except ValueError:
-            return False
-        return True
+
+@lru_cache(maxsize=1024)
+def read_timestamp(time: int, date: int) -> ZipTimestamp | None:
+    """Return a member's timestamp, or None unless its fields name a real date and time."""
+    year, month, day = 1980 + (date >> 9), date >> 5 & 15, date & 31
+    try:
+        datetime(year, month, day, time >> 11, time >> 5 & 63, 2 * (time & 31), tzinfo=timezone.utc)
+    except ValueError:
+        return None
+    return ZipTimestamp(time, date)
 
 
 class CompressedMember(NamedTuple):
@@ -118,19 +120,23 @@ def verify_zip(fd: int, items: list[ZipMember], workers: Workers) -> None:
     if [entry.name for entry in reader.entries] != [item.name for item in items]:
         raise ZipError("does not list the planned members")
 
-    def verify(members: list[tuple[ZipEntry, ZipMember]]) -> None:
-        for entry, (name, _, _, packed) in members:
-            crc = 0
-            for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):
-                crc = codec.crc32(chunk, crc)
-            found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
-            if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
-                raise ZipError(f"does not hold the planned bytes for {name}")
+    def verify(member: tuple[ZipEntry, ZipMember]) -> None:
+        entry, (name, _, _, packed) = member
+        crc = 0
+        for chunk in reader.raw(reader.data_offset(entry), entry.compressed_size):
+            crc = codec.crc32(chunk, crc)
+        found = (entry.method, entry.crc, entry.size, entry.compressed_size, crc)
+        if found != (packed.method, packed.crc, packed.size, packed.compressed_size, packed.raw_crc):
+            raise ZipError(f"does not hold the planned bytes for {name}")
 
-    # Verifying a small member mostly holds the GIL, so all of those go to one thread.
-    members = list(zip(reader.entries, items, strict=True))
-    small = [member for member in members if member[0].compressed_size < _LARGE_MEMBER]
-    workers.map(verify, [small, *([member] for member in members if member[0].compressed_size >= _LARGE_MEMBER)])
+    # Verifying a small member mostly holds the GIL, so a second thread would only slow it down.
+    large = []
+    for member in zip(reader.entries, items, strict=True):
+        if member[0].compressed_size < _LARGE_MEMBER:
+            verify(member)
+        else:
+            large.append(member)
+    workers.map(verify, large, lambda member: member[0].compressed_size)
     if reader.stale_headers or reader.stray_bytes:
         raise ZipError("has headers that disagree")
 

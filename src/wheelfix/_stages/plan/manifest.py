@@ -14,7 +14,7 @@ from wheelfix._wheel.contents import Contents, Member, content_of
 from wheelfix._wheel.metadata import SIGNATURES
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import METADATA, Place
-from wheelfix._wheel.zipwrite import ZipTimestamp
+from wheelfix._wheel.zipwrite import ZipTimestamp, read_timestamp
 
 _WHEEL = Place(METADATA, "WHEEL")
 _BYTECODE = re.compile(r"(.*/|)([^/.]+)(?:\.[^/]+)?\.py[co]")
@@ -104,8 +104,7 @@ def _source_of(place: Place) -> Place | None:
 
 
 def _timestamp(member: Member) -> ZipTimestamp:
-    stamp = ZipTimestamp(member.file.entry.time, member.file.entry.date)
-    return stamp if stamp.valid else ZipTimestamp()
+    return read_timestamp(member.file.entry.time, member.file.entry.date) or ZipTimestamp()
 
 
 def _mode(place: Place, member: Member) -> int:

@@ -23,6 +23,8 @@ class Draft:
         self.destination, self._runtime = destination, runtime
         self._folder = os.path.dirname(destination) or "."
         self.path = _temporary_name(self._folder)
+        #: The compressed size of each member, once it is written from a manifest.
+        self.member_sizes: dict[str, int] = {}
         #: The wheel's debug files, which are committed or discarded with it.
         self.debug = None if debug_dir is None else _DebugDrafts(os.fspath(debug_dir), runtime)
 

@@ -80,7 +80,8 @@ class Writer:
         record = render_record(((item.name, item.packed.sha256, item.packed.size) for item in items), name)
         items.append(ZipMember(name, 0o644, manifest.stamp, packer.pack_bytes(record)))
         items = limit_compression_ratio(items, wheel.scratch)
-        report = self._runtime.progress(wheel.path, "writing", sum(item.packed.compressed_size for item in items))
+        draft.member_sizes = {item.name: item.packed.compressed_size for item in items}
+        report = self._runtime.progress(wheel.path, "writing", sum(draft.member_sizes.values()))
 
         def advance(done: int) -> None:
             self._runtime.workers.check()
