@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+import wheelfix
+
 from support.data_libraries import wheel_of
 from support.lab import ASK, MODULE, SUFFIX, contents, dynamic, need, runpath, sh, vendored
 from support.toolchains import plat, under_qemu
@@ -318,13 +320,25 @@ def test_a_library_that_is_searched_by_version_stays_public(lab):
     lab.assert_found("public-symbols", library="libouter.so.1")
 
 
+READS_DYNAMIC = "extern long _DYNAMIC[]; int outer(void) { return _DYNAMIC[0] ? 42 : 0; }"
+
+
 def test_a_library_with_no_room_for_the_edit_stays_public(lab):
     """lld leaves no spare dynamic entry, and this library would notice if the section moved."""
     need("ld.lld")
-    source = "extern long _DYNAMIC[]; int outer(void) { return _DYNAMIC[0] ? 42 : 0; }"
-    ours = lab.library("lib/libouter.so.1", source, "-fuse-ld=lld")
+    ours = lab.library("lib/libouter.so.1", READS_DYNAMIC, "-fuse-ld=lld")
     assert lab.answer(lab.repair(wheel_of(lab, ours), "--json")) == "42"
     lab.assert_found("public-symbols", library="libouter.so.1", naming=["_DYNAMIC"])
+
+
+def test_a_library_is_private_from_the_first_spare_dynamic_entry_that_suffices(lab):
+    """Whatever the room, the repair succeeds: a shortage is seen before anything is written."""
+    is_public = []
+    for spare in range(1, 10):
+        ours = lab.library(f"lib{spare}/libouter.so.1", READS_DYNAMIC, f"-Wl,--spare-dynamic-tags={spare}")
+        result = wheelfix.repair(wheel_of(lab, ours), lab.out)
+        is_public.append(any(finding.code == "public-symbols" for finding in result.findings))
+    assert is_public[0] and not is_public[-1] and is_public == sorted(is_public, reverse=True)
 
 
 def test_two_wheels_each_open_their_own_sibling(lab):

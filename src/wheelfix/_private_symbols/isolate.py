@@ -25,7 +25,7 @@ from wheelfix._runtime.workers import Workers
 from wheelfix._stages.inspect.digests import DigestStore
 from wheelfix._stages.plan.naming import closure_hashes
 from wheelfix._stages.resolve.binding import ExternalFiles
-from wheelfix._stages.rewrite.pending import PendingFile
+from wheelfix._stages.rewrite.pending import PendingFile, plain_obstacle
 from wheelfix._wheel.wheel import Wheel
 
 
@@ -93,8 +93,8 @@ def _obstacle(wheel: Wheel, file: PendingFile) -> str | None:
     binary, elf = file.binary, file.binary.elf
     if not elf.has_sections:
         return f"{binary.label} has no section headers"
-    if elf.payload and elf.is_program:
-        return f"{binary.label} has bytes appended, whose offset it may depend on"
+    if cause := plain_obstacle(binary):
+        return f"{binary.label} {cause}"
     if elf.packed_relocations and not elf.version_needs:
         # Once such a file needs any version, glibc wants it to need GLIBC_ABI_DT_RELR too.
         return f"{binary.label} has packed relocations and no symbol versions"

@@ -40,6 +40,11 @@ class PendingFile:
     def edit(self) -> Edit:
         return self._edit._replace(needed_names=tuple(edge.name for edge in self.edges))
 
+    @property
+    def marked(self) -> Binary:
+        """The file as it is, but with the pending rewrites on its list."""
+        return self.binary._replace(rewrites=(*self.binary.rewrites, *self.rewrites))
+
     def add(self, rewrite: Rewrite, edit: Edit) -> None:
         """Add changes to the file's symbols, versions and relocations."""
         if rewrite not in self.rewrites:
@@ -64,16 +69,16 @@ class PendingFiles(dict[str, PendingFile]):
     def __missing__(self, key: str) -> PendingFile:
         return self.setdefault(key, PendingFile(self.graph.binaries[key], self.graph.edges[key]))
 
+    def linked(self) -> Graph:
+        """Return the graph with the files' new DT_NEEDED entries, and no other change."""
+        return self.graph.replaced([], {key: tuple(file.edges) for key, file in self.items()})
+
     def postponed(self) -> Graph:
         """Return the graph with each edit left to the write stage, which saves a copy of each file.
 
         Later stages see the old symbols, so this is for a last edit that changes nothing that they judge.
         """
-        marked = (
-            file.binary._replace(rewrites=(*file.binary.rewrites, *file.rewrites), table_edit=file.edit)
-            for file in self.values()
-        )
-        return self.graph.replaced(marked, {key: tuple(file.edges) for key, file in self.items()})
+        return self.linked().replaced((file.marked._replace(table_edit=file.edit) for file in self.values()), {})
 
 
 class Rewriter:
@@ -85,7 +90,7 @@ class Rewriter:
 
     def stage(self, pending: PendingFiles, wheel: Wheel, refusal: Refusal) -> tuple[Graph, list[Finding]]:
         """Return the graph with every edit applied, and the warnings. After an error, the graph is unchanged."""
-        graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
+        graph = pending.linked()
         due = [pending[b.key] for b in graph.shipped() if b.key in pending and pending[b.key].rewrites]
         results = self.runtime.workers.map(
             lambda file: self._stage(file, wheel, refusal), due, lambda f: f.binary.elf.size
@@ -98,11 +103,9 @@ class Rewriter:
 
     def predict(self, pending: PendingFiles, refusal: Refusal) -> tuple[Graph, list[Finding]]:
         """As `stage`, but nothing is written: the files get their new edges, and keep their symbols."""
-        graph = pending.graph.replaced([], {key: tuple(file.edges) for key, file in pending.items()})
-        if refusals := [refusal.of(f.binary, cause) for f in pending.values() if (cause := _obstacle(f.binary))]:
+        if refusals := [refusal.of(f.binary, cause) for f in pending.values() if (cause := plain_obstacle(f.binary))]:
             return pending.graph, refusals
-        marked = (file.binary._replace(rewrites=(*file.binary.rewrites, *file.rewrites)) for file in pending.values())
-        return graph.replaced(marked, {}), []
+        return pending.linked().replaced((file.marked for file in pending.values()), {}), []
 
     def rewrite_generated(self, file: PendingFile) -> PendingFile:
         """Apply the edit of a library that wheelfix has built, so that it can be cached. May raise ElfError."""
@@ -116,7 +119,7 @@ class Rewriter:
         # A file that is rewritten twice was stripped the first time, if it could be.
         strips = not binary.staged and any(binary.elf.strippable.at(self._strip))
         edit = file.edit._replace(strip=self._strip if strips else None)
-        if obstacle := _obstacle(binary):
+        if obstacle := plain_obstacle(binary):
             return refusal.of(binary, obstacle)
         try:
             if binary.staged:
@@ -131,14 +134,14 @@ class Rewriter:
                 )
         except ElfError as cause:
             return refusal.of(binary, str(cause))
-        rewrites, debug_file = (*binary.rewrites, *file.rewrites), binary.debug_file or patched.debug_file
-        return binary._replace(elf=elf, staged=patched.path, debug_file=debug_file, rewrites=rewrites), patched.warnings
+        debug_file = binary.debug_file or patched.debug_file
+        return file.marked._replace(elf=elf, staged=patched.path, debug_file=debug_file), patched.warnings
 
     def _write(self, source: str, binary: Binary, edit: Edit, scratch: Scratch) -> tuple[Patched, Elf]:
         return self._patcher.rewrite(source, binary.label, binary.elf, edit, scratch)
 
 
-def _obstacle(binary: Binary) -> str | None:
+def plain_obstacle(binary: Binary) -> str | None:
     """Say why a file cannot be rewritten, where that is plain without trying."""
     if binary.elf.payload and binary.elf.is_program:
         return f"has {binary.elf.payload:,} bytes appended, whose offset it may depend on"
