@@ -331,7 +331,7 @@ def test_a_library_with_no_room_for_the_edit_stays_public(lab):
     lab.assert_found("public-symbols", library="libouter.so.1", naming=["_DYNAMIC"])
 
 
-def test_a_library_is_private_from_the_first_spare_dynamic_entry_that_suffices(lab):
+def test_a_library_is_private_once_it_has_enough_spare_dynamic_entries(lab):
     """Whatever the room, the repair succeeds: a shortage is seen before anything is written."""
     is_public = []
     for spare in range(1, 10):

@@ -26,8 +26,6 @@ _VN_FILE = 4
 #: Only headers point at these tables and segments, so they can move to make room.
 _MOVABLE = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERDEF)
 _MOVABLE_SEGMENTS = (elf.PT_INTERP, elf.PT_NOTE)
-#: The tables to whose sections those of the version tables link.
-_LINKED_TO = (elf.DT_SYMTAB, elf.DT_STRTAB)
 #: patchelf may add a segment each for the SONAME, the RPATH and the DT_NEEDED names, and a header for each note.
 _PATCHELF_SEGMENTS = 3
 #: Room is made for our header and for one from a later patchelf. Before 0.19, patchelf makes no room itself where
@@ -160,22 +158,6 @@ class DynamicTables:
         self._moved[tag] = data, index
         if tag != _DYNAMIC:
             self.set(tag, 0)
-
-    def has_ample_room(self, entries: int) -> bool:
-        """Tell whether any tables can be appended, and this many dynamic entries added, with nothing in their way.
-
-        That is how GNU ld and gold leave most files: behind the program headers lie only notes and tables that may
-        move, and the dynamic section has spare entries.
-        """
-        image, dynamic = self.image, self.image.segment(elf.PT_DYNAMIC)
-        has_sections = self._names and all(self.section_at(image.tags.get(tag)) for tag in _LINKED_TO)
-        return bool(
-            dynamic
-            and has_sections
-            and fit_dynamic(image, [*self.dynamic, *[(elf.DT_NEEDED, 0)] * entries], dynamic)
-            and not any(has_custom_notes(image, section) for section in self.sections)
-            and self._spans_behind_headers() is not None
-        )
 
     def append(self) -> None:
         """Write the tables, and update the headers to match."""

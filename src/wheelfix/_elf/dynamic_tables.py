@@ -51,19 +51,8 @@ def rewrite_tables(path: str, before: Elf, edit: Edit) -> Elf:
 
 def rehearse(path: str, before: Elf, edit: Edit, scratch: Scratch) -> None:
     """Raise ElfError unless a file's layout has room for this edit, and then for an RPATH. The file is not changed."""
-    needs_rpath = before.rpath is None and before.runpath is None
     with reading(path) as file, closing(LazyCopy(file, scratch)) as copy:
-        editor = Editor(copy)
-        if not DynamicTables(editor).has_ample_room(_new_entries(editor.image, before, edit) + needs_rpath):
-            _rewrite(editor, before, edit, reserve_rpath=needs_rpath)
-
-
-def _new_entries(image: Image, before: Elf, edit: Edit) -> int:
-    """Count the dynamic entries that an edit of versions may add."""
-    tags = {elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_VERNEEDNUM}
-    tags |= {elf.DT_VERDEF, elf.DT_VERDEFNUM} if edit.define else set()
-    tags |= {elf.DT_FLAGS_1} if edit.demote else set()
-    return len(tags - image.tags.keys()) + len(edit.needed_names or ()) - len(before.needed)
+        _rewrite(Editor(copy), before, edit, reserve_rpath=before.rpath is None and before.runpath is None)
 
 
 def _rewrite(editor: Editor, before: Elf, edit: Edit, reserve_rpath: bool = False) -> None:

@@ -317,9 +317,9 @@ class Image:
             # Names may overlap, so a small table can decode to far more text than it holds.
             if (budget := budget - end + offset) < 0:
                 raise ElfLimitError(f"has names that add up to over {limits.ELF_TABLE_BYTES:,} bytes, the limit")
-            found.append(strings[offset:end])
+            found.append(strings[offset:end].decode("utf-8", "surrogateescape"))
         self._string_budget = budget
-        return b"\0".join(found).decode("utf-8", "surrogateescape").split("\0") if found else []
+        return found
 
     @property
     def decoded_bytes(self) -> int:

@@ -97,7 +97,7 @@ class VersionPlanner:
 
     def _version(self, name: str, old: str | None) -> str:
         """Return the private version of a definition or reference that had this one."""
-        if old is None and (taken := taken_by_unversioned(self._survey.definitions[name])):
+        if not old and (taken := taken_by_unversioned(self._survey.definitions[name])):
             old = taken.version
         return self._prefixed(name, old)
 

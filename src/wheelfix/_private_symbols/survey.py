@@ -32,7 +32,7 @@ class DefinedSymbol(NamedTuple):
         return not self.number & VERSYM_HIDDEN
 
 
-class DefinitionsByName(dict[str, list[DefinedSymbol]]):
+class DefinitionsByName:
     """Every definition of a name in the wheel. Most names are never asked for, so a list is made on first use."""
 
     def __init__(self, graph: Graph, names: Mapping[str, list[str]], rows: Mapping[str, list[int]]) -> None:
@@ -44,11 +44,12 @@ class DefinitionsByName(dict[str, list[DefinedSymbol]]):
         #: All the names, and those that have several definitions.
         self.names = self._positions.keys()
         self.repeated = {name for name, number in Counter(every).items() if number > 1}
+        self._found: dict[str, list[DefinedSymbol]] = {}
         for position in compress(count(), map(self.repeated.__contains__, every)):
-            self.setdefault(every[position], []).append(self._at(position))
+            self._found.setdefault(every[position], []).append(self._at(position))
 
-    def __missing__(self, name: str) -> list[DefinedSymbol]:
-        return self.setdefault(name, [self._at(self._positions[name])])
+    def __getitem__(self, name: str) -> list[DefinedSymbol]:
+        return self._found.get(name) or self._found.setdefault(name, [self._at(self._positions[name])])
 
     def _at(self, position: int) -> DefinedSymbol:
         key, row = self._keys[position], self._rows[position]

@@ -38,8 +38,10 @@ from wheelfix._wheel.zipwrite import CompressedMember
 
 #: Small members are scanned in batches of about this many bytes, counting a fixed overhead for each member.
 _BATCH_BYTES, _MEMBER_OVERHEAD = 2 << 20, 4 << 10
-#: Up to this total, the temporary copies of binaries are kept, in case they must be searched or patched.
+#: A large binary is parsed from a temporary file. Up to this total, the files are kept in case they must be patched.
 _MAX_SPOOLED_BYTES = 2 << 30
+#: So are those of the smaller binaries that a stage has searched, up to this total.
+_MAX_SEARCHED_BYTES = 64 << 20
 _EXTENSION_MODULE = re.compile(r"\.(?:(?:cpython|pypy|graalpy)[\w-]*-linux-\w+|abi3t?)\.so$")
 _LIBRARY_OR_PROGRAM = re.compile(r"\.so(?:\.\d+)*$|(?:^|/)(?:s?bin|libexec)/[^/]+$")
 #: Python imports nothing under such a name: gdb's .debug/ folder, or the ._ files that macOS adds to a zip.
@@ -58,7 +60,7 @@ class Wheel(Contents):
         self._runtime = runtime
         self._table_bytes, self._lock = 0, threading.Lock()
         self._spooled: dict[ZipEntry, str] = {}
-        self._spool_room = Allowance(_MAX_SPOOLED_BYTES)
+        self._room_for_large, self._room_for_searched = Allowance(_MAX_SPOOLED_BYTES), Allowance(_MAX_SEARCHED_BYTES)
         self.name, self.findings = parse_name(os.path.basename(path))
         files, name_findings = layout.list_files(reader, self.name)
         self._entries = {file.name: file.entry for file in files}
@@ -108,20 +110,18 @@ class Wheel(Contents):
     def on_disk(self, member: Member) -> Iterator[str]:
         """Yield the path of a temporary copy of a member, which must not be modified."""
         entry = member.file.entry
-        path = self._spooled.get(entry) or self.extract(member)
+        spooled = self._spooled.get(entry)
+        path = spooled or self.extract(member)
         try:
             yield path
         finally:
-            self._keep_or_discard(entry, path)
+            if not spooled:
+                self._keep_or_discard(entry, path, self._room_for_searched)
 
-    def _keep_or_discard(self, entry: ZipEntry, path: str) -> None:
+    def _keep_or_discard(self, entry: ZipEntry, path: str, room: Allowance) -> None:
         """Keep a member's temporary copy for the next stage that needs it, if there is room."""
-        with self._lock:
-            if entry not in self._spooled and self._spool_room.take(entry.size):
-                self._spooled[entry] = path
-            if self._spooled.get(entry) == path:
-                return
-        discard(path)
+        if not (room.take(entry.size) and self._spooled.setdefault(entry, path) == path):
+            discard(path)
 
     def _bounded_entry(self, path: str, limit: int) -> ZipEntry | None:
         entry = self._entries.get(self.dist_info_path(path))
@@ -199,7 +199,7 @@ class Wheel(Contents):
             return parsed
         finally:
             if parsed[0]:
-                self._keep_or_discard(entry, path)
+                self._keep_or_discard(entry, path, self._room_for_large)
             else:
                 discard(path)
 
