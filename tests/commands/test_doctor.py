@@ -326,6 +326,19 @@ def test_a_distribution_without_modules_leads_to_its_libraries(lab, venv):
         assert examined(lab, name, "--python", venv) == {"_data/libsound.so": "failed"}
 
 
+def test_a_distribution_of_programs_leads_to_them(lab, venv):
+    tool = lab.compile("tool", "int main() {}", "-Wl,--no-as-needed", lab.library("libgone.so"))
+    wheel = lab.wheel({"tools-1.0.data/scripts/tool": tool, "tools-1.0.data/scripts/text": "#!/bin/sh"}, name="tools")
+    sh(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-index", wheel)
+    assert lab.run("doctor", "--json", "tools", "--python", venv).returncode == 1
+    lab.assert_found("missing-library", library="libgone.so", chain=[venv / "bin/tool"])
+
+
+def test_a_package_whose_module_was_built_under_another_name(lab):
+    lab.run("doctor", "--json", "pkg", env=place(lab, lab.extension("1"), f"pkg/renamed{SUFFIX}"))
+    lab.assert_found("missing-entry-point", severity="warning", naming=["PyInit_renamed"])
+
+
 def test_an_environment_that_outlived_its_python(lab, venv):
     package = venv / "lib" / PYTHON / "site-packages/sound"
     old = shutil.copy(package / f"native{SUFFIX}", package / "native.cpython-38-x86_64-linux-gnu.so")

@@ -272,3 +272,13 @@ def test_another_processor_without_an_emulator_fails(lab):
     wheel = single(lab, lab.library("liba.so", cc="s390x-linux-gnu-gcc"), "manylinux_2_36_s390x")
     assert lab.run("check", "--json", "--load", wheel, env={"PATH": lab.folder}).returncode == 1
     lab.assert_found("load-impossible", severity="error", naming=["qemu-s390x", "PATH"])
+
+
+@pytest.mark.parametrize(("minor", "helps"), [(5, True), (28, True), (35, False)])
+def test_oldest_is_suggested_only_where_it_comes_nearer_to_the_tag(lab, minor, helps):
+    """Between 2.34 and 2.39, conda-forge has no glibc."""
+    if not 35 < int(os.confstr("CS_GNU_LIBC_VERSION").split(".")[1]) <= 39:
+        pytest.skip("this machine's glibc is not between those two")
+    result = loaded(single(lab, lab.library("liba.so"), f"manylinux_2_{minor}_x86_64"))
+    (note,) = (finding for finding in result.findings if finding.code == "loaded-by")
+    assert ("--oldest" in note.remedy) == helps

@@ -188,6 +188,11 @@ def test_iconv_users_certificates_and_the_shell_work(lab, wheel):
     assert lab.run("test", wheel, *python(code)).returncode == 0, lab.said
 
 
+def test_ctypes_finds_a_system_library_by_its_short_name(lab, wheel):
+    code = "from ctypes.util import find_library as f; print(f('m'), f('absent'))"
+    assert lab.report("test", wheel, *python(code))["log"] == "libm.so.6 None\n"
+
+
 def test_a_python_whose_venv_has_setuptools_has_it_here(lab):
     wheel = lab.wheel({"pkg.py": "import setuptools"}, tag="cp310-cp310-manylinux_2_17_x86_64")
     assert lab.run("test", wheel).returncode == 0, lab.said

@@ -95,6 +95,14 @@ def test_a_verdict_of_show_or_check_is_a_result(lab):
         assert not result.ok and "libgone.so" in {finding.library for finding in result.findings}
 
 
+@pytest.mark.parametrize(
+    ("call", "keyword"), [(wheelfix.repair, {"pypi": True}), (wheelfix.check, {"test_command": "false"})]
+)
+def test_a_request_for_another_commands_proof_is_not_passed_over(lab, call, keyword):
+    with pytest.raises(wheelfix.UsageError, match=next(iter(keyword))):
+        call(lab.wheel(lab.extension("1")), **keyword)
+
+
 def test_keywords_beat_options_and_no_setting_is_read(lab, monkeypatch):
     wheel = lab.wheel(lab.chain())
     monkeypatch.chdir(lab.folder)

@@ -141,6 +141,12 @@ FILESYSTEM = """#include <filesystem>
         std::error_code error;
         int total = fs::exists(folder / "missing") + !fs::is_directory(folder, error) + fs::is_empty(folder);
         total += fs::canonical("/dev/.") != "/dev" || fs::canonical(folder / "sub").filename() != "sub";
+        total += !fs::equivalent(folder / "table", folder / "sub/../table");
+        total += fs::hard_link_count(folder / "table") < 1;
+        const fs::path mine = folder.parent_path().parent_path().string() + "-copies";
+        fs::copy(folder, mine, fs::copy_options::recursive);
+        total += !fs::copy_file(folder / "table", mine / "again", error) + !fs::exists(mine / "sub/deep");
+        total += fs::remove_all(mine) != 5;
         total += fs::last_write_time(folder) > fs::file_time_type::clock::now();
         for (auto &entry : fs::directory_iterator(folder))
             total += 10 * (entry.path().parent_path().filename() == "outer");
@@ -157,6 +163,22 @@ def test_std_filesystem_needs_no_copy_of_libstdcxx(lab, flags):
     repaired = lab.repair(wheel_of(lab, library))
     assert not any("libstdc++" in name for name in contents(repaired))
     assert lab.answer(repaired) == "42"
+
+
+def test_an_empty_folder_in_shipped_data_is_there_and_empty(lab):
+    folder = write(lab.build / "share/outer", {"table": "42"})
+    (folder / "extras/plugins").mkdir(parents=True)
+    source = f"""#include <dirent.h>
+        #include <stdio.h>
+        static int entries(const char *name) {{
+            char path[4096]; int count = 0;
+            sprintf(path, "%s/%s", "{folder}", name);
+            DIR *listing = opendir(path);
+            while (listing && readdir(listing)) count++;
+            return count;
+        }}
+        int outer(void) {{ return 100 * !!entries("extras") + 10 * entries("extras/plugins") + entries("absent"); }}"""
+    assert lab.answer(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source)))) == "120"
 
 
 def glib_reader(lab, body):

@@ -176,7 +176,8 @@ class Code(str, Enum):
     DEFERS_TO_SYSTEM = "defers-to-system", "N", "The user's own library is used where there is one, else the copy"
     PUBLIC_SYMBOLS = "public-symbols", "N", "A vendored library's symbols stay public, so a namesake can replace them"
     OPENED_BY_NAME = "opened-by-name", "N,W", (
-        "Code opens a vendored library by its old name, and gets the same copy. A warning where it cannot be parsed"
+        "Code opens a vendored library by its old name, and gets the same copy. A warning where the call cannot be "
+        "edited"
     )
     BUILD_PATH_IN_TEXT = "build-path-in-text", "W", "A CMake or pkg-config file holds a vendored library's build path"
 
@@ -319,7 +320,9 @@ class Code(str, Enum):
     )
     NOT_A_BINARY = "not-a-binary", "E", "The operand is no library or program"
     MODULE_NOT_FOUND = "module-not-found", "E", "The operand is neither file nor module"
-    MISSING_ENTRY_POINT = "missing-entry-point", "E", "A module has no matching `PyInit_` function"
+    MISSING_ENTRY_POINT = "missing-entry-point", "E,W", (
+        "A module has no matching `PyInit_` function. In a wheel, a warning about one that has another module's"
+    )
     UNPROVEN_LIBRARY = "unproven-library", "W", (
         "A search path leads to a folder that a requirement of that name presumably fills"
     )

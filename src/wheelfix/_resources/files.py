@@ -25,6 +25,10 @@ class HostFile(NamedTuple):
         return bool(self.status.st_mode & stat.S_IXUSR)
 
 
+class EmptyFolder(SkippedPath):
+    """A wheel cannot hold one, so the redirector stands in for it."""
+
+
 class TooLargeError(Exception):
     """A folder is past a limit. The message completes "PATH is ..."."""
 
@@ -67,6 +71,8 @@ def walk(host: Host, top: str, why_skipped: _WhySkipped) -> Iterator[HostFile | 
         else:
             with os.scandir(host.root + resolved) as listing:
                 children = sorted((child.name, child.is_symlink()) for child in listing)
+            if parents and not children:
+                yield EmptyFolder(path, "an empty folder")
             entries += len(children)
             if entries > limits.DATA_ENTRIES:
                 raise TooLargeError(f"a folder of more than {limits.DATA_ENTRIES:,} entries")

@@ -15,7 +15,7 @@ from wheelfix._model.findings import error
 from wheelfix._model.text import size_text
 from wheelfix._provenance.privacy import PrivatePath, SkippedPath, is_under
 from wheelfix._provenance.secrets import SEARCHED_BYTES, private_by_content, secret_by_content, secret_by_name
-from wheelfix._resources.files import HostFile, TooLargeError, resolved_path, walk
+from wheelfix._resources.files import EmptyFolder, HostFile, TooLargeError, resolved_path, walk
 from wheelfix._resources.finder import Finder
 from wheelfix._resources.locations import Location
 from wheelfix._resources.records import Resource, Shipment, ShipmentFile, is_excluded
@@ -52,7 +52,8 @@ class Gatherer:
                 self.passed_over.append(PrivatePath(found.path, reason))
             else:
                 files.append(file)
-        return Shipment(resource.path, resource.resolved, tuple(files), resource.opener) if files else None
+        empty = _empty_folders(entries, resource.path)
+        return Shipment(resource.path, resource.resolved, tuple(files), resource.opener, empty) if files else None
 
     def named(self, path: str, opener: Binary | None) -> Shipment:
         """Gather a path that the user named, without a folder's secrets and its symlinks to private files."""
@@ -102,7 +103,7 @@ class Gatherer:
                 raise _refusal(path, reason, "name each file that is meant for everyone in --include-data")
             reason = next((entry.reason for entry in self.passed_over if entry.path == path), "without a file to ship")
             raise _refusal(path, reason, "drop it from --include-data")
-        return Shipment(path, top, tuple(files), opener)
+        return Shipment(path, top, tuple(files), opener, _empty_folders(entries, path))
 
     def _read_starts(
         self, entries: Iterable[HostFile | SkippedPath], top: str
@@ -110,7 +111,7 @@ class Gatherer:
         """Yield each file that may ship, with the start of its content."""
         for entry in entries:
             if isinstance(entry, SkippedPath):
-                self.passed_over.append(entry)
+                self.passed_over += [] if isinstance(entry, EmptyFolder) else [entry]
                 continue
             if entry.path not in self._named and _FIPS_MODULE.fullmatch(posixpath.basename(entry.resolved)):
                 self.passed_over.append(SkippedPath(entry.path, "a FIPS module, which is certified only where it is"))
@@ -172,6 +173,10 @@ def lay_out(
         routes.pop(f"./{place}", None)
         laid_out.append(shipment._replace(place=place, routes=routes))
     return laid_out
+
+
+def _empty_folders(entries: Iterable[HostFile | SkippedPath], top: str) -> tuple[str, ...]:
+    return tuple(entry.path[len(top) :] for entry in entries if isinstance(entry, EmptyFolder))
 
 
 def _why_secret(found: HostFile, file: ShipmentFile, start: bytes, top: str) -> str | None:

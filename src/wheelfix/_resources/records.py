@@ -62,6 +62,8 @@ class Shipment(NamedTuple):
     files: tuple[ShipmentFile, ...]
     #: The binary that is known to open it.
     opener: Binary | None
+    #: The suffixes of the empty folders in it.
+    empty_folders: tuple[str, ...] = ()
     #: Its path in the wheel, relative to the folder of vendored libraries.
     place: str = ""
     #: Maps each redirected path to the suffix of `place` at which its copy is. A path that starts with a dot

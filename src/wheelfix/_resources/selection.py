@@ -340,14 +340,16 @@ class Selection:
         """Merge a shipment with those inside or around it. A file stays even if the outermost one skipped it."""
         if outer := next((other for other in self._shipments if is_under(shipment.resolved, other.resolved)), None):
             self._shipments[self._shipments.index(outer)], shipment = shipment, outer
-        files = {file.suffix: file for file in shipment.files}
+        files, empty = {file.suffix: file for file in shipment.files}, set(shipment.empty_folders)
         for inner in [other for other in self._shipments if is_under(other.resolved, shipment.resolved)]:
             self._shipments.remove(inner)
             starts = {inner.resolved[len(shipment.resolved) :]}
             # A symlink that the user named is shipped under its own name too.
             starts |= {inner.path[len(shipment.path) :]} if is_under(inner.path, shipment.path) else set()
             files |= {at + file.suffix: file._replace(suffix=at + file.suffix) for at in starts for file in inner.files}
-        self._shipments.append(shipment._replace(files=tuple(files[suffix] for suffix in sorted(files))))
+            empty |= {at + folder for at in starts for folder in inner.empty_folders}
+        merged = tuple(files[suffix] for suffix in sorted(files))
+        self._shipments.append(shipment._replace(files=merged, empty_folders=tuple(sorted(empty))))
 
     def _resolve_plugin(self, file: ShipmentFile, path: str, opener: Binary) -> str | None:
         """Resolve the dependencies of a plugin or helper program. Return a reason if it must be skipped."""

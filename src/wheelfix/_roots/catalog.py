@@ -36,12 +36,17 @@ class Layer(NamedTuple):
     contents: LayerContents
 
 
+def has_sysroots(tag: Tag) -> bool:
+    """Tell whether conda-forge has any sysroot for a tag's C library and processor."""
+    return tag.libc is GLIBC and tag.arch in _ARCHES
+
+
 def glibc_for(tag: Tag) -> int:
     """Return the Y of the oldest available glibc 2.Y that satisfies the tag, or fail if there is none."""
     remedy = OWN_SYSROOT_REMEDY
     if tag.libc is None:
         message, remedy = f"the tag {tag} claims no system", f"repair the wheel, or {OWN_SYSROOT_REMEDY}"
-    elif tag.libc is not GLIBC or tag.arch not in _ARCHES:
+    elif not has_sysroots(tag):
         message = f"conda-forge has no sysroot with {tag.libc} for {tag.arch}, which {tag} needs"
     elif tag.minor > GLIBC_MINORS[-1]:
         message = f"conda-forge has no glibc newer than 2.{GLIBC_MINORS[-1]}, and {tag} needs one"

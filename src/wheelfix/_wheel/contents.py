@@ -13,6 +13,8 @@ from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.zipwrite import CompressedMember
 
+_INIT_PREFIXES = ("PyInit_", "PyModExport_")
+
 
 class Member(NamedTuple):
     """One file of a wheel: its entry in the zip, its hashes, and the parsed ELF data if it is a binary."""
@@ -64,3 +66,12 @@ def is_extension(place: Place, elf: Elf) -> bool:
     stem = module_name(place)
     init_functions = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
     return place.in_site_packages and place.path.endswith(".so") and any(map(elf.symbols.defines, init_functions))
+
+
+def built_as(stem: str, elf: Elf) -> str | None:
+    """Name the module that a file was built as, if it has that one's init function and none for `stem`."""
+    # The init function of a non-ASCII module has a Punycode name.
+    if not stem.isascii() or any(elf.symbols.defines(start + stem) for start in _INIT_PREFIXES):
+        return None
+    names = (symbol.name for symbol in elf.symbols.exports())
+    return min((name.partition("_")[2] for name in names if name.startswith(_INIT_PREFIXES)), default=None)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from wheelfix._wheel.library_calls import LOADING_NAMES
 from wheelfix._wheel.places import Place
-from wheelfix._wheel.python_source import LOADING_NAMES
 from wheelfix._wheel.wheel import Wheel
 
 _LOADS_LIBRARY = re.compile("|".join([*LOADING_NAMES, "RTLD_GLOBAL"]).encode())

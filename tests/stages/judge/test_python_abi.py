@@ -154,3 +154,19 @@ def test_a_compiled_module_with_a_symbol_newer_than_its_tag_is_refused_and_fails
     lab.refuse_with("abi3-too-new", wheel, symbols=["PyType_GetName"], version="3.11", hint=["cp311"])
     assert lab.codes("check", wheel) == {"abi3-too-new"}
     assert lab.codes("check", lab.wheel(files, tag="cp311-abi3-manylinux_2_17_x86_64")) == set()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "defines", "is_misnamed"),
+    [
+        (f".cpython-311-{GNU}", ["PyInit_other"], True),
+        (".abi3", ["PyInit_other"], True),
+        (".abi3", ["PyInit_other", "PyInit_m"], False),
+        # setuptools gives a library for ctypes a module's suffix, and a plain .so may be anything.
+        (".abi3", ["function"], False),
+        ("", ["PyInit_other"], False),
+    ],
+)
+def test_a_module_that_was_built_under_another_name_is_warned_of(suffix, defines, is_misnamed):
+    _, findings = judged("cp311-cp311", module(suffix, defines=defines))
+    assert [(one.code, one.severity) for one in findings] == [("missing-entry-point", "warning")] * is_misnamed

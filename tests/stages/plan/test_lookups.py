@@ -15,6 +15,7 @@ OPENERS = {
     "keyword": "import ctypes\nlib = ctypes.CDLL(mode=0, name='libjit.so.11')",
     "load_library": "from ctypes import *\nlib = cdll.LoadLibrary('libjit.so')",
     "indexed": "import ctypes\nlib = ctypes.cdll['libjit.so.11']",
+    "indexed_by_format": "import ctypes\nlib = ctypes.cdll[f'libjit.so.{11}']",
     "renamed": "from ctypes import CDLL as Open\nload = Open if Open else None\nlib = load('libjit.so.11')",
     "path": "import ctypes\nlib = ctypes.CDLL('{build}/libjit.so.11')",
     "found": "import ctypes.util\nlib = ctypes.CDLL(ctypes.util.find_library('jit'))",
@@ -31,6 +32,15 @@ OPENERS = {
     "latin": "# coding: latin-1\r\nimport ctypes\r\né, lib = 'é\\d', ctypes.CDLL('libjit.so.11')\r\n"
     "assert é[0] == '\\xe9'",
     "subclass": "import ctypes\nctypes.CDLL = type('Frozen', (ctypes.CDLL,), {})\nlib = ctypes.CDLL('libjit.so.11')",
+    "annotated": "import ctypes\nOpen: type = ctypes.CDLL\nlib = Open('libjit.so.11')",
+    "derived": "import ctypes\nclass Jit(ctypes.CDLL): pass\nlib = Jit('libjit.so.11')\nassert isinstance(lib, Jit)",
+    "constructed": "import ctypes\nclass Jit(ctypes.CDLL):\n"
+    "    def __init__(self, stem): super().__init__(f'lib{stem}.so.11')\nlib = Jit('jit')",
+    "by_base": "from ctypes import CDLL\nclass Jit(CDLL):\n"
+    "    def __init__(self): CDLL.__init__(self, 'libjit.so.11')\nlib = Jit()",
+    "partial": "import ctypes, functools\nlib = functools.partial(ctypes.CDLL, use_errno=True)('libjit.so.11')",
+    "attribute": "import ctypes\nlib = getattr(ctypes.cdll, 'libjit.so.11')",
+    "mapped": "import ctypes.util\nlib = ctypes.CDLL(next(filter(None, map(ctypes.util.find_library, ['jit']))))",
     "namesake": "from . import loader\nlib = loader.dlopen('jit')",
 }
 UNTOUCHED = {
@@ -98,6 +108,16 @@ def test_other_packages_and_other_names_are_left_alone(repaired):
 def test_a_second_repair_edits_nothing(repaired):
     lab, wheel = repaired
     assert contents(lab.repair(wheel)) == contents(wheel)
+
+
+def test_a_call_that_cannot_be_found_is_warned_of_and_the_hint_works(lab):
+    hidden = "import ctypes\nfrom . import native\ndef load(how=ctypes.CDLL): return how('libjit.so.11')"
+    typed = "import ctypes\nNAME = 'libjit.so.11'\ndef f(x: ctypes.CDLL): return isinstance(x, (ctypes.CDLL, str))"
+    wheel = wheel_with(lab, {"pkg/hidden.py": hidden, "pkg/typed.py": typed})
+    lab.repair(wheel, "--json")
+    assert [finding["file"] for finding in lab.found("opened-by-name", severity="warning")] == ["pkg/hidden.py"]
+    kept = lab.repair(wheel, "--keep-name", "libjit.so.11", "--fail-on", "warning", "--ignore", "no-licence")
+    assert lab.answer(kept, code="from pkg import hidden; print(hidden.load().count())") == "1"
 
 
 def test_a_name_in_a_comment_or_a_docstring_costs_nothing(lab):

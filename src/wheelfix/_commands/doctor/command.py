@@ -13,6 +13,7 @@ from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, run
 from wheelfix._commands.doctor.modules import (
     has_init_function,
     is_environment,
+    module_stem,
     modules_of_environment,
     modules_of_name,
     owners_of,
@@ -31,11 +32,12 @@ from wheelfix._loader.process import Process, lookup_scope
 from wheelfix._loader.search import Search
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError
-from wheelfix._model.findings import Finding, error, has_errors
+from wheelfix._model.findings import Finding, error, has_errors, warning
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL, is_for_android, libc_of
 from wheelfix._provenance.environment import Environment, interpreter
 from wheelfix._runtime.paths import is_file, real_path
+from wheelfix._wheel.contents import built_as
 from wheelfix._wheel.metadata import values
 from wheelfix._wheel.requirements import parse_requirement
 
@@ -130,6 +132,8 @@ class _LibraryExaminer:
             elf = read_binary(path, path)
         except RefusedError as refusal:
             return Report(input=given, path=path, status="failed", python=python.name, findings=refusal.findings)
+        if elf.is_program and not must_import:
+            return replace(_diagnose_program(path, elf, python.environ), input=given)
         process, program = start_python(python, self._host)
         resident = {file.real for file in process.files}
         file = process.open(path, real_path(path), elf, os.path.dirname(path), program)
@@ -148,10 +152,13 @@ class _LibraryExaminer:
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
-        if must_import and not has_init_function(path, elf):
-            message = f"{path} has no function PyInit_{given.rpartition('.')[2]}, so it cannot be imported"
+        stem = module_stem(path)
+        if not has_init_function(path, elf) if must_import else tagged_suffix(path) and built_as(stem, elf):
+            message = f"{path} has no function PyInit_{stem}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
-            findings.append(error(Code.MISSING_ENTRY_POINT, message, file=path, remedy=remedy))
+            # Code may load a file that was not asked for as a module under its true name.
+            grade = error if must_import else warning
+            findings.append(grade(Code.MISSING_ENTRY_POINT, message, file=path, remedy=remedy))
         return report(given, process, file, findings, python.name)
 
     def _platform_mismatches(self, path: str, elf: Elf, process: Process) -> Iterator[Finding]:

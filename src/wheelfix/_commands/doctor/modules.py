@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -40,7 +41,7 @@ def modules_of_environment(python: Python) -> list[str]:
 
 
 def modules_of_name(name: str, python: Python) -> list[str]:
-    """List the extension modules of a module, a package or a distribution or, if it has none, its libraries.
+    """List the extension modules of a module, a package or a distribution or, if it has none, its other binaries.
 
     `python` has been asked for that module.
     """
@@ -62,9 +63,9 @@ def modules_of_name(name: str, python: Python) -> list[str]:
         if foreign := sorted(set(filter(tagged_suffix, map(os.path.basename, files)))):
             raise RefusedError(wrong_python(foreign, python))
         owners = [distribution] if distribution else owners_of(python.origin, installed) if python.origin else []
-        paths = [path for owner in owners for path in _own_libraries(owner)]
+        paths = [path for owner in owners for path in _own_libraries(owner) or _programs(owner)]
     if not paths:
-        what = "is built into the interpreter" if python.origin == "built-in" else "has no extension module or library"
+        what = "is built into the interpreter" if python.origin == "built-in" else "has no compiled file"
         raise usage(f"{name} {what}, so there is no binary to examine", "name the module or file that fails")
     return list(dict.fromkeys(os.path.join(os.getcwd(), path) for path in paths))
 
@@ -77,10 +78,15 @@ def owners_of(path: str, installed: Environment) -> list[Distribution]:
     return [one for one in installed.all() if PurePosixPath(os.path.relpath(real, one.site)) in one.files]
 
 
+def module_stem(path: str) -> str:
+    """Return the last part of the name that a file would be imported by."""
+    folder, name = os.path.split(path)
+    return os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
+
+
 def has_init_function(path: str, elf: Elf) -> bool:
     """Tell whether a file defines the function through which Python imports a module of its name."""
-    folder, name = os.path.split(path)
-    stem = os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
+    stem = module_stem(path)
     # The init function of a non-ASCII module has a Punycode name.
     return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in ("PyInit_", "PyModExport_"))
 
@@ -123,6 +129,15 @@ def _binaries(distribution: Distribution) -> list[str]:
 def _own_libraries(distribution: Distribution) -> list[str]:
     """List the libraries that ctypes or cffi may open. A vendored one is examined with the file that needs it."""
     return [path for path in _binaries(distribution) if not os.path.dirname(path).endswith(".libs")]
+
+
+def _programs(distribution: Distribution) -> list[str]:
+    """List the compiled programs, in the environment's bin folder or in a package."""
+    programs = []
+    for path in (os.path.normpath(os.path.join(distribution.site, file)) for file in distribution.files):
+        with suppress(RefusedError):
+            programs += [path] if os.access(path, os.X_OK) and read_binary(path, path).is_program else []
+    return programs
 
 
 def _is_module(path: str, python: Python) -> bool:

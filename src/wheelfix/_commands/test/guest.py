@@ -15,6 +15,14 @@ from wheelfix._runtime.runtime import Runtime
 from wheelfix._runtime.scratch import writing
 
 _VENV = "/venv"
+#: ctypes.util.find_library and cffi look a library up in the output of `/sbin/ldconfig -p`.
+_LDCONFIG = """#!/bin/sh
+for path in {lent}/lib*.so* /lib64/lib*.so*; do
+    [ -e "$path" ] && printf '\\t%s (libc6,{flag}) => %s\\n' "${{path##*/}}" "$path"
+done
+exit 0
+"""
+_LDCONFIG_FLAGS = {"x86_64": "x86-64", "aarch64": "AArch64", "ppc64le": "64bit"}
 
 
 class Guest:
@@ -43,6 +51,7 @@ class Guest:
             "PYTHONUNBUFFERED": "1",
             # pytest keeps its cache there, and not in the project, where it would warn that it cannot write.
             "TOX_ENV_DIR": "/tmp",
+            "COVERAGE_FILE": "/tmp/.coverage",
             # pytest finds a package's own tests in the project, and would object to getting the wheel's copies.
             "PY_IGNORE_IMPORTMISMATCH": "1",
         }
@@ -75,6 +84,15 @@ class Guest:
             self.isolation.allow_writing(folder)
 
 
+def _add_ldconfig(rootfs: Path, arch: str) -> None:
+    """Give a sysroot from conda-forge, which has no ld.so.cache, an ldconfig that lists its libraries."""
+    program = rootfs / "sbin/ldconfig"
+    program.parent.mkdir()
+    program.write_text(_LDCONFIG.format(lent=LIBRARIES, flag=_LDCONFIG_FLAGS[arch]))
+    for path in (program.parent, program):
+        path.chmod(0o755)
+
+
 @contextmanager
 def start_guest(
     sysroot: Sysroot,
@@ -92,6 +110,8 @@ def start_guest(
             for name, mode in (("tmp", 0o1777), (CALLS[1:], 0o1777), (LIBRARIES[1:], 0o755)):
                 (rootfs / name).mkdir(parents=True)
                 (rootfs / name).chmod(mode)
+            if sysroot.conda_glibc and not any(f"{path}/".startswith("/sbin/") for path in sysroot.mounts):
+                _add_ldconfig(rootfs, sysroot.arch)
             isolation.mount(rootfs, sysroot.mounts | extras)
         for device in devices:
             isolation.lend_device(rootfs, device)

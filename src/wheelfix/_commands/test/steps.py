@@ -177,7 +177,7 @@ def _limitations(wheel: Wheel, guest: Guest, claim: Tag | None, system: Tag, old
     if claim and claim.libc and claim.minor < system.minor:
         claimed, tested = sysroot.libc.release(claim.minor), sysroot.libc.release(system.minor)
         message = f"the tag claims {claimed}, and the sysroot has {tested}"
-        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the oldest available" if sysroot.conda_glibc else message)
+        yield note(Code.NEWER_THAN_CLAIMED, f"{message}, the nearest available" if sysroot.conda_glibc else message)
     if sysroot.abi != oldest_abi:
         message = f"the wheel claims {python_name(oldest_abi)}, and the sysroot has {python_name(sysroot.abi)}"
         yield note(Code.NEWER_THAN_CLAIMED, message, remedy="set requires-python to the oldest Python that it supports")

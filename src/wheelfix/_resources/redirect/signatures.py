@@ -116,16 +116,21 @@ _FILESYSTEM_RESULTS = {
     "symlink_status": "file_status",
     "file_size": "file_size",
     "last_write_time": "file_time",
+    "hard_link_count": "file_size",
     "is_empty": "long",
     "canonical": "file_path",
 }
 _DIRECTORY_ITERATOR = re.compile(r"_ZNSt10filesystem7__cxx11\d+(recursive_)?directory_iteratorC[12]ERKNS0_4pathE\w+")
+#: These take a second path. Only `equivalent` does not write to it.
+_OF_TWO_PATHS = re.compile(r"_ZNSt10filesystem\d+(?P<name>copy|copy_file|equivalent)ERKNS_7__cxx114pathES3_\w*")
 #: Functions that open a path for their caller, and have no wrapper. Those of std::filesystem take the strings of the
 #: ABI before C++11.
 _UNFOLLOWED = {
     "libglib-2.0.": re.compile(r"g_(io_channel_new|\w+_from)_file"),
     "libltdl.": re.compile(r"lt_dl(openext|foreachfile)"),
-    "libstdc++.": re.compile(r"_ZNSt10filesystem\d+\w*(status|file_size|canonical|iteratorC[12])ERKNS_4pathE\w*"),
+    "libstdc++.": re.compile(
+        r"_ZNSt10filesystem\d+\w*(status|file_size|canonical|copy|copy_file|equivalent|iteratorC[12])ERKNS_4pathE\w*"
+    ),
 }
 
 
@@ -156,4 +161,6 @@ def _cxx_signature(name: str) -> Signature | None:
         return Signature("cxx", "call_with_path" if match["path"] == "PKc" else "call_with_string", position, writes)
     if (match := _FILESYSTEM.fullmatch(name)) and match["name"] in _FILESYSTEM_RESULTS:
         return Signature("cxx", "", 0, _FILESYSTEM_RESULTS[match["name"]], "WRAP_FILESYSTEM")
-    return Signature("cxx", "call_directory_iterator", 1, "0") if _DIRECTORY_ITERATOR.fullmatch(name) else None
+    if match := _OF_TWO_PATHS.fullmatch(name):
+        return Signature("cxx", "call_with_path_objects", 0, "2" if match["name"] == "equivalent" else "1")
+    return Signature("cxx", "call_with_path_objects", 1, "1") if _DIRECTORY_ITERATOR.fullmatch(name) else None

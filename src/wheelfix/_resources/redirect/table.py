@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.errors import doing
-from wheelfix._resources.records import Resources
+from wheelfix._resources.records import Resources, Shipment
 from wheelfix._resources.redirect.build import TABLE_MARKER
 from wheelfix._runtime.scratch import Scratch
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.stage import OutputLayout
+from wheelfix._wheel.layout import folders_of
 
 #: A vendored library's name gets a hash, and "lib" where it has no stem.
 _ROOM_FOR_HASH = "#" * 16
@@ -31,7 +32,8 @@ def digest_with_data(inspection: Inspection, graph: Graph, data: Resources) -> I
         for shipment in data.shipments
     ]
     users, names = sorted(data.certificates.items()), sorted(data.opened_by_name)
-    covered = ascii([digests[graph.data_reader], shipments, libraries, users, names])
+    empty = [shipment.place + folder for shipment in data.shipments for folder in shipment.empty_folders]
+    covered = ascii([digests[graph.data_reader], shipments, libraries, users, names, *empty])
     return inspection._replace(digests={**digests, graph.data_reader: hashlib.sha256(covered.encode()).hexdigest()})
 
 
@@ -85,6 +87,9 @@ def _table(graph: Graph, data: Resources, locations: Mapping[str, str]) -> bytes
     for path in sorted(data.certificates, reverse=True):
         rows += (("file", path, to) for to in data.certificates[path])
     rows += (("parent", path, to) for path, to in sorted({row for route in routes for row in _parent_rows(*route)}))
+    # A parent lists only what leads to a shipped file, so it is as good as an empty folder.
+    empty = {path for shipment in data.shipments for path in _folders_without_files(shipment)}
+    rows += (("parent", path, ".") for path in sorted(empty))
     rows += (("library", name, to) for name, to in sorted(set(_library_rows(graph, data, locations))))
     return "".join("\t".join(row) + "\n" for row in rows if "".join(row).isprintable()).encode()
 
@@ -97,6 +102,15 @@ def _parent_rows(path: str, copy: str) -> Iterator[tuple[str, str]]:
     while posixpath.basename(path := posixpath.dirname(path)) not in ("", ".", ".."):
         copy = posixpath.dirname(copy)
         yield path, copy or "."
+
+
+def _folders_without_files(shipment: Shipment) -> Iterator[str]:
+    """Yield each spelling of a shipment's empty folders, and of those that hold nothing else."""
+    folders = folders_of(f"{folder}/" for folder in shipment.empty_folders)
+    for folder in folders and folders - folders_of(file.suffix for file in shipment.files):
+        for route, suffix in {f"./{shipment.place}": "", **shipment.routes}.items():
+            if f"{folder}/".startswith(f"{suffix}/"):
+                yield route + folder[len(suffix) :]
 
 
 def _library_rows(graph: Graph, data: Resources, locations: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from wheelfix._loader.graph import Graph
 from wheelfix._platforms.pythons import compatible_pythons
 from wheelfix._stages.inspect.originals import OriginalNames
+from wheelfix._wheel.library_calls import LibraryCall, may_open_libraries
 from wheelfix._wheel.loading_code import read_sources
 from wheelfix._wheel.places import Place
-from wheelfix._wheel.python_source import LibraryCall, PythonSource, may_open_libraries, parse_source
+from wheelfix._wheel.python_source import PythonSource, parse_source
 from wheelfix._wheel.wheel import Wheel
 
 #: A library's file name, or the start of one that is completed at run time, as in f"libfoo.so.{version}".
@@ -36,6 +37,8 @@ class Lookups(NamedTuple):
     unparsed: Mapping[Place, str] = {}
     #: Whether every Python that installs the wheel is newer than the one that failed to parse them.
     needs_newer_python: bool = False
+    #: Those that have a library's file name and open libraries in a way that cannot be followed, each with its key.
+    unfollowed: Mapping[Place, str] = {}
 
 
 def find_lookups(wheel: Wheel, graph: Graph) -> Lookups:
@@ -60,7 +63,7 @@ class _LookupSearch:
         self._parse = cache(parse_source)
 
     def run(self) -> Lookups:
-        sources, unparsed = {}, {}
+        sources, unparsed, unfollowed = {}, {}, {}
         minors = [python.minor for python in compatible_pythons(self._wheel.name.interpreters, self._wheel.name.abis)]
         for place, text in self._notable_files:
             if not may_open_libraries(text):
@@ -71,10 +74,13 @@ class _LookupSearch:
             if source := self._parse(text):
                 if opening := self._opening(source):
                     sources[place] = opening
+                if source.hides_calls and (names := sorted(source.strings & self._names.by_name.keys())):
+                    unfollowed[place] = self._keys[names[0]]
             # What this Python cannot parse, it cannot run either.
             elif quoted and minors != [sys.version_info.minor]:
                 unparsed[place] = self._keys[quoted[1].decode("utf-8", "surrogateescape")]
-        return Lookups(sources, unparsed, all(minor and minor > sys.version_info.minor for minor in minors))
+        needs_newer_python = all(minor and minor > sys.version_info.minor for minor in minors)
+        return Lookups(sources, unparsed, needs_newer_python, unfollowed)
 
     def _opening(self, source: PythonSource) -> OpeningSource | None:
         libraries = {call.name: key for call in source.calls if call.name and (key := self._library(call.name))}

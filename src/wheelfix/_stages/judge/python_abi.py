@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from wheelfix._loader.graph import Graph
 from wheelfix._model.codes import Code
-from wheelfix._model.findings import Finding, error, has_errors, note
+from wheelfix._model.findings import Finding, error, has_errors, note, warning
 from wheelfix._model.text import abbreviate
 from wheelfix._platforms.pythons import STABLE_ABIS, PythonBuild, Suffix, compatible_pythons, split_suffix
 from wheelfix._provenance.history import redirected_earlier
 from wheelfix._stages.judge.stable_abi import oldest_by_symbols, stable_abi_faults
-from wheelfix._wheel.contents import Contents, is_extension
+from wheelfix._wheel.contents import Contents, built_as, is_extension, module_name
 from wheelfix._wheel.names import WheelName
 from wheelfix._wheel.places import Place
 from wheelfix._wheel.requirements import admitted_minors
@@ -50,7 +50,22 @@ def _interpreter_faults(wheel: Contents, name: WheelName, graph: Graph) -> list[
     """Find what some Python could not import, although the tags of `name` admit that Python."""
     modules, foreign = _modules(wheel, graph)
     findings = [*_for_other_pythons(modules, name), *_for_other_platforms(foreign, graph)]
-    return [*findings, *stable_abi_faults(graph, name)]
+    return [*findings, *_misnamed(wheel, modules, graph), *stable_abi_faults(graph, name)]
+
+
+def _misnamed(wheel: Contents, modules: list[_Builds], graph: Graph) -> Iterator[Finding]:
+    """Warn of each file that has a module's suffix and another module's init function.
+
+    It is no error, since code may load such a file under its true name. One that another file links is a library.
+    """
+    linked = {graph.binaries[edge.target].place for edges in graph.edges.values() for edge in edges if edge.target}
+    for suffix, place in (item for builds in modules for item in builds.items()):
+        stem = module_name(place)
+        is_module = suffix != Suffix() and stem.isidentifier() and place not in linked and not place.is_test_data
+        if is_module and (other := built_as(stem, wheel.binaries[place])):
+            message = f"{place} cannot be imported as {stem}: it was built as the module {other}"
+            remedy = f"give the module one name in its source and in the build; it needs PyInit_{stem}"
+            yield warning(Code.MISSING_ENTRY_POINT, message, file=str(place), remedy=remedy)
 
 
 def _tag(name: WheelName) -> str:

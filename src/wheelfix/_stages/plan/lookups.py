@@ -53,7 +53,8 @@ def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces, edits: So
         if keys:
             _edit(place, opening, {name: homes[key, "site"].path for name, key in keys.items()}, edits)
             labels[str(place)] = sorted({graph.binaries[key].label for key in keys.values()})
-    return [*_report_edited(labels), *_report_unparsed(graph, lookups, homes)]
+    unedited = (*_report_unparsed(graph, lookups, homes), *_report_unfollowed(graph, lookups, homes))
+    return [*_report_edited(labels), *unedited]
 
 
 def _edit(place: Place, opening: OpeningSource, copies: Mapping[str, str], edits: SourceEdits) -> None:
@@ -77,6 +78,15 @@ def _report_edited(edited: Mapping[str, list[str]]) -> Iterator[Finding]:
             library=names[0],
             details=tuple(f"{file}: {', '.join(names)}" for file, names in edited.items() if len(edited) > 1),
         )
+
+
+def _report_unfollowed(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> Iterator[Finding]:
+    for place, key in lookups.unfollowed.items():
+        if (home := homes.get((key, "site"))) and is_hashed(home.name) and not place.is_test_data:
+            name = graph.binaries[key].label
+            message = f"{place} may open {name} by its old name, in a call that wheelfix cannot find to edit"
+            remedy = f"call ctypes.CDLL directly; or pass --keep-name {name}, and import your extension before the call"
+            yield warning(Code.OPENED_BY_NAME, message, file=str(place), library=name, remedy=remedy)
 
 
 def _report_unparsed(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> Iterator[Finding]:

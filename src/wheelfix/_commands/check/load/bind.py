@@ -21,7 +21,7 @@ from wheelfix._model.options import matches
 from wheelfix._model.text import abbreviate, count
 from wheelfix._platforms.libc import GLIBC, MUSL
 from wheelfix._platforms.tags import Tag
-from wheelfix._roots.catalog import glibc_for
+from wheelfix._roots.catalog import GLIBC_MINORS, glibc_for, has_sysroots
 from wheelfix._roots.store import SysrootStore
 from wheelfix._stages.resolve.binding import entry_points
 from wheelfix._wheel.wheel import Wheel
@@ -58,7 +58,7 @@ def load_check(
     for process, transcript in zip(processes, transcripts, strict=True):
         check.review(process, transcript)
     ran = any(transcript.loaded for transcript in transcripts)
-    notes = [_loaded_by_note(system, claimed, len(starts), run.options.oldest)] if ran else []
+    notes = [_loaded_by_note(system, claimed, len(starts))] if ran else []
     return ran, [*check.findings(), *store.findings, *notes]
 
 
@@ -69,13 +69,16 @@ def _oldest_sysroot(graph: Graph, claimed: list[Tag], store: SysrootStore) -> st
     return str(store.system(graph.arch, minor).folder)
 
 
-def _loaded_by_note(system: System, claimed: list[Tag], processes: int, is_oldest: bool) -> Finding:
+def _loaded_by_note(system: System, claimed: list[Tag], processes: int) -> Finding:
     """Return the note that says which loader ran."""
     release = system.libc.release(system.minor) if system.minor else system.libc.name
     oldest = min((tag for tag in claimed if tag.libc == system.libc), key=lambda tag: tag.minor, default=None)
     remedy = None
     if oldest and system.minor and oldest.minor < system.minor:
-        ways = "only --sysroot can supply it" if is_oldest else "--oldest or --sysroot loads with it"
+        nearer = next((minor for minor in GLIBC_MINORS if oldest.minor <= minor < system.minor), None)
+        ways = "only --sysroot can supply it"
+        if nearer and has_sysroots(oldest):
+            ways = f"--oldest loads with {system.libc.release(nearer)}, and --sysroot with your own"
         remedy = f"{oldest} promises an older one; {ways}"
     message = f"{count(processes, 'file')} loaded by the {release} of {system.name}"
     return note(Code.LOADED_BY, message, file=system.loader.real, remedy=remedy)

@@ -46,17 +46,20 @@ extern void split_path(struct path_object *) __asm__("_ZNSt10filesystem7__cxx114
 extern void free_components(void *, void *) __asm__("_ZNKSt10filesystem7__cxx114path5_List13_Impl_deleterclEPNS2_5_ImplE")
     __attribute__((weak));
 
-/* A directory iterator builds its entries' paths on this one, so it needs components of its own. */
-SHARED long call_directory_iterator(function *real, long *arguments, int position, int unused)
+/* Swap `count` paths in a row. A directory iterator or a copy builds other paths on one, so each needs components of
+   its own. */
+SHARED long call_with_path_objects(function *real, long *arguments, int position, int count)
 {
+    if (!count)
+        return pass_on(real, arguments);
     const char *given = ((struct path_object *)arguments[position])->text;
     REDIRECTED(path, given);
     if (path == given)
-        return pass_on(real, arguments);
+        return call_with_path_objects(real, arguments, position + 1, count - 1);
     struct path_object swapped = {path, strlen(path), {strlen(path)}, NULL};
     split_path(&swapped);
     arguments[position] = (long)&swapped;
-    long result = pass_on(real, arguments);
-    free_components(&unused, swapped.components);
+    long result = call_with_path_objects(real, arguments, position + 1, count - 1);
+    free_components(&count, swapped.components);
     return result;
 }
