@@ -334,8 +334,9 @@ def test_a_distribution_of_programs_leads_to_them(lab, venv):
     lab.assert_found("missing-library", library="libgone.so", chain=[venv / "bin/tool"])
 
 
-def test_a_package_whose_module_was_built_under_another_name(lab):
-    lab.run("doctor", "--json", "pkg", env=place(lab, lab.extension("1"), f"pkg/renamed{SUFFIX}"))
+@pytest.mark.parametrize("suffix", [SUFFIX, ".abi3.so"])
+def test_a_package_whose_module_was_built_under_another_name(lab, suffix):
+    lab.run("doctor", "--json", "pkg", env=place(lab, lab.extension("1"), f"pkg/renamed{suffix}"))
     lab.assert_found("missing-entry-point", severity="warning", naming=["PyInit_renamed"])
 
 

@@ -193,12 +193,15 @@ def test_the_tests_requirements_do_not_supply_an_undeclared_dependency(lab):
     assert lab.report("test", declared, *options, "--test-requires", runner)["status"] == "passed"
 
 
-def test_pytest_may_find_in_the_project_the_tests_that_the_wheel_ships(lab, cached):
+def test_pytest_may_find_in_the_project_the_tests_that_the_wheel_ships_and_measure_coverage(lab, cached):
     need("bwrap")
     tests = {"pkg/tests/__init__.py": "", "pkg/tests/conftest.py": "", "pkg/tests/test_a.py": "def test_it(): pass"}
     write(lab.folder, tests | {"pkg/__init__.py": SOURCE})
     wheel = lab.wheel(tests | {"pkg/__init__.py": ""}, tag=OLD)
-    index = cached(f"pytest-{CP}", lambda folder: sh(sys.executable, "-m", "pip", "download", "-d", folder, "pytest"))
+    download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--platform=manylinux2014_x86_64"]
+    index = cached(f"pytest-cov-{CP}", lambda folder: sh(*download, "-d", folder, "pytest-cov"))
     env = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index}
-    report = lab.report("test", wheel, "--test-requires", "pytest", "--test-command", "pytest pkg", env=env)
-    assert "1 passed" in report["log"]
+    report = lab.report(
+        "test", wheel, "--test-requires", "pytest-cov", "--test-command", "pytest --cov pkg pkg", env=env
+    )
+    assert "1 passed" in report["log"] and "TOTAL" in report["log"]

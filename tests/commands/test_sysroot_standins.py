@@ -35,6 +35,13 @@ def test_imports_pass_and_a_call_fails_even_if_the_test_ignores_it(lab):
     lab.assert_found("stand-in-called", library="libcuda.so.1", symbols=["outer"], hint=["--lend libcuda.so.1"])
 
 
+def test_code_that_looks_for_a_driver_finds_a_lent_one_and_no_stand_in(lab):
+    driver = lab.library("lib/libcuda.so.1", OUTER)
+    look = ["--test-command", "python -c 'import ctypes.util as u; print(u.find_library(\"cuda\"))'"]
+    assert lab.report("test", linking(lab, driver), *look)["log"] == "None\n"
+    assert lab.report("test", linking(lab, driver), *look, "--lend", driver)["log"] == "libcuda.so.1\n"
+
+
 def test_versions_and_variables_are_defined_for_modules_libraries_and_programs(lab):
     (lab.folder / "versions").write_text("MPI_1 { world; }; MPI_2 { rank; init; } MPI_1;")
     source = "int world[128] = {1}, plain = 1; __thread int rank = 1; int init(void) { return 1; }"

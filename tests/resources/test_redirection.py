@@ -165,20 +165,21 @@ def test_std_filesystem_needs_no_copy_of_libstdcxx(lab, flags):
     assert lab.answer(repaired) == "42"
 
 
-def test_an_empty_folder_in_shipped_data_is_there_and_empty(lab):
+def test_an_empty_folder_in_shipped_data_is_a_folder_of_its_own(lab):
     folder = write(lab.build / "share/outer", {"table": "42"})
-    (folder / "extras/plugins").mkdir(parents=True)
+    (folder / "extras/cache").mkdir(parents=True)
     source = f"""#include <dirent.h>
+        #include <fcntl.h>
         #include <stdio.h>
         static int entries(const char *name) {{
-            char path[4096]; int count = 0;
+            char path[4096]; int count = 0; struct dirent *entry;
             sprintf(path, "%s/%s", "{folder}", name);
-            DIR *listing = opendir(path);
-            while (listing && readdir(listing)) count++;
-            return count;
+            DIR *listing = fdopendir(open(path, O_RDONLY));
+            while (listing && (entry = readdir(listing))) count += entry->d_name[0] != '.';
+            return listing ? count : 9;
         }}
-        int outer(void) {{ return 100 * !!entries("extras") + 10 * entries("extras/plugins") + entries("absent"); }}"""
-    assert lab.answer(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source)))) == "120"
+        int outer(void) {{ return 100 * entries("extras") + 10 * entries("extras/cache") + entries("absent"); }}"""
+    assert lab.answer(lab.repair(wheel_of(lab, lab.library("lib/libouter.so.1", source)))) == "109"
 
 
 def glib_reader(lab, body):

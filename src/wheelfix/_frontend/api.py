@@ -14,8 +14,11 @@ from wheelfix._model.options import SPECS, Options, Spec, StrPath, checked, near
 from wheelfix._model.results import CheckResult, RepairResult, ShowResult, TestResult
 
 Result = TypeVar("Result")
-#: Each asks for a proof. A command that ignored one would seem to have given it.
-_PROOFS = ("pypi", "load", "oldest", "test_command")
+#: The keywords that ask for a proof, with the functions that give it. One that ignored them would seem to have.
+_PROOFS = {
+    **dict.fromkeys(("pypi", "load", "oldest"), ("check",)),
+    **dict.fromkeys(("test", "test_command"), ("repair", "test")),
+}
 
 
 def repair(
@@ -64,8 +67,8 @@ def _call(
         raise usage(f"options must be a wheelfix.Options, not {options!r}", "or pass each option by keyword")
     for name in sorted(overrides.keys() - SPECS.keys()):
         raise usage(f"{name} is not an option", f"the nearest is {nearest(name, SPECS)}")
-    for name in (name for name in _PROOFS if overrides.get(name) and command not in SPECS[name].commands):
-        raise usage(f"{command} does not take {name}", f"call wheelfix.{SPECS[name].commands[-1]} for that")
+    for name in (name for name in _PROOFS if overrides.get(name) and command not in _PROOFS[name]):
+        raise usage(f"{command} does not take {name}", f"call wheelfix.{_PROOFS[name][-1]} for that")
     options = replace(options or Options(), **overrides)
     validate(options, {})
     if command == "repair":

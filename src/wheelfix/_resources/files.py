@@ -26,7 +26,7 @@ class HostFile(NamedTuple):
 
 
 class EmptyFolder(SkippedPath):
-    """A wheel cannot hold one, so the redirector stands in for it."""
+    """A wheel cannot hold one, so it ships with a placeholder file in it."""
 
 
 class TooLargeError(Exception):

@@ -9,6 +9,7 @@ from wheelfix._loader.graph import Binary, DataFile, Graph
 from wheelfix._model.options import matches
 
 AUTO, NONE = "auto", "none"
+_PLACEHOLDER = ".wheelfix-keep"
 
 
 class ResourceKind(Enum):
@@ -110,6 +111,10 @@ class Resources(NamedTuple):
             for shipment in self.shipments
             for file in shipment.files
         )
+
+    def placeholders(self) -> list[str]:
+        """List a file for each empty folder, under the folder of vendored libraries. Installers create no other."""
+        return [f"{s.place}{folder}/{_PLACEHOLDER}" for s in self.shipments for folder in s.empty_folders]
 
     def recorded(self, graph: Graph) -> list[str]:
         """List the --include-data values to record in the wheel, so that a second repair skips them."""

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 
 #: The functions and classes whose first argument is a library's name.
 _FUNCTIONS = ("CDLL", "PyDLL", "LoadLibrary", "dlopen", "find_library")
-#: The classes among those, and the functions that call their first argument.
-_CLASSES, _CALLERS = ("CDLL", "PyDLL"), ("map", "partial")
-#: These take a class only as a type.
-_TYPE_TESTS = ("isinstance", "issubclass", "cast", "hasattr")
+#: The classes among those.
+_CLASSES = ("CDLL", "PyDLL")
+#: These take a class as a type, or lead to calls that are found in any case.
+_TAKING_TYPES = ("isinstance", "issubclass", "cast", "hasattr", "super", "TypeVar", "NewType", "LibraryLoader")
 #: The objects that open a library when they are indexed by its name.
 _LOADERS = ("cdll", "pydll")
 #: The names through which a file loads a library, and does not only find it.
@@ -36,6 +36,8 @@ class LibraryCall(NamedTuple):
     end: Position
     #: The library's name, where it is a literal.
     name: str | None
+    #: Whether the span is the base of a class, whose constructor calls it.
+    is_base: bool = False
 
 
 class Nodes:
@@ -60,7 +62,8 @@ def may_open_libraries(source: bytes) -> bool:
 def find_calls(nodes: Nodes) -> tuple[tuple[LibraryCall, ...], bool]:
     """Return a file's calls, and whether it may have others that cannot be found."""
     functions = _function_names(nodes)
-    return (*_calls(nodes, functions), *_calls_by_name(nodes)), _hands_on(nodes, functions)
+    calls = (*_calls(nodes, functions), *_calls_by_name(nodes, functions), *_bases(nodes, functions))
+    return calls, _hands_on(nodes, functions)
 
 
 def _calls(nodes: Nodes, functions: Mapping[str | None, str]) -> Iterator[LibraryCall]:
@@ -75,28 +78,35 @@ def _calls(nodes: Nodes, functions: Mapping[str | None, str]) -> Iterator[Librar
         if function := function_of(node.func):
             if name := _name_argument(node):
                 yield from _call(function, node.func, name)
-        elif last_name(node.func) in _CALLERS and node.args and (function := function_of(node.args[0])):
+        elif _calls_its_argument(node) and (function := function_of(node.args[0])):
             yield from _call(function, node.args[0], _name_argument(node, 1) or node)
 
 
-def _calls_by_name(nodes: Nodes) -> Iterator[LibraryCall]:
-    """Find the names that are looked up in a loader, or that a subclass of CDLL passes to its base."""
+def _calls_its_argument(call: ast.Call) -> bool:
+    """Recognise map and partial. A pool's map is left alone, since it must pickle the function."""
+    name = last_name(call.func)
+    return bool(call.args) and (name == "partial" or (name == "map" and isinstance(call.func, ast.Name)))
+
+
+def _calls_by_name(nodes: Nodes, functions: Mapping[str | None, str]) -> Iterator[LibraryCall]:
+    """Find the names that are looked up in a loader, or that a subclass passes straight to CDLL.__init__."""
     loaders = set(_LOADERS) - {node.id for node in nodes.of(ast.Name) if isinstance(node.ctx, ast.Store)}
+    loaders |= {target for target, source in _copied_names(nodes) if source in _LOADERS}
     names: list[ast.expr | None] = [node.slice for node in nodes.of(ast.Subscript) if last_name(node.value) in loaders]
     for node in nodes.of(ast.Call):
-        if last_name(node.func) == "getattr" and node.args and last_name(node.args[0]) in loaders:
+        is_attribute = last_name(node.func) == "getattr" and node.args and last_name(node.args[0]) in loaders
+        owner = node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr == "__init__" else None
+        if is_attribute or (owner and functions.get(last_name(owner)) in _CLASSES):
             names.append(_name_argument(node, 1))
-    for subclass in (one for one in nodes.of(ast.ClassDef) if _base_class(one)):
-        for call in (one for one in ast.walk(subclass) if isinstance(one, ast.Call)):
-            if isinstance(call.func, ast.Attribute) and call.func.attr == "__init__":
-                base = call.func.value
-                if isinstance(base, ast.Call) and last_name(base.func) == "super":
-                    names.append(_name_argument(call))
-                elif last_name(base) in _CLASSES:
-                    names.append(_name_argument(call, 1))
     for name in filter(None, names):
         if name not in nodes.formatted and not isinstance(name, ast.Slice | ast.Tuple | ast.Starred):
             yield from _call(None, name, name)
+
+
+def _bases(nodes: Nodes, functions: Mapping[str | None, str]) -> Iterator[LibraryCall]:
+    for base in (base for node in nodes.of(ast.ClassDef) for base in node.bases):
+        if (function := functions.get(last_name(base))) in _CLASSES:
+            yield from (call._replace(is_base=True) for call in _call(function, base, base))
 
 
 def _name_argument(call: ast.Call, position: int = 0) -> ast.expr | None:
@@ -104,22 +114,19 @@ def _name_argument(call: ast.Call, position: int = 0) -> ast.expr | None:
     return next(iter(call.args[position:] or by_keyword), None)
 
 
-def _base_class(node: ast.ClassDef) -> str | None:
-    return next((name for name in map(last_name, node.bases) if name in _CLASSES), None)
-
-
 def _hands_on(nodes: Nodes, functions: Mapping[str | None, str]) -> bool:
     """Tell whether one of the functions is an argument, a default, a result, or an item of a list or a dictionary."""
-    values: list[ast.expr | None] = [node.value for node in nodes.of(ast.keyword)]
-    values += (node.value for node in nodes.of(ast.Return))
+    values: list[ast.expr | None] = [node.value for node in nodes.of(ast.Return)]
     for call in nodes.of(ast.Call):
-        if (name := last_name(call.func)) not in _TYPE_TESTS:
-            values += call.args[1:] if name in _CALLERS else call.args
+        if last_name(call.func) not in _TAKING_TYPES:
+            values += [*call.args[_calls_its_argument(call) :], *(keyword.value for keyword in call.keywords)]
     values += (value for node in nodes.of(ast.arguments) for value in (*node.defaults, *node.kw_defaults))
     values += (value for node in nodes.of(ast.Dict) for value in node.values)
     sequences = (*(node.value for node in nodes.of(ast.Assign)), *(node.iter for node in nodes.of(ast.For)))
     values += (item for sequence in sequences for item in getattr(sequence, "elts", ()))
-    return any(last_name(value) in functions for value in filter(None, values))
+    own = {node.name for node in nodes.of(ast.FunctionDef)} | {node.arg for node in nodes.of(ast.arg)}
+    names = functions.keys() - own
+    return any(last_name(value) in names for value in filter(None, values))
 
 
 def _call(function: str | None, span: ast.expr, argument: ast.expr) -> Iterator[LibraryCall]:
@@ -133,17 +140,20 @@ def _function_names(nodes: Nodes) -> dict[str | None, str]:
     """Map each name that the file has for one of the functions, by an import or an assignment, to the function's."""
     names: dict[str | None, str] = {name: name for name in _FUNCTIONS}
     names |= {alias.asname: alias.name for alias in nodes.of(ast.alias) if alias.asname and alias.name in _FUNCTIONS}
-    for subclass in nodes.of(ast.ClassDef):
-        # One with a constructor of its own may take anything.
-        if (base := _base_class(subclass)) and all(getattr(one, "name", "") != "__init__" for one in subclass.body):
-            names[subclass.name] = base
+    for target, source in _copied_names(nodes):
+        if function := names.get(source):
+            names[target] = function
+    return names
+
+
+def _copied_names(nodes: Nodes) -> Iterator[tuple[str, str]]:
+    """Yield the two names of each assignment such as `a = b.c` or `a = b if c else d`, in the file's order."""
     assignments: list[tuple[list[ast.expr], ast.expr]] = [(node.targets, node.value) for node in nodes.of(ast.Assign)]
     assignments += [([node.target], node.value) for node in nodes.of(ast.AnnAssign) if node.value]
     for targets, given in sorted(assignments, key=lambda assignment: assignment[1].lineno):
         for value in (given.body, given.orelse) if isinstance(given, ast.IfExp) else (given,):
-            if function := names.get(last_name(value)):
-                names |= dict.fromkeys(filter(None, map(last_name, targets)), function)
-    return names
+            if source := last_name(value):
+                yield from ((target, source) for target in map(last_name, targets) if target)
 
 
 def literal(node: ast.AST) -> str | None:
@@ -159,5 +169,7 @@ def literal(node: ast.AST) -> str | None:
 
 
 def last_name(node: ast.AST) -> str | None:
-    """Return a variable's name, or the last part of a dotted one."""
+    """Return a variable's name, or the last part of a dotted one, also where getattr spells it."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "getattr":
+        return literal(node.args[1]) if len(node.args) > 1 else None
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None

@@ -38,8 +38,16 @@ OPENERS = {
     "    def __init__(self, stem): super().__init__(f'lib{stem}.so.11')\nlib = Jit('jit')",
     "by_base": "from ctypes import CDLL\nclass Jit(CDLL):\n"
     "    def __init__(self): CDLL.__init__(self, 'libjit.so.11')\nlib = Jit()",
+    "forwarding": "from ctypes import CDLL as Base\nclass One(Base):\n"
+    "    def __init__(self, *a, **k): super().__init__(*a, **k)\nclass Two(One): pass\nlib = Two('libjit.so.11')",
+    "mixed_in": "import ctypes\nclass ByStem:\n"
+    "    def __init__(self, stem): super().__init__({'jit': 'libjit.so.11'}[stem])\n"
+    "class Jit(ByStem, ctypes.CDLL): pass\nlib = Jit('jit')",
+    "own_loader": "import ctypes\nlib = ctypes.LibraryLoader(ctypes.CDLL).LoadLibrary('libjit.so.11')",
     "partial": "import ctypes, functools\nlib = functools.partial(ctypes.CDLL, use_errno=True)('libjit.so.11')",
     "attribute": "import ctypes\nlib = getattr(ctypes.cdll, 'libjit.so.11')",
+    "by_getattr": "import ctypes\nlib = getattr(ctypes, 'CDLL')('libjit.so.11')",
+    "chosen_loader": "import ctypes\nloader = None if not ctypes else ctypes.cdll\nlib = loader['libjit.so.11']",
     "mapped": "import ctypes.util\nlib = ctypes.CDLL(next(filter(None, map(ctypes.util.find_library, ['jit']))))",
     "namesake": "from . import loader\nlib = loader.dlopen('jit')",
 }
@@ -118,6 +126,13 @@ def test_a_call_that_cannot_be_found_is_warned_of_and_the_hint_works(lab):
     assert [finding["file"] for finding in lab.found("opened-by-name", severity="warning")] == ["pkg/hidden.py"]
     kept = lab.repair(wheel, "--keep-name", "libjit.so.11", "--fail-on", "warning", "--ignore", "no-licence")
     assert lab.answer(kept, code="from pkg import hidden; print(hidden.load().count())") == "1"
+
+
+def test_such_a_call_is_warned_of_where_nothing_else_loads_the_library(lab):
+    library = lab.library("lib/libjit.so.11", COUNTER)
+    wheel = lab.wheel({"pkg/a.py": "import ctypes\ndef load(how=ctypes.CDLL): return how('libjit.so.11')"})
+    lab.repair(wheel, "--json", "--include", library.name, "--lib-dir", library.parent)
+    lab.assert_found("opened-by-name", severity="warning", file="pkg/a.py")
 
 
 def test_a_name_in_a_comment_or_a_docstring_costs_nothing(lab):

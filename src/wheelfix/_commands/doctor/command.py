@@ -35,6 +35,7 @@ from wheelfix._model.errors import RefusedError
 from wheelfix._model.findings import Finding, error, has_errors, warning
 from wheelfix._model.options import Options
 from wheelfix._platforms.libc import GLIBC, MUSL, is_for_android, libc_of
+from wheelfix._platforms.pythons import Suffix, split_suffix
 from wheelfix._provenance.environment import Environment, interpreter
 from wheelfix._runtime.paths import is_file, real_path
 from wheelfix._wheel.contents import built_as
@@ -153,7 +154,8 @@ class _LibraryExaminer:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
         stem = module_stem(path)
-        if not has_init_function(path, elf) if must_import else tagged_suffix(path) and built_as(stem, elf):
+        is_misnamed = (split_suffix(path) or (path, Suffix()))[1] != Suffix() and built_as(stem, elf)
+        if is_misnamed or (must_import and not has_init_function(path, elf)):
             message = f"{path} has no function PyInit_{stem}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
             # Code may load a file that was not asked for as a module under its true name.

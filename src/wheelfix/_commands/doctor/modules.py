@@ -136,7 +136,7 @@ def _programs(distribution: Distribution) -> list[str]:
     programs = []
     for path in (os.path.normpath(os.path.join(distribution.site, file)) for file in distribution.files):
         with suppress(RefusedError):
-            programs += [path] if os.access(path, os.X_OK) and read_binary(path, path).is_program else []
+            programs += [path] if read_binary(path, path).is_program else []
     return programs
 
 

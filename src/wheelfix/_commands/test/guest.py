@@ -1,6 +1,7 @@
 """The system under test: a mounted sysroot with a virtual environment, ready to run programs."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ from wheelfix._runtime.scratch import writing
 _VENV = "/venv"
 #: ctypes.util.find_library and cffi look a library up in the output of `/sbin/ldconfig -p`.
 _LDCONFIG = """#!/bin/sh
-for path in {lent}/lib*.so* /lib64/lib*.so*; do
+for path in {lent} /lib64/lib*.so*; do
     [ -e "$path" ] && printf '\\t%s (libc6,{flag}) => %s\\n' "${{path##*/}}" "$path"
 done
 exit 0
@@ -84,11 +85,13 @@ class Guest:
             self.isolation.allow_writing(folder)
 
 
-def _add_ldconfig(rootfs: Path, arch: str) -> None:
+def _add_ldconfig(rootfs: Path, sysroot: Sysroot) -> None:
     """Give a sysroot from conda-forge, which has no ld.so.cache, an ldconfig that lists its libraries."""
     program = rootfs / "sbin/ldconfig"
     program.parent.mkdir()
-    program.write_text(_LDCONFIG.format(lent=LIBRARIES, flag=_LDCONFIG_FLAGS[arch]))
+    # The stand-ins are not listed: code that looks for a driver must find none, as on a machine without it.
+    lent = shlex.join(path for path in sysroot.mounts if path.startswith(f"{LIBRARIES}/"))
+    program.write_bytes(os.fsencode(_LDCONFIG.format(lent=lent, flag=_LDCONFIG_FLAGS[sysroot.arch])))
     for path in (program.parent, program):
         path.chmod(0o755)
 
@@ -111,7 +114,7 @@ def start_guest(
                 (rootfs / name).mkdir(parents=True)
                 (rootfs / name).chmod(mode)
             if sysroot.conda_glibc and not any(f"{path}/".startswith("/sbin/") for path in sysroot.mounts):
-                _add_ldconfig(rootfs, sysroot.arch)
+                _add_ldconfig(rootfs, sysroot)
             isolation.mount(rootfs, sysroot.mounts | extras)
         for device in devices:
             isolation.lend_device(rootfs, device)

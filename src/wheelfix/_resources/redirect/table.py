@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 
 from wheelfix._loader.graph import Binary, Graph
 from wheelfix._model.errors import doing
-from wheelfix._resources.records import Resources, Shipment
+from wheelfix._resources.records import Resources
 from wheelfix._resources.redirect.build import TABLE_MARKER
 from wheelfix._runtime.scratch import Scratch
 from wheelfix._stages.inspect.stage import Inspection
 from wheelfix._stages.plan.stage import OutputLayout
-from wheelfix._wheel.layout import folders_of
+from wheelfix._wheel.places import Place
 
 #: A vendored library's name gets a hash, and "lib" where it has no stem.
 _ROOM_FOR_HASH = "#" * 16
@@ -32,8 +32,7 @@ def digest_with_data(inspection: Inspection, graph: Graph, data: Resources) -> I
         for shipment in data.shipments
     ]
     users, names = sorted(data.certificates.items()), sorted(data.opened_by_name)
-    empty = [shipment.place + folder for shipment in data.shipments for folder in shipment.empty_folders]
-    covered = ascii([digests[graph.data_reader], shipments, libraries, users, names, *empty])
+    covered = ascii([digests[graph.data_reader], shipments, libraries, users, names, *data.placeholders()])
     return inspection._replace(digests={**digests, graph.data_reader: hashlib.sha256(covered.encode()).hexdigest()})
 
 
@@ -49,7 +48,7 @@ def table_size(graph: Graph, data: Resources) -> int:
 
 
 def add_redirection_tables(layout: OutputLayout, graph: Graph, data: Resources, scratch: Scratch) -> OutputLayout:
-    """Write the table into each copy of the redirector."""
+    """Write the table into each copy of the redirector, and keep the empty folders that it may lead to."""
     placed = []
     for item in layout.placed:
         if item.binary.key == graph.data_reader:
@@ -62,7 +61,9 @@ def add_redirection_tables(layout: OutputLayout, graph: Graph, data: Resources, 
             staged = _with_table(item.binary, _table(graph, data, locations), scratch)
             item = item._replace(binary=item.binary._replace(staged=staged))
         placed.append(item)
-    return layout._replace(placed=placed)
+    paths = data.placeholders()
+    kept = (Place(folder.scheme, f"{folder.path}/{path}") for folder in layout.data_folders for path in paths)
+    return layout._replace(placed=placed, generated={**layout.generated, **dict.fromkeys(kept, b"")})
 
 
 def _with_table(redirector: Binary, table: bytes, scratch: Scratch) -> str | None:
@@ -87,9 +88,6 @@ def _table(graph: Graph, data: Resources, locations: Mapping[str, str]) -> bytes
     for path in sorted(data.certificates, reverse=True):
         rows += (("file", path, to) for to in data.certificates[path])
     rows += (("parent", path, to) for path, to in sorted({row for route in routes for row in _parent_rows(*route)}))
-    # A parent lists only what leads to a shipped file, so it is as good as an empty folder.
-    empty = {path for shipment in data.shipments for path in _folders_without_files(shipment)}
-    rows += (("parent", path, ".") for path in sorted(empty))
     rows += (("library", name, to) for name, to in sorted(set(_library_rows(graph, data, locations))))
     return "".join("\t".join(row) + "\n" for row in rows if "".join(row).isprintable()).encode()
 
@@ -102,15 +100,6 @@ def _parent_rows(path: str, copy: str) -> Iterator[tuple[str, str]]:
     while posixpath.basename(path := posixpath.dirname(path)) not in ("", ".", ".."):
         copy = posixpath.dirname(copy)
         yield path, copy or "."
-
-
-def _folders_without_files(shipment: Shipment) -> Iterator[str]:
-    """Yield each spelling of a shipment's empty folders, and of those that hold nothing else."""
-    folders = folders_of(f"{folder}/" for folder in shipment.empty_folders)
-    for folder in folders and folders - folders_of(file.suffix for file in shipment.files):
-        for route, suffix in {f"./{shipment.place}": "", **shipment.routes}.items():
-            if f"{folder}/".startswith(f"{suffix}/"):
-                yield route + folder[len(suffix) :]
 
 
 def _library_rows(graph: Graph, data: Resources, locations: Mapping[str, str]) -> Iterator[tuple[str, str]]:

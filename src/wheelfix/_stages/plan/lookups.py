@@ -1,7 +1,7 @@
 """Edit the Python files that open a vendored library by its old name, so that they get the copy.
 
-Each such file gains two functions, and its own calls pass through them. Nothing else in the process changes. Preloading
-a library under the old SONAME would be shorter, but the loader would then give it to every other package too.
+Each such file gains a few functions, and its own calls pass through them. Nothing else in the process changes.
+Preloading a library under the old SONAME would be shorter, but the loader would then give it to every other package.
 """
 
 import posixpath
@@ -42,6 +42,16 @@ def {prefix}wrap(function):
     return call if {{"ctypes", "ctypes.util", "_ctypes", "cffi.api", None}}.intersection(modules) else function
 
 """
+#: For a file that derives a class from CDLL. The name is swapped last, after every constructor of the file's own.
+_BASE = """def {prefix}base(base):
+    if {prefix}wrap(base) is base:
+        return base
+    class Base(base):
+        def __init__(self, name, *args, **kwargs):
+            super(Base, self).__init__({prefix}library(name), *args, **kwargs)
+    return Base
+
+"""
 
 
 def edit_lookups(graph: Graph, lookups: Lookups, homes: LibraryPlaces, edits: SourceEdits) -> list[Finding]:
@@ -61,10 +71,12 @@ def _edit(place: Place, opening: OpeningSource, copies: Mapping[str, str], edits
     source, prefix = opening.source, opening.source.unused_prefix
     up = posixpath.join(*[".."] * (place.path.count("/") + 1))
     functions = _FUNCTIONS.format(prefix=prefix, copies=ascii(dict(sorted(copies.items()))), up=ascii(up))
+    functions += _BASE.format(prefix=prefix) if any(call.is_base for call in opening.calls) else ""
     edits.prepend(place, source, functions)
     # In CDLL(...).dlopen(...), two spans start at one place, and the longer must open first.
     for call in sorted(opening.calls, key=lambda call: call.end, reverse=True):
-        edits.insert(place, source, call.start, f"{prefix}{'wrap' if call.function else 'library'}(")
+        through = "base" if call.is_base else "wrap" if call.function else "library"
+        edits.insert(place, source, call.start, f"{prefix}{through}(")
         edits.insert(place, source, call.end, ")")
 
 
@@ -81,11 +93,14 @@ def _report_edited(edited: Mapping[str, list[str]]) -> Iterator[Finding]:
 
 
 def _report_unfollowed(graph: Graph, lookups: Lookups, homes: LibraryPlaces) -> Iterator[Finding]:
+    """Warn of a call that was not edited. A library that keeps its name is found if the extension has loaded it."""
+    linked = {edge.target for edges in graph.edges.values() for edge in edges}
     for place, key in lookups.unfollowed.items():
-        if (home := homes.get((key, "site"))) and is_hashed(home.name) and not place.is_test_data:
-            name = graph.binaries[key].label
+        home, name = homes.get((key, "site")), graph.binaries[key].label
+        if home and (is_hashed(home.name) or key not in linked) and not place.is_test_data:
             message = f"{place} may open {name} by its old name, in a call that wheelfix cannot find to edit"
-            remedy = f"call ctypes.CDLL directly; or pass --keep-name {name}, and import your extension before the call"
+            remedy = "call ctypes.CDLL directly"
+            remedy += f"; or pass --keep-name {name}, and import your extension first" if key in linked else ""
             yield warning(Code.OPENED_BY_NAME, message, file=str(place), library=name, remedy=remedy)
 
 

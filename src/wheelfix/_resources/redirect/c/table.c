@@ -3,8 +3,7 @@
    It lies inside the library, since a tool that collects a program's libraries leaves other files behind. wheelfix
    writes it over TABLE_TEXT once every library has its name. Each line is USE, FROM and TO, joined by tabs:
 
-       USE   "file" for every wrapper, "library" for dlopen alone, or "parent" for a folder above a shipped path,
-             or an empty one inside it
+       USE   "file" for every wrapper, "library" for dlopen alone, or "parent" for a folder above a shipped path
        FROM  an absolute path, one that starts with a dot and is relative to this folder, or a library's bare name
        TO    a path relative to this folder, or an absolute one on the user's system
 
