@@ -50,7 +50,7 @@ class SymbolTable:
         return name in self.defined
 
     def exports(self, names=None):
-        wanted = (name for name in self.defined if names is None or name.encode() in names)
+        wanted = (name for name in self.defined if names is None or name.encode() in names.encoded)
         return (Export(name, None, True, STB_GLOBAL) for name in wanted)
 
 
