@@ -67,8 +67,8 @@ class VersionPlanner:
         self._relinked: dict[str, tuple[Edge, ...]] = {}
         # A file takes many symbols from one library, and the answer is the same for each.
         self._linked_definer = cache(self._link_definer)
-        # Many files take the same symbols.
-        self._answer = cache(self._find_answer)
+        # Many files take or define the same symbols.
+        self._answer, self._implied = cache(self._find_answer), cache(self._find_implied)
         for binary in survey.shipped:
             self._edit(binary)
 
@@ -97,9 +97,12 @@ class VersionPlanner:
 
     def _version(self, name: str, old: str | None) -> str:
         """Return the private version of a definition or reference that had this one."""
-        if not old and (taken := taken_by_unversioned(self._survey.definitions[name])):
-            old = taken.version
-        return self._prefixed(name, old)
+        return self._prefixed(name, old or self._implied(name))
+
+    def _find_implied(self, name: str) -> str | None:
+        """Return the old version that stands in for none."""
+        taken = taken_by_unversioned(self._survey.definitions[name])
+        return taken.version if taken else None
 
     def _prefixed(self, name: str, old: str | None) -> str:
         return f"{self._prefixes[name]}_{old}" if old else self._prefixes[name]
