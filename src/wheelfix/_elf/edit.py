@@ -96,8 +96,7 @@ class Edit(NamedTuple):
             moved = versions.get((symbol.library or "", symbol.version or ""))
             return rebind.get(symbol) or (Import(symbol.name, *moved, symbol.weak) if moved else symbol)
 
-        imports = before.symbols.imports
-        return {*(map(after, imports) if versions else map(rebind.get, imports, imports)), *self.undefine}
+        return {*map(after, before.symbols.imports), *self.undefine}
 
 
 NO_EDIT = Edit()

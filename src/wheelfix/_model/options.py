@@ -271,7 +271,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     names, prefixes, others = _by_kind(tuple(patterns))
     if name in names or name.startswith(prefixes):
         return True
-    return any(name.startswith(start) and fnmatchcase(name, pattern) for start, pattern in others) if others else False
+    return any(name.startswith(start) and fnmatchcase(name, pattern) for start, pattern in others)
 
 
 @lru_cache(maxsize=4096)

@@ -55,23 +55,30 @@ def content_of(member: Member) -> tuple[int, int, bytes]:
     return member.packed.size, member.packed.crc, member.packed.sha256
 
 
-def module_name(place: Place) -> str:
-    """Return the last part of the name that this file would be imported by."""
-    stem = place.name.partition(".")[0]
-    return posixpath.basename(posixpath.dirname(place.path)) if stem == "__init__" else stem
+def module_name(path: str) -> str:
+    """Return the last part of the name that a file would be imported by."""
+    folder, name = posixpath.split(path)
+    stem = name.partition(".")[0]
+    return posixpath.basename(folder) if stem == "__init__" else stem
 
 
 def is_extension(place: Place, elf: Elf) -> bool:
     """Tell whether Python can import this file as a module."""
-    stem = module_name(place)
+    stem = module_name(place.path)
     init_functions = (f"PyInit_{stem}", f"PyModExport_{stem}", f"init{stem}")
     return place.in_site_packages and place.path.endswith(".so") and any(map(elf.symbols.defines, init_functions))
 
 
-def built_as(stem: str, elf: Elf) -> str | None:
-    """Name the module that a file was built as, if it has that one's init function and none for `stem`."""
+def has_init_function(path: str, elf: Elf) -> bool:
+    """Tell whether a file defines the function through which Python 3 imports a module of its name."""
+    stem = module_name(path)
     # The init function of a non-ASCII module has a Punycode name.
-    if not stem.isascii() or any(elf.symbols.defines(start + stem) for start in _INIT_PREFIXES):
+    return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in _INIT_PREFIXES)
+
+
+def built_as(path: str, elf: Elf) -> str | None:
+    """Name the module that a file was built as, if it has that one's init function and not its own."""
+    if has_init_function(path, elf):
         return None
     names = (symbol.name for symbol in elf.symbols.exports())
     return min((name.partition("_")[2] for name in names if name.startswith(_INIT_PREFIXES)), default=None)

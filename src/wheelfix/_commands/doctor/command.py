@@ -11,9 +11,7 @@ from wheelfix._commands.doctor.alternatives import Alternatives
 from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._commands.doctor.machine import dlopen_faults, machine_faults, runs_here
 from wheelfix._commands.doctor.modules import (
-    has_init_function,
     is_environment,
-    module_stem,
     modules_of_environment,
     modules_of_name,
     owners_of,
@@ -38,7 +36,7 @@ from wheelfix._platforms.libc import GLIBC, MUSL, is_for_android, libc_of
 from wheelfix._platforms.pythons import Suffix, split_suffix
 from wheelfix._provenance.environment import Environment, interpreter
 from wheelfix._runtime.paths import is_file, real_path
-from wheelfix._wheel.contents import built_as
+from wheelfix._wheel.contents import built_as, has_init_function, module_name
 from wheelfix._wheel.metadata import values
 from wheelfix._wheel.requirements import parse_requirement
 
@@ -153,10 +151,9 @@ class _LibraryExaminer:
             for member in added:
                 findings += [*binder.faults(member), *machine_faults(process, member)]
             findings += dlopen_faults(process, added, python.environ.get("GLIBC_TUNABLES", ""))
-        stem = module_stem(path)
-        is_misnamed = (split_suffix(path) or (path, Suffix()))[1] != Suffix() and built_as(stem, elf)
+        is_misnamed = (split_suffix(path) or (path, Suffix()))[1] != Suffix() and built_as(path, elf)
         if is_misnamed or (must_import and not has_init_function(path, elf)):
-            message = f"{path} has no function PyInit_{stem}, so it cannot be imported"
+            message = f"{path} has no function PyInit_{module_name(path)}, so it cannot be imported"
             remedy = "give the file the name that it was built under"
             # Code may load a file that was not asked for as a module under its true name.
             grade = error if must_import else warning

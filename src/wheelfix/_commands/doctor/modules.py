@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from wheelfix._commands.doctor.binary import read_binary
 from wheelfix._commands.doctor.python import Python
-from wheelfix._elf.facts import Elf
 from wheelfix._loader.host import Host
 from wheelfix._model.codes import Code
 from wheelfix._model.errors import RefusedError, usage
@@ -18,6 +17,7 @@ from wheelfix._model.text import abbreviate
 from wheelfix._platforms.pythons import split_suffix
 from wheelfix._provenance.environment import Distribution, Environment
 from wheelfix._runtime.paths import exists, files_under, is_dir, is_file, list_folder, real_path
+from wheelfix._wheel.contents import has_init_function
 
 
 def tagged_suffix(path: str) -> str | None:
@@ -76,19 +76,6 @@ def owners_of(path: str, installed: Environment) -> list[Distribution]:
     # Only the folder is resolved, since an installer may have made the file a link to its cache.
     real = os.path.join(os.path.realpath(folder), name)
     return [one for one in installed.all() if PurePosixPath(os.path.relpath(real, one.site)) in one.files]
-
-
-def module_stem(path: str) -> str:
-    """Return the last part of the name that a file would be imported by."""
-    folder, name = os.path.split(path)
-    return os.path.basename(folder) if name.startswith("__init__.") else name.partition(".")[0]
-
-
-def has_init_function(path: str, elf: Elf) -> bool:
-    """Tell whether a file defines the function through which Python imports a module of its name."""
-    stem = module_stem(path)
-    # The init function of a non-ASCII module has a Punycode name.
-    return not stem.isascii() or any(elf.symbols.defines(start + stem) for start in ("PyInit_", "PyModExport_"))
 
 
 def wrong_python(paths: Sequence[str], python: Python) -> Finding:

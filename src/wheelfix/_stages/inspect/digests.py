@@ -7,7 +7,6 @@ running may replace it in between, and the wheel would then hold new content und
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from wheelfix._elf.facts import Elf, read_elf
 from wheelfix._elf.image import ElfError
@@ -19,14 +18,6 @@ from wheelfix._model.findings import Finding, error
 from wheelfix._runtime.paths import FileStamp, stamp_of
 from wheelfix._runtime.scratch import Scratch, writing
 from wheelfix._runtime.workers import Memo, Workers
-from wheelfix._wheel.codec import crc32
-
-
-class _Digest(NamedTuple):
-    sha256: str
-    #: These reveal a file that a build has changed, and cost a tenth as much.
-    crc: int
-    size: int
 
 
 class DigestStore:
@@ -34,11 +25,11 @@ class DigestStore:
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._digests: Memo[str, _Digest] = Memo()
+        self._digests: Memo[str, str] = Memo()
 
     def sha256(self, path: str) -> str:
         """Return a file's SHA-256 in hexadecimal."""
-        return self._first(path).sha256
+        return self._digests.get(path, lambda: self._compute(path))
 
     def of_all(self, sizes: Mapping[str, int]) -> dict[str, str]:
         """Return the SHA-256 of each of these files, by its path. They are hashed in parallel, largest first."""
@@ -46,32 +37,28 @@ class DigestStore:
 
     def is_unchanged(self, path: str) -> bool:
         """Hash a file again, and tell whether its digest is the one that the run uses."""
-        return self._first(path) == self._compute(path)
+        return self.sha256(path) == self._compute(path)
 
-    def require(self, path: str, sha256: str) -> None:
+    def require(self, path: str, sha256: str, library: str | None = None) -> None:
         """Raise MachineError unless bytes that were read from a file have the digest that the run uses."""
         if sha256 != self.sha256(path):
-            raise MachineError(file_changed(path))
+            raise MachineError(file_changed(path, library))
 
     def copy(self, path: str, library: str, scratch: Scratch) -> str:
-        """Copy a library to a temporary file, and check that it has the bytes hashed for its name and the SBOM."""
-        copy, first, crc, size = scratch.path(), self._first(path), 0, 0
+        """Copy a library to a temporary file, and check that it has the digest used for its name and the SBOM."""
+        copy, digest = scratch.path(), hashlib.sha256()
         with writing(copy), open(copy, "wb") as file:
             for chunk in self._chunks(path):
-                crc, size = crc32(chunk, crc), size + file.write(chunk)
-        if (crc, size) != (first.crc, first.size):
-            raise MachineError(file_changed(path, library))
+                digest.update(chunk)
+                file.write(chunk)
+        self.require(path, digest.hexdigest(), library)
         return copy
 
-    def _first(self, path: str) -> _Digest:
-        return self._digests.get(path, lambda: self._compute(path))
-
-    def _compute(self, path: str) -> _Digest:
-        sha256, crc, size = hashlib.sha256(), 0, 0
+    def _compute(self, path: str) -> str:
+        digest = hashlib.sha256()
         for chunk in self._chunks(path):
-            sha256.update(chunk)
-            crc, size = crc32(chunk, crc), size + len(chunk)
-        return _Digest(sha256.hexdigest(), crc, size)
+            digest.update(chunk)
+        return digest.hexdigest()
 
     def _chunks(self, path: str) -> Iterator[bytes]:
         with doing("read", path), open(path, "rb", buffering=0) as file:

@@ -60,9 +60,9 @@ def _misnamed(wheel: Contents, modules: list[_Builds], graph: Graph) -> Iterator
     """
     linked = {graph.binaries[edge.target].place for edges in graph.edges.values() for edge in edges if edge.target}
     for suffix, place in (item for builds in modules for item in builds.items()):
-        stem = module_name(place)
+        stem = module_name(place.path)
         is_module = suffix != Suffix() and stem.isidentifier() and place not in linked and not place.is_test_data
-        if is_module and (other := built_as(stem, wheel.binaries[place])):
+        if is_module and (other := built_as(place.path, wheel.binaries[place])):
             message = f"{place} cannot be imported as {stem}: it was built as the module {other}"
             remedy = f"give the module one name in its source and in the build; it needs PyInit_{stem}"
             yield warning(Code.MISSING_ENTRY_POINT, message, file=str(place), remedy=remedy)

@@ -97,7 +97,7 @@ def _export_hook(binary: Binary) -> dict[str, int]:
     """Return the module's entry point if it has only that of PEP 793, which older Pythons do not look for."""
     if binary.place is None:
         return {}
-    hook, classic = (f"{prefix}_{module_name(binary.place)}" for prefix in ("PyModExport", "PyInit"))
+    hook, classic = (f"{prefix}_{module_name(binary.place.path)}" for prefix in ("PyModExport", "PyInit"))
     return {hook: ABI3T_MINOR} if binary.elf.symbols.defines(hook) and not binary.elf.symbols.defines(classic) else {}
 
 

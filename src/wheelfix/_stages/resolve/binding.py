@@ -140,7 +140,7 @@ class _SymbolBinder:
             rest.difference_update(symbol for symbol in named if self._definitions.defines(elf, symbol))
         bound |= unknown - rest
         system = {edge.library for edge in edges if edge.kind is LibrarySource.SYSTEM}
-        return self._not_in_system([symbol for symbol in symbols if symbol in rest] if rest else [], system)
+        return self._not_in_system([symbol for symbol in symbols if symbol in rest], system)
 
     def _not_in_system(self, symbols: list[Import], libraries: Iterable[str]) -> list[Import]:
         libc, arch = self._graph.libc, self._graph.arch
